@@ -1,0 +1,1 @@
+"""Regression cases that ship with ortfuzz, one crasher folder each."""

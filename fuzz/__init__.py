@@ -1,0 +1,1 @@
+"""Everything with side effects: builds, workers, campaigns, reduction, the store and the command line."""

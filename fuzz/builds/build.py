@@ -1,0 +1,34 @@
+"""One build of ONNX Runtime, and how to import it."""
+
+import hashlib
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Build:
+    """`label` is what `--ort` would take. `package` is the `onnxruntime` folder.
+
+    `paths` go before the interpreter's own module search path.
+    """
+
+    label: str
+    package: Path
+    python: str = sys.executable
+    paths: tuple[Path, ...] = ()
+
+    @property
+    def cuda_provider(self) -> Path | None:
+        return next(self.package.glob("capi/*onnxruntime_providers_cuda.[sd]*"), None)
+
+    @property
+    def bindings(self) -> list[Path]:
+        return sorted(self.package.glob("capi/onnxruntime_pybind11_state*.[sp][oy]*"))
+
+    @property
+    def fingerprint(self) -> str:
+        """Changes whenever the binaries do, so that what is cached about a local build never goes stale."""
+        binaries = [*self.bindings, *filter(None, [self.cuda_provider])]
+        stamps = [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in binaries]
+        return hashlib.sha256(repr((str(self.package), stamps)).encode()).hexdigest()[:16]

@@ -1,0 +1,63 @@
+"""Talks to the user's package index, through pip and its configuration."""
+
+import re
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.version import Version
+
+from ortfuzz.fuzz.builds.interpreters import Interpreter
+from ortfuzz.fuzz.errors import BuildUnavailable
+
+DISTRIBUTIONS = {"cpu": "onnxruntime", "gpu": "onnxruntime-gpu"}
+
+_CREDENTIALS = re.compile(r"(?<=://)[^/@\s]+@")
+
+
+@dataclass(frozen=True)
+class Index:
+    """pip's configured index, or the one at `url`. With `pre`, nightly and other pre-releases count."""
+
+    url: str | None = None
+    pre: bool = False
+
+    def versions(self, flavour: str, interpreter: Interpreter) -> list[Version]:
+        """The releases that have a wheel for `interpreter`, oldest first."""
+        name = DISTRIBUTIONS[flavour]
+        options = [*self._options(), *_wheels_for(interpreter), *["--pre"] * self.pre, "--retries", "1"]
+        listing = _pip(f"list the releases of {name}", "index", "versions", name, *options)
+        match = re.search(r"Available versions: (.*)", listing)
+        return sorted(Version(text) for text in match[1].split(",")) if match else []
+
+    def download(self, flavour: str, version: Version, interpreter: Interpreter, folder: Path) -> Path:
+        wanted = f"{DISTRIBUTIONS[flavour]}=={version}"
+        options = [*self._options(), *_wheels_for(interpreter), "--no-deps", "--no-cache-dir", "--retries", "2"]
+        _pip(f"fetch {wanted}", "download", wanted, "--dest", str(folder), *options)
+        return next(folder.glob("*.whl"))
+
+    def _options(self) -> list[str]:
+        return ["--index-url", self.url] if self.url else []
+
+
+def install(requirement: str, interpreter: Interpreter, folder: Path) -> None:
+    """Install one of a build's own needs. These come from the configured index: a nightly feed has none."""
+    _pip(f"fetch {requirement}", "install", requirement, "--target", str(folder), *_wheels_for(interpreter))
+
+
+def _wheels_for(interpreter: Interpreter) -> list[str]:
+    return ["--only-binary=:all:", "--python-version", interpreter.version]
+
+
+def _pip(purpose: str, *arguments: str) -> str:
+    command = [sys.executable, "-m", "pip", "--disable-pip-version-check", "--no-input", *arguments]
+    result = subprocess.run(command, capture_output=True, text=True, errors="replace", stdin=subprocess.DEVNULL)
+    if result.returncode == 0:
+        return result.stdout
+    lines = result.stderr.strip().splitlines()
+    if any("Retrying (Retry" in line for line in lines):
+        reason = "the package index cannot be reached"
+    else:
+        reason = " ".join(line for line in lines if line.startswith("ERROR")) or " ".join(lines[-1:])
+    raise BuildUnavailable(f"cannot {purpose}: {_CREDENTIALS.sub('', reason)[:600]}")

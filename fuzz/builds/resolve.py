@@ -1,0 +1,89 @@
+"""Turns each form of `--ort` into a build."""
+
+import hashlib
+import importlib.util
+import platform
+import re
+import shutil
+import sys
+from pathlib import Path
+
+from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+from packaging.version import InvalidVersion, Version
+
+from ortfuzz.fuzz.builds import cache, interpreters, releases
+from ortfuzz.fuzz.builds.build import Build
+from ortfuzz.fuzz.builds.index import DISTRIBUTIONS, Index
+from ortfuzz.fuzz.builds.interpreters import RUNNING, Interpreter
+from ortfuzz.fuzz.errors import BuildUnavailable
+
+_FORMS = "gpu@1.27.0, cpu@1.23.2, gpu, cpu, a wheel, a folder that holds an onnxruntime package, or a Python interpreter"
+_LOCATE = "import importlib.util as u; s = u.find_spec('onnxruntime'); print(s and s.origin or '')"
+
+
+def default_flavour() -> str:
+    return "gpu" if sys.platform == "linux" and platform.machine() == "x86_64" else "cpu"
+
+
+def resolve_build(spec: str | None = None, index: Index | None = None) -> Build:
+    """The build that `spec` names. Without one: the installed ORT, else the newest release."""
+    index = index or Index()
+    if spec is None:
+        installed = importlib.util.find_spec("onnxruntime")
+        if installed and installed.origin:
+            return Build(sys.executable, Path(installed.origin).parent)
+        spec = default_flavour()
+    flavour, at, version = spec.partition("@")
+    if flavour in DISTRIBUTIONS:
+        return releases.release(flavour, parse_version(version) if at else releases.newest(flavour, index), index)
+    path = Path(spec).expanduser().absolute()
+    if path.is_dir():
+        return _folder(path)
+    if path.suffix == ".whl" and path.is_file():
+        return _wheel(path)
+    if python := shutil.which(path) or shutil.which(spec):
+        return _interpreter(python)
+    raise BuildUnavailable(f"{spec!r} is not a build. Give one of: {_FORMS}")
+
+
+def parse_version(text: str) -> Version:
+    try:
+        return Version(text)
+    except InvalidVersion:
+        raise BuildUnavailable(f"{text!r} is not a version number such as 1.27.0") from None
+
+
+def _folder(path: Path) -> Build:
+    for package in (path / "onnxruntime", path):
+        if package.name == "onnxruntime" and (package / "capi").is_dir():
+            binding = next(package.glob("capi/onnxruntime_pybind11_state.cp*"), None)
+            tag = re.search(r"\.cp(?:ython-)?(\d+)", binding.name) if binding else None
+            interpreter = _interpreter_for(f"cp{tag[1]}", path) if tag else RUNNING
+            return Build(str(path), package, interpreter.path, (package.parent, *releases.needs(None, interpreter)))
+    raise BuildUnavailable(f"{path} holds no onnxruntime package (no onnxruntime/capi folder)")
+
+
+def _wheel(path: Path) -> Build:
+    try:
+        _, version, _, tags = parse_wheel_filename(path.name)
+    except InvalidWheelFilename as error:
+        raise BuildUnavailable(f"{path} is not named like a wheel: {error}") from None
+    tag = min(tag.interpreter for tag in tags)
+    interpreter = _interpreter_for(tag, path) if tag.startswith("cp") else RUNNING
+    with path.open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256").hexdigest()[:16]
+    folder = cache.entry("wheels", f"{version}-{digest}", lambda empty: releases.unpack(path, empty))
+    return Build(str(path), folder / "onnxruntime", interpreter.path, (folder, *releases.needs(version, interpreter)))
+
+
+def _interpreter(python: str) -> Build:
+    origin = interpreters.ask(python, _LOCATE)
+    if not origin:
+        raise BuildUnavailable(f"{python} has no onnxruntime installed")
+    return Build(python, Path(origin).parent, python)
+
+
+def _interpreter_for(tag: str, path: Path) -> Interpreter:
+    if interpreter := interpreters.for_tag(tag):
+        return interpreter
+    raise BuildUnavailable(f"{path} is built for {tag}, and no such Python was found. Name one in ORTFUZZ_PYTHONS")

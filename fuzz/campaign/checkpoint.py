@@ -1,0 +1,79 @@
+"""Saves where a campaign stands, so that `--resume` can go on from there."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from ortfuzz.fuzz.campaign import feedback
+from ortfuzz.fuzz.campaign.feedback import Feedback
+from ortfuzz.fuzz.campaign.isolate import Suspect
+from ortfuzz.fuzz.campaign.plan import Plan
+from ortfuzz.fuzz.campaign.tally import Tally
+from ortfuzz.fuzz.files import write_atomically
+from ortfuzz.fuzz.store.history import read_state
+from ortfuzz.fuzz.store.store import Store
+from ortfuzz.generators.recipe import Recipe
+from ortfuzz.oracles.finding import Finding, Kind, Symptom
+from ortfuzz.oracles.outcome import Target
+
+_FORMAT = 1
+
+
+@dataclass
+class Progress:
+    """Batches before `next_batch` are counted in `tally`. `pending` are suspects that are not in the store yet.
+
+    `states` has the crashers that this campaign found to be new or regressed.
+    """
+
+    seed: int
+    next_batch: int = 0
+    seconds: float = 0.0
+    tally: Tally = field(default_factory=Tally)
+    pending: list[Suspect] = field(default_factory=list)
+    states: dict[str, str] = field(default_factory=dict)
+
+
+def _file_name(plan: Plan) -> str:
+    """Campaigns that draw different cases share a store without sharing a checkpoint."""
+    carved = [pattern.name for pattern in plan.carved]
+    identity = plan.runtime.name, plan.runtime.cuda, plan.generators, plan.optimizers, carved, plan.feedback, plan.shard
+    return f"campaign-{feedback.feature(*identity, plan.baseline and plan.baseline.name):08x}.json"
+
+
+def load_progress(store: Store, plan: Plan) -> Progress | None:
+    data = read_state(store, _file_name(plan), _FORMAT)
+    if data is None:
+        return None
+    pending = [Suspect(Recipe.from_json(each["recipe"]), _finding(each["finding"])) for each in data["pending"]]
+    return Progress(data["seed"], data["next_batch"], data["seconds"], Tally.from_json(data["tally"]), pending, data["states"])
+
+
+def _finding(data: dict[str, Any]) -> Finding:
+    seen = data["symptom"]
+    symptom = Symptom(**{**seen, "kind": Kind(seen["kind"]), "target": Target(seen["target"]["provider"], seen["target"]["level"])})
+    lists = {name: tuple(data[name]) for name in ("optimizers", "themes", "twists")}
+    return Finding(**{**data, **lists, "symptom": symptom})
+
+
+def save_progress(store: Store, plan: Plan, progress: Progress) -> None:
+    pending = [{"recipe": each.recipe.to_json(), "finding": asdict(each.finding)} for each in progress.pending]
+    data = {"format": _FORMAT, **vars(progress), "tally": progress.tally.to_json(), "pending": pending}
+    with store.writing():
+        write_atomically(store.state / _file_name(plan), json.dumps(data).encode())
+
+
+def discard_progress(store: Store, plan: Plan) -> None:
+    with store.writing():
+        (store.state / _file_name(plan)).unlink(missing_ok=True)
+
+
+def load_feedback(store: Store) -> Feedback:
+    return Feedback(read_state(store, "corpus.json", feedback.FORMAT))
+
+
+def save_feedback(store: Store, learned: Feedback) -> None:
+    with store.writing():
+        write_atomically(store.state / "corpus.json", json.dumps(learned.to_json()).encode())

@@ -1,0 +1,188 @@
+"""One process's share of a campaign: it draws cases, examines them, and works out what their symptoms mean."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import itertools
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from ortfuzz.fuzz.campaign.feedback import BitSet, feature, tried_feature
+from ortfuzz.fuzz.campaign.isolate import Suspect, is_sound, isolate
+from ortfuzz.fuzz.campaign.plan import Plan
+from ortfuzz.fuzz.campaign.screening import examine_all
+from ortfuzz.fuzz.campaign.tally import Tally
+from ortfuzz.fuzz.errors import UnusableBuild
+from ortfuzz.fuzz.examine.confirm import reproductions
+from ortfuzz.fuzz.examine.examiner import Examiner
+from ortfuzz.fuzz.examine.recheck import Recheck, is_new_since, recheck
+from ortfuzz.fuzz.harness.runtime import open_runtime
+from ortfuzz.fuzz.reduce.finish import finish
+from ortfuzz.fuzz.store.crasher import Crasher
+from ortfuzz.generators.catalog import Catalog
+from ortfuzz.generators.recipe import Recipe
+from ortfuzz.generators.strategies import Menu, Sampler, recipes
+from ortfuzz.oracles.causes import Causes
+from ortfuzz.oracles.evidence import Evidence
+from ortfuzz.oracles.finding import Symptom
+from ortfuzz.oracles.outcome import Target
+from ortfuzz.oracles.registry import symptoms
+
+# One case in this many keeps the twists of a known cause, in case they also lead to another.
+_RETRY_KNOWN = 8
+# One case in this many costs an extra load, to see which operators the CPU's optimizers leave.
+_INSPECT = 4
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Cases to try, with all that the campaign knew when it dealt them. The result depends on nothing else."""
+
+    indices: range
+    causes: Causes
+    parents: Sequence[Recipe] = ()
+    tried: bytes = b""
+
+
+@dataclass
+class BatchResult:
+    """`reached` has each recipe with the features that it reached."""
+
+    tally: Tally = field(default_factory=Tally)
+    reached: list[tuple[Recipe, list[int]]] = field(default_factory=list)
+    suspects: list[Suspect] = field(default_factory=list)
+    complete: bool = True
+
+
+class Driver:
+    def __init__(self, plan: Plan, slot: int = 0, interrupted: Callable[[], bool] = lambda: False) -> None:
+        self.plan, self._interrupted = plan, interrupted
+        self._old = Examiner(plan.baseline, plan.limits, slot) if plan.baseline else None
+        self.examiner = Examiner(plan.runtime, plan.limits, slot, self._old)
+        self._screen = None
+        if plan.runtime.cuda == "gpu":
+            with contextlib.suppress(UnusableBuild):
+                self._screen = Examiner(open_runtime(plan.runtime.build, "dry"), plan.limits)
+        self.catalog = Catalog(plan.runtime.capabilities, self._has_kernel, plan.library())
+        self._menu = Menu(())
+        self._sampler = Sampler(recipes(self.catalog, self._menu))
+
+    def close(self) -> None:
+        for examiner in filter(None, (self.examiner, self._old, self._screen)):
+            examiner.harness.close()
+
+    def menu(self) -> Sequence[str]:
+        self._menu.patterns = self._menu.patterns or self.plan.menu(self.catalog)
+        return self._menu.patterns
+
+    def draw(self, batch: Batch, tally: Tally) -> list[tuple[Recipe, Evidence]]:
+        """The cases of a batch. One whose result is undefined or overflows would test nothing, and is drawn again."""
+        self.menu()
+        tried = BitSet(1, batch.tried)
+        self._menu.parents, self._menu.is_stale = batch.parents, lambda name, twist: tried_feature(name, twist) in tried
+        drawn = []
+        for index in batch.indices:
+            for attempt in itertools.count():
+                recipe = self._sampler.sample(self.plan.seed, index, attempt)
+                if self.plan.feedback and index % _RETRY_KNOWN:
+                    recipe = self._without_known_causes(recipe, batch.causes)
+                case = self.catalog.case(recipe)
+                evidence = self.examiner.evidence(case) if case else None
+                # A user's own pattern may hold operators that the reference lacks.
+                if evidence and (is_sound(evidence) or attempt >= 8):
+                    drawn.append((recipe, evidence))
+                    break
+                if attempt >= 200:
+                    raise UnusableBuild(f"no valid case could be drawn for {self.plan.runtime.name}")
+                tally.counts["redrawn"] += 1
+        return drawn
+
+    def explore(self, batch: Batch, deadline: float) -> BatchResult:
+        result, sessions, causes = BatchResult(), self._sessions(), batch.causes.copy()
+        if self._should_stop(deadline):
+            return BatchResult(complete=False)
+        drawn = self.draw(batch, result.tally)
+        examine_all(self.examiner, self._screen, [evidence for _, evidence in drawn])
+        for index, (recipe, evidence) in zip(batch.indices, drawn, strict=True):
+            result.tally.count(evidence)
+            result.tally.digest += int.from_bytes(hashlib.sha256(evidence.case.serialized).digest()[:8])
+            seen = _distinct(symptoms(evidence))
+            result.reached.append((recipe, [] if seen or not self.plan.feedback else self._features(index, recipe, evidence)))
+            for symptom in seen:
+                result.suspects += self._investigate(recipe, symptom, causes)
+        result.tally.counts["sessions"] = self._sessions() - sessions
+        return result
+
+    def finish(self, suspect: Suspect | Crasher, deadline: float) -> Crasher | None:
+        """Reduce a new suspect, or a crasher that an earlier run left unminimized."""
+        case = suspect.case if isinstance(suspect, Crasher) else self.catalog.case(suspect.recipe)
+        crasher = case and finish([self.examiner], case, suspect.finding, should_stop=lambda: self._should_stop(deadline))
+        if crasher:
+            crasher.record.recipe = suspect.record.recipe if isinstance(suspect, Crasher) else suspect.recipe.to_json()
+        return crasher or None
+
+    def recheck(self, crasher: Crasher) -> Recheck:
+        return recheck(self.examiner, crasher.case, crasher.finding, crasher.record.cuda)
+
+    def _has_kernel(self, model: onnx.ModelProto) -> bool:
+        """A kernel that only the older build has is tried too: losing it is a regression."""
+        return any(each.has_kernel(model) for each in filter(None, (self._screen or self.examiner, self._old)))
+
+    def _sessions(self) -> int:
+        return sum(examiner.harness.sessions for examiner in filter(None, (self.examiner, self._screen)))
+
+    def _should_stop(self, deadline: float) -> bool:
+        return time.time() >= deadline or self._interrupted()
+
+    def _investigate(self, recipe: Recipe, symptom: Symptom, causes: Causes) -> list[Suspect]:
+        """The cause of a symptom and, if that is a known one, what the case does without it."""
+        suspect = isolate(self.examiner, self.catalog, recipe, symptom)
+        case = self.catalog.case(suspect.recipe) if suspect else None
+        if not (suspect and case) or (self._old and not is_new_since(self._old, case, suspect.finding)):
+            return []
+        known = causes.match(suspect.finding)
+        if known is None and not reproductions(self.examiner, case, suspect.finding.symptom, 1)[0]:
+            return []
+        causes.add(known or suspect.finding.id, suspect.finding)
+        rest = recipe.without(suspect.recipe.twists)
+        remainder = self.catalog.case(rest) if rest.twists and rest != recipe else None
+        hidden = _distinct(symptoms(self.examiner.examine(remainder))) if remainder else []
+        return [suspect, *(found for each in hidden[:1] for found in self._investigate(rest, each, causes))]
+
+    def _without_known_causes(self, recipe: Recipe, causes: Causes) -> Recipe:
+        for finding in causes.findings.values():
+            draft = self.catalog.draft(recipe) if finding.pattern == recipe.pattern and finding.themes else None
+            if draft and set(finding.themes) <= set(draft.themes):
+                theme = finding.themes[recipe.seed % len(finding.themes)]
+                rest = self.catalog.draft(recipe.without([twist for twist, note in draft.notes.items() if note[0] == theme]))
+                recipe = rest.recipe(recipe.seed) if rest else recipe
+        return recipe
+
+    def _features(self, index: int, recipe: Recipe, evidence: Evidence) -> list[int]:
+        """Each twist together with the optimizers that fired despite it, and what those left of the graph."""
+        levels = self.plan.runtime.transformer_levels
+        fired = sorted({name for each in evidence.outcomes.values() for name in each.fired if levels.get(name) != "disable"})
+        if not fired and self.catalog.library[recipe.pattern].optimizers:
+            return []
+        saved = next((outcome.optimized for outcome in evidence.outcomes.values() if outcome.optimized), None)
+        if saved is None and fired and index % _INSPECT == 0:
+            saved = self.examiner.harness.session(evidence.case, Target("cpu", "all"), run=False, save=True).optimized
+        features = [feature(recipe.pattern, *twist, fired) for twist in recipe.twists]
+        with contextlib.suppress(DecodeError):
+            left = {node.op_type for node in onnx.ModelProto.FromString(saved or b"").graph.node}
+            features += [feature(recipe.pattern, name, op) for name in fired for op in sorted(left)]
+        return features
+
+
+def _distinct(seen: list[Symptom]) -> list[Symptom]:
+    """An optimizer that serves both providers fails alike on each, and one look at it is enough."""
+    return [
+        symptom
+        for at, symptom in enumerate(seen)
+        if not any(other.optimized and (other.kind, other.target.level) == (symptom.kind, symptom.target.level) for other in seen[:at])
+    ]

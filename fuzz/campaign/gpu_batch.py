@@ -1,0 +1,60 @@
+"""Runs many cases in one GPU session, since sessions are what a GPU's time goes on."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+import onnx
+
+from ortfuzz.fuzz.harness.harness import ERRORS, Harness
+from ortfuzz.fuzz.reduce.surgery import rename
+from ortfuzz.generators.case import Case
+from ortfuzz.generators.protos import all_graphs, copy_of, opsets
+from ortfuzz.oracles.outcome import Outcome, Status, Target
+
+MAX_MEMBERS = 48
+
+
+def can_share_a_session(case: Case) -> bool:
+    return not case.settings.to_json() and not case.model.functions
+
+
+def merged(cases: Sequence[Case]) -> Case:
+    """One model that holds all the graphs side by side. They must have one opset."""
+    model, feeds, versions = onnx.ModelProto(ir_version=max(case.model.ir_version for case in cases)), {}, {}
+    for member, case in enumerate(cases):
+        graph = copy_of(case.model).graph
+        graphs = list(all_graphs(graph))
+        names = {name for each in graphs for node in each.node for name in (*node.input, *node.output) if name}
+        names.update(value.name for each in graphs for value in each.input)
+        rename(graph, {name: f"m{member}/{name}" for name in names})
+        for number, node in enumerate(node for each in graphs for node in each.node):
+            node.name = f"m{member}/node{number}"
+        model.graph.MergeFrom(graph)
+        feeds.update({f"m{member}/{name}": array for name, array in (case.feeds or {}).items()})
+        versions.update(opsets(case.model))
+    model.opset_import.extend(onnx.OperatorSetIdProto(domain=domain, version=n) for domain, n in versions.items())
+    return Case(model, feeds)
+
+
+def run_together(harness: Harness, cases: Sequence[Case], target: Target) -> list[Outcome | None]:
+    """An outcome for each case, or None for one that has to be examined alone. A batch that fails is split."""
+    results: list[Outcome | None] = [None] * len(cases)
+    groups: dict[int, list[int]] = {}
+    for index, case in enumerate(cases):
+        groups.setdefault(opsets(case.model)[""], []).append(index)
+    pending = [group[at : at + MAX_MEMBERS] for group in groups.values() for at in range(0, len(group), MAX_MEMBERS)]
+    while pending:
+        members = pending.pop()
+        outcome = harness.session(merged([cases[index] for index in members]), target, severity=ERRORS)
+        if outcome.status is Status.OK and outcome.outputs is not None:
+            for member, index in enumerate(members):
+                outputs = {each.name: outcome.outputs[f"m{member}/{each.name}"] for each in cases[index].model.graph.output}
+                own_lines = [line for line in outcome.log.splitlines() if f"Node=m{member}/" in line]
+                results[index] = replace(outcome, outputs=outputs, log="\n".join(own_lines))
+        elif len(members) > 1:
+            # An error usually names its node, and then one member leaves. Otherwise the batch is halved.
+            named = re.search(r"\bm(\d+)/", outcome.message)
+            half = len(members) // 2
+            pending += [[each for at, each in enumerate(members) if at != int(named[1])]] if named else [members[:half], members[half:]]
+    return results

@@ -1,0 +1,81 @@
+"""Finds the fewest twists that still show a symptom. They name its cause."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from ortfuzz.fuzz.examine.blame import blame
+from ortfuzz.fuzz.examine.examiner import Examiner
+from ortfuzz.generators.case import Case
+from ortfuzz.generators.catalog import Catalog
+from ortfuzz.generators.recipe import Recipe, Twist
+from ortfuzz.oracles.evidence import Evidence
+from ortfuzz.oracles.finding import Finding, Kind, Symptom
+
+# A twist that matters is told from data that happens to hide the bug by trying other data.
+_DATA_SEEDS = 2
+
+
+@dataclass(frozen=True)
+class Suspect:
+    recipe: Recipe
+    finding: Finding
+
+
+def isolate(examiner: Examiner, catalog: Catalog, recipe: Recipe, symptom: Symptom) -> Suspect | None:
+    """None if the symptom does not show again."""
+    best = _showing(examiner, catalog, recipe, symptom)
+    if best is None:
+        return None
+    while simpler := next(filter(None, (_showing(examiner, catalog, each, symptom) for each in _simpler(best[0]))), None):
+        best = simpler
+    recipe, case, symptom = best
+    draft = catalog.draft(recipe)
+    assert draft
+    finding = blame(examiner, case, symptom)
+    return Suspect(recipe, replace(finding, pattern=recipe.pattern, themes=draft.themes, twists=tuple(draft.words)))
+
+
+def _simpler(recipe: Recipe) -> Iterator[Recipe]:
+    twists = recipe.twists
+    if len(twists) > 2:
+        yield from (recipe._replace(twists=kept) for kept in ((), twists[-1:]))
+    yield from (recipe.without([twist]) for twist in reversed(twists))
+    if alone := recipe.second_pattern_alone():
+        yield alone
+    for twist in twists:
+        for plainer in _plainer(twist):
+            yield recipe._replace(twists=tuple(plainer if each == twist else each for each in twists))
+    # Some twists are valid only together.
+    if len(twists) <= 5:
+        yield from (recipe.without([a, b]) for at, a in enumerate(twists) for b in twists[:at])
+
+
+def _plainer(twist: Twist) -> Iterator[Twist]:
+    """Twists that do a part of what this one does. Where that part is enough, it is the better name for the cause."""
+    if twist.kind in ("edge", "share") and twist.how[0] is not None:
+        yield Twist("split", twist.where, twist.how[0])
+    if twist.kind == "edge" and twist.how[1] != "an Identity":
+        yield Twist("edge", twist.where, (twist.how[0], "an Identity"))
+    if twist.kind == "precision":
+        yield from (Twist("split", twist.where, slot) for slot in (0, 1))
+    if twist.kind == "form" and twist.how == "overridable":
+        yield Twist("form", twist.where, "input")
+
+
+def _showing(examiner: Examiner, catalog: Catalog, recipe: Recipe, symptom: Symptom) -> tuple[Recipe, Case, Symptom] | None:
+    draft = catalog.draft(recipe)
+    for seed in range(recipe.seed, recipe.seed + (_DATA_SEEDS if symptom.kind is Kind.MISMATCH else 1)):
+        case = catalog.case(recipe._replace(seed=seed))
+        if not (draft and case):
+            return None
+        answer = examiner.ask(case, symptom)
+        if answer.symptom and is_sound(answer.evidence):
+            return draft.recipe(seed), case, answer.symptom
+    return None
+
+
+def is_sound(evidence: Evidence) -> bool:
+    """Whether the reference gives a generated case a result that is defined and finite throughout."""
+    return evidence.arbiter is not None and not evidence.arbiter.overflows

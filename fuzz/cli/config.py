@@ -1,0 +1,43 @@
+"""Reads options from a TOML file. Keys are long option names; a table named for a command applies to it alone."""
+
+import difflib
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ortfuzz.fuzz.errors import BadInput
+
+
+def read_defaults(path: Path, commands: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """The defaults for each command, by the names of its parameters."""
+    try:
+        data = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise BadInput(f"cannot read the options in {path}: {error}") from error
+    options = {
+        name: {flag[2:]: parameter for parameter in command.params for flag in parameter.opts if flag.startswith("--")}
+        for name, command in commands.items()
+    }
+    tables = {key: value for key, value in data.items() if key in commands and isinstance(value, dict)}
+    shared = {key: value for key, value in data.items() if key not in tables}
+    _refuse_unknown(path, "", shared, {key for known in options.values() for key in known})
+    defaults: dict[str, dict[str, Any]] = {}
+    for name, known in options.items():
+        _refuse_unknown(path, f"{name}.", tables.get(name, {}), set(known))
+        given = {key: value for key, value in {**shared, **tables.get(name, {})}.items() if key in known}
+        defaults[name] = {known[key].name: _shaped(path, key, value, known[key].multiple) for key, value in given.items()}
+    return defaults
+
+
+def _shaped(path: Path, key: str, value: Any, repeatable: bool) -> Any:
+    if isinstance(value, dict) or (isinstance(value, list) and not repeatable):
+        raise BadInput(f"{path}: {key!r} takes {'a list of values' if repeatable else 'a single value'}")
+    values = [each if isinstance(each, bool) else str(each) for each in (value if isinstance(value, list) else [value])]
+    return values if repeatable else values[0]
+
+
+def _refuse_unknown(path: Path, prefix: str, given: Mapping[str, Any], known: set[str]) -> None:
+    for key in given.keys() - known:
+        hint = "".join(f"; did you mean {close!r}?" for close in difflib.get_close_matches(key, known, 1))
+        raise BadInput(f"{path}: unknown key {prefix + key!r}{hint}")

@@ -1,0 +1,79 @@
+"""Prints results for people on stdout, or one JSON object there, with everything else on stderr."""
+
+import json
+import logging
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from ortfuzz.fuzz.store.templates import one_line
+
+_STYLES = {"new": "bold red", "regressed": "bold red", "fixed": "green", "ok": "green", "clean": "green", "skipped": "dim"}
+
+
+def _console(*, stderr: bool) -> Console:
+    console = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = 200
+    return console
+
+
+class _Handler(logging.Handler):
+    def __init__(self, output: "Output") -> None:
+        super().__init__()
+        self._output = output
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._output.note(f"{'warning: ' * (record.levelno >= logging.WARNING)}{record.getMessage()}")
+
+
+class Output:
+    def __init__(self, as_json: bool) -> None:
+        self.as_json = as_json
+        self.progress = _console(stderr=True)
+        self._results = self.progress if as_json else _console(stderr=False)
+        logger = logging.getLogger("ortfuzz")
+        logger.handlers, logger.propagate = [_Handler(self)], False
+        logger.setLevel(logging.INFO)
+
+    def note(self, text: str) -> None:
+        self.progress.print(one_line(text), soft_wrap=True)
+
+    def say(self, text: str = "", style: str | None = None) -> None:
+        self._results.print(one_line(text), style=style, soft_wrap=True)
+
+    def table(self, headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+        table = Table(box=None, pad_edge=False, header_style="bold")
+        for header in headers:
+            table.add_column(Text(header), overflow="fold")
+        for row in rows:
+            table.add_row(*(Text(one_line(cell), _STYLES.get(str(cell), "")) for cell in row))
+        self._results.print(table)
+
+    def grid(self, grid: Mapping[str, Mapping[str, str]], cuda: str) -> None:
+        levels = list(dict.fromkeys(level for row in grid.values() for level in row))
+        names = {"cpu": "CPU", "cuda": f"CUDA ({cuda})"}
+        self.table(["", *levels], ([names[provider], *(row.get(level, "") for level in levels)] for provider, row in grid.items()))
+
+    def finding(self, summary: Mapping[str, Any]) -> None:
+        self.say()
+        self.say(summary["title"], "bold red")
+        self.say(f"  {summary['kind']} on {where(summary)}: {summary['message'][:600]}")
+        if summary["optimizers"]:
+            self.say(f"  blamed, and proved by disabling: {', '.join(summary['optimizers'])}")
+        if summary["confidence"] == "low":
+            self.say("  lower confidence: only the float64 reference disagrees, and it can be wrong too")
+        if summary["path"]:
+            self.say(f"  {summary['path']}")
+
+    def result(self, data: Mapping[str, Any]) -> None:
+        if self.as_json:
+            print(json.dumps(data, indent=2))
+
+
+def where(summary: Mapping[str, Any]) -> str:
+    provider = f"CUDA ({summary['cuda']})" if summary["provider"] == "cuda" else "CPU"
+    return f"{provider} at {summary['level']}"

@@ -1,0 +1,51 @@
+"""Shows a campaign as it runs: a live display on a terminal, plain lines elsewhere."""
+
+import time
+from typing import Self
+
+from rich.console import Group
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.text import Text
+
+from ortfuzz.fuzz.campaign.campaign import Budget, Campaign
+from ortfuzz.fuzz.cli.output import Output
+
+_PLAIN_SECONDS = 10
+
+
+class CampaignDisplay:
+    def __init__(self, output: Output, budget: Budget) -> None:
+        self._output, self._budget = output, budget
+        self._live = Live(console=output.progress, auto_refresh=False, transient=True) if output.progress.is_terminal else None
+        self._announced: set[str] = set()
+        self._shown_at = 0.0
+
+    def __enter__(self) -> Self:
+        if self._live:
+            self._live.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._live:
+            self._live.stop()
+
+    def update(self, campaign: Campaign) -> None:
+        for cause, entry in campaign.entries.items():
+            if entry.alarming and cause not in self._announced:
+                self._announced.add(cause)
+                self._output.note(f"{entry.state}: {entry.crasher.finding.title}")
+        tally, seconds = campaign.progress.tally, campaign.seconds
+        if not tally.cases or time.time() - self._shown_at < (0.2 if self._live else _PLAIN_SECONDS):
+            return
+        self._shown_at = time.time()
+        known = {*campaign.plan.runtime.transformer_order, *tally.fired}
+        line = (
+            f"{seconds:.0f} s: {tally.cases:,} cases, {tally.cases / seconds:.0f}/s, {tally.valid / tally.cases:.1%} valid, "
+            f"{len(tally.fired)} of {len(known)} optimizers fired, {len(self._announced)} findings"
+        )
+        if self._live is None:
+            self._output.note(line)
+            return
+        done = max(seconds / (self._budget.seconds or float("inf")), tally.cases / (self._budget.cases or float("inf")))
+        self._live.update(Group(ProgressBar(1, done, width=60), Text(f"\n{line}")), refresh=True)

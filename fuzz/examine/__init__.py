@@ -1,0 +1,1 @@
+"""Asking a build about one case: the matrix, the one question, and blame."""

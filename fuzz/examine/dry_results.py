@@ -1,0 +1,61 @@
+"""Gives a dry CUDA session its outputs, by evaluating the optimized graph that it saved."""
+
+from dataclasses import replace
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+
+from ortfuzz.fuzz.harness.harness import ERRORS, Harness
+from ortfuzz.generators.case import Case, InvalidGraph, Settings
+from ortfuzz.generators.protos import all_graphs
+from ortfuzz.oracles import intended
+from ortfuzz.oracles.arbiter import Ruling
+from ortfuzz.oracles.evidence import Evidence
+from ortfuzz.oracles.outcome import Outcome, Status, Target
+from ortfuzz.oracles.reference.interpreter import Interpreter
+from ortfuzz.oracles.reference.kernel import Unevaluable
+from ortfuzz.oracles.signatures import is_unsupported
+
+
+def with_results(harness: Harness, evidence: Evidence, loaded: Outcome) -> Outcome:
+    """The CPU provider goes first, and the reference where that cannot or seems wrong.
+
+    A fault is laid on CUDA's optimizers only if the reference does not clear the saved graph, since the CPU's
+    kernels have limits and bugs of their own.
+    """
+    saved = _saved_case(evidence.case, loaded)
+    if saved is None:
+        return loaded
+    cpu = harness.session(saved, Target("cpu", "disable"), severity=ERRORS)
+    by_cpu = replace(loaded, outputs=cpu.outputs, evaluated_by="the CPU provider")
+    arbiter = evidence.arbiter
+    if cpu.outputs is not None and (arbiter is None or arbiter.judge(cpu.outputs, loaded.fired).ruling is not Ruling.WRONG):
+        return by_cpu
+    refusal = cpu.message if cpu.loaded and cpu.status is Status.ERROR and not is_unsupported(cpu.message) else ""
+    try:
+        results = Interpreter(saved, intended.window_extra(evidence.version)).evaluate().outputs
+    except InvalidGraph as error:
+        refusal = refusal or f"the optimized graph breaks a kernel's rule. {error}"
+    except Unevaluable:
+        refusal = refusal if evidence.runs_elsewhere("cuda") else ""
+    else:
+        with np.errstate(all="ignore"):
+            outputs = {name: tensor.values.astype(tensor.dtype) for name, tensor in results.items()}
+        return replace(loaded, outputs=outputs, evaluated_by="the reference")
+    return replace(by_cpu, status=Status.ERROR, message=refusal) if refusal and cpu.outputs is None else by_cpu
+
+
+def _saved_case(case: Case, loaded: Outcome) -> Case | None:
+    try:
+        model = onnx.ModelProto.FromString(loaded.optimized or b"")
+    except DecodeError:
+        return None
+    for graph in all_graphs(model.graph):
+        # Some releases save a new weight as a pointer into their own memory.
+        if any(tensor.external_data for tensor in graph.initializer):
+            return None
+        for node in graph.node:
+            if node.op_type in ("MemcpyToHost", "MemcpyFromHost"):
+                node.op_type = "Identity"
+    return Case(model, case.feeds, Settings(carries=case.settings.carries))

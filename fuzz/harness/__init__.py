@@ -1,0 +1,1 @@
+"""Running sessions of one build in processes that are free to crash."""

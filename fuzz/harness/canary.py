@@ -1,0 +1,67 @@
+"""Known-good models that a build must handle before anything it does counts, and what they reveal about it."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper
+
+from ortfuzz.fuzz.builds import cache
+from ortfuzz.fuzz.builds.build import Build
+from ortfuzz.fuzz.errors import UnusableBuild
+from ortfuzz.fuzz.harness.harness import VERBOSE, Harness
+from ortfuzz.fuzz.harness.process import WorkerDied
+from ortfuzz.generators.case import Case
+from ortfuzz.oracles import logs
+from ortfuzz.oracles.outcome import Status, Target
+
+_SURVEY_FORMAT = 2
+
+
+def canary(opset: int = 13) -> Case:
+    square = [helper.make_tensor_value_info(name, TensorProto.FLOAT, [2, 2]) for name in "xy"]
+    graph = helper.make_graph([helper.make_node("MatMul", ["x", "x"], ["y"])], "canary", square[:1], square[1:])
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=7)
+    return Case(model, {"x": np.array([[1, 2], [3, 4]], np.float32)})
+
+
+def prove(harness: Harness, provider: str, *, run: bool) -> None:
+    """Raise UnusableBuild unless the canary loads on `provider` and, with `run`, gives the right answer there."""
+    outcome = harness.session(canary(), Target(provider, "all"), run=run, severity=VERBOSE)
+    if outcome.status is not Status.OK:
+        errors = [line for line in logs.without_colour(outcome.log).splitlines() if "[E:onnxruntime" in line]
+        problem = " ".join([outcome.message, *(line.rpartition("] ")[2] for line in errors[:1])])
+    elif provider not in outcome.placement:
+        problem = "its node was placed on another provider"
+    elif run and (outcome.outputs or {})["y"].tolist() != [[7, 10], [15, 22]]:
+        problem = "its result is wrong"
+    else:
+        return
+    raise UnusableBuild(f"a known-good model fails on the {provider.upper()} provider: {problem}")
+
+
+def survey(build: Build, harness: Harness) -> dict[str, Any]:
+    """The build's version, schemas, highest opset, and the transformers of each level in order."""
+
+    def fill(folder: Path) -> None:
+        try:
+            facts = harness.describe()
+        except WorkerDied as death:
+            raise UnusableBuild(f"{build.label} died ({death.cause}) while listing its operators") from None
+        loads = (
+            opset
+            for opset in range(onnx.defs.onnx_opset_version(), 12, -1)
+            if harness.session(canary(opset), Target("cpu", "disable"), run=False).loaded
+        )
+        facts["max_opset"] = next(loads)
+        facts["transformers"] = {
+            level: [name for name, _ in logs.finished_transformers(harness.session(canary(), Target("cpu", level)).log)]
+            for level in facts["levels"]
+        }
+        (folder / "survey.json").write_text(json.dumps(facts))
+
+    folder = cache.entry("surveys", f"{build.fingerprint}-{onnx.__version__}-{_SURVEY_FORMAT}", fill)
+    facts: dict[str, Any] = json.loads((folder / "survey.json").read_bytes())
+    return facts

@@ -1,0 +1,201 @@
+"""Starts worker processes, talks to them, and kills those that pass their deadline or memory cap."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import socket
+import struct
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import IO, Any
+
+import psutil
+
+from ortfuzz.fuzz.builds.build import Build
+from ortfuzz.fuzz.errors import UnusableBuild
+from ortfuzz.fuzz.harness import worker
+
+_START_SECONDS = 120
+_WATCH_SECONDS = 0.1
+_LOG_LIMIT = 4 << 20
+
+
+@dataclass(frozen=True)
+class Limits:
+    """For one session. `memory` is in bytes, and counts what is resident and not backed by a file."""
+
+    seconds: float = 10
+    memory: int = 4 << 30
+
+    def overridden(self, seconds: float | None, mebibytes: int | None) -> Limits:
+        return Limits(seconds or self.seconds, mebibytes << 20 if mebibytes else self.memory)
+
+
+class WorkerDied(Exception):
+    """`cause` is a signal's name, an exit status, `deadline` or `memory`."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(cause)
+        self.cause = cause
+
+
+class WorkerProcess:
+    """One worker at a time, replaced when it dies.
+
+    On Linux a server imports ORT once and forks each worker, so a crash costs milliseconds. Elsewhere, and
+    under a `wrapper` command, each worker is a new interpreter.
+    """
+
+    def __init__(self, build: Build, environment: Mapping[str, str], wrapper: Sequence[str] = ()) -> None:
+        self._build, self._wrapper = build, wrapper
+        self._environment = {**os.environ, "OPENBLAS_NUM_THREADS": "1", "ORT_DISABLE_TELEMETRY": "1", **environment}
+        self._forks = sys.platform == "linux" and not wrapper
+        self._log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
+        self._server: subprocess.Popen[bytes] | None = None
+        self._control: socket.socket | None = None
+        self._streams: tuple[IO[bytes], IO[bytes]] | None = None
+        self._pid = 0
+        self._watched: tuple[float, int] | None = None
+        self._killed_for: str | None = None
+        self._closed = threading.Event()
+        threading.Thread(target=self._watch, daemon=True).start()
+
+    def request(self, message: Mapping[str, Any], limits: Limits) -> Any:
+        """Raises WorkerDied if no reply comes."""
+        requests, replies = self._streams or self._start()
+        self._watched = time.monotonic() + limits.seconds, limits.memory
+        try:
+            worker.send(requests, message)
+            return worker.receive(replies)
+        except (EOFError, OSError):
+            raise WorkerDied(self._reap()) from None
+        except BaseException:
+            self._stop_server()
+            raise
+        finally:
+            self._watched = None
+            if self._killed_for:
+                self.replace()
+
+    def take_log(self) -> str:
+        """What the worker has written since the last call; of a very long log, both ends."""
+        size = self._log.seek(0, os.SEEK_END)
+        self._log.seek(0)
+        text = self._log.read(min(size, _LOG_LIMIT))
+        if size > _LOG_LIMIT:
+            self._log.seek(max(size - _LOG_LIMIT, _LOG_LIMIT))
+            text += self._log.read()
+        self._log.truncate(0)
+        self._log.seek(0)
+        return text.decode(errors="replace")
+
+    def replace(self) -> None:
+        """Give the next request a fresh worker."""
+        if self._streams:
+            self._kill()
+            self._reap()
+        self._killed_for = None
+
+    def close(self) -> None:
+        self._closed.set()
+        self._stop_server()
+        self._log.close()
+
+    def _start(self) -> tuple[IO[bytes], IO[bytes]]:
+        self._watched = time.monotonic() + _START_SECONDS, sys.maxsize
+        try:
+            self._streams = self._fork() if self._forks else self._spawn()
+            worker.receive(self._streams[1])
+        except (EOFError, OSError) as error:
+            reason = self.take_log().strip().splitlines()[-1:] or [repr(error)]
+            self._stop_server()
+            raise UnusableBuild(f"{self._build.label} cannot be imported: {reason[0]}") from None
+        finally:
+            self._watched = None
+        self.take_log()
+        return self._streams
+
+    def _launch(self, *arguments: str, **options: Any) -> subprocess.Popen[bytes]:
+        command = [*self._wrapper, self._build.python, worker.__file__, *arguments, *map(str, self._build.paths)]
+        self._server = subprocess.Popen(command, stderr=self._log, env=self._environment, **options)
+        self._pid = self._server.pid
+        return self._server
+
+    def _spawn(self) -> tuple[IO[bytes], IO[bytes]]:
+        process = self._launch("serve", stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        assert process.stdin and process.stdout
+        return process.stdin, process.stdout
+
+    def _fork(self) -> tuple[IO[bytes], IO[bytes]]:
+        if self._server is None or self._server.poll() is not None:
+            self._stop_server()
+            self._control, theirs = socket.socketpair()
+            with theirs:
+                quiet = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "start_new_session": True}
+                self._launch("fork", str(theirs.fileno()), pass_fds=[theirs.fileno()], **quiet)
+        assert self._control
+        ours, theirs = socket.socketpair()
+        with ours, theirs:
+            socket.send_fds(self._control, [b"f"], [theirs.fileno()])
+            self._pid = self._read_control()
+            return ours.makefile("wb"), ours.makefile("rb")
+
+    def _read_control(self) -> int:
+        assert self._control
+        data = self._control.recv(4, socket.MSG_WAITALL)
+        if len(data) < 4:
+            raise EOFError
+        return int(struct.unpack("<i", data)[0])
+
+    def _reap(self) -> str:
+        assert self._server
+        self._close_streams()
+        try:
+            status = self._read_control() if self._forks else self._server.wait()
+        except (EOFError, OSError):
+            status = self._server.wait()
+        self._pid = 0
+        cause, self._killed_for = self._killed_for, None
+        return cause or (signal.Signals(-status).name if status < 0 else f"exit status {status}")
+
+    def _close_streams(self) -> None:
+        for stream in self._streams or ():
+            with contextlib.suppress(OSError):
+                stream.close()
+        self._streams = None
+
+    def _kill(self) -> None:
+        with contextlib.suppress(psutil.Error):
+            if self._pid:
+                process = psutil.Process(self._pid)
+                for victim in [*(process.children(recursive=True) if self._wrapper else ()), process]:
+                    victim.kill()
+
+    def _stop_server(self) -> None:
+        self._kill()
+        self._close_streams()
+        if self._control:
+            self._control.close()
+        if self._server:
+            self._server.kill()
+            self._server.wait()
+        self._server, self._control, self._pid = None, None, 0
+
+    def _watch(self) -> None:
+        while not self._closed.wait(_WATCH_SECONDS):
+            watched = self._watched
+            if watched is None or not self._pid:
+                continue
+            with contextlib.suppress(psutil.Error):
+                usage = psutil.Process(self._pid).memory_info()
+                late, large = time.monotonic() > watched[0], usage.rss - getattr(usage, "shared", 0) > watched[1]
+                if (late or large) and self._watched is watched:
+                    self._killed_for = "deadline" if late else "memory"
+                    self._kill()

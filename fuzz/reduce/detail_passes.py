@@ -1,0 +1,80 @@
+"""Passes that keep the nodes, and simplify their slots, attributes, weights and settings."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import onnx
+from onnx import numpy_helper
+
+from ortfuzz.fuzz.reduce.problem import Edit, Problem
+from ortfuzz.fuzz.reduce.surgery import drop_dead_nodes, edited, keep_only
+from ortfuzz.generators.case import Array, Case
+from ortfuzz.generators.tensor_type import TensorType
+
+
+def drop_slots(problem: Problem) -> None:
+    """Leave out an input or an output. The test refuses the edit if the slot is not optional."""
+
+    def drop(index: int, side: str, slot: int, model: onnx.ModelProto, _: dict[str, Array]) -> None:
+        names = getattr(model.graph.node[index], side)
+        if side == "output":
+            gone = set(names[slot:])
+            keep_only(model.graph.output, lambda value: value.name not in gone)
+        if side == "output" or slot == len(names) - 1:
+            del names[slot:]
+        else:
+            names[slot] = ""
+        drop_dead_nodes(model.graph)
+
+    def edits(case: Case) -> Iterator[Edit]:
+        for index, node in enumerate(case.model.graph.node):
+            for side, names in (("input", node.input), ("output", node.output)):
+                for slot in reversed(range(1, len(names))):
+                    yield partial(edited, case, partial(drop, index, side, slot))
+
+    problem.exhaust(edits)
+
+
+def reset_attributes(problem: Problem) -> None:
+    def drop(index: int, position: int, model: onnx.ModelProto, _: dict[str, Array]) -> None:
+        del model.graph.node[index].attribute[position]
+
+    def edits(case: Case) -> Iterator[Edit]:
+        for index, node in enumerate(case.model.graph.node):
+            yield from (partial(edited, case, partial(drop, index, position)) for position in range(len(node.attribute)))
+
+    problem.exhaust(edits)
+
+
+def feed_weights(problem: Problem) -> None:
+    """Turn an initializer into an input, or take away the default of one that is both."""
+
+    def feed(index: int, model: onnx.ModelProto, feeds: dict[str, Array]) -> None:
+        graph = model.graph
+        name, array = graph.initializer[index].name, numpy_helper.to_array(graph.initializer[index])
+        del graph.initializer[index]
+        if name not in {value.name for value in graph.input}:
+            graph.input.append(TensorType.of(array).declare(name))
+        feeds.setdefault(name, array)
+
+    def edits(case: Case) -> Iterator[Edit]:
+        # A few bytes are not worth a graph whose constants the reader has to look up elsewhere.
+        inputs = {value.name for value in case.model.graph.input}
+        for index, tensor in enumerate(case.model.graph.initializer):
+            if tensor.ByteSize() > 48 or tensor.name in inputs:
+                yield partial(edited, case, partial(feed, index))
+
+    problem.exhaust(edits)
+
+
+def drop_settings(problem: Problem) -> None:
+    def edits(case: Case) -> Iterator[Edit]:
+        for group, entries in vars(case.settings).items():
+            for gone in entries:
+                rest: Any = tuple(each for each in entries if each != gone)
+                rest = rest if isinstance(entries, tuple) else {key: entries[key] for key in rest}
+                yield partial(edited, replace(case, settings=replace(case.settings, **{group: rest})), lambda *_: None)
+
+    problem.exhaust(edits)

@@ -1,0 +1,100 @@
+"""Takes a finding from first sight to a repro that is ready to save: confirm, reduce, blame again, describe."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from ortfuzz.fuzz.examine.blame import blame
+from ortfuzz.fuzz.examine.confirm import reproductions
+from ortfuzz.fuzz.examine.examiner import Examiner
+from ortfuzz.fuzz.examine.grid import grid
+from ortfuzz.fuzz.harness.harness import ERRORS
+from ortfuzz.fuzz.reduce import values
+from ortfuzz.fuzz.reduce.problem import Problem
+from ortfuzz.fuzz.reduce.reducer import Reduction, reduce
+from ortfuzz.fuzz.reduce.same_finding import SameFinding
+from ortfuzz.fuzz.store.crasher import Crasher, Record
+from ortfuzz.generators.case import Case, Feeds
+from ortfuzz.generators.protos import all_nodes
+from ortfuzz.oracles.finding import Finding, Symptom
+from ortfuzz.oracles.outcome import Target
+from ortfuzz.oracles.registry import symptoms
+
+_OUTLINED_OPERATORS = 6
+
+
+def finish(
+    examiners: Sequence[Examiner],
+    case: Case,
+    finding: Finding,
+    *,
+    private: bool = False,
+    should_stop: Callable[[], bool] = lambda: False,
+    on_progress: Callable[[Case], None] = lambda case: None,
+    on_other: Callable[[Case, Symptom], None] = lambda case, symptom: None,
+) -> Crasher | None:
+    """None if no fresh worker shows the finding. Candidates are tried on all `examiners` at once."""
+    examiner = examiners[0]
+    if not any(reproductions(examiner, case, finding.symptom, 1)[0] for _ in range(3)):
+        return None
+
+    def run_unoptimized(exposed: Case) -> Feeds | None:
+        return examiner.harness.session(exposed, Target("cpu", "disable"), severity=ERRORS).outputs
+
+    test = SameFinding(examiner, case, finding, on_other)
+    tests = [test, *(test.on(other) for other in examiners[1:])]
+    problem = Problem(case, tests, lambda each: values.observe(each, run_unoptimized), should_stop, on_progress)
+    reduction = reduce(problem, private=private)
+    # A bug that comes and goes can pass a reduction's test by luck. The original is better than nothing.
+    fallback = Reduction(case, True, ("The model is not reduced, because the bug does not show every time.",))
+    return _described(examiner, reduction, finding) or _described(examiner, fallback, finding)
+
+
+def _described(examiner: Examiner, reduction: Reduction, first: Finding) -> Crasher | None:
+    case, runtime = reduction.case, examiner.runtime
+    shown, tries = reproductions(examiner, case, first.symptom)
+    evidence = examiner.examine(case, every_level=True)
+    seen = [each for each in symptoms(evidence) if each.resembles(first.symptom)]
+    if not shown or not seen:
+        return None
+    blamed = blame(examiner, case, seen[0])
+    optimizers = tuple(sorted(blamed.optimizers, key=lambda name: name != first.culprit))
+    finding = replace(first, symptom=seen[0], optimizers=optimizers, jointly=blamed.jointly, outline=outline(case.model))
+    finding = replace(finding, operator=blamed.operator)
+    target = finding.symptom.target
+    cuda = runtime.cuda if target.provider == "cuda" else None
+    record = Record(
+        build=runtime.name,
+        cuda=cuda,
+        device=runtime.device if cuda else None,
+        reproduced=[shown, tries],
+        minimized=reduction.complete,
+        notes=list(reduction.notes),
+        grid=grid(evidence),
+        optimized_nodes=_optimized_nodes(examiner, case, target),
+    )
+    output = finding.symptom.output
+    expected = evidence.arbiter.expected(output) if evidence.arbiter and output else None
+    return Crasher(finding.id, finding, case, record, expected)
+
+
+def outline(model: onnx.ModelProto) -> str:
+    """The operators of a reduced graph, and a digest of its wiring, attribute names and element types."""
+    nodes, graph = list(all_nodes(model)), model.graph
+    wiring = [(node.op_type, [*node.input], [*node.output], sorted(a.name for a in node.attribute)) for node in nodes]
+    leaves = [value.type.tensor_type.elem_type for value in graph.input], [tensor.data_type for tensor in graph.initializer]
+    digest = hashlib.sha256(repr((wiring, leaves, [value.name for value in graph.output])).encode()).hexdigest()[:8]
+    operators = list(dict.fromkeys(node.op_type for node in nodes))
+    return f"{', '.join(operators[:_OUTLINED_OPERATORS])} with wiring {digest}"
+
+
+def _optimized_nodes(examiner: Examiner, case: Case, target: Target) -> list[list[object]] | None:
+    saved = examiner.harness.session(case, target, run=False, save=True).optimized
+    try:
+        nodes = onnx.ModelProto.FromString(saved).graph.node if saved else None
+    except DecodeError:
+        return None
+    return None if nodes is None or len(nodes) > 100 else [[n.op_type, [*n.input], [*n.output]] for n in nodes]

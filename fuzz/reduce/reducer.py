@@ -1,0 +1,61 @@
+"""Runs the passes, in one order, until none of them helps."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from ortfuzz.fuzz.reduce import detail_passes, node_passes, privacy_passes, scope_passes, size_passes
+from ortfuzz.fuzz.reduce.problem import OutOfTime, Problem
+from ortfuzz.generators.case import Case
+
+Pass = Callable[[Problem], object]
+
+# These shrink a large graph quickly, and run until they stall before the finer ones start.
+COARSE: tuple[Pass, ...] = (
+    scope_passes.inline_functions,
+    node_passes.shortest_prefix,
+    node_passes.cut_regions,
+    scope_passes.enter_subgraphs,
+)
+FINE: tuple[Pass, ...] = (
+    privacy_passes.forget_shapes,
+    node_passes.drop_outputs,
+    node_passes.replace_nodes,
+    scope_passes.shrink_subgraphs,
+    detail_passes.drop_settings,
+    size_passes.shrink_sizes,
+    detail_passes.drop_slots,
+    detail_passes.reset_attributes,
+    detail_passes.feed_weights,
+)
+
+
+@dataclass(frozen=True)
+class Reduction:
+    """`complete` is False if it was stopped early. `notes` say what remains of the user's own."""
+
+    case: Case
+    complete: bool
+    notes: tuple[str, ...] = ()
+
+
+def reduce(problem: Problem, *, private: bool = False) -> Reduction:
+    """With `private`, weights and inputs are the user's, and are replaced wherever the bug allows."""
+    complete = True
+    try:
+        before = None
+        while problem.size != before:
+            before = problem.size
+            for step in COARSE:
+                step(problem)
+            for step in FINE if problem.size == before else ():
+                step(problem)
+    except (OutOfTime, KeyboardInterrupt):
+        complete = False
+    # Even a reduction that was cut short must not hand over the user's names and weights unannounced.
+    problem.go_on()
+    notes = [] if privacy_passes.strip_names(problem) else ["The original names are kept: the bug needs them."]
+    if private and not complete:
+        notes.append("The reduction was stopped early, so the model still holds the original weights.")
+    elif private and (kept := privacy_passes.replace_values(problem)):
+        notes.append(f"The values of {', '.join(kept)} come from the original model: the bug needs them.")
+    return Reduction(problem.best, complete, tuple(notes))

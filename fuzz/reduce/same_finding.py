@@ -1,0 +1,71 @@
+"""The test of a reduction: the same finding, in a model no less valid than the one given."""
+
+import copy
+from collections.abc import Callable
+from typing import Self
+
+from ortfuzz.fuzz.examine.examiner import Examiner, Verdict
+from ortfuzz.generators.case import Case
+from ortfuzz.generators.model_types import model_types
+from ortfuzz.generators.tensor_type import TensorType
+from ortfuzz.generators.validator import checker_error
+from ortfuzz.oracles.evidence import Evidence
+from ortfuzz.oracles.finding import Finding, Symptom
+from ortfuzz.oracles.outcome import Target
+from ortfuzz.oracles.registry import symptoms
+
+
+def _obeys_rules(case: Case) -> bool:
+    fed = {name: TensorType.of(array) for name, array in case.steps()[0].items()}
+    return model_types(case.model, fed).broken_rule is None
+
+
+def _runs(examiner: Examiner, evidence: Evidence) -> bool:
+    return any(examiner.observe(evidence, Target(each, "disable")).outputs is not None for each in examiner.runtime.providers)
+
+
+class SameFinding:
+    """Whatever held of the original must go on holding. `on_other` hears of different bugs met on the way."""
+
+    def __init__(
+        self,
+        examiner: Examiner,
+        original: Case,
+        finding: Finding,
+        on_other: Callable[[Case, Symptom], None] = lambda case, symptom: None,
+    ) -> None:
+        self._examiner, self._finding, self._on_other = examiner, finding, on_other
+        baseline = finding.symptom.target.baseline
+        static: list[Callable[[Case], bool]] = [lambda case: checker_error(case.serialized) is None, _obeys_rules]
+        dynamic: list[Callable[[Examiner, Evidence], bool]] = [
+            lambda examiner, evidence: examiner.observe(evidence, baseline).loaded,
+            _runs,
+            lambda _, evidence: evidence.arbiter is not None,
+            lambda _, evidence: evidence.arbiter is not None and not evidence.arbiter.overflows,
+        ]
+        evidence = examiner.evidence(original)
+        self._static = [holds for holds in static if holds(original)]
+        self._dynamic = [holds for holds in dynamic if holds(examiner, evidence)]
+
+    def on(self, examiner: Examiner) -> Self:
+        """The same test, for another thread."""
+        twin = copy.copy(self)
+        twin._examiner = examiner
+        return twin
+
+    def __call__(self, case: Case) -> bool:
+        if not all(holds(case) for holds in self._static):
+            return False
+        finding = self._finding
+        answer = self._examiner.ask(case, finding.symptom)
+        others = [] if answer.symptom else [each for each in symptoms(answer.evidence) if each.optimized]
+        if not (answer.symptom or others) or not all(holds(self._examiner, answer.evidence) for holds in self._dynamic):
+            return False
+        for other in others:
+            self._on_other(case, other)
+        if answer.symptom is None:
+            return False
+        if not finding.optimizers:
+            return answer.symptom.confidence in (finding.symptom.confidence, "high")
+        culprits = finding.optimizers if finding.jointly else finding.optimizers[:1]
+        return self._examiner.ask(case, finding.symptom, culprits).verdict is Verdict.NO

@@ -1,0 +1,95 @@
+"""Passes that enter functions and subgraphs."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+import onnx
+import onnx.inliner
+
+from ortfuzz.fuzz.reduce.problem import Edit, Problem
+from ortfuzz.fuzz.reduce.surgery import drop_dead_nodes, edited, keep_only, rename, tidied
+from ortfuzz.fuzz.reduce.values import Values
+from ortfuzz.generators.case import Array, Case
+from ortfuzz.generators.protos import all_graphs, subgraphs
+from ortfuzz.generators.tensor_type import TensorType
+
+
+def inline_functions(problem: Problem) -> None:
+    def inlined(case: Case) -> Case | None:
+        try:
+            return tidied(case, onnx.inliner.inline_local_functions(case.model), case.feeds or {})
+        except (RuntimeError, ValueError, onnx.checker.ValidationError):
+            return None
+
+    if problem.best.model.functions:
+        problem.attempt(partial(inlined, problem.best))
+
+
+def enter_subgraphs(problem: Problem) -> None:
+    """Put the body of an If, Loop or Scan in its node's place."""
+
+    def edits(case: Case) -> Iterator[Edit]:
+        for index, node in enumerate(case.model.graph.node):
+            for which in range(len(subgraphs(node))):
+                yield partial(edited, case, partial(_hoist, index, which, problem.values))
+
+    problem.exhaust(edits)
+
+
+def _hoist(index: int, which: int, values: Values, model: onnx.ModelProto, feeds: dict[str, Array]) -> None:
+    graph, nodes = model.graph, list(model.graph.node)
+    node, body = nodes[index], subgraphs(nodes[index])[which]
+    own = [*(name for inner in body.node for name in inner.output if name), *(each.name for each in body.initializer)]
+    names = {name: f"{name}.{node.output[0]}" for name in [*own, *(value.name for value in body.input)]}
+    if node.op_type == "If":
+        names.update({inner.name: outer for inner, outer in zip(body.output, node.output, strict=False) if inner.name in own})
+    rename(body, names)
+    graph.initializer.extend(body.initializer)
+    if node.op_type == "If":
+        nodes[index : index + 1] = body.node
+    else:
+        # One trip stands for the loop: the body's inputs are fed, and its results are the model's.
+        nodes[index:] = body.node
+        for slot, value in enumerate(body.input):
+            outer = node.input[slot] if slot < len(node.input) else ""
+            declared = TensorType.from_proto(value.type)
+            looped = node.op_type == "Loop" and slot > 1
+            array = values.array(outer) if looped else Values({value.name: declared}, {}).array(value.name)
+            graph.input.append(TensorType.of(array).declare(value.name))
+            feeds[value.name] = np.asarray(array)
+        graph.ClearField("output")
+        graph.output.extend(body.output[node.op_type == "Loop" :])
+    del graph.node[:]
+    graph.node.extend(nodes)
+    drop_dead_nodes(graph)
+
+
+def shrink_subgraphs(problem: Problem) -> None:
+    """Where the bug needs the subgraph, bypass its nodes, and let an unused branch return an outer value."""
+
+    def edits(case: Case) -> Iterator[Edit]:
+        for number, graph in enumerate(all_graphs(case.model.graph)):
+            for index, node in enumerate(graph.node if number else ()):
+                for source in dict.fromkeys(filter(None, node.input)):
+                    yield partial(edited, case, partial(_bypass_inside, number, index, source))
+
+    if any(subgraphs(node) for node in problem.best.model.graph.node):
+        problem.exhaust(edits)
+
+
+def _bypass_inside(number: int, index: int, source: str, model: onnx.ModelProto, _: dict[str, Array]) -> None:
+    graph = list(all_graphs(model.graph))[number]
+    node = graph.node[index]
+    if not node.output:
+        return
+    if node.output[0] in {value.name for value in graph.output} and source not in {n for m in graph.node for n in m.output}:
+        node.CopyFrom(onnx.helper.make_node("Identity", [source], node.output[:1]))
+    else:
+        result = node.output[0]
+        del graph.node[index]
+        rename(graph, {result: source})
+    graph.ClearField("value_info")
+    drop_dead_nodes(graph)
+    used = {name for inner in all_graphs(graph) for each in inner.node for name in each.input}
+    keep_only(graph.initializer, lambda tensor: tensor.name in used)

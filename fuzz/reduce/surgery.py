@@ -1,0 +1,119 @@
+"""Edits that every pass builds on: keeping part of a graph, and clearing away what nothing uses any more."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import replace
+
+import onnx
+from onnx import numpy_helper
+
+from ortfuzz.fuzz.reduce.values import Values
+from ortfuzz.generators.case import Array, Case, split_step
+from ortfuzz.generators.protos import all_graphs, copy_of, reads
+from ortfuzz.generators.tensor_type import TensorType
+
+Change = Callable[[onnx.ModelProto, dict[str, Array]], object]
+
+
+def edited(case: Case, change: Change) -> Case:
+    """Apply `change` to copies of the model and the feeds, and tidy up after it."""
+    model, feeds = copy_of(case.model), dict(case.feeds or {})
+    change(model, feeds)
+    return tidied(case, model, feeds)
+
+
+def tidied(case: Case, model: onnx.ModelProto, feeds: Mapping[str, Array]) -> Case:
+    """A case like `case`, for a model that is ours to edit, without unused inputs, weights, notes and feeds."""
+    graph = model.graph
+    used = {name for node in graph.node for name in reads(node)} | {output.name for output in graph.output}
+    produced = {name for node in graph.node for name in node.output}
+    keep_only(graph.input, lambda value: value.name in used)
+    keep_only(graph.initializer, lambda tensor: tensor.name in used)
+    keep_only(graph.value_info, lambda value: value.name in produced)
+    inputs, outputs = {value.name for value in graph.input}, {value.name for value in graph.output}
+    kept = {key: array for key, array in feeds.items() if key in inputs or split_step(key)[0] in inputs}
+    carries = tuple(carry for carry in case.settings.carries if carry.input in inputs and carry.output in outputs)
+    if not carries:
+        kept = {key: array for key, array in kept.items() if key in inputs}
+    return Case(model, None if case.feeds is None else kept, replace(case.settings, carries=carries))
+
+
+def keep_only(items: object, wanted: Callable[..., object]) -> None:
+    """Filter a repeated protobuf field in place."""
+    field: list[object] = items  # type: ignore[assignment]
+    kept = [item for item in field if wanted(item)]
+    if len(kept) < len(field):
+        del field[:]
+        field.extend(kept)
+
+
+def shell(model: onnx.ModelProto) -> onnx.ModelProto:
+    """A model with the same versions and functions, and an empty graph."""
+    empty = onnx.ModelProto(ir_version=model.ir_version, opset_import=model.opset_import, functions=model.functions)
+    empty.graph.name = model.graph.name or "g"
+    return empty
+
+
+class Cutter:
+    """Makes cases out of parts of one case. A cut edge becomes a typed input, and a loose end an output."""
+
+    def __init__(self, case: Case, values: Values) -> None:
+        graph = case.model.graph
+        self._case, self._values, self._nodes = case, values, graph.node
+        self._inputs = {value.name: value for value in graph.input}
+        self._outputs = {value.name: value for value in graph.output}
+        self._notes = {value.name: value for value in graph.value_info}
+        self._weights = {tensor.name: tensor for tensor in graph.initializer}
+
+    def keep(self, indices: Iterable[int], *, constants: Collection[str] = (), exposed: Collection[str] = ()) -> Case:
+        """Cut values in `constants` become initializers; kept values in `exposed` become outputs."""
+        model, feeds = shell(self._case.model), dict(self._case.feeds or {})
+        graph = model.graph
+        graph.node.extend(self._nodes[index] for index in indices)
+        produced = {name: None for node in graph.node for name in node.output if name}
+        needed = {name: None for node in graph.node for name in reads(node)}
+        for name in needed:
+            if name in self._weights:
+                graph.initializer.append(self._weights[name])
+            if name in self._inputs:
+                graph.input.append(self._inputs[name])
+            elif name not in produced and name not in self._weights:
+                self._add_leaf(graph, feeds, name, name in constants)
+        for node in graph.node:
+            names = [name for name in node.output if name]
+            wanted = [name for name in names if name in self._outputs or name in exposed]
+            if not wanted and not any(name in needed for name in names):
+                wanted = names[:1]
+            graph.output.extend(self._outputs.get(name) or self._values.type(name).declare(name, sizes=False) for name in wanted)
+        graph.value_info.extend(self._notes[name] for name in produced if name in self._notes)
+        return tidied(self._case, model, feeds)
+
+    def _add_leaf(self, graph: onnx.GraphProto, feeds: dict[str, Array], name: str, constant: bool) -> None:
+        array = self._values.array(name)
+        if constant:
+            graph.initializer.append(numpy_helper.from_array(array, name))
+        else:
+            graph.input.append(TensorType.of(array).declare(name))
+            feeds[name] = array
+
+
+def rename(graph: onnx.GraphProto, names: Mapping[str, str]) -> None:
+    """Rename values wherever they appear, in subgraphs too."""
+    for each in all_graphs(graph):
+        for node in each.node:
+            node.input[:] = [names.get(name, name) for name in node.input]
+            node.output[:] = [names.get(name, name) for name in node.output]
+        for value in (*each.input, *each.output, *each.value_info):
+            value.name = names.get(value.name, value.name)
+        for tensor in each.initializer:
+            tensor.name = names.get(tensor.name, tensor.name)
+
+
+def drop_dead_nodes(graph: onnx.GraphProto) -> None:
+    needed = {output.name for output in graph.output}
+    for index in reversed(range(len(graph.node))):
+        if needed.isdisjoint(graph.node[index].output):
+            del graph.node[index]
+        else:
+            needed.update(reads(graph.node[index]))

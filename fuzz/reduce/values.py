@@ -1,0 +1,57 @@
+"""The types and contents of a case's intermediate values, which become inputs when a graph is cut."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+import onnx
+
+from ortfuzz.generators.case import Array, Case, Feeds, InvalidGraph
+from ortfuzz.generators.feeds import made_up
+from ortfuzz.generators.model_types import model_types
+from ortfuzz.generators.protos import copy_of
+from ortfuzz.generators.tensor_type import TensorType
+from ortfuzz.oracles.reference.interpreter import Interpreter
+from ortfuzz.oracles.reference.kernel import Unevaluable
+
+
+@dataclass(frozen=True)
+class Values:
+    """`real` holds the contents that could be computed. Others are made up to fit `types`."""
+
+    types: Mapping[str, TensorType]
+    real: Feeds
+
+    def array(self, name: str) -> Array:
+        if name in self.real:
+            return self.real[name]
+        if name not in self.types:
+            raise InvalidGraph(f"nothing produces {name!r}")
+        return made_up(name, self.types[name])
+
+    def type(self, name: str) -> TensorType:
+        return TensorType.of(self.real[name]) if name in self.real else self.types[name]
+
+
+def inferred_types(case: Case) -> dict[str, TensorType]:
+    return model_types(case.model, {name: TensorType.of(array) for name, array in case.steps()[0].items()}).types
+
+
+def observe(case: Case, run_unoptimized: Callable[[Case], Feeds | None] = lambda case: None) -> Values:
+    """From the reference if it can evaluate the case, else from ORT with every value made an output."""
+    types = inferred_types(case)
+    if case.feeds is None:
+        return Values(types, {})
+    first_run = replace(case, feeds=case.steps()[0])
+    try:
+        tensors = Interpreter(first_run).evaluate().values
+        with np.errstate(all="ignore"):
+            return Values(types, {name: tensor.values.astype(tensor.dtype) for name, tensor in tensors.items()})
+    except (Unevaluable, InvalidGraph):
+        model = copy_of(case.model)
+        shown = {output.name for output in model.graph.output} | {""}
+        hidden = [name for node in model.graph.node for name in node.output if name not in shown]
+        model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in hidden)
+        return Values(types, run_unoptimized(replace(first_run, model=model)) or {})

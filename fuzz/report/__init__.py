@@ -1,0 +1,1 @@
+"""Reports on a store: HTML, Markdown and JUnit XML."""

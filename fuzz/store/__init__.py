@@ -1,0 +1,1 @@
+"""The crasher store: one folder per distinct bug."""

@@ -1,0 +1,1 @@
+"""What a test case is, and how valid ones are made. Nothing here starts a process."""

@@ -1,0 +1,87 @@
+"""A test case: a model, the values fed to it, and the session settings it needs."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy.typing as npt
+import onnx
+
+Array = npt.NDArray[Any]
+Feeds = Mapping[str, Array]
+
+_STEP = re.compile(r"(.*)@step(\d+)", re.DOTALL)
+
+
+class InvalidGraph(Exception):
+    """A graph or its feeds break a rule of the ONNX spec or of a kernel."""
+
+
+@dataclass(frozen=True)
+class Carry:
+    """An output that becomes an input of the next run; with `shared`, both are bound to one buffer."""
+
+    input: str
+    output: str
+    shared: bool
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What a session is given besides its model, provider and level."""
+
+    config: Mapping[str, str] = field(default_factory=dict)
+    cuda_options: Mapping[str, str] = field(default_factory=dict)
+    environment: Mapping[str, str] = field(default_factory=dict)
+    carries: tuple[Carry, ...] = ()
+    free_dimensions: Mapping[str, str] = field(default_factory=dict)
+    disabled: tuple[str, ...] = ()
+
+    def to_json(self) -> dict[str, Any]:
+        return {key: value for key, value in asdict(self).items() if value}
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Settings:
+        carries = tuple(Carry(**carry) for carry in data.get("carries", ()))
+        return cls(**{**data, "carries": carries, "disabled": tuple(data.get("disabled", ()))})
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """`model` is never edited in place. A case without `feeds` is loaded and not run.
+
+    Feeds for runs after the first are keyed by `at_step`. `path` is set when ORT has to read the model from
+    disk, beside its external data.
+    """
+
+    model: onnx.ModelProto
+    feeds: Feeds | None = None
+    settings: Settings = field(default_factory=Settings)
+    path: Path | None = None
+
+    @cached_property
+    def serialized(self) -> bytes:
+        return self.model.SerializeToString(deterministic=True)
+
+    def steps(self) -> list[dict[str, Array]]:
+        """The feeds of each run. A later run holds only those that change."""
+        steps: dict[int, dict[str, Array]] = {0: {}}
+        for key, value in (self.feeds or {}).items():
+            name, step = split_step(key) if self.settings.carries else (key, 0)
+            steps.setdefault(step, {})[name] = value
+        return [steps[step] for step in sorted(steps)]
+
+
+def at_step(name: str, step: int) -> str:
+    """The key of an input or output in the given run of a case."""
+    return f"{name}@step{step}" if step else name
+
+
+def split_step(key: str) -> tuple[str, int]:
+    match = _STEP.fullmatch(key)
+    return (match[1], int(match[2])) if match else (key, 0)

@@ -1,0 +1,145 @@
+"""Builds recipes into valid graphs for one build of ORT."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any
+
+from ortfuzz.generators.builder import Builder, Knob, Value
+from ortfuzz.generators.capabilities import Capabilities
+from ortfuzz.generators.case import Case, InvalidGraph
+from ortfuzz.generators.dtypes import FLOATS, dtype_name, dtype_named
+from ortfuzz.generators.graph import Graph
+from ortfuzz.generators.lowering import to_case
+from ortfuzz.generators.patterns import Pattern
+from ortfuzz.generators.recipe import Recipe, Twist
+from ortfuzz.generators.twists import twist_kinds
+from ortfuzz.generators.validator import KernelProbe, Validator, checker_error
+
+# The kinds of twist that are choices within a pattern, with their shares of the draws.
+KNOB_WEIGHTS = {"option": 14, "dtype": 9, "opset": 4, "size": 14, "rank": 5, "chain": 8}
+
+_OLDEST_OPSET = 11
+_LONGEST_CHAIN = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Draft:
+    """A valid graph. `notes` has the theme and the words for each twist that took effect."""
+
+    pattern: Pattern
+    graph: Graph
+    knobs: Mapping[str, Knob]
+    notes: Mapping[Twist, tuple[str, str]]
+    offers: dict[str, list[Twist]] = field(default_factory=dict)
+
+    def recipe(self, seed: int) -> Recipe:
+        return Recipe(self.pattern.name, tuple(self.notes), seed)
+
+    @property
+    def themes(self) -> tuple[str, ...]:
+        return tuple(sorted({theme for theme, _ in self.notes.values()} - {""}))
+
+    @property
+    def words(self) -> list[str]:
+        """What the twists do; those that name the cause come first."""
+        return [says for _, says in sorted(self.notes.values(), key=lambda note: not note[0])]
+
+
+class Catalog:
+    """The patterns that a build supports. `library` also holds those that may only be chained onto them."""
+
+    def __init__(self, capabilities: Capabilities, probe: KernelProbe, library: Mapping[str, Pattern]) -> None:
+        self.capabilities = capabilities
+        self.library = {name: found for name, found in library.items() if capabilities.since(found.since)}
+        self._validator = Validator(capabilities, probe)
+        self._chainable = [name for name, found in self.library.items() if not (found.sealed or found.config)]
+        self._draft = lru_cache(maxsize=1500)(self._try_draft)
+
+    def draft(self, recipe: Recipe) -> Draft | None:
+        """None if the graph would be invalid. A twist whose site is gone is left out of the draft."""
+        if recipe.pattern not in self.library:
+            return None
+        knobs = sorted((twist for twist in recipe.twists if twist.kind in KNOB_WEIGHTS), key=lambda twist: twist.where)
+        return self._draft(recipe.pattern, (*knobs, *(twist for twist in recipe.twists if twist not in knobs)))
+
+    def case(self, recipe: Recipe) -> Case | None:
+        """None unless the model passes the validator and onnx's full checker."""
+        draft = self.draft(recipe)
+        if draft is None:
+            return None
+        case = to_case(draft.graph, recipe.seed)
+        # The checker refuses the operators that ORT adds to the default domain. The validator has seen to them.
+        ort_only = any(not node.domain and not draft.graph.schema(node) for node in draft.graph.nodes)
+        return case if ort_only or checker_error(case.serialized) is None else None
+
+    def offers(self, draft: Draft, kind: str) -> list[Twist]:
+        """The twists of one kind that could be added to a draft."""
+        if kind not in draft.offers:
+            if kind in KNOB_WEIGHTS:
+                taken = {twist.where for twist in draft.notes if twist.kind == kind}
+                knobs = [(name, knob) for name, knob in draft.knobs.items() if knob.kind == kind and name not in taken]
+                sites: Any = [(name, choice) for name, knob in knobs for choice in knob.choices[1:]]
+            else:
+                sites = () if draft.pattern.sealed else twist_kinds()[kind].sites(draft.graph, self.capabilities)
+            draft.offers[kind] = [Twist(kind, where, how) for where, how in sites]
+        return draft.offers[kind]
+
+    def _try_draft(self, name: str, twists: tuple[Twist, ...]) -> Draft | None:
+        try:
+            if not twists or twists[-1].kind in KNOB_WEIGHTS:
+                draft = self._from_pattern(self.library[name], twists)
+            else:
+                before, last = self._draft(name, twists[:-1]), twists[-1]
+                if before is None or last.kind not in twist_kinds() or last not in self.offers(before, last.kind):
+                    return before
+                graph, theme, says = twist_kinds()[last.kind].apply(before.graph, last.where, last.how)
+                draft = Draft(before.pattern, graph.pruned(), before.knobs, {**before.notes, last: (theme, says)})
+            self._validator.check(draft.graph)
+        except InvalidGraph:
+            return None
+        return draft
+
+    def _from_pattern(self, pattern: Pattern, twists: Sequence[Twist]) -> Draft:
+        g = Builder(self.capabilities, {twist.where: twist.how for twist in twists})
+        opsets = range(_OLDEST_OPSET, self.capabilities.max_opset + 1)
+        default = min(pattern.opset, opsets[-1])
+        g.opset = g.knob("opset", Knob("opset", (default, *(n for n in opsets if n != default)), "", "opset {}", True))
+        dtypes = tuple(map(dtype_name, pattern.dtypes))
+        g.dtype = dtype_named(g.knob("dtype", Knob("dtype", dtypes, "dtype {}", "the data is {}")))
+        g.configure(config=pattern.config)
+        outputs = _make(pattern, g)
+        for _ in range(0 if pattern.sealed else _LONGEST_CHAIN - 1):
+            # A repeat of the same pattern is the likeliest neighbour in a real model, so it is offered often.
+            names = [*self._chainable, *[pattern.name] * (len(self._chainable) // 3)]
+            choices = (None, *((name, how) for name in names for how in ("follows", "follows", "shares the input")))
+            chosen = g.knob("then", Knob("chain", choices, "", "{0[0]} {0[1]}"))
+            if chosen is None:
+                break
+            source = outputs.pop(0) if chosen[1] == "follows" else g.first_input
+            g.require(source and chosen[0] in self.library and g.dtype in self.library[chosen[0]].dtypes)
+            assert source
+            g.continue_from(source)
+            outputs = _make(self.library[chosen[0]], g) + outputs
+        used = [t for t in twists if t.where in g.knobs and t.how in g.knobs[t.where].choices[1:]]
+        return Draft(pattern, g.finish(outputs), g.knobs, {twist: _note(g.knobs[twist.where], twist) for twist in used})
+
+
+def _make(pattern: Pattern, g: Builder) -> list[Value]:
+    try:
+        made = pattern.make(g)
+    except (IndexError, ValueError, ZeroDivisionError) as error:
+        # A pattern unpacks its input's shape without checking it, so that it reads like its graph.
+        raise InvalidGraph(f"{pattern.name} does not fit this shape: {error}") from error
+    return [made] if isinstance(made, Value) else list(made)
+
+
+def _note(knob: Knob, twist: Twist) -> tuple[str, str]:
+    theme = knob.theme.format(twist.how)
+    if knob.kind == "size" and twist.how == 0:
+        theme = "zero size"
+    elif knob.kind == "dtype" and dtype_named(twist.how) not in FLOATS:
+        theme = "dtype integer or string"
+    return theme, knob.says.format(twist.how)

@@ -1,0 +1,106 @@
+"""Invents inputs for a model that came without any."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import onnx
+
+from ortfuzz.generators.case import Array, InvalidGraph
+from ortfuzz.generators.dtypes import FLOATS, numpy_dtype
+from ortfuzz.generators.graph import Leaf
+from ortfuzz.generators.inference import attribute_values
+from ortfuzz.generators.lowering import leaf_data
+from ortfuzz.generators.model_types import ModelTypes, model_types
+from ortfuzz.generators.protos import fed_inputs
+from ortfuzz.generators.tensor_type import Shape, TensorType
+
+MAX_INVENTED_ELEMENTS = 1 << 26
+# (tokens, cached tokens). The first with which every node's rules hold is taken.
+_PLANS = ((2, 2), (2, 0), (1, 0))
+_GQA = "GroupQueryAttention"
+
+
+def made_up(name: str, tensor: TensorType) -> Array:
+    """Values of a type that are harmless for most operators: small floats, and integers that are valid indices."""
+    if tensor.values is not None:
+        return tensor.array()
+    shape = tuple(size if size >= 0 else 1 for size in tensor.dims)
+    if TensorType(0, shape).size > MAX_INVENTED_ELEMENTS:
+        raise InvalidGraph(f"{name!r} has more than {MAX_INVENTED_ELEMENTS} elements, too many to invent")
+    span = (-1, 1) if tensor.dtype in FLOATS else (1, 1) if "mask" in name.lower() else (0, 1)
+    return leaf_data(Leaf(name, tensor.dtype, shape, "input", span=span), 0)
+
+
+def invent_feeds(model: onnx.ModelProto, shapes: Mapping[str, Shape]) -> tuple[dict[str, Array], ModelTypes]:
+    """`shapes` overrides the shape of an input, or the size of a symbolic dimension, by name."""
+    inputs = fed_inputs(model.graph)
+    if odd := next((value for value in inputs if not value.type.tensor_type.elem_type), None):
+        raise InvalidGraph(f"input {odd.name!r} is not a tensor, so no value can be invented for it")
+    attention = [node for node in model.graph.node if node.op_type in (_GQA, "RotaryEmbedding")]
+    attempts = []
+    for tokens, past in _PLANS:
+        feeds = {}
+        for value in inputs:
+            shape = shapes.get(value.name) or _shape(value, shapes, tokens, past)
+            feeds[value.name] = made_up(value.name, TensorType(value.type.tensor_type.elem_type, shape))
+        if attention:
+            _fit_attention(model, attention, feeds, past, {value.name: value for value in inputs if value.name not in shapes})
+        attempts.append((feeds, model_types(model, {name: TensorType.of(array) for name, array in feeds.items()})))
+        if attempts[-1][1].broken_rule is None or len(model.graph.node) > 20_000:
+            return attempts[-1]
+    return attempts[0]
+
+
+def _shape(value: onnx.ValueInfoProto, sizes: Mapping[str, Shape], tokens: int, past: int) -> Shape:
+    def size(axis: int, dim: onnx.TensorShapeProto.Dimension) -> int:
+        symbol = dim.dim_param.lower()
+        if dim.HasField("dim_value") and dim.dim_value >= 0:
+            return dim.dim_value
+        if dim.dim_param in sizes:
+            return sizes[dim.dim_param][0]
+        if "total" in symbol or "+" in symbol:
+            return past + tokens
+        if symbol in ("height", "width"):
+            return 32
+        return past if "past" in symbol else 1 if "batch" in symbol or (axis == 0 and not symbol) else tokens
+
+    tensor = value.type.tensor_type
+    return tuple(size(axis, dim) for axis, dim in enumerate(tensor.shape.dim)) if tensor.HasField("shape") else (1, tokens)
+
+
+def _fit_attention(
+    model: onnx.ModelProto,
+    nodes: list[onnx.NodeProto],
+    feeds: dict[str, Array],
+    past: int,
+    free: Mapping[str, onnx.ValueInfoProto],
+) -> None:
+    """Give the caches, lengths and positions that are fed the values that the queries imply."""
+    types = model_types(model, {name: TensorType.of(array) for name, array in feeds.items()}).types
+
+    def feed(name: str, values: Array | int) -> None:
+        if name in feeds:
+            feeds[name] = np.broadcast_to(values, feeds[name].shape).astype(feeds[name].dtype)
+
+    for node in nodes:
+        names, query = [*node.input, *[""] * 17], types[node.input[0]].dims if node.input and node.input[0] in types else ()
+        if node.op_type != _GQA or len(query) != 3:
+            continue
+        attributes = attribute_values(node)
+        heads, kv_heads = attributes.get("num_heads", 1), attributes.get("kv_num_heads", 1)
+        head_size = query[2] // max(heads if names[1] else heads + 2 * kv_heads, 1)
+        for name in free.keys() & names[3:5]:
+            declared = TensorType.from_proto(free[name].type).shape or (-1,) * 4
+            fitting = (query[0], kv_heads, past, head_size)
+            shape = tuple(size if size >= 0 else fit for size, fit in zip(declared, fitting, strict=False))
+            feeds[name] = made_up(name, TensorType(types[name].dtype, shape))
+        capacity = feeds[names[3]].shape[2] if names[3] in feeds and feeds[names[3]].ndim == 4 else 0
+        past = min(past, capacity) if query[0] == 1 or query[1] == 1 else 0
+        feed(names[5], past + query[1] - 1)
+        feed(names[6], past + query[1])
+        feed(names[16], query[1])
+    for node in nodes:
+        slot = 9 if node.op_type == _GQA else 1 if node.domain == "com.microsoft" else 3
+        for name in node.input[slot : slot + 1]:
+            if name in feeds and feeds[name].dtype == numpy_dtype(onnx.TensorProto.INT64):
+                feed(name, past + np.arange(feeds[name].shape[-1]) if feeds[name].ndim == 2 else past)

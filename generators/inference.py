@@ -1,0 +1,128 @@
+"""Infers the output types of one node. Results are cached, so a repeated block costs a look-up per node."""
+
+from __future__ import annotations
+
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from ortfuzz.generators import contrib_types, spec_rules
+from ortfuzz.generators.case import InvalidGraph
+from ortfuzz.generators.dtypes import INT64
+from ortfuzz.generators.tensor_type import MAX_TRACKED_ELEMENTS, TensorType
+
+_SHAPE_ARITHMETIC = frozenset(
+    "Add Cast Concat Constant ConstantOfShape Div Equal Gather Identity Max Min Mul Range Reshape Slice Squeeze Sub "
+    "Unsqueeze Where".split()
+)
+
+
+class Call(NamedTuple):
+    """A node without its names. `attributes` are serialized; an absent input is None, an absent output False."""
+
+    op: str
+    domain: str
+    opset: int
+    attributes: tuple[bytes, ...]
+    inputs: tuple[TensorType | None, ...]
+    outputs: tuple[bool, ...]
+
+    def node(self) -> onnx.NodeProto:
+        return onnx.NodeProto(
+            op_type=self.op,
+            domain=self.domain,
+            input=[f"i{slot}" if present else "" for slot, present in enumerate(self.inputs)],
+            output=[f"o{slot}" if present else "" for slot, present in enumerate(self.outputs)],
+            attribute=map(onnx.AttributeProto.FromString, self.attributes),
+        )
+
+    def named_inputs(self) -> dict[str, TensorType]:
+        return {f"i{slot}": tensor for slot, tensor in enumerate(self.inputs) if tensor}
+
+
+class UnknownOperator(InvalidGraph):
+    """Neither onnx nor ortfuzz has a type rule for an operator."""
+
+
+@cache
+def schema(op: str, domain: str, opset: int) -> onnx.defs.OpSchema | None:
+    try:
+        return onnx.defs.get_schema(op, opset, domain)
+    except onnx.defs.SchemaError:
+        return None
+
+
+def attribute_values(node: onnx.NodeProto) -> dict[str, Any]:
+    values = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
+    return {name: value.decode(errors="replace") if isinstance(value, bytes) else value for name, value in values.items()}
+
+
+def evaluator(node: onnx.NodeProto, opset: int) -> Any:
+    """onnx's evaluator for one node. Given the bare node, it would ignore the opset."""
+    from onnx.reference import ReferenceEvaluator
+
+    inputs, outputs = ([onnx.ValueInfoProto(name=name) for name in names if name] for names in (node.input, node.output))
+    return ReferenceEvaluator(onnx.GraphProto(node=[node], input=inputs, output=outputs), opsets={"": opset, node.domain: opset})
+
+
+def infer(call: Call) -> tuple[TensorType | None, ...]:
+    """The type of each output. Raises InvalidGraph if the node breaks the spec or a kernel's shape rules."""
+    result = _cached(call)
+    if isinstance(result[0], type):
+        raise result[0](result[1])
+    return result
+
+
+@lru_cache(maxsize=20_000)
+def _cached(call: Call) -> tuple[Any, ...]:
+    try:
+        return _infer(call)
+    except InvalidGraph as error:
+        return type(error), f"{call.op}: {error}"
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError) as error:
+        return InvalidGraph, f"{call.op}: {error}"
+
+
+def _infer(call: Call) -> tuple[TensorType | None, ...]:
+    node = call.node()
+    attributes = attribute_values(node)
+    standard = schema(call.op, call.domain, call.opset)
+    if standard is None:
+        if call.op not in contrib_types.RULES:
+            raise UnknownOperator("no type rule is known")
+        types = contrib_types.output_types(call.op, attributes, call.inputs)
+        return tuple(types[slot] if used and slot < len(types) else None for slot, used in enumerate(call.outputs))
+    inputs = call.named_inputs()
+    known = {name: numpy_helper.from_array(t.array(), name) for name, t in inputs.items() if t.values is not None}
+    inferred = onnx.shape_inference.infer_node_outputs(
+        standard,
+        node,
+        {name: tensor.proto() for name, tensor in inputs.items()},
+        known,
+        opset_imports=[helper.make_opsetid(call.domain, call.opset)],
+    )
+    outputs = [TensorType.from_proto(inferred[name]) if name in inferred else None for name in node.output]
+    spec_rules.check(call.op, attributes, call.inputs, outputs)
+    if outputs[0]:
+        outputs[0] = _with_values(call, node, attributes, outputs[0])
+    return tuple(outputs)
+
+
+def _with_values(call: Call, node: onnx.NodeProto, attributes: dict[str, Any], output: TensorType) -> TensorType:
+    inputs = call.named_inputs()
+    if call.op == "Shape" and inputs["i0"].static:
+        return TensorType.of(np.array(inputs["i0"].dims[attributes.get("start") : attributes.get("end")], np.int64))
+    small = output.static and output.size <= MAX_TRACKED_ELEMENTS
+    known = all(tensor.values is not None for tensor in inputs.values())
+    about_shapes = call.op == "Constant" or INT64 in (output.dtype, *(tensor.dtype for tensor in inputs.values()))
+    if not (small and known and about_shapes and call.op in _SHAPE_ARITHMETIC):
+        return output
+    try:
+        with np.errstate(all="raise"):
+            (values,) = evaluator(node, call.opset).run(None, {name: tensor.array() for name, tensor in inputs.items()})
+    except Exception as error:  # onnx's evaluator wraps errors in several types
+        raise InvalidGraph(str(error)) from None
+    return TensorType.of(np.asarray(values))

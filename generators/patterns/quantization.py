@@ -1,0 +1,215 @@
+"""QuantizeLinear and DequantizeLinear around other operators, and integer products."""
+
+from collections.abc import Callable
+
+from ortfuzz.generators.builder import Builder, Value
+from ortfuzz.generators.dtypes import BOOL, FLOAT, FLOAT16, INT4, INT8, INT32, UINT4, UINT8, dtype_named
+from ortfuzz.generators.patterns import pattern
+from ortfuzz.generators.patterns.convolution import pooled
+
+_FLOATS = (FLOAT, FLOAT16)
+_SCALE = 0.0625
+
+
+def _storage(g: Builder, default: str = "uint8") -> int:
+    others = [name for name in ("uint8", "int8", "int8", "uint16", "int16") if name != default]
+    name = g.variant("the quantized type", default, *others, theme="")
+    g.opset = max(g.opset, 21) if "16" in name else g.opset
+    return dtype_named(name)
+
+
+def _middle(storage: int) -> int:
+    return 0 if storage in map(dtype_named, ("int8", "int16", "int32")) else 128
+
+
+def _parameters(g: Builder, name: str, storage: int, scale: float = _SCALE) -> tuple[Value, Value]:
+    return g.constant(f"{name}_scale", scale), g.constant(f"{name}_zero", _middle(storage), storage)
+
+
+def _span(storage: int) -> tuple[int, int]:
+    # Within 7 bits: x86 kernels without VNNI saturate on full-range 8-bit operands, as ORT documents.
+    return _middle(storage) - 40, _middle(storage) + 40
+
+
+def _dequantized(g: Builder, storage: int, *shape: int) -> Value:
+    return g.DequantizeLinear(g.data(*shape, dtype=storage, span=_span(storage)), *_parameters(g, "x", storage), name="x_dq")
+
+
+def _dequantized_weight(g: Builder, name: str, storage: int, *shape: int, axis: int | None = None) -> Value:
+    stored = g.weight(name, *shape, dtype=storage, span=_span(storage))
+    if axis is None or not g.option(f"{name} is quantized per channel", False, True, theme="per-channel"):
+        return g.DequantizeLinear(stored, *_parameters(g, name, storage, _SCALE / 2), name=f"{name}_dq")
+    scales = g.weight(f"{name}_scale", shape[axis], span=(0.02, 0.04))
+    zeros = g.constant(f"{name}_zero", [_middle(storage)] * shape[axis], storage)
+    return g.DequantizeLinear(stored, scales, zeros, axis=axis, name=f"{name}_dq")
+
+
+def _bias(g: Builder, size: int) -> Value | None:
+    if not g.variant("there is a bias", False, True, theme="bias"):
+        return None
+    stored = g.weight("bias", size, dtype=INT32, span=(-900, 900))
+    return g.DequantizeLinear(stored, *_parameters(g, "bias", INT32, _SCALE * _SCALE / 2), name="bias_dq")
+
+
+def _quantized(g: Builder, x: Value, storage: int, name: str = "y", scale: float = _SCALE) -> Value:
+    return g.QuantizeLinear(x, *_parameters(g, name, storage, scale), name=f"{name}_q")
+
+
+def _round_trip(g: Builder, x: Value, storage: int, name: str, scale: float = _SCALE) -> Value:
+    parameters = _parameters(g, name, storage, scale)
+    return g.DequantizeLinear(g.QuantizeLinear(x, *parameters, name=f"{name}_q"), *parameters, name=f"{name}_dq")
+
+
+_MOVES: dict[str, Callable[[Builder, Value], Value]] = {
+    "Reshape": lambda g, x: g.Reshape(x, shape=(x.shape[0], -1)),
+    "Transpose": lambda g, x: g.Transpose(x),
+    "MaxPool": lambda g, x: pooled(g, "MaxPool", x),
+    "Unsqueeze": lambda g, x: g.Unsqueeze(x, axes=[0]),
+    "Slice": lambda g, x: g.Slice(x, starts=[1], ends=[3], axes=[-1]),
+}
+_OPERATIONS: dict[str, Callable[[Builder, Value, int], Value]] = {
+    "Add": lambda g, x, t: g.Add(x, _dequantized_weight(g, "w", t, *x.shape)),
+    "Mul": lambda g, x, t: g.Mul(x, _dequantized_weight(g, "w", t, *x.shape)),
+    "Concat": lambda g, x, t: g.Concat(x, _dequantized_weight(g, "w", t, *x.shape), axis=1),
+    "Where": lambda g, x, t: g.Where(g.input("mask", *x.shape, dtype=BOOL), x, _dequantized_weight(g, "w", t, *x.shape)),
+    "AveragePool": lambda g, x, t: pooled(g, "AveragePool", x),
+    "GlobalAveragePool": lambda g, x, t: g.GlobalAveragePool(x),
+    "Sigmoid": lambda g, x, t: g.Sigmoid(x),
+    "LeakyRelu": lambda g, x, t: g.LeakyRelu(x),
+    "Softmax": lambda g, x, t: g.Softmax(x),
+    "Gather": lambda g, x, t: g.Gather(x, indices=[1, 0], axis=1),
+    "ReduceMax": lambda g, x, t: g.ReduceMax(x, axes=[1]),
+    "Split": lambda g, x, t: g.multi("Split", x, outputs=(True, True), axis=1, split=[1, x.shape[1] - 1])[0],
+}
+
+
+@pattern("QDQSelectorActionTransformer", dtypes=_FLOATS, opset=21, weight=6)
+def quantized_operator(g: Builder) -> Value:
+    storage = _storage(g)
+    x, op = _dequantized(g, storage, 1, 2, 3, 3), g.variant("the operator", *_OPERATIONS, *_MOVES)
+    return _quantized(g, _MOVES[op](g, x) if op in _MOVES else _OPERATIONS[op](g, x, storage), storage)
+
+
+@pattern("QDQSelectorActionTransformer", dtypes=_FLOATS, opset=21, weight=4)
+def quantized_product(g: Builder) -> Value:
+    storage = _storage(g)
+    x = _dequantized(g, storage, 3, 3)
+    weights = _dequantized_weight(g, "w", storage, x.shape[-1], 3, axis=1)
+    gemm = g.variant("the operator", "MatMul", "Gemm") == "Gemm"
+    product = g.Gemm(x, weights, _bias(g, 3)) if gemm else g.MatMul(x, weights)
+    return product if g.option("the result stays float", False, True) else _quantized(g, product, storage)
+
+
+@pattern("QDQSelectorActionTransformer", "NhwcTransformer", dtypes=_FLOATS, opset=21, weight=3)
+def quantized_conv(g: Builder) -> Value:
+    storage = _storage(g)
+    x = _dequantized(g, storage, 1, 2, 3, 3)
+    weights = _dequantized_weight(g, "w", storage, 2, x.shape[1], *(2,) * (len(x.shape) - 2), axis=0)
+    return _quantized(g, g.Conv(x, weights, _bias(g, 2)), storage)
+
+
+@pattern("WeightBiasQuantization", dtypes=_FLOATS, opset=21, since="1.21")
+def conv_with_float_weights(g: Builder) -> Value:
+    storage = _storage(g)
+    x = _dequantized(g, storage, 1, 2, 3, 3)
+    shape = (2, x.shape[1], *(2,) * (len(x.shape) - 2))
+    quantized = g.variant("only the bias is float", False, True)
+    weights = _dequantized_weight(g, "w", storage, *shape, axis=0) if quantized else g.weight("w", *shape)
+    return _quantized(g, g.Conv(x, weights, g.weight("bias", 2)), storage)
+
+
+@pattern("QDQPropagationTransformer", dtypes=_FLOATS, opset=21, weight=3)
+def moved_after_dequantize(g: Builder) -> Value:
+    return _MOVES[g.variant("the operator", *_MOVES, theme="")](g, _dequantized(g, _storage(g), 1, 2, 3, 3))
+
+
+@pattern("QDQPropagationTransformer", dtypes=_FLOATS, opset=21)
+def moved_before_quantize(g: Builder) -> Value:
+    return _quantized(g, _MOVES[g.variant("the operator", *_MOVES, theme="")](g, g.data(1, 2, 3, 3)), _storage(g))
+
+
+@pattern("DoubleQDQPairsRemover", dtypes=_FLOATS, opset=21)
+def quantized_twice(g: Builder) -> Value:
+    storage = _storage(g)
+    return _round_trip(g, _round_trip(g, g.data(2, 3), storage, "first"), storage, "second", _SCALE / 2)
+
+
+@pattern("QDQS8ToU8Transformer", dtypes=_FLOATS, opset=21)
+def signed_pair(g: Builder) -> Value:
+    return _round_trip(g, g.data(2, 3), INT8, "pair")
+
+
+@pattern("QDQFinalCleanupTransformer", dtypes=_FLOATS, opset=21, config={"session.enable_quant_qdq_cleanup": "1"}, weight=1)
+def leftover_pair(g: Builder) -> Value:
+    return g.Abs(_round_trip(g, g.Abs(g.data(2, 3)), _storage(g), "pair"))
+
+
+@pattern("EnsureUniqueDQForNodeUnit", dtypes=_FLOATS, opset=21, weight=1)
+def shared_dequantize(g: Builder) -> Value:
+    x = _dequantized(g, _storage(g), 2, 3)
+    return g.Add(g.Abs(x), g.Neg(x))
+
+
+@pattern("WhereDummyDq", dtypes=_FLOATS, opset=21, since="1.24")
+def where_with_scalar(g: Builder) -> Value:
+    storage = _storage(g)
+    x = _dequantized(g, storage, 2, 3)
+    return _quantized(g, g.Where(g.input("mask", *x.shape, dtype=BOOL), x, g.scalar(0.5)), storage)
+
+
+@pattern("ClipQuantRewrite", dtypes=_FLOATS, opset=21)
+def clip_before_quantize(g: Builder) -> Value:
+    x = g.data(2, 3, span=(-12, 12))
+    return _quantized(g, g.Clip(g.Neg(x), g.scalar(-8), g.scalar(8)), _storage(g))
+
+
+@pattern("ReluQuantRewrite", dtypes=_FLOATS, opset=21)
+def relu_before_quantize(g: Builder) -> Value:
+    storage = _storage(g)
+    lowest = {"int8": -128, "int16": -32768}
+    zero = next((low for name, low in lowest.items() if dtype_named(name) == storage), 0)
+    return g.QuantizeLinear(g.Relu(g.data(2, 3)), g.scalar(_SCALE), g.constant("zero", zero, storage))
+
+
+def _integer_product(g: Builder, x: Value, scale: Value, zero: Value) -> Value:
+    storage = dtype_named(g.variant("the weights' type", "uint8", "int8", theme=""))
+    weights = g.weight("w", x.shape[-1], 3, dtype=storage, span=_span(storage))
+    weight_scale, weight_zero = _parameters(g, "w", storage)
+    product = g.Mul(g.Cast(g.MatMulInteger(x, weights, zero, weight_zero), to=g.dtype), g.Mul(scale, weight_scale))
+    return g.Add(product, g.weight("bias", 3)) if g.variant("there is a bias", False, True, theme="bias") else product
+
+
+@pattern("MatMulIntegerToFloatFusion", dtypes=_FLOATS, weight=3)
+def integer_matmul(g: Builder) -> Value:
+    x = g.data(3, 3, dtype=UINT8, span=_span(UINT8))
+    return _integer_product(g, x, g.input("x_scale", span=(0.05, 0.1)), g.constant("x_zero", 128, UINT8))
+
+
+@pattern("DynamicQuantizeMatMulFusion", dtypes=(FLOAT,))
+def dynamically_quantized_matmul(g: Builder) -> Value:
+    return _integer_product(g, *g.multi("DynamicQuantizeLinear", g.data(3, 3), outputs=(True,) * 3))
+
+
+@pattern("Avx2WeightS8ToU8Transformer", dtypes=(FLOAT,), config={"session.x64quantprecision": "1"}, weight=1)
+def full_range_weights(g: Builder) -> Value:
+    x = g.data(2, 4, dtype=UINT8, span=(0, 60))
+    weights = g.weight("w", x.shape[-1], 8, dtype=INT8, span=(-128, 127))
+    return g.MatMulInteger(x, weights, g.constant("x_zero", 3, UINT8), g.constant("w_zero", 0, INT8))
+
+
+def _blockwise_product(g: Builder, storage: int) -> Value:
+    x, columns = g.data(2, 32), g.size("columns", 2)
+    blocks = -(-x.shape[-1] // 16)
+    stored = g.weight("w", x.shape[-1], columns, dtype=storage, span=(-8, 15))
+    scales, zeros = g.weight("scales", blocks, columns, span=(0.05, 0.1)), g.weight("zeros", blocks, columns, dtype=storage, span=(0, 7))
+    return g.MatMul(x, g.DequantizeLinear(stored, scales, zeros, axis=0, block_size=16))
+
+
+@pattern("QDQSelectorActionTransformer", dtypes=_FLOATS, opset=21)
+def four_bit_weights(g: Builder) -> Value:
+    return _blockwise_product(g, INT4 if g.variant("the weights are signed", False, True) else UINT4)
+
+
+@pattern("DQMatMulNBitsFusion", dtypes=_FLOATS, opset=21, config={"session.enable_dq_matmulnbits_fusion": "1"}, since="1.24", weight=1)
+def four_bit_weights_fused_early(g: Builder) -> Value:
+    return _blockwise_product(g, UINT4)

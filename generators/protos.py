@@ -1,0 +1,55 @@
+"""Walks raw ONNX protobuf, subgraphs included."""
+
+from collections.abc import Iterator
+
+import onnx
+
+_GRAPH = onnx.AttributeProto.GRAPH
+
+
+def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
+    attributes = node.attribute
+    return [g for a in attributes for g in ([a.g] if a.type == _GRAPH else a.graphs)] if attributes else []
+
+
+def all_graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
+    yield graph
+    for node in graph.node:
+        for subgraph in subgraphs(node):
+            yield from all_graphs(subgraph)
+
+
+def all_nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
+    bodies = [model.graph, *(onnx.GraphProto(node=function.node) for function in model.functions)]
+    return (node for body in bodies for graph in all_graphs(body) for node in graph.node)
+
+
+def reads(node: onnx.NodeProto) -> list[str]:
+    """The values that a node needs: its inputs, and those that its subgraphs take from outside."""
+    names = [name for name in node.input if name]
+    for graph in subgraphs(node):
+        own = {value.name for value in graph.input} | {tensor.name for tensor in graph.initializer}
+        own.update(name for inner in graph.node for name in inner.output)
+        used = [*(name for inner in graph.node for name in reads(inner)), *(output.name for output in graph.output)]
+        names += [name for name in used if name not in own]
+    return names
+
+
+def opsets(model: onnx.ModelProto) -> dict[str, int]:
+    return {domain_of(each): each.version for each in model.opset_import}
+
+
+def domain_of(item: onnx.NodeProto | onnx.OperatorSetIdProto) -> str:
+    return "" if item.domain == "ai.onnx" else item.domain
+
+
+def fed_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
+    """The inputs that have no initializer to fall back on."""
+    defaults = {tensor.name for tensor in graph.initializer}
+    return [value for value in graph.input if value.name not in defaults]
+
+
+def copy_of(model: onnx.ModelProto) -> onnx.ModelProto:
+    copy = onnx.ModelProto()
+    copy.CopyFrom(model)
+    return copy

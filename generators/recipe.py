@@ -1,0 +1,49 @@
+"""A recipe names a case: a pattern, its twists, and a seed for the data."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
+
+
+class Twist(NamedTuple):
+    """`where` names a knob, node or value. `how` is a number, a string, None, or a tuple of these."""
+
+    kind: str
+    where: str
+    how: Any
+
+
+class Recipe(NamedTuple):
+    pattern: str
+    twists: tuple[Twist, ...] = ()
+    seed: int = 0
+
+    def plus(self, *twists: Twist) -> Recipe:
+        return self._replace(twists=(*self.twists, *twists))
+
+    def without(self, twists: Collection[Twist]) -> Recipe:
+        return self._replace(twists=tuple(twist for twist in self.twists if twist not in twists))
+
+    def second_pattern_alone(self) -> Recipe | None:
+        """The recipe for the chained pattern by itself, with its own twists."""
+        following = next((twist.how[0] for twist in self.twists if twist[:2] == ("chain", "then")), None)
+        if following is None:
+            return None
+        own = [
+            twist._replace(where=twist.where.replace("next.", "", 1))
+            for twist in self.twists
+            if twist.where.startswith("next.") or twist.kind in ("dtype", "opset", "nest") or twist.where[:1] == "c"
+        ]
+        return Recipe(following, tuple(own), self.seed)
+
+    def to_json(self) -> dict[str, Any]:
+        return {"pattern": self.pattern, "twists": self.twists, "seed": self.seed}
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Recipe:
+        return cls(data["pattern"], tuple(Twist(*_frozen(twist)) for twist in data["twists"]), data["seed"])
+
+
+def _frozen(value: Any) -> Any:
+    return tuple(map(_frozen, value)) if isinstance(value, list | tuple) else value

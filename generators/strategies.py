@@ -1,0 +1,123 @@
+"""Hypothesis strategies for recipes, and a way to draw from them that depends on a seed and an index alone."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Generic, TypeVar
+
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from ortfuzz.generators.catalog import KNOB_WEIGHTS, Catalog, Draft
+from ortfuzz.generators.recipe import Recipe, Twist
+from ortfuzz.generators.twists import twist_kinds
+
+T = TypeVar("T")
+
+# How many twists a fresh case gets. Most bugs lie one or two away from a pattern.
+_TWIST_COUNTS = (0, *[1] * 6, *[2] * 7, *[3] * 4, 4, 5)
+_TRIES_PER_TWIST = 4
+_WORD = st.integers(0, 2**16 - 1)
+
+
+@dataclass
+class Menu:
+    """What to draw from. A pattern is named once for each unit of weight.
+
+    `parents` are recipes worth twisting further. `is_stale` marks twists that have been tried on a pattern.
+    """
+
+    patterns: Sequence[str]
+    parents: Sequence[Recipe] = ()
+    is_stale: Callable[[str, Twist], bool] = field(default=lambda pattern, twist: False)
+
+
+class _Chooser:
+    def __init__(self, draw: st.DrawFn) -> None:
+        self._draw = draw
+
+    def number(self) -> int:
+        return self._draw(_WORD)
+
+    def one_of(self, choices: Sequence[T]) -> T:
+        return choices[self.number() % len(choices)]
+
+    def chance(self, percent: int) -> bool:
+        return self.number() % 100 < percent
+
+
+@cache
+def _kinds() -> list[str]:
+    weights = {**KNOB_WEIGHTS, **{name: kind.weight for name, kind in twist_kinds().items()}}
+    return [name for name, weight in weights.items() for _ in range(weight)]
+
+
+@st.composite
+def recipes(draw: st.DrawFn, catalog: Catalog, menu: Menu) -> Recipe:
+    """Recipes whose graphs pass the validator."""
+    choose = _Chooser(draw)
+    draft = catalog.draft(choose.one_of(menu.parents)) if menu.parents and choose.chance(35) else None
+    if draft:
+        count = choose.one_of((1, 1, 2))
+    else:
+        draft, count = _variant(choose, catalog, choose.one_of(menu.patterns)), choose.one_of(_TWIST_COUNTS)
+    for _ in range(count):
+        draft = _twisted(choose, catalog, menu, draft)
+    return draft.recipe(choose.number())
+
+
+def _variant(choose: _Chooser, catalog: Catalog, pattern: str) -> Draft:
+    draft = catalog.draft(Recipe(pattern))
+    assert draft, f"{pattern} is on the menu, but is invalid without twists"
+    seen: set[str] = set()
+    while name := next((name for name, knob in draft.knobs.items() if knob.common and name not in seen), None):
+        seen.add(name)
+        knob = draft.knobs[name]
+        choice = choose.one_of(knob.choices)
+        # The default keeps a large share: it is the form that is known to make the optimizer fire.
+        if choice != knob.choices[0] and choose.chance(40 if knob.kind == "opset" else 80):
+            draft = catalog.draft(draft.recipe(0).plus(Twist(knob.kind, name, choice))) or draft
+    return draft
+
+
+def _twisted(choose: _Chooser, catalog: Catalog, menu: Menu, draft: Draft) -> Draft:
+    """The draft with one more twist, or as it was if several tries give nothing valid."""
+    last = next(reversed(draft.notes), None)
+    for attempt in range(_TRIES_PER_TWIST):
+        if last and last.kind not in KNOB_WEIGHTS and attempt == 0 and choose.chance(30):
+            # Attributes interact, and so do the elements of a constant: stay where the last twist was.
+            offers = [twist for twist in catalog.offers(draft, last.kind) if twist.where == last.where]
+        else:
+            # A pattern with many options of its own is mostly about them.
+            own = sum(knob.kind == "option" for knob in draft.knobs.values())
+            kind = "option" if choose.chance(90 if draft.pattern.sealed else min(2 * own, 40)) else None
+            offers = catalog.offers(draft, kind or choose.one_of(_kinds()))
+        if not offers:
+            continue
+        first, second = choose.one_of(offers), choose.one_of(offers)
+        twist = second if menu.is_stale(draft.pattern.name, first) else first
+        twisted = catalog.draft(draft.recipe(0).plus(twist))
+        if twisted and twist in twisted.notes:
+            return twisted
+    return draft
+
+
+class Sampler(Generic[T]):
+    """Draws from a strategy without Hypothesis's own search, whose seeding does not replay across processes."""
+
+    def __init__(self, strategy: st.SearchStrategy[T]) -> None:
+        self._drawn: list[T] = []
+
+        @settings(database=None, deadline=None, suppress_health_check=list(HealthCheck))
+        @given(strategy)
+        def keep(value: T) -> None:
+            self._drawn.append(value)
+
+        self._feed = keep.hypothesis.fuzz_one_input  # type: ignore[attr-defined]
+
+    def sample(self, seed: int, index: int, attempt: int = 0) -> T:
+        self._feed(hashlib.shake_128(f"{seed} {index} {attempt}".encode()).digest(1024))
+        return self._drawn.pop()

@@ -1,0 +1,69 @@
+"""Decides whether a generated graph is valid for the build under test."""
+
+from collections.abc import Callable
+
+import onnx
+from onnx import helper
+
+from ortfuzz.generators.capabilities import Capabilities
+from ortfuzz.generators.case import InvalidGraph
+from ortfuzz.generators.graph import DOMAIN_VERSIONS, Graph, Node
+from ortfuzz.generators.spec_rules import require
+
+# Says whether some provider of the build has a kernel for a model's only node.
+KernelProbe = Callable[[onnx.ModelProto], bool]
+
+_MAX_ELEMENTS = 1 << 16
+
+
+class Validator:
+    """Beyond the types of the graph: the build's schemas for its own operators, and its kernels."""
+
+    def __init__(self, capabilities: Capabilities, probe: KernelProbe) -> None:
+        self._capabilities, self._probe = capabilities, probe
+        self._has_kernel: dict[tuple[object, ...], bool] = {}
+
+    def check(self, graph: Graph) -> None:
+        """Raises InvalidGraph."""
+        types = graph.types
+        require(graph.outputs and all(name in graph.producers for name in graph.outputs), "outputs must be computed")
+        require(all(abs(tensor.size) <= _MAX_ELEMENTS for tensor in types.values()), "tensors must be small")
+        for node in graph.nodes:
+            schema = graph.schema(node)
+            if schema is None:
+                self._check_signature(graph, node)
+            dtypes = tuple([types[name].dtype if name else 0 for name in (*node.inputs, *node.outputs)])
+            key = (node.op, node.domain, schema.since_version if schema else 0, len(node.inputs), dtypes)
+            if key not in self._has_kernel:
+                self._has_kernel[key] = self._probe(_alone(graph, node))
+            require(self._has_kernel[key], "the build has no kernel for a node")
+
+    def _check_signature(self, graph: Graph, node: Node) -> None:
+        signature = self._capabilities.signatures.get((node.domain, node.op))
+        if signature is None:
+            raise InvalidGraph(f"this build has no {node.op}")
+        require(len(node.inputs) <= len(signature.inputs), "too many inputs")
+        require(signature.min_outputs <= len(node.outputs) <= len(signature.outputs), "wrong number of outputs")
+        require(all(name in signature.attributes for name, _ in node.attributes), "unknown attribute")
+        bound: dict[str, int] = {}
+        for name, variable in zip(node.inputs, signature.input_types, strict=False):
+            if name:
+                dtype = graph.types[name].dtype
+                require(bound.setdefault(variable, dtype) == dtype, "one type variable has two types")
+
+
+def _alone(graph: Graph, node: Node) -> onnx.ModelProto:
+    call = node.call(graph.opset, graph.types)
+    inputs = [tensor.declare(name) for name, tensor in call.named_inputs().items()]
+    outputs = [graph.types[name].declare(f"o{slot}", sizes=False) for slot, name in enumerate(node.outputs) if name]
+    opsets = [helper.make_opsetid(*item) for item in {"": graph.opset, **DOMAIN_VERSIONS}.items()]
+    return helper.make_model(helper.make_graph([call.node()], "g", inputs, outputs), opset_imports=opsets, ir_version=10)
+
+
+def checker_error(model: onnx.ModelProto | bytes) -> str | None:
+    """Why onnx's full checker rejects a model, or None if it accepts it."""
+    try:
+        onnx.checker.check_model(model, full_check=True)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError, RuntimeError) as error:
+        return str(error).strip() or type(error).__name__
+    return None

@@ -1,0 +1,1 @@
+"""What a bug is: pure judgements over the outcomes of a case. Nothing here starts a process."""

@@ -1,0 +1,120 @@
+"""A symptom is what an oracle saw; a finding is a symptom with its culprit."""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import dataclass
+from enum import StrEnum
+
+from ortfuzz.oracles.outcome import Target
+from ortfuzz.oracles.signatures import signature, similar
+
+
+class Kind(StrEnum):
+    CRASH = "crash"
+    HANG = "hang"
+    LOAD_FAILURE = "load-failure"
+    RUN_FAILURE = "run-failure"
+    MISMATCH = "mismatch"
+    WORKSPACE = "workspace"
+
+
+@dataclass(frozen=True)
+class Symptom:
+    """`witness` says what a mismatch rests on. With the reference alone, the confidence is low."""
+
+    kind: Kind
+    target: Target
+    message: str
+    at_load: bool = False
+    witness: str = ""
+    output: str = ""
+    tolerance: float = 0.0
+
+    @property
+    def signature(self) -> str:
+        """Empty for wrong results, which have no words of their own."""
+        if self.kind is Kind.WORKSPACE:
+            return self.message.partition(":")[0]
+        return "" if self.kind in (Kind.MISMATCH, Kind.HANG) else signature(self.message)
+
+    @property
+    def confidence(self) -> str:
+        return "low" if self.witness == REFERENCE_ALONE else "high"
+
+    @property
+    def optimized(self) -> bool:
+        return self.target.level != "disable"
+
+    def resembles(self, other: Symptom, *, loosely: bool = False) -> bool:
+        """`loosely` allows for the drift of messages between releases."""
+        if (self.kind, self.optimized) != (other.kind, other.optimized):
+            return False
+        if loosely:
+            # An index past the end aborts in one build and segfaults in another.
+            return self.kind is Kind.CRASH or similar(self.signature, other.signature)
+        return self.signature == other.signature
+
+
+REFERENCE_ALONE = "the float64 reference alone"
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Disabling any one of `optimizers` avoids the symptom; with `jointly`, it takes them all.
+
+    The likeliest culprit comes first. `operator` stands in for it when the bug shows with optimization off.
+    `themes` and `twists` say how the case departs from its pattern, if it has one.
+    """
+
+    symptom: Symptom
+    optimizers: tuple[str, ...] = ()
+    jointly: bool = False
+    operator: str = ""
+    pattern: str = ""
+    themes: tuple[str, ...] = ()
+    twists: tuple[str, ...] = ()
+    outline: str = ""
+
+    @property
+    def culprit(self) -> str:
+        return self.optimizers[0] if self.optimizers else self.operator or "ORT"
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        """Two findings that share any key have the same cause."""
+        symptom = self.symptom
+        # One optimizer serves both providers, but each has its own kernels.
+        culprit = self.culprit if self.optimizers else f"{self.culprit} on {symptom.target.provider}"
+        keys = [f"{culprit} says {symptom.signature}"] if symptom.signature else []
+        if self.pattern and symptom.kind is not Kind.WORKSPACE:
+            keys.append(f"{culprit} with {', '.join(self.themes) or f'no twist in {self.pattern}'}")
+        if self.outline and symptom.kind is not Kind.WORKSPACE:
+            keys.append(f"{culprit} {symptom.kind} in {self.outline}")
+        return tuple(keys) or (f"{culprit} {symptom.kind}",)
+
+    def extends(self, other: Finding) -> bool:
+        """Whether this is `other`'s symptom, met with all of its twists and some more."""
+        same = (self.culprit, self.symptom.kind) == (other.culprit, other.symptom.kind)
+        return same and bool(other.themes) and set(other.themes) <= set(self.themes)
+
+    @property
+    def id(self) -> str:
+        return hashlib.sha256(self.keys[0].encode()).hexdigest()[:8]
+
+    @property
+    def title(self) -> str:
+        symptom = self.symptom
+        if symptom.kind is Kind.WORKSPACE:
+            return f"{self.culprit} workspace: {symptom.message.partition(':')[0]}"
+        effect = {
+            Kind.CRASH: f"crashes ({symptom.message.partition(':')[0]})",
+            Kind.HANG: "hangs",
+            Kind.LOAD_FAILURE: "makes the model fail to load" if self.optimizers else "fails to load",
+            Kind.RUN_FAILURE: "makes the model fail to run" if self.optimizers else "fails to run",
+            Kind.MISMATCH: "gives a wrong shape" if " has shape " in symptom.message else "gives a wrong result",
+        }[symptom.kind]
+        subject = self.culprit if self.optimizers else f"{self.culprit} on {symptom.target.provider.upper()}"
+        if self.twists:
+            return f"{subject} {effect} when {' and '.join(self.twists[:3])}"
+        return f"{subject} {effect} on {self.outline.partition(' with ')[0] or self.pattern or 'this model'}"

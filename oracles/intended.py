@@ -1,0 +1,118 @@
+"""Differences that ORT intends. Each row widens the arbiter's tolerance at certain nodes, when one optimizer fired."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from packaging.version import Version
+
+from ortfuzz.generators.case import Array
+from ortfuzz.oracles.reference.interpreter import Operands
+from ortfuzz.oracles.reference.kernel import Invocation
+from ortfuzz.oracles.reference.quantized import spread
+
+Slack = Callable[[Invocation, Operands], Array | float]
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """`slack` says how far the `operand` of each of `ops` may be off; with None, how far its result may be.
+
+    With no `optimizers`, the row holds at every level.
+    """
+
+    optimizers: tuple[str, ...]
+    ops: tuple[str, ...]
+    operand: int | None
+    slack: Slack
+    reason: str
+
+
+def _values(operands: Operands, slot: int) -> Array:
+    tensor = operands[slot] if slot < len(operands) else None
+    return tensor.values if tensor else np.zeros(())
+
+
+def _half_a_step(call: Invocation, operands: Operands) -> Array:
+    return spread(call, _values(operands, 1), _values(operands, 0)) / 2
+
+
+def _int8_rounding(slot: int) -> Slack:
+    return lambda call, operands: float(np.abs(_values(operands, slot)).max(initial=0)) / 254
+
+
+def _asks_for_int8(call: Invocation, operands: Operands) -> Array | float:
+    return _int8_rounding(0)(call, operands) if call.get("accuracy_level", 0) > 1 else 0.0
+
+
+def _cache_step(slot: int) -> Slack:
+    return lambda call, operands: float(_values(operands, slot).max(initial=0)) / 2
+
+
+ALLOWANCES = (
+    Allowance(
+        ("DoubleQDQPairsRemover", "QDQFinalCleanupTransformer"),
+        ("DequantizeLinear",),
+        None,
+        _half_a_step,
+        "Merging or dropping a Q/DQ pair removes its rounding, which is the point of these passes.",
+    ),
+    Allowance(
+        ("QDQSelectorActionTransformer", "WeightBiasQuantization", "WhereDummyDq"),
+        ("QuantizeLinear",),
+        0,
+        _half_a_step,
+        "An integer kernel rounds in fixed point or by table, so it can land on the neighbouring step.",
+    ),
+    Allowance(
+        ("QDQSelectorActionTransformer", "DQMatMulNBitsFusion"),
+        ("MatMul", "Gemm"),
+        0,
+        _int8_rounding(0),
+        "DequantizeLinear and MatMul become MatMulNBits at accuracy level 4, which rounds activations to int8.",
+    ),
+    Allowance(
+        (),
+        ("MatMulNBits",),
+        0,
+        _asks_for_int8,
+        "The model's own accuracy_level permits activations in a narrower type.",
+    ),
+    Allowance(
+        ("WeightBiasQuantization",),
+        ("Conv", "Gemm"),
+        1,
+        _int8_rounding(1),
+        "Float weights between DQ and Q are rounded to int8, so that an integer kernel can run.",
+    ),
+    Allowance(
+        ("GeluApproximation",),
+        ("Gelu", "BiasGelu"),
+        None,
+        lambda call, operands: 5e-4,
+        "The opt-in tanh form differs from the exact Gelu by up to 4.7e-4.",
+    ),
+    Allowance(
+        (),
+        ("GroupQueryAttention",),
+        1,
+        _cache_step(12),
+        "With a quantized cache, a kernel may attend to the new keys before they are rounded.",
+    ),
+    Allowance(
+        (),
+        ("GroupQueryAttention",),
+        2,
+        _cache_step(13),
+        "With a quantized cache, a kernel may attend to the new values before they are rounded.",
+    ),
+)
+
+
+def allowances(fired: tuple[str, ...]) -> tuple[Allowance, ...]:
+    return tuple(row for row in ALLOWANCES if not row.optimizers or not set(fired).isdisjoint(row.optimizers))
+
+
+def window_extra(version: Version) -> int:
+    """Release 1.24 redefined GroupQueryAttention's local_window_size: W keys, where it had been W + 1."""
+    return int(version.release < (1, 24))

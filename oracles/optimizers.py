@@ -1,0 +1,45 @@
+"""What ORT's log does not say about its optimizers."""
+
+# The rewrite rules inside each rule-based transformer, by the names that disable them. Rules are never logged.
+RULES: dict[str, tuple[str, ...]] = {
+    "Level1_RuleBasedTransformer": (
+        "EliminateIdentity",
+        "EliminateSlice",
+        "UnsqueezeElimination",
+        "EliminateDropout",
+        "ExpandElimination",
+        "CastElimination",
+        "CastChainElimination",
+        "PreShapeNodeElimination",
+        "NoopElimination",
+        "DivMulFusion",
+        "FuseReluClip",
+        "GemmSumFusion",
+        "GemmTransposeFusion",
+        "NotWhereFusion",
+        "ConvAddFusion",
+        "ConvMulFusion",
+        "ConvBNFusion",
+        "Pad_Fusion",
+        "MatMul_BatchNormalization_Fusion",
+        "LabelEncoderFusion",
+    ),
+    "Level2_RuleBasedTransformer": ("ClipQuantRewrite", "ReluQuantRewrite", "GemmTransposeFusion"),
+}
+
+_TIDYING = (
+    "ConstantFolding",
+    "ConstantSharing",
+    "FuseFp16InitializerToFp32NodeTransformer",
+    "EnsureUniqueDQForNodeUnit",
+)
+
+
+def is_enabler(name: str) -> bool:
+    """Whether a pass mostly tidies up. When it shares the blame with a fusion, it has only opened the way."""
+    return "Eliminat" in name or name in _TIDYING
+
+
+def hosts(name: str) -> list[str]:
+    """The names under which an optimizer appears in the log."""
+    return [host for host, rules in RULES.items() if name in rules] or [name]

@@ -1,0 +1,42 @@
+"""RotaryEmbedding in both domains."""
+
+import numpy as np
+
+from ortfuzz.generators.case import Array
+from ortfuzz.oracles.reference.kernel import Invocation, kernel
+
+
+def split_heads(x: Array, heads: int) -> Array:
+    """[batch, tokens, heads * size] becomes [batch, heads, tokens, size]."""
+    return x.reshape(*x.shape[:2], heads, x.shape[2] // heads).transpose(0, 2, 1, 3)
+
+
+def join_heads(x: Array) -> Array:
+    batch, heads, tokens, size = x.shape
+    return x.transpose(0, 2, 1, 3).reshape(batch, tokens, heads * size)
+
+
+def rotate(x: Array, cos: Array, sin: Array, interleaved: bool) -> Array:
+    """`x` is [batch, heads, tokens, size]. The angles are [batch, tokens, pairs]; channels beyond them are copied."""
+    pairs = cos.shape[-1]
+    first, second = (slice(0, 2 * pairs, 2), slice(1, 2 * pairs, 2)) if interleaved else (slice(pairs), slice(pairs, 2 * pairs))
+    a, b, cos, sin = x[..., first], x[..., second], cos[:, None], sin[:, None]
+    result = x.copy()
+    result[..., first], result[..., second] = a * cos - b * sin, b * cos + a * sin
+    return result
+
+
+def _rotary(call: Invocation, x: Array, cos: Array, sin: Array, heads: int) -> Array:
+    rotated = rotate(x if x.ndim == 4 else split_heads(x, heads), cos, sin, call.get("interleaved"))
+    return rotated if x.ndim == 4 else join_heads(rotated)
+
+
+@kernel("RotaryEmbedding")
+def _onnx_rotary(call: Invocation, x: Array, cos: Array, sin: Array, ids: Array | None = None) -> Array:
+    return _rotary(call, x, cos if ids is None else cos[ids], sin if ids is None else sin[ids], call.get("num_heads"))
+
+
+@kernel("com.microsoft:RotaryEmbedding")
+def _contrib_rotary(call: Invocation, x: Array, ids: Array, cos: Array, sin: Array) -> Array:
+    ids = ids if ids.ndim == 2 else ids.reshape(1, 1) + np.arange(x.shape[-2])
+    return _rotary(call, x, cos[ids], sin[ids], call.get("num_heads") or x.shape[-1] // (2 * cos.shape[1]))

@@ -1,0 +1,71 @@
+"""Classifies ORT's error messages, and strips them of what varies between models, machines and releases."""
+
+import re
+
+from ortfuzz.oracles.logs import without_colour
+
+# Each rule removes one kind of noise. They apply in order.
+_NOISE = [
+    # The status prefix repeats in nested errors, and its code changes between releases.
+    (r"\[ONNXRuntimeError\] : \d+ : \w+ : ", ""),
+    # These wrappers say where an error was caught, not what it is.
+    (r"Exception during initialization: |Failed to load model with error: |Load model from .*? failed:", ""),
+    (r"This is an invalid model\. |Status Message: |Error: |Type Error: ", ""),
+    # Source locations move with every release, and C++ signatures with every compiler.
+    (r"\S+\.(?:cc|h|cu|cpp):\d+:? (?:[^\n]*?\)(?: const)?(?: \[with [^\n]*?\](?= ))? |\w+ )?", ""),
+    # Names come from the model. The quoted condition of an assertion is kept, since it names the bug.
+    (r"(?<!Assertion )'[^'\s]*'|\"[^\"\s]*\"", "_"),
+    (r"\b(node|Node|arg|input|output|parameter|Name)[: ] ?\([^()]*\)", r"\1 _"),
+    (r"\b(Node|node|name|Name):\s?\S*", r"\1 _"),
+    # Types, shapes and sizes vary from case to case within one bug.
+    (r"tensor\(\w+\)", "T"),
+    (r"\{[-\d, ]*\}|\[[-\d, ]*\]", "S"),
+    (r"0x[0-9a-f]+|-?\b\d+(\.\d+)?\b", "N"),
+    (r"\s+", " "),
+]
+_COMPILED = [(re.compile(pattern), replacement) for pattern, replacement in _NOISE]
+_LENGTH = 200
+_SAME_SHARE = 0.7
+
+# What a build says when it lacks an opset, an operator, a slot or a kernel, or declines a legal combination.
+_UNSUPPORTED = re.compile(
+    r"NOT_IMPLEMENTED|Unsupported model IR version|official released onnx opset|is under development"
+    r"|not a registered function/op|No Op registered|Unrecognized attribute|(input|output) size \d+ not in range"
+    r"|[Nn]ot (yet |currently )?(be )?(supported|implemented)|[Uu]nsupported|(does not|doesn't|do not) support"
+    r"|[Oo]nly support|supports? only|(is|are) only (supported|available|implemented)|NOT_SUPPORTED"
+)
+_NO_KERNEL = re.compile(r"Could not find an implementation|Failed to find kernel|Kernel not found")
+_BAD_FEEDS = re.compile(
+    r"Required inputs .* are missing|Invalid (Feed )?[Ii]nput [Nn]ame|Unexpected input data type"
+    r"|Got invalid dimensions for input|Invalid rank for input"
+)
+
+
+def signature(message: str) -> str:
+    text = without_colour(message)
+    for pattern, replacement in _COMPILED:
+        text = pattern.sub(replacement, text)
+    return text.strip(" .")[:_LENGTH]
+
+
+def similar(first: str, second: str) -> bool:
+    """Whether two signatures tell of the same failure, allowing for rewording between releases."""
+    a, b = (set(re.findall(r"[A-Za-z_]{2,}", text)) for text in (first, second))
+    return first == second or len(a & b) >= _SAME_SHARE * max(min(len(a), len(b)), 1)
+
+
+def is_unsupported(message: str) -> bool:
+    return bool(_UNSUPPORTED.search(message))
+
+
+def lacks_kernel(message: str) -> bool:
+    return bool(_NO_KERNEL.search(message))
+
+
+def blames_feeds(message: str) -> bool:
+    return bool(_BAD_FEEDS.search(message))
+
+
+def failing_operator(message: str) -> str | None:
+    match = re.search(r"while running (\w+) node|Op \((\w+)\)", message)
+    return match[1] or match[2] if match else None

@@ -1,0 +1,106 @@
+"""The contract of CUDA's workspace options: what is estimated, reserved, declared and enforced."""
+
+import re
+from collections.abc import Callable, Iterator
+
+from ortfuzz.generators import workspace_keys as keys
+from ortfuzz.generators.inference import attribute_values
+from ortfuzz.oracles.arbiter import Ruling
+from ortfuzz.oracles.evidence import Evidence
+from ortfuzz.oracles.finding import Kind, Symptom
+from ortfuzz.oracles.mismatch import judged
+from ortfuzz.oracles.outcome import Outcome, Status
+
+_FIRST_RELEASE = (1, 31)
+_INT32_MAX = 2**31 - 1
+
+
+class _Session:
+    """CUDA's unoptimized session. Each rule gives None if it does not apply, "" if it holds, and else the details."""
+
+    def __init__(self, evidence: Evidence, outcome: Outcome) -> None:
+        self.evidence, self.outcome, self.config = evidence, outcome, evidence.case.settings.config
+        self.text = self.config.get(keys.BOUND)
+        self.legal = self.text is None or (self.text.isascii() and self.text.isdigit() and int(self.text) <= _INT32_MAX)
+        self.bound = int(self.text) if self.text and self.legal else 0
+
+    def longest_total(self) -> int | None:
+        """The largest total_sequence_length that any GroupQueryAttention without a windowed cache is given."""
+        values = self.evidence.arbiter.evaluation.values if self.evidence.arbiter else {}
+        totals = [
+            int(values[node.input[6]].values.item())
+            for node in self.evidence.case.model.graph.node
+            if node.op_type == "GroupQueryAttention" and node.input[6] in values
+            if not attribute_values(node).get("sliding_window_cache")
+        ]
+        return max(totals, default=None)
+
+    def declaration(self) -> str | None:
+        summary = re.search(r"compared=[1-9]\d*, Level-2 larger=(\d+).*?Level-2 excess=(\d+)", self.outcome.log)
+        if summary is None:
+            return None
+        return f"by {summary[2]} bytes" if int(summary[1]) else ""
+
+    def strict_mode(self) -> str | None:
+        dishonest = 0 < self.bound < (self.longest_total() or 0)
+        if self.config.get(keys.STRICT) != "1" or not self.legal or dishonest:
+            return None
+        return self.outcome.message if "workspace verification failed" in self.outcome.message else ""
+
+    def budget(self) -> str | None:
+        sums = re.findall(r"would be consumed (\d+) threshold: (\d+)", self.outcome.log)
+        over = next(((needed, limit) for needed, limit in sums if int(needed) > int(limit)), None)
+        if over is None or not self.outcome.loaded:
+            return None
+        refused = "Halting assignment" in self.outcome.log and "cpu" in self.outcome.placement
+        return "" if refused else f"{over[0]} bytes are needed, and {over[1]} allowed"
+
+    def results(self) -> str | None:
+        arbiter, unbounded, judgement = self.evidence.arbiter, self.evidence.unbounded, judged(self.evidence, self.outcome)
+        if not (arbiter and judgement and unbounded and unbounded.outputs):
+            return None
+        changed = judgement.ruling is Ruling.WRONG and arbiter.judge(unbounded.outputs).ruling is Ruling.RIGHT
+        return judgement.message if changed else ""
+
+    def illegal_bound(self) -> str | None:
+        if self.legal:
+            return None
+        return f"{self.text!r} is no integer from 0 to INT32_MAX" if self.outcome.loaded else ""
+
+    def enforcement(self) -> str | None:
+        total, outcome = self.longest_total() or 0, self.outcome
+        ran = outcome.outputs is not None or (outcome.loaded and outcome.status is Status.ERROR)
+        if not (0 < self.bound < total and ran and "cuda" in outcome.placement):
+            return None
+        return f"total_sequence_length is {total}, and the bound {self.bound}" if outcome.outputs is not None else ""
+
+
+# Each rule is named for its breach.
+RULES: dict[str, Callable[[_Session], str | None]] = {
+    "a declaration exceeds its reservation": _Session.declaration,
+    "strict mode refuses an honest bound": _Session.strict_mode,
+    "a node stays on CUDA beyond the budget": _Session.budget,
+    "a bound changes the result": _Session.results,
+    "an illegal bound is accepted": _Session.illegal_bound,
+    "a run past the bound goes unchecked": _Session.enforcement,
+}
+
+
+def has_workspace_options(release: tuple[int, ...]) -> bool:
+    return release >= _FIRST_RELEASE
+
+
+def rulings(evidence: Evidence) -> dict[str, str]:
+    """For each rule that applies: "" if it holds, or the details of the breach."""
+    outcome = evidence.baselines.get("cuda")
+    configured = {keys.BOUND, keys.STRICT, keys.BUDGET} & evidence.case.settings.config.keys()
+    if outcome is None or not configured or not has_workspace_options(evidence.version.release):
+        return {}
+    session = _Session(evidence, outcome)
+    return {name: details for name, rule in RULES.items() if (details := rule(session)) is not None}
+
+
+def broken_promises(evidence: Evidence) -> Iterator[Symptom]:
+    for name, details in rulings(evidence).items():
+        if details:
+            yield Symptom(Kind.WORKSPACE, evidence.baselines["cuda"].target, f"{name}: {details}")
