@@ -109,7 +109,9 @@ class Builder:
         ranks = (len(shape), *(rank for rank in range(6) if rank != len(shape)))
         rank = self.knob("rank", Knob("rank", ranks, "rank", "the input has rank {}"))
         sizes = ((2, 1, 2, 3, 2)[: max(rank - len(shape), 0)] + shape)[-rank:] if rank else ()
-        value = self.input("x", *(self.size(f"axis {at - rank}", n) for at, n in enumerate(sizes)), dtype=dtype, span=span)
+        value = self.input(
+            "x", *(self.size(f"axis {at - rank}", n) for at, n in enumerate(sizes)), dtype=dtype, span=span
+        )
         self.first_input = self.first_input or value
         return value
 
@@ -146,7 +148,13 @@ class Builder:
         return self.op(op, *inputs, domain=CONTRIB, **arguments)
 
     def multi(
-        self, op: str, *inputs: Value | None, outputs: Sequence[bool], name: str = "", domain: str = "", **arguments: Any
+        self,
+        op: str,
+        *inputs: Value | None,
+        outputs: Sequence[bool],
+        name: str = "",
+        domain: str = "",
+        **arguments: Any,
     ) -> list[Value]:
         """A node with several outputs; returns those that are present. Absent inputs at the end are cut off."""
         if domain == CONTRIB:
@@ -166,13 +174,25 @@ class Builder:
         self._nodes.append(node)
         return [Value(result, tensor.dtype, tensor.dims) for result, tensor in types.items()]
 
+    def adopt(self, leaves: Sequence[Leaf], nodes: Sequence[Node]) -> dict[str, Value]:
+        """Take a graph as it stands, and return its values by name."""
+        self.require(not self._prefix, "a ready-made graph cannot follow another pattern")
+        for leaf in leaves:
+            self._leaf(leaf)
+        for node in nodes:
+            self._types.update(node.infer(self.opset, self._types))
+            self._nodes.append(node)
+        return {name: Value(name, tensor.dtype, tensor.dims) for name, tensor in self._types.items()}
+
     def configure(self, **changes: Mapping[str, str]) -> None:
         """Add to the session's `config`, `cuda_options`, `environment` or `free_dimensions`."""
         merged: dict[str, Any] = {key: {**getattr(self._settings, key), **more} for key, more in changes.items()}
         self._settings = replace(self._settings, **merged)
 
     def carry(self, output: Value, into: Value, *, shared: bool) -> None:
-        self._settings = replace(self._settings, carries=(*self._settings.carries, Carry(into.name, output.name, shared)))
+        self._settings = replace(
+            self._settings, carries=(*self._settings.carries, Carry(into.name, output.name, shared))
+        )
 
     def continue_from(self, value: Value) -> None:
         """Make `value` the main input of the next pattern, whose names get a prefix."""
@@ -187,7 +207,17 @@ class Builder:
     def _exact(self, name: str, values: Any, dtype: int, form: str, later: Sequence[Any]) -> Value:
         first, *rest = (np.asarray(each).astype(numpy_dtype(dtype)) for each in (values, *later))
         later_values = tuple(tuple(each.ravel().tolist()) for each in rest)
-        return self._leaf(Leaf(name, dtype, first.shape, form, tuple(first.ravel().tolist()), later=later_values))
+        return self._leaf(
+            Leaf(
+                name,
+                dtype,
+                first.shape,
+                form,
+                tuple(first.ravel().tolist()),
+                later=later_values,
+                pinned=form == "input",
+            )
+        )
 
     def _leaf(self, leaf: Leaf) -> Value:
         self._leaves[leaf.name] = leaf
@@ -196,4 +226,4 @@ class Builder:
 
 
 def _says(name: str, default: object) -> str:
-    return name if default is False else f"{name} is {{}}"
+    return name if default is False else f"{name} {{}}" if name.endswith(" on") else f"{name} is {{}}"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 from ortfuzz.generators.builder import Builder, Knob, Value
@@ -27,12 +27,16 @@ _LONGEST_CHAIN = 3
 
 @dataclass(frozen=True, eq=False)
 class Draft:
-    """A valid graph. `notes` has the theme and the words for each twist that took effect."""
+    """A valid graph. `notes` has the theme and the words for each twist that took effect.
+
+    `handed_on` is the value that a chained pattern takes as its input.
+    """
 
     pattern: Pattern
     graph: Graph
     knobs: Mapping[str, Knob]
-    notes: Mapping[Twist, tuple[str, str]]
+    notes: dict[Twist, tuple[str, str]]
+    handed_on: Value | None = None
     offers: dict[str, list[Twist]] = field(default_factory=dict)
 
     def recipe(self, seed: int) -> Recipe:
@@ -55,8 +59,13 @@ class Catalog:
         self.capabilities = capabilities
         self.library = {name: found for name, found in library.items() if capabilities.since(found.since)}
         self._validator = Validator(capabilities, probe)
-        self._chainable = [name for name, found in self.library.items() if not (found.sealed or found.config)]
-        self._draft = lru_cache(maxsize=1500)(self._try_draft)
+        self._chainable = [
+            name
+            for name, found in self.library.items()
+            if not (found.sealed or found.config or found.family == "carved")
+        ]
+        self._draft = lru_cache(maxsize=3000)(self._try_draft)
+        self._chain_knob = cache(self._make_chain_knob)
 
     def draft(self, recipe: Recipe) -> Draft | None:
         """None if the graph would be invalid. A twist whose site is gone is left out of the draft."""
@@ -71,9 +80,27 @@ class Catalog:
         if draft is None:
             return None
         case = to_case(draft.graph, recipe.seed)
-        # The checker refuses the operators that ORT adds to the default domain. The validator has seen to them.
-        ort_only = any(not node.domain and not draft.graph.schema(node) for node in draft.graph.nodes)
-        return case if ort_only or checker_error(case.serialized) is None else None
+        return case if draft.graph.has_ort_only_node or checker_error(case.serialized) is None else None
+
+    def second_pattern_alone(self, recipe: Recipe) -> Recipe | None:
+        """The chained pattern by itself, with its own twists, and with the input that the first pattern gave it."""
+        draft = self.draft(recipe)
+        if draft is None or draft.handed_on is None:
+            return None
+        following = next(twist.how[0] for twist in draft.notes if twist[:2] == ("chain", "then"))
+        value, rank = draft.handed_on, len(draft.handed_on.shape)
+        own = [
+            Twist("opset", "opset", draft.graph.opset),
+            Twist("dtype", "dtype", dtype_name(value.dtype)),
+            Twist("rank", "rank", rank),
+        ]
+        own += [Twist("size", f"axis {axis - rank}", size) for axis, size in enumerate(value.shape)]
+        own += [
+            twist._replace(where=twist.where.removeprefix("next."))
+            for twist in draft.notes
+            if twist.where.startswith("next.") or twist.kind not in KNOB_WEIGHTS
+        ]
+        return Recipe(following, tuple(own), recipe.seed)
 
     def offers(self, draft: Draft, kind: str) -> list[Twist]:
         """The twists of one kind that could be added to a draft."""
@@ -87,6 +114,12 @@ class Catalog:
             draft.offers[kind] = [Twist(kind, where, how) for where, how in sites]
         return draft.offers[kind]
 
+    def _make_chain_knob(self, first: str) -> Knob:
+        # A repeat of the same pattern is the likeliest neighbour in a real model, so it is offered often.
+        names = [*self._chainable, *[first] * (len(self._chainable) // 3)]
+        choices = (None, *((name, how) for name in names for how in ("follows", "follows", "shares the input")))
+        return Knob("chain", choices, "", "{0[0]} {0[1]}")
+
     def _try_draft(self, name: str, twists: tuple[Twist, ...]) -> Draft | None:
         try:
             if not twists or twists[-1].kind in KNOB_WEIGHTS:
@@ -96,7 +129,13 @@ class Catalog:
                 if before is None or last.kind not in twist_kinds() or last not in self.offers(before, last.kind):
                     return before
                 graph, theme, says = twist_kinds()[last.kind].apply(before.graph, last.where, last.how)
-                draft = Draft(before.pattern, graph.pruned(), before.knobs, {**before.notes, last: (theme, says)})
+                draft = Draft(
+                    before.pattern,
+                    graph.pruned(),
+                    before.knobs,
+                    {**before.notes, last: (theme, says)},
+                    before.handed_on,
+                )
             self._validator.check(draft.graph)
         except InvalidGraph:
             return None
@@ -110,21 +149,25 @@ class Catalog:
         dtypes = tuple(map(dtype_name, pattern.dtypes))
         g.dtype = dtype_named(g.knob("dtype", Knob("dtype", dtypes, "dtype {}", "the data is {}")))
         g.configure(config=pattern.config)
-        outputs = _make(pattern, g)
+        outputs, handed_on = _make(pattern, g), None
         for _ in range(0 if pattern.sealed else _LONGEST_CHAIN - 1):
-            # A repeat of the same pattern is the likeliest neighbour in a real model, so it is offered often.
-            names = [*self._chainable, *[pattern.name] * (len(self._chainable) // 3)]
-            choices = (None, *((name, how) for name in names for how in ("follows", "follows", "shares the input")))
-            chosen = g.knob("then", Knob("chain", choices, "", "{0[0]} {0[1]}"))
+            chosen = g.knob("then", self._chain_knob(pattern.name))
             if chosen is None:
                 break
             source = outputs.pop(0) if chosen[1] == "follows" else g.first_input
             g.require(source and chosen[0] in self.library and g.dtype in self.library[chosen[0]].dtypes)
             assert source
+            handed_on = handed_on or source
             g.continue_from(source)
             outputs = _make(self.library[chosen[0]], g) + outputs
         used = [t for t in twists if t.where in g.knobs and t.how in g.knobs[t.where].choices[1:]]
-        return Draft(pattern, g.finish(outputs), g.knobs, {twist: _note(g.knobs[twist.where], twist) for twist in used})
+        return Draft(
+            pattern,
+            g.finish(outputs),
+            g.knobs,
+            {twist: _note(g.knobs[twist.where], twist) for twist in used},
+            handed_on,
+        )
 
 
 def _make(pattern: Pattern, g: Builder) -> list[Value]:

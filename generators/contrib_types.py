@@ -5,7 +5,7 @@ from typing import Any
 
 from ortfuzz.generators import spec_rules
 from ortfuzz.generators.case import InvalidGraph
-from ortfuzz.generators.dtypes import FLOAT, INT32, UINT8
+from ortfuzz.generators.dtypes import FLOAT, FLOATS, INT32, UINT8
 from ortfuzz.generators.spec_rules import Operands, broadcasts_to, require
 from ortfuzz.generators.tensor_type import Shape, TensorType
 
@@ -13,6 +13,7 @@ Rule = Callable[[Operands, int], list[TensorType]]
 
 
 def _same(node: Operands, dtype: int) -> list[TensorType]:
+    require(dtype in FLOATS, "the input must be a float")
     return [TensorType(dtype, node.shape(0))]
 
 

@@ -44,7 +44,9 @@ def invent_feeds(model: onnx.ModelProto, shapes: Mapping[str, Shape]) -> tuple[d
             shape = shapes.get(value.name) or _shape(value, shapes, tokens, past)
             feeds[value.name] = made_up(value.name, TensorType(value.type.tensor_type.elem_type, shape))
         if attention:
-            _fit_attention(model, attention, feeds, past, {value.name: value for value in inputs if value.name not in shapes})
+            _fit_attention(
+                model, attention, feeds, past, {value.name: value for value in inputs if value.name not in shapes}
+            )
         attempts.append((feeds, model_types(model, {name: TensorType.of(array) for name, array in feeds.items()})))
         if attempts[-1][1].broken_rule is None or len(model.graph.node) > 20_000:
             return attempts[-1]
@@ -65,7 +67,9 @@ def _shape(value: onnx.ValueInfoProto, sizes: Mapping[str, Shape], tokens: int, 
         return past if "past" in symbol else 1 if "batch" in symbol or (axis == 0 and not symbol) else tokens
 
     tensor = value.type.tensor_type
-    return tuple(size(axis, dim) for axis, dim in enumerate(tensor.shape.dim)) if tensor.HasField("shape") else (1, tokens)
+    return (
+        tuple(size(axis, dim) for axis, dim in enumerate(tensor.shape.dim)) if tensor.HasField("shape") else (1, tokens)
+    )
 
 
 def _fit_attention(
@@ -83,7 +87,10 @@ def _fit_attention(
             feeds[name] = np.broadcast_to(values, feeds[name].shape).astype(feeds[name].dtype)
 
     for node in nodes:
-        names, query = [*node.input, *[""] * 17], types[node.input[0]].dims if node.input and node.input[0] in types else ()
+        names, query = (
+            [*node.input, *[""] * 17],
+            types[node.input[0]].dims if node.input and node.input[0] in types else (),
+        )
         if node.op_type != _GQA or len(query) != 3:
             continue
         attributes = attribute_values(node)

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from onnx import helper
 
 from ortfuzz.generators.case import InvalidGraph, Settings
+from ortfuzz.generators.dtypes import INT64
 from ortfuzz.generators.inference import Call, infer, schema
 from ortfuzz.generators.tensor_type import MAX_TRACKED_ELEMENTS, Shape, TensorType
 
@@ -21,7 +22,8 @@ class Leaf(NamedTuple):
     """A value that no node computes, in one of `FORMS`.
 
     It holds `values` if they are given, and else random ones within `span`. `declared` is the shape that a graph
-    input shows, with names or None for sizes. `later` holds its values in later runs.
+    input shows, with names or None for sizes. `later` holds its values in later runs. No twist
+    changes the values of a `pinned` leaf, such as a mask or a length.
     """
 
     name: str
@@ -32,6 +34,7 @@ class Leaf(NamedTuple):
     span: tuple[float, float] = (-2, 2)
     declared: tuple[int | str | None, ...] | None = None
     later: tuple[tuple[Any, ...], ...] = ()
+    pinned: bool = False
 
     @property
     def type(self) -> TensorType:
@@ -121,6 +124,11 @@ class Graph:
     def producers(self) -> dict[str, Node]:
         return {name: node for node in self.nodes for name in node.outputs if name}
 
+    @property
+    def has_ort_only_node(self) -> bool:
+        """Whether a node in the default domain has no schema in onnx, whose checker then refuses the model."""
+        return any(not node.domain and not self.schema(node) for node in self.nodes)
+
     def edges(self) -> Iterator[tuple[Node, int, str]]:
         return ((node, slot, name) for node in self.nodes for slot, name in enumerate(node.inputs) if name)
 
@@ -174,7 +182,7 @@ def make_node(
         value = tuple(given) if isinstance(given, list | range) else given
         if value is not None and key in slots:
             shape, values = ((len(value),), value) if isinstance(value, tuple) else ((), (value,))
-            leaves.append(Leaf(f"{name}_{key}", helper.TensorProto.INT64, shape, "initializer", values))
+            leaves.append(Leaf(f"{name}_{key}", INT64, shape, "initializer", values))
             node = node.with_input(slots[key], leaves[-1].name)
         else:
             node = node.with_attribute(key, value)

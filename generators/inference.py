@@ -57,15 +57,21 @@ def schema(op: str, domain: str, opset: int) -> onnx.defs.OpSchema | None:
 
 def attribute_values(node: onnx.NodeProto) -> dict[str, Any]:
     values = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
-    return {name: value.decode(errors="replace") if isinstance(value, bytes) else value for name, value in values.items()}
+    return {
+        name: value.decode(errors="replace") if isinstance(value, bytes) else value for name, value in values.items()
+    }
 
 
 def evaluator(node: onnx.NodeProto, opset: int) -> Any:
     """onnx's evaluator for one node. Given the bare node, it would ignore the opset."""
     from onnx.reference import ReferenceEvaluator
 
-    inputs, outputs = ([onnx.ValueInfoProto(name=name) for name in names if name] for names in (node.input, node.output))
-    return ReferenceEvaluator(onnx.GraphProto(node=[node], input=inputs, output=outputs), opsets={"": opset, node.domain: opset})
+    inputs, outputs = (
+        [onnx.ValueInfoProto(name=name) for name in names if name] for names in (node.input, node.output)
+    )
+    return ReferenceEvaluator(
+        onnx.GraphProto(node=[node], input=inputs, output=outputs), opsets={"": opset, node.domain: opset}
+    )
 
 
 def infer(call: Call) -> tuple[TensorType | None, ...]:

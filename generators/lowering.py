@@ -53,7 +53,9 @@ def to_case(graph: Graph, seed: int) -> Case:
             inputs.append(_declaration(leaf.name, leaf.dtype, leaf.declared or leaf.shape))
             feeds[leaf.name] = data if leaf.form == "input" else _override(leaf, data, seed)
             if leaf.name not in carried and (leaf.later or leaf.values is None):
-                feeds.update({at_step(leaf.name, run): leaf_data(_decoding(leaf), seed, run) for run in range(1, graph.runs)})
+                feeds.update(
+                    {at_step(leaf.name, run): leaf_data(_decoding(leaf), seed, run) for run in range(1, graph.runs)}
+                )
         if leaf.form == "constant":
             nodes.append(helper.make_node("Constant", [], [leaf.name], value=numpy_helper.from_array(data)))
         elif leaf.form != "input":

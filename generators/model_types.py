@@ -45,7 +45,9 @@ def model_types(model: onnx.ModelProto, fed: Mapping[str, TensorType]) -> ModelT
         if inferred is None:
             domain, attributes = domain_of(node), tuple([each.SerializeToString() for each in node.attribute])
             try:
-                inferred = infer(Call(node.op_type, domain, versions.get(domain, 1), attributes, inputs, tuple(map(bool, names))))
+                inferred = infer(
+                    Call(node.op_type, domain, versions.get(domain, 1), attributes, inputs, tuple(map(bool, names)))
+                )
             except InvalidGraph as error:
                 # After a guess, a broken rule may be the guess's fault.
                 broken = broken if broken is not None else "" if isinstance(error, UnknownOperator) else str(error)
@@ -53,7 +55,11 @@ def model_types(model: onnx.ModelProto, fed: Mapping[str, TensorType]) -> ModelT
             broken = broken or ""
         for slot, name in enumerate(names):
             tensor = inferred[slot] if inferred and slot < len(inferred) else None
-            if (tensor is None or tensor.shape is None) and name in declared and declared[name].type.HasField("tensor_type"):
+            if (
+                (tensor is None or tensor.shape is None)
+                and name in declared
+                and declared[name].type.HasField("tensor_type")
+            ):
                 tensor = TensorType.from_proto(declared[name].type)
             types[name] = tensor or TensorType(*(next(filter(None, inputs), unknown))[:2])
     return ModelTypes(types, broken or None)

@@ -1,6 +1,7 @@
 """Walks raw ONNX protobuf, subgraphs included."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import onnx
 
@@ -37,6 +38,11 @@ def reads(node: onnx.NodeProto) -> list[str]:
 
 def opsets(model: onnx.ModelProto) -> dict[str, int]:
     return {domain_of(each): each.version for each in model.opset_import}
+
+
+def opset_lists(model: onnx.ModelProto) -> list[Any]:
+    """The opset imports of the model and of each of its functions, to edit in place."""
+    return [model.opset_import, *(function.opset_import for function in model.functions)]
 
 
 def domain_of(item: onnx.NodeProto | onnx.OperatorSetIdProto) -> str:

@@ -25,18 +25,6 @@ class Recipe(NamedTuple):
     def without(self, twists: Collection[Twist]) -> Recipe:
         return self._replace(twists=tuple(twist for twist in self.twists if twist not in twists))
 
-    def second_pattern_alone(self) -> Recipe | None:
-        """The recipe for the chained pattern by itself, with its own twists."""
-        following = next((twist.how[0] for twist in self.twists if twist[:2] == ("chain", "then")), None)
-        if following is None:
-            return None
-        own = [
-            twist._replace(where=twist.where.replace("next.", "", 1))
-            for twist in self.twists
-            if twist.where.startswith("next.") or twist.kind in ("dtype", "opset", "nest") or twist.where[:1] == "c"
-        ]
-        return Recipe(following, tuple(own), self.seed)
-
     def to_json(self) -> dict[str, Any]:
         return {"pattern": self.pattern, "twists": self.twists, "seed": self.seed}
 

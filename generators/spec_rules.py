@@ -134,6 +134,15 @@ def _reduce_nonempty(node: Operands) -> None:
     require(all(node.shape(0)) or not all(node.output), "the reduction of no elements is undefined")
 
 
+def _resize(node: Operands) -> None:
+    require(all(scale > 0 for scale in node.values(2)), "scales must be positive")
+
+
+def _matmul_integer(node: Operands) -> None:
+    node.allow(2, (), (1,), node.shape(0)[-2:-1], (*node.shape(0)[:-1], 1))
+    node.allow(3, (), (1,), node.shape(1)[-1:], (*node.shape(1)[:-2], 1, *node.shape(1)[-1:]))
+
+
 def _prelu(node: Operands) -> None:
     require(broadcasts_to(node.shape(1), node.shape(0)), "the slope must broadcast to the input")
 
@@ -160,6 +169,8 @@ _RULES: dict[str, Callable[[Operands], None]] = {
     "Gather": _gather,
     "Reshape": _reshape,
     "Pad": _pad,
+    "Resize": _resize,
+    "MatMulInteger": _matmul_integer,
     "PRelu": _prelu,
     "RotaryEmbedding": _rotary,
     **dict.fromkeys(["AveragePool", "MaxPool", "LpPool"], _pool),

@@ -20,7 +20,7 @@ T = TypeVar("T")
 # How many twists a fresh case gets. Most bugs lie one or two away from a pattern.
 _TWIST_COUNTS = (0, *[1] * 6, *[2] * 7, *[3] * 4, 4, 5)
 _TRIES_PER_TWIST = 4
-_WORD = st.integers(0, 2**16 - 1)
+_WORD = st.integers(0, 2**24 - 1)
 
 
 @dataclass
@@ -73,13 +73,18 @@ def _variant(choose: _Chooser, catalog: Catalog, pattern: str) -> Draft:
     draft = catalog.draft(Recipe(pattern))
     assert draft, f"{pattern} is on the menu, but is invalid without twists"
     seen: set[str] = set()
-    while name := next((name for name, knob in draft.knobs.items() if knob.common and name not in seen), None):
-        seen.add(name)
-        knob = draft.knobs[name]
-        choice = choose.one_of(knob.choices)
-        # The default keeps a large share: it is the form that is known to make the optimizer fire.
-        if choice != knob.choices[0] and choose.chance(40 if knob.kind == "opset" else 80):
-            draft = catalog.draft(draft.recipe(0).plus(Twist(knob.kind, name, choice))) or draft
+    # A choice can bring up further knobs, so this goes round until there are no new ones.
+    while knobs := {name: knob for name, knob in draft.knobs.items() if knob.common and name not in seen}:
+        seen.update(knobs)
+        twists = []
+        for name, knob in knobs.items():
+            # The default keeps a large share: it is the form that is known to make the optimizer fire.
+            share, position = divmod(choose.number(), len(knob.choices))
+            if position and share % 100 < (40 if knob.kind == "opset" else 80):
+                twists.append(Twist(knob.kind, name, knob.choices[position]))
+        while (varied := catalog.draft(draft.recipe(0).plus(*twists))) is None:
+            twists.remove(choose.one_of(twists))
+        draft = varied
     return draft
 
 
@@ -97,7 +102,7 @@ def _twisted(choose: _Chooser, catalog: Catalog, menu: Menu, draft: Draft) -> Dr
             offers = catalog.offers(draft, kind or choose.one_of(_kinds()))
         if not offers:
             continue
-        first, second = choose.one_of(offers), choose.one_of(offers)
+        first, second = (offers[number % len(offers)] for number in divmod(choose.number(), 2**12))
         twist = second if menu.is_stale(draft.pattern.name, first) else first
         twisted = catalog.draft(draft.recipe(0).plus(twist))
         if twisted and twist in twisted.notes:

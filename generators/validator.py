@@ -13,7 +13,7 @@ from ortfuzz.generators.spec_rules import require
 # Says whether some provider of the build has a kernel for a model's only node.
 KernelProbe = Callable[[onnx.ModelProto], bool]
 
-_MAX_ELEMENTS = 1 << 16
+_MAX_ELEMENTS = 1 << 18
 
 
 class Validator:
@@ -57,7 +57,9 @@ def _alone(graph: Graph, node: Node) -> onnx.ModelProto:
     inputs = [tensor.declare(name) for name, tensor in call.named_inputs().items()]
     outputs = [graph.types[name].declare(f"o{slot}", sizes=False) for slot, name in enumerate(node.outputs) if name]
     opsets = [helper.make_opsetid(*item) for item in {"": graph.opset, **DOMAIN_VERSIONS}.items()]
-    return helper.make_model(helper.make_graph([call.node()], "g", inputs, outputs), opset_imports=opsets, ir_version=10)
+    return helper.make_model(
+        helper.make_graph([call.node()], "g", inputs, outputs), opset_imports=opsets, ir_version=10
+    )
 
 
 def checker_error(model: onnx.ModelProto | bytes) -> str | None:

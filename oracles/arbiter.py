@@ -23,6 +23,7 @@ from ortfuzz.oracles.reference.interpreter import Disturbance, Interpreter, Oper
 from ortfuzz.oracles.reference.kernel import Invocation, Unevaluable
 
 _TRIALS = 12
+_FIRST_TRIALS = 3
 # Tolerances in last bits of an output's largest element. Single and double precision kernels use polynomial
 # approximations and long sums; half precision ones compute in float32 and round once.
 _LAST_BITS = {2: 2.0, 4: 100.0, 8: 100.0}
@@ -110,7 +111,9 @@ def rule(name: str, actual: Array, expected: Array, floor: Array | float, spread
 
 
 def worst(judgements: Sequence[Judgement]) -> Judgement:
-    return min(judgements, key=lambda each: (Ruling.WRONG, Ruling.UNSTABLE, Ruling.RIGHT).index(each.ruling), default=RIGHT)
+    return min(
+        judgements, key=lambda each: (Ruling.WRONG, Ruling.UNSTABLE, Ruling.RIGHT).index(each.ruling), default=RIGHT
+    )
 
 
 class _MarkUndefined(Disturbance):
@@ -124,7 +127,7 @@ class _Nudge(Disturbance):
         self._direction = (1.0, -1.0)[trial] if trial < 2 else None
 
     def _signs(self, shape: tuple[int, ...]) -> Array | float:
-        return self._direction or self._rng.choice((-1.0, 1.0), shape)
+        return self._direction or np.sign(self._rng.random(shape) - 0.5)
 
     def _nudged(self, tensor: Tensor) -> Array:
         if self._direction is None:
@@ -164,7 +167,7 @@ class Arbiter:
     def __init__(self, case: Case, window_extra: int = 0) -> None:
         self._interpreter = Interpreter(case, window_extra)
         self.evaluation = self._interpreter.evaluate()
-        self._spreads: dict[tuple[Allowance, ...], Mapping[str, Array]] = {}
+        self._spreads: dict[tuple[Allowance, ...], list[dict[str, Array]]] = {}
 
     @cached_property
     def overflows(self) -> bool:
@@ -210,29 +213,36 @@ class Arbiter:
             own = np.where(undefined, 0, distance(baseline[name], expected))
             floor = max(floor, _BASELINE_FACTOR * float(own.max(initial=0, where=own < 16 * floor)))
         floors = np.where(undefined, np.inf, floor)
+        # Most outputs are cleared by the first few trials, since more trials only widen the tolerance.
+        if rule(name, actual, expected, floors, self._spread(allowances(()), _FIRST_TRIALS)[name]) is RIGHT:
+            return RIGHT
         judgement = rule(name, actual, expected, floors, self._spread(allowances(()))[name])
         if judgement.ruling is Ruling.WRONG and allowances(fired) != allowances(()):
             judgement = rule(name, actual, expected, floors, self._spread(allowances(fired))[name])
             return judgement if judgement.ruling is Ruling.WRONG else RIGHT
         return judgement
 
-    def _spread(self, rows: tuple[Allowance, ...]) -> Mapping[str, Array]:
+    def _spread(self, rows: tuple[Allowance, ...], trials: int = _TRIALS) -> Mapping[str, Array]:
         """How far each element moves under nudging. Where the shape itself moves, one infinite value."""
-        if rows not in self._spreads:
-            expected = self.evaluation.outputs
-            spreads = {name: np.zeros(tensor.values.shape) for name, tensor in expected.items()}
-            for trial in range(_TRIALS):
-                try:
-                    nudged = self._interpreter.evaluate(_Nudge(trial, rows)).outputs
-                except Unevaluable:
-                    nudged = {}
-                for name, tensor in expected.items():
-                    if name in nudged and nudged[name].values.shape == spreads[name].shape == tensor.values.shape:
-                        spreads[name] = np.maximum(spreads[name], distance(nudged[name].values, tensor.values))
-                    else:
-                        spreads[name] = np.full((1,) * (tensor.values.ndim + 1), np.inf)
-            self._spreads[rows] = {name: _pooled(spread, expected[name]) for name, spread in spreads.items()}
-        return self._spreads[rows]
+        expected = self.evaluation.outputs
+        spreads = self._spreads.setdefault(
+            rows, [{name: np.zeros(each.values.shape) for name, each in expected.items()}]
+        )
+        while len(spreads) <= trials:
+            try:
+                nudged = self._interpreter.evaluate(_Nudge(len(spreads) - 1, rows)).outputs
+            except Unevaluable:
+                nudged = {}
+            spreads.append(
+                {name: _widened(spreads[-1][name], nudged.get(name), each) for name, each in expected.items()}
+            )
+        return {name: _pooled(spread, expected[name]) for name, spread in spreads[trials].items()}
+
+
+def _widened(spread: Array, nudged: Tensor | None, expected: Tensor) -> Array:
+    if nudged and nudged.values.shape == spread.shape == expected.values.shape:
+        return np.maximum(spread, distance(nudged.values, expected.values))
+    return np.full((1,) * (expected.values.ndim + 1), np.inf)
 
 
 def _pooled(spread: Array, expected: Tensor) -> Array:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import re
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -81,21 +82,33 @@ class Finding:
         return self.optimizers[0] if self.optimizers else self.operator or "ORT"
 
     @property
+    def code(self) -> str:
+        """The piece of ORT at fault. One optimizer can be registered under several names; each provider has its own kernels."""
+        if self.optimizers:
+            return re.sub(r"(L\d|_CPUExecutionProvider)$", "", self.culprit)
+        return f"{self.culprit} on {self.symptom.target.provider}"
+
+    @property
+    def to_disable(self) -> tuple[str, ...]:
+        """The smallest set of optimizers whose disabling avoids the symptom."""
+        return self.optimizers if self.jointly else self.optimizers[:1]
+
+    @property
     def keys(self) -> tuple[str, ...]:
         """Two findings that share any key have the same cause."""
         symptom = self.symptom
-        # One optimizer serves both providers, but each has its own kernels.
-        culprit = self.culprit if self.optimizers else f"{self.culprit} on {symptom.target.provider}"
+        culprit = self.code
         keys = [f"{culprit} says {symptom.signature}"] if symptom.signature else []
+        untwisted = f"no twist in {self.pattern}" if self.optimizers else f"a {symptom.kind}"
         if self.pattern and symptom.kind is not Kind.WORKSPACE:
-            keys.append(f"{culprit} with {', '.join(self.themes) or f'no twist in {self.pattern}'}")
+            keys.append(f"{culprit} with {', '.join(self.themes) or untwisted}")
         if self.outline and symptom.kind is not Kind.WORKSPACE:
             keys.append(f"{culprit} {symptom.kind} in {self.outline}")
         return tuple(keys) or (f"{culprit} {symptom.kind}",)
 
     def extends(self, other: Finding) -> bool:
         """Whether this is `other`'s symptom, met with all of its twists and some more."""
-        same = (self.culprit, self.symptom.kind) == (other.culprit, other.symptom.kind)
+        same = (self.code, self.symptom.kind) == (other.code, other.symptom.kind)
         return same and bool(other.themes) and set(other.themes) <= set(self.themes)
 
     @property

@@ -1,6 +1,6 @@
-"""Differences that ORT intends. Each row widens the arbiter's tolerance at certain nodes, when one optimizer fired."""
+"""Differences that ORT intends, each as narrow as it can be made."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,7 +16,9 @@ Slack = Callable[[Invocation, Operands], Array | float]
 
 @dataclass(frozen=True)
 class Allowance:
-    """`slack` says how far the `operand` of each of `ops` may be off; with None, how far its result may be.
+    """Widens the tolerance at certain nodes, when one of `optimizers` fired.
+
+    `slack` says how far the `operand` of each of `ops` may be off; with None, how far its result may be.
 
     With no `optimizers`, the row holds at every level.
     """
@@ -51,11 +53,11 @@ def _cache_step(slot: int) -> Slack:
 
 ALLOWANCES = (
     Allowance(
-        ("DoubleQDQPairsRemover", "QDQFinalCleanupTransformer"),
+        ("DoubleQDQPairsRemover",),
         ("DequantizeLinear",),
         None,
         _half_a_step,
-        "Merging or dropping a Q/DQ pair removes its rounding, which is the point of these passes.",
+        "Merging two Q/DQ pairs into one removes a rounding, which is the point of the pass.",
     ),
     Allowance(
         ("QDQSelectorActionTransformer", "WeightBiasQuantization", "WhereDummyDq"),
@@ -107,6 +109,44 @@ ALLOWANCES = (
         "With a quantized cache, a kernel may attend to the new values before they are rounded.",
     ),
 )
+
+
+@dataclass(frozen=True)
+class Switch:
+    """A difference is intended if it goes away when the config entry `key` is set to `exact`.
+
+    With no `optimizers`, the row applies only to a case that sets the key itself.
+    """
+
+    optimizers: tuple[str, ...]
+    key: str
+    exact: str
+    reason: str
+
+
+SWITCHES = (
+    Switch(
+        ("QDQSelectorActionTransformer",),
+        "session.x64quantprecision",
+        "1",
+        "Without VNNI, x86 kernels add pairs of uint8 × int8 products in 16 bits, which saturate.",
+    ),
+    Switch(
+        (), "optimization.enable_cast_chain_elimination", "0", "It is opt-in because skipping a Cast changes values."
+    ),
+    Switch(
+        (), "session.enable_quant_qdq_cleanup", "0", "It is opt-in because it drops the pair's rounding and clipping."
+    ),
+)
+
+
+def switches(fired: tuple[str, ...], config: Mapping[str, str]) -> list[Switch]:
+    applying = (
+        row
+        for row in SWITCHES
+        if not set(fired).isdisjoint(row.optimizers) or (not row.optimizers and row.key in config)
+    )
+    return [row for row in applying if config.get(row.key) != row.exact]
 
 
 def allowances(fired: tuple[str, ...]) -> tuple[Allowance, ...]:

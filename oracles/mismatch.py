@@ -23,7 +23,9 @@ def mismatches(evidence: Evidence) -> Iterator[Symptom]:
         judgement = judged(evidence, outcome)
         witness = _witness(evidence, outcome) if judgement and judgement.ruling is Ruling.WRONG else None
         if judgement and witness:
-            yield Symptom(Kind.MISMATCH, outcome.target, judgement.message, False, witness, judgement.output, judgement.tolerance)
+            yield Symptom(
+                Kind.MISMATCH, outcome.target, judgement.message, False, witness, judgement.output, judgement.tolerance
+            )
 
 
 def judged(evidence: Evidence, outcome: Outcome) -> Judgement | None:
@@ -62,7 +64,9 @@ def _judge(evidence: Evidence, outcome: Outcome) -> Judgement | None:
 
 def identical(first: Feeds, second: Feeds) -> bool:
     return first.keys() == second.keys() and all(
-        a.shape == b.shape and a.dtype == b.dtype and (a.tolist() == b.tolist() if a.dtype == object else a.tobytes() == b.tobytes())
+        a.shape == b.shape
+        and a.dtype == b.dtype
+        and (a.tolist() == b.tolist() if a.dtype == object else a.tobytes() == b.tobytes())
         for a, b in ((first[name], second[name]) for name in first)
     )
 
@@ -81,7 +85,11 @@ def _without_reference(evidence: Evidence, outcome: Outcome, baseline: Outcome) 
             return None
         spread = np.max([arbiter.distance(run[name], expected) for run in nudged], 0)
         spread = np.full_like(spread, spread.max()) if is_float(expected.dtype) else spread
-        judgements.append(arbiter.rule(name, outcome.outputs[name], expected, _UNREFERENCED_FACTOR * floor, _UNREFERENCED_FACTOR * spread))
+        judgements.append(
+            arbiter.rule(
+                name, outcome.outputs[name], expected, _UNREFERENCED_FACTOR * floor, _UNREFERENCED_FACTOR * spread
+            )
+        )
     return arbiter.worst(judgements)
 
 

@@ -1,5 +1,9 @@
 """What ORT's log does not say about its optimizers."""
 
+import onnx
+
+from ortfuzz.generators import contrib_types
+
 # The rewrite rules inside each rule-based transformer, by the names that disable them. Rules are never logged.
 RULES: dict[str, tuple[str, ...]] = {
     "Level1_RuleBasedTransformer": (
@@ -43,3 +47,9 @@ def is_enabler(name: str) -> bool:
 def hosts(name: str) -> list[str]:
     """The names under which an optimizer appears in the log."""
     return [host for host, rules in RULES.items() if name in rules] or [name]
+
+
+def anchors(name: str) -> list[str]:
+    """The operators that an optimizer is likely to start from. ORT names most optimizers after them."""
+    operators = {schema.name for schema in onnx.defs.get_all_schemas()} | set(contrib_types.RULES)
+    return sorted(op for op in operators if len(op) > 2 and op.lower().removesuffix("alization") in name.lower())

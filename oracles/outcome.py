@@ -8,7 +8,7 @@ from enum import StrEnum
 from functools import cached_property
 
 from ortfuzz.generators.case import Feeds
-from ortfuzz.oracles.logs import fired_transformers
+from ortfuzz.oracles.logs import finished_transformers, fired_transformers
 
 LEVELS = ("disable", "basic", "extended", "layout", "all")
 
@@ -50,6 +50,11 @@ class Outcome:
     placement: Mapping[str, int] = field(default_factory=dict)
     optimized: bytes | None = None
     evaluated_by: str | None = None
+
+    @cached_property
+    def passes(self) -> list[tuple[str, bool]]:
+        """Each completed transformer in order, and whether it changed the graph."""
+        return finished_transformers(self.log)
 
     @cached_property
     def fired(self) -> tuple[str, ...]:

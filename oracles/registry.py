@@ -30,3 +30,15 @@ def symptoms(evidence: Evidence) -> list[Symptom]:
         if not any(symptom.target.provider == other.target.provider and symptom.resembles(other) for other in distinct):
             distinct.append(symptom)
     return distinct
+
+
+def distinct_bugs(seen: list[Symptom]) -> list[Symptom]:
+    """An optimizer that serves both providers fails alike on each, and one look at it is enough."""
+    return [
+        symptom
+        for at, symptom in enumerate(seen)
+        if not any(
+            other.optimized and (other.kind, other.target.level) == (symptom.kind, symptom.target.level)
+            for other in seen[:at]
+        )
+    ]

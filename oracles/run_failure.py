@@ -16,7 +16,9 @@ def run_failures(evidence: Evidence) -> Iterator[Symptom]:
     for provider, baseline in evidence.baselines.items():
         unexplained = _failed(baseline) and not is_unsupported(baseline.message)
         ran_before = provider in evidence.previous and evidence.previous[provider].outputs is not None
-        if evidence.arbiter and ((unexplained and evidence.runs_elsewhere(provider)) or (ran_before and _failed(baseline))):
+        if evidence.arbiter and (
+            (unexplained and evidence.runs_elsewhere(provider)) or (ran_before and _failed(baseline))
+        ):
             yield Symptom(Kind.RUN_FAILURE, baseline.target, baseline.message)
     for outcome, baseline in evidence.optimized():
         if _failed(outcome) and evidence.should_run(baseline):

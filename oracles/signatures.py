@@ -32,12 +32,10 @@ _UNSUPPORTED = re.compile(
     r"NOT_IMPLEMENTED|Unsupported model IR version|official released onnx opset|is under development"
     r"|not a registered function/op|No Op registered|Unrecognized attribute|(input|output) size \d+ not in range"
     r"|[Nn]ot (yet |currently )?(be )?(supported|implemented)|[Uu]nsupported|(does not|doesn't|do not) support"
-    r"|[Oo]nly support|supports? only|(is|are) only (supported|available|implemented)|NOT_SUPPORTED"
+    r"|[Oo]nly support|supports? only|(is|are) only (supported|available|implemented)|NOT_SUPPORTED|is only used for"
 )
-_NO_KERNEL = re.compile(r"Could not find an implementation|Failed to find kernel|Kernel not found")
-_BAD_FEEDS = re.compile(
-    r"Required inputs .* are missing|Invalid (Feed )?[Ii]nput [Nn]ame|Unexpected input data type"
-    r"|Got invalid dimensions for input|Invalid rank for input"
+_NO_KERNEL = re.compile(
+    r"Could not find an implementation|Failed to find kernel|Kernel not found|Provider type for .* is not set"
 )
 
 
@@ -55,15 +53,11 @@ def similar(first: str, second: str) -> bool:
 
 
 def is_unsupported(message: str) -> bool:
-    return bool(_UNSUPPORTED.search(message))
+    return bool(_UNSUPPORTED.search(message)) or lacks_kernel(message)
 
 
 def lacks_kernel(message: str) -> bool:
     return bool(_NO_KERNEL.search(message))
-
-
-def blames_feeds(message: str) -> bool:
-    return bool(_BAD_FEEDS.search(message))
 
 
 def failing_operator(message: str) -> str | None:

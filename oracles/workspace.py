@@ -56,7 +56,11 @@ class _Session:
         return "" if refused else f"{over[0]} bytes are needed, and {over[1]} allowed"
 
     def results(self) -> str | None:
-        arbiter, unbounded, judgement = self.evidence.arbiter, self.evidence.unbounded, judged(self.evidence, self.outcome)
+        arbiter, unbounded, judgement = (
+            self.evidence.arbiter,
+            self.evidence.unbounded,
+            judged(self.evidence, self.outcome),
+        )
         if not (arbiter and judgement and unbounded and unbounded.outputs):
             return None
         changed = judgement.ruling is Ruling.WRONG and arbiter.judge(unbounded.outputs).ruling is Ruling.RIGHT

@@ -55,12 +55,12 @@ def release(flavour: str, version: Version, index: Index) -> Build:
         if "No matching distribution" not in str(error):
             raise
         for other in interpreters.others():
-            if version in _listed(flavour, index, other):
+            if version in listed(flavour, index, other):
                 return _fetch(flavour, version, index, other)
         raise
 
 
-def _listed(flavour: str, index: Index, interpreter: Interpreter) -> list[Version]:
+def listed(flavour: str, index: Index, interpreter: Interpreter) -> list[Version]:
     try:
         return index.versions(flavour, interpreter)
     except BuildUnavailable:

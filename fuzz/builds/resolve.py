@@ -17,7 +17,9 @@ from ortfuzz.fuzz.builds.index import DISTRIBUTIONS, Index
 from ortfuzz.fuzz.builds.interpreters import RUNNING, Interpreter
 from ortfuzz.fuzz.errors import BuildUnavailable
 
-_FORMS = "gpu@1.27.0, cpu@1.23.2, gpu, cpu, a wheel, a folder that holds an onnxruntime package, or a Python interpreter"
+_FORMS = (
+    "gpu@1.27.0, cpu@1.23.2, gpu, cpu, a wheel, a folder that holds an onnxruntime package, or a Python interpreter"
+)
 _LOCATE = "import importlib.util as u; s = u.find_spec('onnxruntime'); print(s and s.origin or '')"
 
 

@@ -17,10 +17,10 @@ from ortfuzz.fuzz.campaign.feedback import Feedback
 from ortfuzz.fuzz.campaign.isolate import Suspect
 from ortfuzz.fuzz.campaign.plan import Plan
 from ortfuzz.fuzz.campaign.pool import Pool
-from ortfuzz.fuzz.campaign.replay import Entry, replay, shipped_corpus
+from ortfuzz.fuzz.campaign.replay import replay
 from ortfuzz.fuzz.store.crasher import Crasher
-from ortfuzz.fuzz.store.history import History, State
-from ortfuzz.fuzz.store.store import Store, causes_of
+from ortfuzz.fuzz.store.history import Entry, History, State
+from ortfuzz.fuzz.store.store import Store, causes_of, shipped_corpus
 
 _CHECKPOINT_SECONDS = 2
 _CORPUS_SECONDS = 30
@@ -108,22 +108,33 @@ class Campaign:
     def _recheck_store(self) -> None:
         crashers = self.store.crashers()
         ours = {crasher.id for crasher in crashers}
-        entries = replay(self._pool, [*crashers, *(each for each in shipped_corpus() if each.id not in ours)], self._history)
+        entries = replay(
+            self._pool, [*crashers, *(each for each in shipped_corpus() if each.id not in ours)], self._history
+        )
         self.entries = {entry.crasher.id: entry for entry in entries[: len(crashers)]}
         self.shipped = entries[len(crashers) :]
         for cause, entry in self.entries.items():
             if entry.state is State.KNOWN and cause in self.progress.states:
                 entry.state = State(self.progress.states[cause])
-            elif entry.state is State.KNOWN and any(entry.crasher.finding.keys[0] in each.finding.keys for each in self.progress.pending):
+            elif entry.state is State.KNOWN and any(
+                entry.crasher.finding.keys[0] in each.finding.keys for each in self.progress.pending
+            ):
                 entry.state = State.NEW
             self._note(entry)
         # The cause of a crasher that no longer shows is unknown again, so that another case of it is noticed.
-        self._causes = causes_of([entry.crasher for entry in self.entries.values() if entry.state not in (State.FIXED, State.SKIPPED)])
-        unfinished = [each.crasher for each in self.entries.values() if each.state is not State.FIXED and not each.crasher.record.minimized]
+        self._causes = causes_of(
+            [entry.crasher for entry in self.entries.values() if entry.state not in (State.FIXED, State.SKIPPED)]
+        )
+        unfinished = [
+            each.crasher
+            for each in self.entries.values()
+            if each.state is not State.FIXED and not each.crasher.record.minimized
+        ]
         for suspect in self.progress.pending:
             self._causes.add(self._causes.match(suspect.finding) or suspect.finding.id, suspect.finding)
-        for item in (*self.progress.pending, *unfinished):
-            self._finish(item)
+            self._finish(suspect)
+        for crasher in unfinished:
+            self._finish(crasher)
 
     def _note(self, entry: Entry) -> None:
         self.entries[entry.crasher.id] = entry
@@ -135,11 +146,15 @@ class Campaign:
         plan, size, causes = self.plan, self.plan.batch_size, self._causes.copy()
         while self._dealt < self.progress.next_batch + _lookahead(self.progress.next_batch):
             start = (self._dealt * plan.shard[1] + plan.shard[0] - 1) * size
-            indices = range(start, start + size if self._budget.cases is None else min(start + size, self._budget.cases))
+            indices = range(
+                start, start + size if self._budget.cases is None else min(start + size, self._budget.cases)
+            )
             if not indices:
                 return
             parents = self._feedback.sample(self._menu, size, f"{plan.seed} {start}")
-            self._waiting.append(Batch(indices, causes, parents, bytes(self._feedback.tried.bits) if plan.feedback else b""))
+            self._waiting.append(
+                Batch(indices, causes, parents, bytes(self._feedback.tried.bits) if plan.feedback else b"")
+            )
             self._dealt += 1
 
     def _submit(self) -> bool:
@@ -205,9 +220,16 @@ class Campaign:
     def _wind_up(self) -> None:
         for cause in self._causes.findings:
             keys = self._causes.keys_of(cause)
-            entry = next((each for each in self.entries.values() if keys and keys[0] in each.crasher.record.keys and each.state is not State.FIXED), None)
-            if entry and entry.crasher.path and (more := [key for key in keys if key not in entry.crasher.record.keys]):
-                entry.crasher = self.store.update(entry.crasher.path, lambda record, more=more: record.keys.extend(more))  # type: ignore[misc]
+            entry = next(
+                (
+                    each
+                    for each in self.entries.values()
+                    if keys and keys[0] in each.crasher.record.keys and each.state is not State.FIXED
+                ),
+                None,
+            )
+            if entry:
+                entry.crasher = self.store.add_keys(entry.crasher, keys)
         self._checkpoint(force=True)
         entries = [*self.entries.values(), *self.shipped]
         counts = {state.value: sum(entry.state is state for entry in self.entries.values()) for state in State}

@@ -48,12 +48,16 @@ def load_progress(store: Store, plan: Plan) -> Progress | None:
     if data is None:
         return None
     pending = [Suspect(Recipe.from_json(each["recipe"]), _finding(each["finding"])) for each in data["pending"]]
-    return Progress(data["seed"], data["next_batch"], data["seconds"], Tally.from_json(data["tally"]), pending, data["states"])
+    return Progress(
+        data["seed"], data["next_batch"], data["seconds"], Tally.from_json(data["tally"]), pending, data["states"]
+    )
 
 
 def _finding(data: dict[str, Any]) -> Finding:
     seen = data["symptom"]
-    symptom = Symptom(**{**seen, "kind": Kind(seen["kind"]), "target": Target(seen["target"]["provider"], seen["target"]["level"])})
+    symptom = Symptom(
+        **{**seen, "kind": Kind(seen["kind"]), "target": Target(seen["target"]["provider"], seen["target"]["level"])}
+    )
     lists = {name: tuple(data[name]) for name in ("optimizers", "themes", "twists")}
     return Finding(**{**data, **lists, "symptom": symptom})
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import hashlib
 import itertools
 import time
@@ -20,7 +21,7 @@ from ortfuzz.fuzz.campaign.tally import Tally
 from ortfuzz.fuzz.errors import UnusableBuild
 from ortfuzz.fuzz.examine.confirm import reproductions
 from ortfuzz.fuzz.examine.examiner import Examiner
-from ortfuzz.fuzz.examine.recheck import Recheck, is_new_since, recheck
+from ortfuzz.fuzz.examine.recheck import Recheck, is_new_since, recheck_crasher
 from ortfuzz.fuzz.harness.runtime import open_runtime
 from ortfuzz.fuzz.reduce.finish import finish
 from ortfuzz.fuzz.store.crasher import Crasher
@@ -31,7 +32,7 @@ from ortfuzz.oracles.causes import Causes
 from ortfuzz.oracles.evidence import Evidence
 from ortfuzz.oracles.finding import Symptom
 from ortfuzz.oracles.outcome import Target
-from ortfuzz.oracles.registry import symptoms
+from ortfuzz.oracles.registry import distinct_bugs, symptoms
 
 # One case in this many keeps the twists of a known cause, in case they also lead to another.
 _RETRY_KNOWN = 8
@@ -71,6 +72,8 @@ class Driver:
         self.catalog = Catalog(plan.runtime.capabilities, self._has_kernel, plan.library())
         self._menu = Menu(())
         self._sampler = Sampler(recipes(self.catalog, self._menu))
+        # The caches hold a great many small objects and no cycles; collecting at the default pace costs a tenth of the time.
+        gc.set_threshold(50_000, 20, 50)
 
     def close(self) -> None:
         for examiner in filter(None, (self.examiner, self._old, self._screen)):
@@ -111,8 +114,10 @@ class Driver:
         for index, (recipe, evidence) in zip(batch.indices, drawn, strict=True):
             result.tally.count(evidence)
             result.tally.digest += int.from_bytes(hashlib.sha256(evidence.case.serialized).digest()[:8])
-            seen = _distinct(symptoms(evidence))
-            result.reached.append((recipe, [] if seen or not self.plan.feedback else self._features(index, recipe, evidence)))
+            seen = distinct_bugs(symptoms(evidence))
+            result.reached.append(
+                (recipe, [] if seen or not self.plan.feedback else self._features(index, recipe, evidence))
+            )
             for symptom in seen:
                 result.suspects += self._investigate(recipe, symptom, causes)
         result.tally.counts["sessions"] = self._sessions() - sessions
@@ -121,13 +126,15 @@ class Driver:
     def finish(self, suspect: Suspect | Crasher, deadline: float) -> Crasher | None:
         """Reduce a new suspect, or a crasher that an earlier run left unminimized."""
         case = suspect.case if isinstance(suspect, Crasher) else self.catalog.case(suspect.recipe)
-        crasher = case and finish([self.examiner], case, suspect.finding, should_stop=lambda: self._should_stop(deadline))
+        crasher = case and finish(
+            [self.examiner], case, suspect.finding, should_stop=lambda: self._should_stop(deadline)
+        )
         if crasher:
             crasher.record.recipe = suspect.record.recipe if isinstance(suspect, Crasher) else suspect.recipe.to_json()
         return crasher or None
 
     def recheck(self, crasher: Crasher) -> Recheck:
-        return recheck(self.examiner, crasher.case, crasher.finding, crasher.record.cuda)
+        return recheck_crasher(self.examiner, crasher)
 
     def _has_kernel(self, model: onnx.ModelProto) -> bool:
         """A kernel that only the older build has is tried too: losing it is a regression."""
@@ -151,7 +158,7 @@ class Driver:
         causes.add(known or suspect.finding.id, suspect.finding)
         rest = recipe.without(suspect.recipe.twists)
         remainder = self.catalog.case(rest) if rest.twists and rest != recipe else None
-        hidden = _distinct(symptoms(self.examiner.examine(remainder))) if remainder else []
+        hidden = distinct_bugs(symptoms(self.examiner.examine(remainder))) if remainder else []
         return [suspect, *(found for each in hidden[:1] for found in self._investigate(rest, each, causes))]
 
     def _without_known_causes(self, recipe: Recipe, causes: Causes) -> Recipe:
@@ -159,14 +166,18 @@ class Driver:
             draft = self.catalog.draft(recipe) if finding.pattern == recipe.pattern and finding.themes else None
             if draft and set(finding.themes) <= set(draft.themes):
                 theme = finding.themes[recipe.seed % len(finding.themes)]
-                rest = self.catalog.draft(recipe.without([twist for twist, note in draft.notes.items() if note[0] == theme]))
+                rest = self.catalog.draft(
+                    recipe.without([twist for twist, note in draft.notes.items() if note[0] == theme])
+                )
                 recipe = rest.recipe(recipe.seed) if rest else recipe
         return recipe
 
     def _features(self, index: int, recipe: Recipe, evidence: Evidence) -> list[int]:
         """Each twist together with the optimizers that fired despite it, and what those left of the graph."""
         levels = self.plan.runtime.transformer_levels
-        fired = sorted({name for each in evidence.outcomes.values() for name in each.fired if levels.get(name) != "disable"})
+        fired = sorted(
+            {name for each in evidence.outcomes.values() for name in each.fired if levels.get(name) != "disable"}
+        )
         if not fired and self.catalog.library[recipe.pattern].optimizers:
             return []
         saved = next((outcome.optimized for outcome in evidence.outcomes.values() if outcome.optimized), None)
@@ -177,12 +188,3 @@ class Driver:
             left = {node.op_type for node in onnx.ModelProto.FromString(saved or b"").graph.node}
             features += [feature(recipe.pattern, name, op) for name in fired for op in sorted(left)]
         return features
-
-
-def _distinct(seen: list[Symptom]) -> list[Symptom]:
-    """An optimizer that serves both providers fails alike on each, and one look at it is enough."""
-    return [
-        symptom
-        for at, symptom in enumerate(seen)
-        if not any(other.optimized and (other.kind, other.target.level) == (symptom.kind, symptom.target.level) for other in seen[:at])
-    ]

@@ -49,12 +49,18 @@ def run_together(harness: Harness, cases: Sequence[Case], target: Target) -> lis
         outcome = harness.session(merged([cases[index] for index in members]), target, severity=ERRORS)
         if outcome.status is Status.OK and outcome.outputs is not None:
             for member, index in enumerate(members):
-                outputs = {each.name: outcome.outputs[f"m{member}/{each.name}"] for each in cases[index].model.graph.output}
+                outputs = {
+                    each.name: outcome.outputs[f"m{member}/{each.name}"] for each in cases[index].model.graph.output
+                }
                 own_lines = [line for line in outcome.log.splitlines() if f"Node=m{member}/" in line]
                 results[index] = replace(outcome, outputs=outputs, log="\n".join(own_lines))
         elif len(members) > 1:
             # An error usually names its node, and then one member leaves. Otherwise the batch is halved.
             named = re.search(r"\bm(\d+)/", outcome.message)
             half = len(members) // 2
-            pending += [[each for at, each in enumerate(members) if at != int(named[1])]] if named else [members[:half], members[half:]]
+            pending += (
+                [[each for at, each in enumerate(members) if at != int(named[1])]]
+                if named
+                else [members[:half], members[half:]]
+            )
     return results

@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 
 from ortfuzz.fuzz.examine.blame import blame
 from ortfuzz.fuzz.examine.examiner import Examiner
+from ortfuzz.generators.capabilities import CONTRIB
 from ortfuzz.generators.case import Case
-from ortfuzz.generators.catalog import Catalog
+from ortfuzz.generators.catalog import Catalog, Draft
 from ortfuzz.generators.recipe import Recipe, Twist
 from ortfuzz.oracles.evidence import Evidence
 from ortfuzz.oracles.finding import Finding, Kind, Symptom
@@ -28,31 +29,42 @@ def isolate(examiner: Examiner, catalog: Catalog, recipe: Recipe, symptom: Sympt
     best = _showing(examiner, catalog, recipe, symptom)
     if best is None:
         return None
-    while simpler := next(filter(None, (_showing(examiner, catalog, each, symptom) for each in _simpler(best[0]))), None):
+    while simpler := next(
+        filter(None, (_showing(examiner, catalog, each, symptom) for each in _simpler(catalog, best[0]))), None
+    ):
         best = simpler
     recipe, case, symptom = best
     draft = catalog.draft(recipe)
     assert draft
     finding = blame(examiner, case, symptom)
-    return Suspect(recipe, replace(finding, pattern=recipe.pattern, themes=draft.themes, twists=tuple(draft.words)))
+    themes = draft.themes
+    if (
+        finding.operator
+        and not symptom.optimized
+        and (CONTRIB, finding.operator) not in catalog.capabilities.signatures
+    ):
+        # Whatever else was twisted only served to bring a standard operator into the graph.
+        themes = tuple(theme for theme in themes if theme.startswith("attribute"))
+    return Suspect(recipe, replace(finding, pattern=recipe.pattern, themes=themes, twists=tuple(draft.words)))
 
 
-def _simpler(recipe: Recipe) -> Iterator[Recipe]:
+def _simpler(catalog: Catalog, recipe: Recipe) -> Iterator[Recipe]:
     twists = recipe.twists
     if len(twists) > 2:
         yield from (recipe._replace(twists=kept) for kept in ((), twists[-1:]))
     yield from (recipe.without([twist]) for twist in reversed(twists))
-    if alone := recipe.second_pattern_alone():
+    if alone := catalog.second_pattern_alone(recipe):
         yield alone
     for twist in twists:
-        for plainer in _plainer(twist):
+        rest = catalog.draft(recipe.without([twist]))
+        for plainer in _plainer(catalog, rest, twist) if rest else ():
             yield recipe._replace(twists=tuple(plainer if each == twist else each for each in twists))
     # Some twists are valid only together.
     if len(twists) <= 5:
         yield from (recipe.without([a, b]) for at, a in enumerate(twists) for b in twists[:at])
 
 
-def _plainer(twist: Twist) -> Iterator[Twist]:
+def _plainer(catalog: Catalog, rest: Draft, twist: Twist) -> Iterator[Twist]:
     """Twists that do a part of what this one does. Where that part is enough, it is the better name for the cause."""
     if twist.kind in ("edge", "share") and twist.how[0] is not None:
         yield Twist("split", twist.where, twist.how[0])
@@ -61,10 +73,19 @@ def _plainer(twist: Twist) -> Iterator[Twist]:
     if twist.kind == "precision":
         yield from (Twist("split", twist.where, slot) for slot in (0, 1))
     if twist.kind == "form" and twist.how == "overridable":
+        yield from [each for each in catalog.offers(rest, "constant") if each.where == twist.where][-2:]
         yield Twist("form", twist.where, "input")
+    if twist.kind == "nest":
+        # Inlining puts the nodes in another order.
+        yield from catalog.offers(rest, "order")[:6]
+    if twist.kind == "option":
+        # Some options raise the opset.
+        yield from catalog.offers(rest, "opset")[-1:]
 
 
-def _showing(examiner: Examiner, catalog: Catalog, recipe: Recipe, symptom: Symptom) -> tuple[Recipe, Case, Symptom] | None:
+def _showing(
+    examiner: Examiner, catalog: Catalog, recipe: Recipe, symptom: Symptom
+) -> tuple[Recipe, Case, Symptom] | None:
     draft = catalog.draft(recipe)
     for seed in range(recipe.seed, recipe.seed + (_DATA_SEEDS if symptom.kind is Kind.MISMATCH else 1)):
         case = catalog.case(recipe._replace(seed=seed))

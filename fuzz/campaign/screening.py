@@ -33,11 +33,17 @@ def examine_all(examiner: Examiner, screen: Examiner | None, batch: Sequence[Evi
             examiner.examine(evidence)
     for level in examiner.runtime.levels:
         target = Target("cuda", level)
-        members = [(evidence, dry) for evidence, dry in survivors if target in dry and (level == "disable" or target.baseline in evidence.outcomes)]
+        members = [
+            (evidence, dry)
+            for evidence, dry in survivors
+            if target in dry and (level == "disable" or target.baseline in evidence.outcomes)
+        ]
         outcomes = gpu_batch.run_together(examiner.harness, [evidence.case for evidence, _ in members], target)
         for (evidence, dry), outcome in zip(members, outcomes, strict=True):
             if outcome:
-                evidence.outcomes[target] = replace(outcome, log=dry[target].log + outcome.log, placement=dry[target].placement)
+                evidence.outcomes[target] = replace(
+                    outcome, log=dry[target].log + outcome.log, placement=dry[target].placement
+                )
     for evidence, dry in survivors:
         if not dry.keys() <= evidence.outcomes.keys() or symptoms(evidence):
             _forget_cuda(evidence)

@@ -37,7 +37,9 @@ class Tally:
         self.fired.update({name for outcome in evidence.outcomes.values() for name in outcome.fired})
         ran_on_cuda = [each for each in evidence.outcomes.values() if each.target.provider == "cuda" and each.outputs]
         self.backends.update({name for outcome in ran_on_cuda for name in logs.attention_backends(outcome.log)})
-        self.workspace.update(f"{rule}: {'yes' if broken else 'no'}" for rule, broken in workspace.rulings(evidence).items())
+        self.workspace.update(
+            f"{rule}: {'yes' if broken else 'no'}" for rule, broken in workspace.rulings(evidence).items()
+        )
 
     def add(self, other: Tally) -> None:
         for name in ("counts", "fired", "backends", "workspace"):
@@ -49,4 +51,4 @@ class Tally:
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Tally:
-        return cls(*(Counter(data[name]) for name in ("counts", "fired", "backends", "workspace")), data["digest"])
+        return cls(**{name: value if name == "digest" else Counter(value) for name, value in data.items()})  # type: ignore[arg-type]

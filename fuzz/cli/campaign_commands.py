@@ -2,7 +2,6 @@
 
 import contextlib
 import random
-import signal
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures.process import BrokenProcessPool
 from dataclasses import replace
@@ -12,27 +11,18 @@ from ortfuzz.fuzz.campaign import checkpoint
 from ortfuzz.fuzz.campaign.campaign import Budget, Campaign
 from ortfuzz.fuzz.campaign.plan import Plan
 from ortfuzz.fuzz.campaign.pool import LocalPool, Pool, cores
-from ortfuzz.fuzz.campaign.replay import Entry, replay, shipped_corpus
+from ortfuzz.fuzz.campaign.replay import replay
 from ortfuzz.fuzz.cli.output import Output, where
 from ortfuzz.fuzz.cli.progress import CampaignDisplay
+from ortfuzz.fuzz.cli.signals import stopping_on_signals
 from ortfuzz.fuzz.errors import BadInput, OrtfuzzError
 from ortfuzz.fuzz.harness.runtime import Runtime
 from ortfuzz.fuzz.store.crasher import is_crasher
-from ortfuzz.fuzz.store.history import History, State
-from ortfuzz.fuzz.store.store import Store, read_crashers
+from ortfuzz.fuzz.store.history import Entry, History, State
+from ortfuzz.fuzz.store.store import Store, read_crashers, shipped_corpus
 from ortfuzz.oracles.workspace import has_workspace_options
 
 _ORDER = (State.NEW, State.REGRESSED, State.KNOWN, State.FIXED, State.SKIPPED)
-
-
-@contextlib.contextmanager
-def _stopping_on_signals(stop: Callable[[], None]) -> Iterator[None]:
-    before = {number: signal.signal(number, lambda *_: stop()) for number in (signal.SIGINT, signal.SIGTERM)}
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
 
 
 @contextlib.contextmanager
@@ -40,7 +30,9 @@ def _closing(pool: Pool) -> Iterator[Pool]:
     try:
         yield pool
     except BrokenProcessPool as error:
-        raise OrtfuzzError("a driver process was killed, perhaps for memory. What was found is saved; --resume goes on") from error
+        raise OrtfuzzError(
+            "a driver process was killed, perhaps for memory. What was found is saved; --resume goes on"
+        ) from error
     finally:
         pool.close()
 
@@ -63,7 +55,7 @@ def run(
     output.note(f"seed {plan.seed}" + (f", resuming after {progress.tally.cases:,} cases" if progress else ""))
     with _closing(make_pool(plan)) as pool:
         campaign = Campaign(plan, store, pool, budget, progress)
-        with _stopping_on_signals(campaign.interrupt), CampaignDisplay(output, budget) as display:
+        with stopping_on_signals(campaign.interrupt), CampaignDisplay(output, budget) as display:
             campaign.run(display.update)
     summary, entries = campaign.summary(), list(campaign.entries.values())
     entries += [entry for entry in campaign.shipped if entry.alarming]
@@ -88,7 +80,9 @@ def replay_folders(output: Output, runtime: Runtime, folders: Sequence[Path], de
         for folder in folders or [default]:
             store = Store(folder.absolute().parent if is_crasher(folder) else folder)
             crashers = read_crashers(folder) if is_crasher(folder) else store.crashers()
-            crashers += [each for each in ([] if folders else shipped_corpus()) if each.id not in {c.id for c in crashers}]
+            crashers += [
+                each for each in ([] if folders else shipped_corpus()) if each.id not in {c.id for c in crashers}
+            ]
             history = History(store)
             entries += (replayed := replay(pool, crashers, history))
             try:
@@ -117,7 +111,11 @@ def _show_entries(output: Output, entries: Sequence[Entry]) -> None:
     rows = []
     for entry in sorted(entries, key=lambda each: (_ORDER.index(each.state), each.crasher.finding.culprit)):
         crasher, summary = entry.crasher, entry.summary()
-        remarks = [entry.detail[:120], "muted" * bool(crasher.record.muted), "lower confidence" * (summary["confidence"] == "low")]
+        remarks = [
+            entry.detail[:120],
+            "muted" * bool(crasher.record.muted),
+            "lower confidence" * (summary["confidence"] == "low"),
+        ]
         title = "".join([summary["title"], *(f" ({remark})" for remark in remarks if remark)])
         rows.append((entry.state, crasher.id, where(summary), len(crasher.case.serialized), title))
     if rows:

@@ -26,7 +26,9 @@ def read_defaults(path: Path, commands: Mapping[str, Any]) -> dict[str, dict[str
     for name, known in options.items():
         _refuse_unknown(path, f"{name}.", tables.get(name, {}), set(known))
         given = {key: value for key, value in {**shared, **tables.get(name, {})}.items() if key in known}
-        defaults[name] = {known[key].name: _shaped(path, key, value, known[key].multiple) for key, value in given.items()}
+        defaults[name] = {
+            known[key].name: _shaped(path, key, value, known[key].multiple) for key, value in given.items()
+        }
     return defaults
 
 

@@ -14,6 +14,12 @@ class CudaMode(StrEnum):
     OFF = "off"
 
 
+class BuildsAction(StrEnum):
+    LIST = "list"
+    FETCH = "fetch"
+    PRUNE = "prune"
+
+
 STORE = Path("crashers")
 
 Ort = Annotated[
@@ -24,20 +30,39 @@ Ort = Annotated[
         "The default is the installed ORT, else the newest release.",
     ),
 ]
-Cuda = Annotated[CudaMode, typer.Option(help="auto takes a GPU if one works, else dry CUDA. gpu fails rather than fall back.")]
+Cuda = Annotated[
+    CudaMode, typer.Option(help="auto takes a GPU if one works, else dry CUDA. gpu fails rather than fall back.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on stdout.")]
-Jobs = Annotated[int | None, typer.Option(min=1, max=1024, help="Parallel workers. The default is the number of cores.")]
+Jobs = Annotated[
+    int | None, typer.Option(min=1, max=1024, help="Parallel workers. The default is the number of cores.")
+]
 Out = Annotated[Path, typer.Option(metavar="DIR", help="The store of crashers.")]
-Model = Annotated[Path, typer.Argument(metavar="MODEL|CRASHER", help="A model file, a folder or zip that holds one, or a crasher.")]
-Inputs = Annotated[Path | None, typer.Option(help="An .npz file or a test_data_set folder. Without it, inputs are invented.")]
+Model = Annotated[
+    Path, typer.Argument(metavar="MODEL|CRASHER", help="A model file, a folder or zip that holds one, or a crasher.")
+]
+Inputs = Annotated[
+    Path | None, typer.Option(help="An .npz file or a test_data_set folder. Without it, inputs are invented.")
+]
 Shapes = Annotated[
     list[str] | None,
-    typer.Option("--shape", metavar="NAME=2,3", help="The shape of an invented input, or the size of a symbolic dimension."),
+    typer.Option(
+        "--shape", metavar="NAME=2,3", help="The shape of an invented input, or the size of a symbolic dimension."
+    ),
 ]
-SessionOptions = Annotated[list[str] | None, typer.Option("--session-option", metavar="KEY=VALUE", help="A session config entry.")]
-ProviderOptions = Annotated[list[str] | None, typer.Option("--provider-option", metavar="KEY=VALUE", help="A CUDA provider option.")]
+SessionOptions = Annotated[
+    list[str] | None, typer.Option("--session-option", metavar="KEY=VALUE", help="A session config entry.")
+]
+ProviderOptions = Annotated[
+    list[str] | None, typer.Option("--provider-option", metavar="KEY=VALUE", help="A CUDA provider option.")
+]
 Timeout = Annotated[float | None, typer.Option(min=0.01, metavar="SECONDS", help="When one session counts as hung.")]
 Memory = Annotated[int | None, typer.Option(min=1, metavar="MIB", help="The most memory that one worker may hold.")]
-TimeLimit = Annotated[float | None, typer.Option("--time", min=0, metavar="SECONDS", help="Stop reducing after this, keeping the best so far.")]
-IndexUrl = Annotated[str | None, typer.Option(metavar="URL", help="A package index to use in place of pip's, such as a nightly feed.")]
+TimeLimit = Annotated[
+    float | None,
+    typer.Option("--time", min=0, metavar="SECONDS", help="Stop reducing after this, keeping the best so far."),
+]
+IndexUrl = Annotated[
+    str | None, typer.Option(metavar="URL", help="A package index to use in place of pip's, such as a nightly feed.")
+]
 Pre = Annotated[bool, typer.Option("--pre", help="Include pre-releases and nightly builds.")]

@@ -11,7 +11,14 @@ from rich.text import Text
 
 from ortfuzz.fuzz.store.templates import one_line
 
-_STYLES = {"new": "bold red", "regressed": "bold red", "fixed": "green", "ok": "green", "clean": "green", "skipped": "dim"}
+_STYLES = {
+    "new": "bold red",
+    "regressed": "bold red",
+    "fixed": "green",
+    "ok": "green",
+    "clean": "green",
+    "skipped": "dim",
+}
 
 
 def _console(*, stderr: bool) -> Console:
@@ -56,7 +63,10 @@ class Output:
     def grid(self, grid: Mapping[str, Mapping[str, str]], cuda: str) -> None:
         levels = list(dict.fromkeys(level for row in grid.values() for level in row))
         names = {"cpu": "CPU", "cuda": f"CUDA ({cuda})"}
-        self.table(["", *levels], ([names[provider], *(row.get(level, "") for level in levels)] for provider, row in grid.items()))
+        self.table(
+            ["", *levels],
+            ([names[provider], *(row.get(level, "") for level in levels)] for provider, row in grid.items()),
+        )
 
     def finding(self, summary: Mapping[str, Any]) -> None:
         self.say()

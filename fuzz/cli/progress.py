@@ -17,7 +17,9 @@ _PLAIN_SECONDS = 10
 class CampaignDisplay:
     def __init__(self, output: Output, budget: Budget) -> None:
         self._output, self._budget = output, budget
-        self._live = Live(console=output.progress, auto_refresh=False, transient=True) if output.progress.is_terminal else None
+        self._live = (
+            Live(console=output.progress, auto_refresh=False, transient=True) if output.progress.is_terminal else None
+        )
         self._announced: set[str] = set()
         self._shown_at = 0.0
 

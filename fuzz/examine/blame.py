@@ -8,7 +8,7 @@ import onnx
 from ortfuzz.fuzz.examine.examiner import Examiner, Verdict
 from ortfuzz.generators.case import Case
 from ortfuzz.generators.dtypes import onnx_dtype
-from ortfuzz.generators.protos import copy_of
+from ortfuzz.generators.protos import all_nodes, copy_of
 from ortfuzz.generators.tensor_type import TensorType
 from ortfuzz.oracles import logs
 from ortfuzz.oracles.arbiter import Ruling
@@ -29,7 +29,9 @@ def blame(examiner: Examiner, case: Case, symptom: Symptom) -> Finding:
     candidates = suspects(examiner, outcome)
     guilty = _each_sufficient(examiner, case, symptom, candidates)
     if guilty:
-        named = [rule for name in guilty for rule in _each_sufficient(examiner, case, symptom, RULES.get(name, ())) or [name]]
+        named = [
+            rule for name in guilty for rule in _each_sufficient(examiner, case, symptom, RULES.get(name, ())) or [name]
+        ]
         return Finding(symptom, tuple(sorted(dict.fromkeys(named), key=is_enabler)))
     everything = list(dict.fromkeys([*reversed(candidates), *examiner.runtime.transformer_order]))
     together = _jointly_sufficient(examiner, case, symptom, everything)
@@ -73,7 +75,7 @@ def _jointly_sufficient(examiner: Examiner, case: Case, symptom: Symptom, names:
 
 
 def _guilty_operator(examiner: Examiner, case: Case, symptom: Symptom) -> str:
-    nodes = [node for node in case.model.graph.node if node.op_type != "Constant"]
+    nodes = [node for node in all_nodes(case.model) if node.op_type != "Constant"]
     if symptom.kind is Kind.MISMATCH and len(nodes) > 1:
         return _first_wrong_operator(examiner, case, symptom)
     own = [node.op_type for node in nodes if node.domain == "com.microsoft"]
@@ -87,7 +89,8 @@ def _first_wrong_operator(examiner: Examiner, case: Case, symptom: Symptom) -> s
     producers = {name: node.op_type for node in model.graph.node for name in node.output if name in values}
     model.graph.ClearField("output")
     declared: list[onnx.ValueInfoProto] = [
-        TensorType(onnx_dtype(values[name].dtype), values[name].values.shape).declare(name, sizes=False) for name in producers
+        TensorType(onnx_dtype(values[name].dtype), values[name].values.shape).declare(name, sizes=False)
+        for name in producers
     ]
     model.graph.output.extend(declared)
     evidence = examiner.evidence(replace(case, model=model, path=None))

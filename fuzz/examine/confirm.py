@@ -5,6 +5,8 @@ from ortfuzz.generators.case import Case
 from ortfuzz.oracles.finding import Kind, Symptom
 
 TRIES = 5
+_MISS_RATE = 0.001
+_MAX_TRIES = 40
 
 
 def reproductions(examiner: Examiner, case: Case, symptom: Symptom, tries: int = TRIES) -> tuple[int, int]:
@@ -15,3 +17,11 @@ def reproductions(examiner: Examiner, case: Case, symptom: Symptom, tries: int =
         examiner.harness.refresh()
         shown += bool(examiner.ask(case, symptom))
     return shown, tries
+
+
+def tries_for(shown: int, tries: int) -> int:
+    """How many clean tries make it unlikely that a bug with this record was missed."""
+    if shown >= tries:
+        return 1
+    miss = 1 - max(shown, 1) / (tries + 1)
+    return next((count for count in range(1, _MAX_TRIES) if miss**count < _MISS_RATE), _MAX_TRIES)

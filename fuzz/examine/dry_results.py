@@ -30,7 +30,9 @@ def with_results(harness: Harness, evidence: Evidence, loaded: Outcome) -> Outco
     cpu = harness.session(saved, Target("cpu", "disable"), severity=ERRORS)
     by_cpu = replace(loaded, outputs=cpu.outputs, evaluated_by="the CPU provider")
     arbiter = evidence.arbiter
-    if cpu.outputs is not None and (arbiter is None or arbiter.judge(cpu.outputs, loaded.fired).ruling is not Ruling.WRONG):
+    if cpu.outputs is not None and (
+        arbiter is None or arbiter.judge(cpu.outputs, loaded.fired).ruling is not Ruling.WRONG
+    ):
         return by_cpu
     refusal = cpu.message if cpu.loaded and cpu.status is Status.ERROR and not is_unsupported(cpu.message) else ""
     try:

@@ -17,8 +17,8 @@ from ortfuzz.fuzz.harness.runtime import Runtime
 from ortfuzz.generators import workspace_keys
 from ortfuzz.generators.case import Case
 from ortfuzz.generators.dtypes import is_float
-from ortfuzz.oracles import logs, signatures
-from ortfuzz.oracles.arbiter import Ruling, nudge
+from ortfuzz.oracles import intended, signatures
+from ortfuzz.oracles.arbiter import RIGHT, Ruling, nudge
 from ortfuzz.oracles.evidence import Evidence
 from ortfuzz.oracles.finding import Kind, Symptom
 from ortfuzz.oracles.mismatch import judged
@@ -49,9 +49,12 @@ class Answer:
 class Examiner:
     """Owns one warm worker. With an `older` build's examiner, what works there unoptimized must work here too."""
 
-    def __init__(self, runtime: Runtime, limits: Limits | None = None, slot: int = 0, older: Examiner | None = None) -> None:
+    def __init__(
+        self, runtime: Runtime, limits: Limits | None = None, slot: int = 0, older: Examiner | None = None
+    ) -> None:
         self.runtime, self.older = runtime, older
         self.harness = runtime.harness(limits, slot)
+        self._ranks = {name: LEVELS.index(level) for name, level in runtime.transformer_levels.items()}
         self._version = Version(runtime.version)
 
     def __enter__(self) -> Self:
@@ -67,7 +70,9 @@ class Examiner:
         target = Target(self.runtime.providers[-1], "disable")
         outcome = self.harness.session(Case(model), target, severity=ERRORS)
         # An operator without a kernel is expanded into its function body, which can fail in other words.
-        return outcome.loaded or not (signatures.lacks_kernel(outcome.message) or signatures.is_unsupported(outcome.message))
+        return outcome.loaded or not (
+            signatures.lacks_kernel(outcome.message) or signatures.is_unsupported(outcome.message)
+        )
 
     def examine(self, case: Case | Evidence, *, every_level: bool = False, disabled: tuple[str, ...] = ()) -> Evidence:
         """Fill in the matrix. Unless `every_level` is set, skip a level whose graph the log shows to be another's."""
@@ -135,10 +140,10 @@ class Examiner:
 
     def _levels_that_fired(self, outcome: Outcome) -> list[str]:
         """The levels whose own transformers changed the graph, by their position in the log."""
-        known, fired, reached = self.runtime.transformer_levels, set(), 1
-        for name, modified in logs.finished_transformers(outcome.log) if outcome.fired else ():
-            level = LEVELS.index(known.get(name, "basic"))
-            reached = max(reached, level)
+        known, fired, reached = self._ranks, set(), 1
+        for name, modified in outcome.passes if outcome.fired else ():
+            level = known.get(name, 1)
+            reached = level if level > reached else reached
             if modified and level:
                 fired.add(reached)
         return [LEVELS[index] for index in sorted(fired)]
@@ -146,12 +151,26 @@ class Examiner:
     def _is_wrong(self, evidence: Evidence, outcome: Outcome) -> bool:
         self._nudge_if_needed(evidence, outcome)
         judgement = judged(evidence, outcome)
+        if judgement and judgement.ruling is Ruling.WRONG and self._is_intended(evidence, outcome):
+            judgement = evidence.judgements[outcome.target] = RIGHT
         return judgement is not None and judgement.ruling is Ruling.WRONG
+
+    def _is_intended(self, evidence: Evidence, wrong: Outcome) -> bool:
+        settings = evidence.case.settings
+        for row in intended.switches(wrong.fired, settings.config) if wrong.target.level != "disable" else ():
+            exact = self.evidence(
+                replace(evidence.case, settings=replace(settings, config={**settings.config, row.key: row.exact}))
+            )
+            exact.outcomes.update({outcome.target: outcome for outcome in evidence.baselines.values()})
+            outcome = self.observe(exact, wrong.target)
+            if outcome.status is Status.OK and not self._is_wrong(exact, outcome):
+                return True
+        return False
 
     def _complete(self, evidence: Evidence) -> None:
         """Run the extra sessions that some oracles need."""
         for outcome in list(evidence.outcomes.values()):
-            self._nudge_if_needed(evidence, outcome)
+            self._is_wrong(evidence, outcome)
         for provider, baseline in evidence.baselines.items() if self.older else ():
             suspicious = baseline.status is Status.ERROR or self._is_wrong(evidence, baseline)
             if suspicious and self.older and provider in self.older.runtime.providers:
@@ -172,8 +191,12 @@ class Examiner:
         rng, case, runs = np.random.default_rng(0), evidence.case, []
         for _ in range(_NUDGED_RUNS):
             feeds = {
-                name: nudge(array.astype(np.float64), array.dtype, rng).astype(array.dtype) if is_float(array.dtype) else array
+                name: nudge(array.astype(np.float64), array.dtype, rng).astype(array.dtype)
+                if is_float(array.dtype)
+                else array
                 for name, array in (case.feeds or {}).items()
             }
-            runs.append(self.harness.session(replace(case, feeds=feeds), Target(provider, "disable"), severity=ERRORS).outputs)
+            runs.append(
+                self.harness.session(replace(case, feeds=feeds), Target(provider, "disable"), severity=ERRORS).outputs
+            )
         evidence.nudged[provider] = [run for run in runs if run is not None]

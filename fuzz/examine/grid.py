@@ -25,4 +25,8 @@ def _cell(evidence: Evidence, outcome: Outcome) -> str:
     if outcome.outputs is None:
         return "loads"
     judgement = judged(evidence, outcome)
-    return {Ruling.RIGHT: "ok", Ruling.WRONG: "wrong", Ruling.UNSTABLE: "unstable"}[judgement.ruling] if judgement else "runs"
+    return (
+        {Ruling.RIGHT: "ok", Ruling.WRONG: "wrong", Ruling.UNSTABLE: "unstable"}[judgement.ruling]
+        if judgement
+        else "runs"
+    )

@@ -3,7 +3,9 @@
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
+from ortfuzz.fuzz.examine.confirm import tries_for
 from ortfuzz.fuzz.examine.examiner import Examiner, Verdict
+from ortfuzz.fuzz.store.crasher import Crasher
 from ortfuzz.generators.case import Case
 from ortfuzz.oracles.evidence import Evidence
 from ortfuzz.oracles.finding import Finding, Kind, Symptom
@@ -51,11 +53,22 @@ def recheck(examiner: Examiner, case: Case, finding: Finding, found_with: str | 
             break
         examiner.harness.refresh()
         answer = _once(examiner, case, finding)
-    if examiner.is_dry(wanted.target) and found_with == "gpu" and not wanted.at_load and answer.result is not Result.SAME:
+    if (
+        examiner.is_dry(wanted.target)
+        and found_with == "gpu"
+        and not wanted.at_load
+        and answer.result is not Result.SAME
+    ):
         # A fused CUDA kernel can be at fault where the fused graph is right.
         known_to_dry = answer.result is Result.NOT_FIRED
-        return answer if known_to_dry else Recheck(Result.UNSUPPORTED, "it does not show under dry CUDA; it needs a GPU")
+        return (
+            answer if known_to_dry else Recheck(Result.UNSUPPORTED, "it does not show under dry CUDA; it needs a GPU")
+        )
     return answer
+
+
+def recheck_crasher(examiner: Examiner, crasher: Crasher) -> Recheck:
+    return recheck(examiner, crasher.case, crasher.finding, crasher.record.cuda, tries_for(*crasher.record.reproduced))
 
 
 def _once(examiner: Examiner, case: Case, finding: Finding) -> Recheck:
@@ -67,13 +80,22 @@ def _once(examiner: Examiner, case: Case, finding: Finding) -> Recheck:
         alike = symptom.resembles(wanted, loosely=True)
         # Optimizers are renamed and split between releases, so only a wrong result or a crash needs its culprit proved.
         worded = alike and wanted.kind not in (Kind.MISMATCH, Kind.CRASH)
-        if worded or (alike and not culprits) or (symptom.optimized and culprits and _avoided(examiner, case, symptom, finding, alike)):
+        if (
+            worded
+            or (alike and not culprits)
+            or (symptom.optimized and culprits and _avoided(examiner, case, symptom, finding, alike))
+        ):
             return Recheck(Result.SAME, symptom.message, symptom)
     if seen:
         return Recheck(Result.OTHER, seen[0].message, seen[0])
     if reason := _untestable(evidence, wanted):
         return Recheck(Result.UNSUPPORTED, reason)
-    fired = {name for target, each in evidence.outcomes.items() if target.provider == wanted.target.provider for name in each.fired}
+    fired = {
+        name
+        for target, each in evidence.outcomes.items()
+        if target.provider == wanted.target.provider
+        for name in each.fired
+    }
     silent = culprits and fired.isdisjoint(hosts(culprits[0]))
     return Recheck(Result.NOT_FIRED if silent else Result.CLEAN)
 
@@ -94,7 +116,9 @@ def _untestable(evidence: Evidence, wanted: Symptom) -> str:
         return "this build places none of its nodes on CUDA"
     outcomes = [each for each in evidence.outcomes.values() if each.target.provider == wanted.target.provider]
     ran = [each for each in outcomes if each.outputs is not None or each.evaluated_by]
-    if wanted.kind is Kind.MISMATCH and any(judged(evidence, each) is None for each in ran if evidence.arbiter or each is not baseline):
+    if wanted.kind is Kind.MISMATCH and any(
+        judged(evidence, each) is None for each in ran if evidence.arbiter or each is not baseline
+    ):
         return "its results cannot be judged"
     return ""
 

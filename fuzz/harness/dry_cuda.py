@@ -46,7 +46,9 @@ def _compile(build: Build, folder: Path) -> None:
     with_body = set(re.findall(r"^\w[\w *]*?\b(cu\w+)\(", bodies, re.MULTILINE))
     for soname, symbols in libraries.items():
         source, script = folder / f"{soname}.c", folder / f"{soname}.map"
-        source.write_text(bodies + "".join(f"long {name}(void) {{ return 0; }}\n" for name in symbols.keys() - with_body))
+        source.write_text(
+            bodies + "".join(f"long {name}(void) {{ return 0; }}\n" for name in symbols.keys() - with_body)
+        )
         script.write_text(_version_script(soname, symbols))
         options = [f"-DCUDA_MAJOR={major}", f"-Wl,-soname,{soname}", "-Xlinker", f"--version-script={script.name}"]
         command = [*cc, "-shared", "-fPIC", "-w", *options, "-o", soname, source.name]

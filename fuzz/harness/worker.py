@@ -268,7 +268,7 @@ def _fork_children(control: socket.socket) -> None:
         os.close(exited)
         control.sendall(struct.pack("<i", child))
         # ORT holds the GIL while it loads, so a stuck child cannot notice that the harness is gone. We can.
-        if running not in select.select([control, running], [], [])[0]:
+        if running not in select.select([control.fileno(), running], [], [])[0]:
             return
         os.close(running)
         status = os.waitpid(child, 0)[1]

@@ -43,7 +43,9 @@ def reset_attributes(problem: Problem) -> None:
 
     def edits(case: Case) -> Iterator[Edit]:
         for index, node in enumerate(case.model.graph.node):
-            yield from (partial(edited, case, partial(drop, index, position)) for position in range(len(node.attribute)))
+            yield from (
+                partial(edited, case, partial(drop, index, position)) for position in range(len(node.attribute))
+            )
 
     problem.exhaust(edits)
 

@@ -19,7 +19,7 @@ from ortfuzz.fuzz.reduce.same_finding import SameFinding
 from ortfuzz.fuzz.store.crasher import Crasher, Record
 from ortfuzz.generators.case import Case, Feeds
 from ortfuzz.generators.protos import all_nodes
-from ortfuzz.oracles.finding import Finding, Symptom
+from ortfuzz.oracles.finding import Finding, Kind, Symptom
 from ortfuzz.oracles.outcome import Target
 from ortfuzz.oracles.registry import symptoms
 
@@ -47,7 +47,8 @@ def finish(
     test = SameFinding(examiner, case, finding, on_other)
     tests = [test, *(test.on(other) for other in examiners[1:])]
     problem = Problem(case, tests, lambda each: values.observe(each, run_unoptimized), should_stop, on_progress)
-    reduction = reduce(problem, private=private)
+    # A generated case has had its slots and attributes minimized already, as twists.
+    reduction = reduce(problem, private=private, bold=not (finding.pattern and finding.symptom.kind is Kind.MISMATCH))
     # A bug that comes and goes can pass a reduction's test by luck. The original is better than nothing.
     fallback = Reduction(case, True, ("The model is not reduced, because the bug does not show every time.",))
     return _described(examiner, reduction, finding) or _described(examiner, fallback, finding)
@@ -62,7 +63,9 @@ def _described(examiner: Examiner, reduction: Reduction, first: Finding) -> Cras
         return None
     blamed = blame(examiner, case, seen[0])
     optimizers = tuple(sorted(blamed.optimizers, key=lambda name: name != first.culprit))
-    finding = replace(first, symptom=seen[0], optimizers=optimizers, jointly=blamed.jointly, outline=outline(case.model))
+    finding = replace(
+        first, symptom=seen[0], optimizers=optimizers, jointly=blamed.jointly, outline=outline(case.model)
+    )
     finding = replace(finding, operator=blamed.operator)
     target = finding.symptom.target
     cuda = runtime.cuda if target.provider == "cuda" else None
@@ -85,7 +88,10 @@ def outline(model: onnx.ModelProto) -> str:
     """The operators of a reduced graph, and a digest of its wiring, attribute names and element types."""
     nodes, graph = list(all_nodes(model)), model.graph
     wiring = [(node.op_type, [*node.input], [*node.output], sorted(a.name for a in node.attribute)) for node in nodes]
-    leaves = [value.type.tensor_type.elem_type for value in graph.input], [tensor.data_type for tensor in graph.initializer]
+    leaves = (
+        [value.type.tensor_type.elem_type for value in graph.input],
+        [tensor.data_type for tensor in graph.initializer],
+    )
     digest = hashlib.sha256(repr((wiring, leaves, [value.name for value in graph.output])).encode()).hexdigest()[:8]
     operators = list(dict.fromkeys(node.op_type for node in nodes))
     return f"{', '.join(operators[:_OUTLINED_OPERATORS])} with wiring {digest}"

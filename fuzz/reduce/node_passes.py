@@ -40,7 +40,9 @@ def cut_regions(problem: Problem) -> None:
         while (count := len(problem.best.model.graph.node)) > max(start, length):
             cutter, constants = Cutter(problem.best, problem.values), constant_values(problem.best.model.graph)
             starts = range(start, count, length)
-            edits = (partial(cutter.keep, [*range(at), *range(at + length, count)], constants=constants) for at in starts)
+            edits = (
+                partial(cutter.keep, [*range(at), *range(at + length, count)], constants=constants) for at in starts
+            )
             position = problem.first_of(edits, same_values=True)
             if position is None:
                 break

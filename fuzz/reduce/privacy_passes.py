@@ -16,7 +16,7 @@ from ortfuzz.generators.case import Array, Case, at_step, split_step
 from ortfuzz.generators.dtypes import STRING, is_float, onnx_dtype
 from ortfuzz.generators.graph import Leaf
 from ortfuzz.generators.lowering import leaf_data
-from ortfuzz.generators.protos import all_graphs, all_nodes, copy_of, domain_of
+from ortfuzz.generators.protos import all_graphs, all_nodes, domain_of, opset_lists
 
 _FRESH_DRAWS = 3
 
@@ -49,7 +49,7 @@ def strip_names(problem: Problem) -> bool:
 
 def anonymous(case: Case) -> Case:
     model = shell(case.model)
-    model.graph.CopyFrom(copy_of(case.model).graph)
+    model.graph.CopyFrom(case.model.graph)
     graphs, domains = list(all_graphs(model.graph)), {"", *map(domain_of, all_nodes(model))}
     keep_only(model.opset_import, lambda opset: domain_of(opset) in domains)
     found = [name for graph in graphs for name in _value_names(graph)]
@@ -70,11 +70,19 @@ def anonymous(case: Case) -> Case:
             _clear(tensor, "doc_string", "metadata_props", "data_location")
         _strip_nodes(graph.node)
     _strip_functions(model)
-    feeds = {at_step(names.get(name, name), step): array for key, array in (case.feeds or {}).items() for name, step in [(key, 0) if key in names else split_step(key)]}
+    feeds = {
+        at_step(names.get(name, name), step): array
+        for key, array in (case.feeds or {}).items()
+        for name, step in [(key, 0) if key in names else split_step(key)]
+    }
     settings = replace(
         case.settings,
-        carries=tuple(replace(each, input=names[each.input], output=names[each.output]) for each in case.settings.carries),
-        free_dimensions={symbols[name]: size for name, size in case.settings.free_dimensions.items() if name in symbols},
+        carries=tuple(
+            replace(each, input=names[each.input], output=names[each.output]) for each in case.settings.carries
+        ),
+        free_dimensions={
+            symbols[name]: size for name, size in case.settings.free_dimensions.items() if name in symbols
+        },
     )
     return tidied(replace(case, settings=settings), model, feeds)
 
@@ -113,10 +121,10 @@ def _strip_functions(model: onnx.ModelProto) -> None:
         own = dict(zip(dict.fromkeys(found), _short_names(), strict=False))
         for listed in (function.input, function.output, *(side for n in function.node for side in (n.input, n.output))):
             listed[:] = [own.get(name, name) for name in listed]
-    for owner in (model, *model.functions):
-        if any(opset.domain in domains for opset in owner.opset_import):
-            keep_only(owner.opset_import, lambda opset: opset.domain not in domains)
-            owner.opset_import.add(domain="local", version=1)
+    for imports in opset_lists(model):
+        if any(opset.domain in domains for opset in imports):
+            keep_only(imports, lambda opset: opset.domain not in domains)
+            imports.add(domain="local", version=1)
 
 
 def replace_values(problem: Problem) -> list[str]:
@@ -127,7 +135,9 @@ def replace_values(problem: Problem) -> list[str]:
 
     def redraw(name: str, draw: int, model: onnx.ModelProto, feeds: dict[str, Array]) -> None:
         for tensor in _tensors(model).get(name, ()):
-            tensor.CopyFrom(numpy_helper.from_array(_like(numpy_helper.to_array(tensor), name, draw), tensor.name or None))
+            tensor.CopyFrom(
+                numpy_helper.from_array(_like(numpy_helper.to_array(tensor), name, draw), tensor.name or None)
+            )
         if name in feeds:
             feeds[name] = _like(feeds[name], name, draw + _FRESH_DRAWS)
 

@@ -23,10 +23,10 @@ FINE: tuple[Pass, ...] = (
     scope_passes.shrink_subgraphs,
     detail_passes.drop_settings,
     size_passes.shrink_sizes,
-    detail_passes.drop_slots,
-    detail_passes.reset_attributes,
     detail_passes.feed_weights,
 )
+# These change what a node means. One wrong result looks like another, so they could slip to a different bug.
+BOLD: tuple[Pass, ...] = (detail_passes.drop_slots, detail_passes.reset_attributes)
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Reduction:
     notes: tuple[str, ...] = ()
 
 
-def reduce(problem: Problem, *, private: bool = False) -> Reduction:
+def reduce(problem: Problem, *, private: bool = False, bold: bool = True) -> Reduction:
     """With `private`, weights and inputs are the user's, and are replaced wherever the bug allows."""
     complete = True
     try:
@@ -47,7 +47,7 @@ def reduce(problem: Problem, *, private: bool = False) -> Reduction:
             before = problem.size
             for step in COARSE:
                 step(problem)
-            for step in FINE if problem.size == before else ():
+            for step in FINE + BOLD * bold if problem.size == before else ():
                 step(problem)
     except (OutOfTime, KeyboardInterrupt):
         complete = False

@@ -20,8 +20,16 @@ def _obeys_rules(case: Case) -> bool:
     return model_types(case.model, fed).broken_rule is None
 
 
+def static_promises(original: Case) -> list[Callable[[Case], bool]]:
+    """Those of onnx's checker and the kernels' shape rules that the original passes."""
+    checks: list[Callable[[Case], bool]] = [lambda case: checker_error(case.serialized) is None, _obeys_rules]
+    return [holds for holds in checks if holds(original)]
+
+
 def _runs(examiner: Examiner, evidence: Evidence) -> bool:
-    return any(examiner.observe(evidence, Target(each, "disable")).outputs is not None for each in examiner.runtime.providers)
+    return any(
+        examiner.observe(evidence, Target(each, "disable")).outputs is not None for each in examiner.runtime.providers
+    )
 
 
 class SameFinding:
@@ -36,7 +44,6 @@ class SameFinding:
     ) -> None:
         self._examiner, self._finding, self._on_other = examiner, finding, on_other
         baseline = finding.symptom.target.baseline
-        static: list[Callable[[Case], bool]] = [lambda case: checker_error(case.serialized) is None, _obeys_rules]
         dynamic: list[Callable[[Examiner, Evidence], bool]] = [
             lambda examiner, evidence: examiner.observe(evidence, baseline).loaded,
             _runs,
@@ -44,7 +51,7 @@ class SameFinding:
             lambda _, evidence: evidence.arbiter is not None and not evidence.arbiter.overflows,
         ]
         evidence = examiner.evidence(original)
-        self._static = [holds for holds in static if holds(original)]
+        self._static = static_promises(original)
         self._dynamic = [holds for holds in dynamic if holds(examiner, evidence)]
 
     def on(self, examiner: Examiner) -> Self:
@@ -67,5 +74,4 @@ class SameFinding:
             return False
         if not finding.optimizers:
             return answer.symptom.confidence in (finding.symptom.confidence, "high")
-        culprits = finding.optimizers if finding.jointly else finding.optimizers[:1]
-        return self._examiner.ask(case, finding.symptom, culprits).verdict is Verdict.NO
+        return self._examiner.ask(case, finding.symptom, finding.to_disable).verdict is Verdict.NO

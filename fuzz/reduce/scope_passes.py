@@ -43,7 +43,9 @@ def _hoist(index: int, which: int, values: Values, model: onnx.ModelProto, feeds
     own = [*(name for inner in body.node for name in inner.output if name), *(each.name for each in body.initializer)]
     names = {name: f"{name}.{node.output[0]}" for name in [*own, *(value.name for value in body.input)]}
     if node.op_type == "If":
-        names.update({inner.name: outer for inner, outer in zip(body.output, node.output, strict=False) if inner.name in own})
+        names.update(
+            {inner.name: outer for inner, outer in zip(body.output, node.output, strict=False) if inner.name in own}
+        )
     rename(body, names)
     graph.initializer.extend(body.initializer)
     if node.op_type == "If":
@@ -83,7 +85,9 @@ def _bypass_inside(number: int, index: int, source: str, model: onnx.ModelProto,
     node = graph.node[index]
     if not node.output:
         return
-    if node.output[0] in {value.name for value in graph.output} and source not in {n for m in graph.node for n in m.output}:
+    if node.output[0] in {value.name for value in graph.output} and source not in {
+        n for m in graph.node for n in m.output
+    }:
         node.CopyFrom(onnx.helper.make_node("Identity", [source], node.output[:1]))
     else:
         result = node.output[0]

@@ -73,8 +73,14 @@ def _fewer_heads(case: Case, values: Values) -> Iterator[Edit]:
         heads, kv_heads = counts["num_heads"], counts.get("kv_num_heads", counts["num_heads"])
         packed = "kv_num_heads" in counts and not any(node.input[1:2])
         head_size = shape[2] // (heads + 2 * kv_heads * packed)
-        mapping.update({heads * head_size: head_size, kv_heads * head_size: head_size, shape[2]: head_size * (1 + 2 * packed)})
-        pasts.update((name, 0 if slot == 11 else 1) for slot, name in enumerate(node.input) if slot in (3, 4, 10, 11) and "kv_num_heads" in counts)
+        mapping.update(
+            {heads * head_size: head_size, kv_heads * head_size: head_size, shape[2]: head_size * (1 + 2 * packed)}
+        )
+        pasts.update(
+            (name, 0 if slot == 11 else 1)
+            for slot, name in enumerate(node.input)
+            if slot in (3, 4, 10, 11) and "kv_num_heads" in counts
+        )
 
     def change(model: onnx.ModelProto, feeds: dict[str, Array]) -> None:
         _resize(lambda axis, size: 1 if axis in pasts else mapping.get(size, size), mapping, model, feeds)
@@ -126,7 +132,9 @@ def _resize(resize: Resize, counts: Mapping[int, int], model: onnx.ModelProto, f
     """`counts` also applies to attributes that count channels, and to small integer constants such as shapes."""
 
     def cropped(name: str, array: Array) -> Array:
-        kept = array[(..., *(slice(resize((name, axis), size)) for axis, size in enumerate(array.shape)))]
+        kept = np.asarray(
+            array[tuple(slice(resize((name, axis), size)) for axis, size in enumerate(array.shape))], array.dtype
+        )
         if counts and kept.dtype == np.int64 and kept.ndim == 1 and kept.size <= _MAX_SHAPE_OPERAND:
             return np.array([counts.get(each, each) for each in array.tolist()], np.int64)
         return kept

@@ -85,7 +85,9 @@ class Cutter:
             wanted = [name for name in names if name in self._outputs or name in exposed]
             if not wanted and not any(name in needed for name in names):
                 wanted = names[:1]
-            graph.output.extend(self._outputs.get(name) or self._values.type(name).declare(name, sizes=False) for name in wanted)
+            graph.output.extend(
+                self._outputs.get(name) or self._values.type(name).declare(name, sizes=False) for name in wanted
+            )
         graph.value_info.extend(self._notes[name] for name in produced if name in self._notes)
         return tidied(self._case, model, feeds)
 

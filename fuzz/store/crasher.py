@@ -74,8 +74,17 @@ class Crasher:
         finding, symptom = self.finding, self.finding.symptom
         head = {key: value for key, value in self.summary().items() if key != "path"}
         seen = {name: getattr(symptom, name) for name in ("at_load", "witness", "output", "tolerance")}
-        cause = {name: getattr(finding, name) for name in ("jointly", "operator", "pattern", "themes", "twists", "outline")}
-        return {"format": FORMAT, **head, **seen, **cause, "settings": self.case.settings.to_json(), **asdict(self.record)}
+        cause = {
+            name: getattr(finding, name) for name in ("jointly", "operator", "pattern", "themes", "twists", "outline")
+        }
+        return {
+            "format": FORMAT,
+            **head,
+            **seen,
+            **cause,
+            "settings": self.case.settings.to_json(),
+            **asdict(self.record),
+        }
 
 
 def summary(finding: Finding, cuda: str | None) -> dict[str, Any]:
@@ -103,7 +112,9 @@ def load_crasher(folder: Path) -> Crasher:
     try:
         data = json.loads((folder / MANIFEST).read_bytes())
         if data["format"] > FORMAT:
-            raise BadInput(f"{folder} has format {data['format']}, and this ortfuzz reads up to {FORMAT}. Upgrade ortfuzz")
+            raise BadInput(
+                f"{folder} has format {data['format']}, and this ortfuzz reads up to {FORMAT}. Upgrade ortfuzz"
+            )
         model = onnx.ModelProto.FromString((folder / "model.onnx").read_bytes())
         feeds = read_npz(folder / "inputs.npz", model) if (folder / "inputs.npz").exists() else None
         case = Case(model, feeds, Settings.from_json(data["settings"]))

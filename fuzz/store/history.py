@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import Iterable
+from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
 from ortfuzz.fuzz.errors import BadInput
 from ortfuzz.fuzz.files import json_bytes, write_atomically
-from ortfuzz.fuzz.store.crasher import now
+from ortfuzz.fuzz.store.crasher import Crasher, now
 from ortfuzz.fuzz.store.store import Store
 
 _FORMAT = 1
@@ -23,13 +24,38 @@ class State(StrEnum):
     SKIPPED = "skipped"
 
 
+@dataclass
+class Entry:
+    """A crasher, and where it stands on one build."""
+
+    crasher: Crasher
+    state: State
+    detail: str = ""
+
+    @property
+    def alarming(self) -> bool:
+        return self.state in (State.NEW, State.REGRESSED) and not self.crasher.record.muted
+
+    def summary(self) -> dict[str, Any]:
+        record = self.crasher.record
+        return {
+            **self.crasher.summary(),
+            "state": self.state.value,
+            "detail": self.detail,
+            "muted": record.muted,
+            "upstream": record.upstream,
+        }
+
+
 def read_state(store: Store, name: str, format_: int) -> dict[str, Any] | None:
     """One of the JSON files under `.state`, or None if there is none."""
     path = store.state / name
     try:
         data: dict[str, Any] = json.loads(path.read_bytes())
         if data["format"] > format_:
-            raise BadInput(f"{path} has format {data['format']}, and this ortfuzz reads up to {format_}. Upgrade ortfuzz")
+            raise BadInput(
+                f"{path} has format {data['format']}, and this ortfuzz reads up to {format_}. Upgrade ortfuzz"
+            )
     except FileNotFoundError:
         return None
     except (OSError, ValueError, KeyError, TypeError) as error:

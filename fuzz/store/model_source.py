@@ -78,7 +78,13 @@ def _literal(value: Any) -> str:
         return _tensor(value)
     if isinstance(value, bytes):
         return ascii(value.decode() if value.isascii() else value)
-    return _number(np.float32(value)) if isinstance(value, float) else repr(value) if isinstance(value, int) else _verbatim(value)
+    return (
+        _number(np.float32(value))
+        if isinstance(value, float)
+        else repr(value)
+        if isinstance(value, int)
+        else _verbatim(value)
+    )
 
 
 def _node(node: onnx.NodeProto) -> str:
@@ -88,7 +94,11 @@ def _node(node: onnx.NodeProto) -> str:
     keywords = [f"domain={node.domain!a}"] * bool(node.domain) + [f"name={node.name!a}"] * bool(node.name)
     for attribute in node.attribute:
         plain = attribute.name.isascii() and attribute.name.isidentifier() and not keyword.iskeyword(attribute.name)
-        keywords.append(f"{attribute.name}={_attribute(attribute)}" if plain else f"**{{{attribute.name!a}: {_attribute(attribute)}}}")
+        keywords.append(
+            f"{attribute.name}={_attribute(attribute)}"
+            if plain
+            else f"**{{{attribute.name!a}: {_attribute(attribute)}}}"
+        )
     return f"node({', '.join([ascii(node.op_type), ascii([*node.input]), ascii([*node.output]), *keywords])})"
 
 

@@ -22,7 +22,9 @@ def npz_bytes(feeds: Feeds) -> bytes:
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, array in feeds.items():
             foreign = array.dtype.isbuiltin == 2
-            plain = array.astype(str) if array.dtype == object else array.view(f"V{array.itemsize}") if foreign else array
+            plain = (
+                array.astype(str) if array.dtype == object else array.view(f"V{array.itemsize}") if foreign else array
+            )
             with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w") as member:
                 np.lib.format.write_array(member, plain, allow_pickle=False)
     return buffer.getvalue()
@@ -37,7 +39,9 @@ def read_npz(path: Path, model: onnx.ModelProto) -> dict[str, Array]:
             arrays = {member.filename.removesuffix(".npy"): _read(archive, member) for member in archive.infolist()}
     except (OSError, zipfile.BadZipFile, zlib.error, ValueError, EOFError) as error:
         raise BadInput(f"cannot read the inputs in {path} as an .npz file: {error}") from error
-    return {key: _restored(array, declared.get(key) or declared.get(split_step(key)[0])) for key, array in arrays.items()}
+    return {
+        key: _restored(array, declared.get(key) or declared.get(split_step(key)[0])) for key, array in arrays.items()
+    }
 
 
 def _read(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Array:

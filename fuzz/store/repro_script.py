@@ -20,7 +20,11 @@ def repro_script(crasher: Crasher) -> str:
     weights = sum(tensor.ByteSize() for each in all_graphs(graph) for tensor in each.initializer)
     literal_model = len(graph.node) <= _MAX_LITERAL_NODES and weights <= 8 * MAX_LITERAL_ELEMENTS
     literal_feeds = all(array.size <= MAX_LITERAL_ELEMENTS for array in (case.feeds or {}).values())
-    steps = [{name: array_source(array) for name, array in step.items()} for step in case.steps()] if literal_feeds else None
+    steps = (
+        [{name: array_source(array) for name, array in step.items()} for step in case.steps()]
+        if literal_feeds
+        else None
+    )
     dtypes = filter(None, (value.type.tensor_type.elem_type for value in (*graph.input, *graph.output)))
     expected, (output, step) = crasher.expected, split_step(symptom.output)
     # An optimized run is compared with the unoptimized one, and needs the reference only to know what is undefined.

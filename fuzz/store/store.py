@@ -5,8 +5,9 @@ from __future__ import annotations
 import hashlib
 import logging
 import shutil
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
+from importlib.resources import files
 from pathlib import Path
 
 from filelock import FileLock
@@ -37,6 +38,10 @@ def read_crashers(folder: Path) -> list[Crasher]:
         except BadInput as error:
             log.warning("%s", error)
     return crashers
+
+
+def shipped_corpus() -> list[Crasher]:
+    return read_crashers(Path(str(files("ortfuzz.corpus"))))
 
 
 def causes_of(crashers: list[Crasher]) -> Causes:
@@ -98,9 +103,13 @@ class Store:
             keys = list(dict.fromkeys([*known.record.keys, *keys]))
             if _improves(crasher, known):
                 return self._replace(known, crasher, keys), False
-            if keys != known.record.keys:
-                known = self.update(known.path, lambda record: setattr(record, "keys", keys))
-            return known, False
+            return self.add_keys(known, keys), False
+
+    def add_keys(self, crasher: Crasher, keys: Sequence[str]) -> Crasher:
+        """Note other keys under which a stored crasher's cause has shown."""
+        assert crasher.path
+        more = [key for key in keys if key not in crasher.record.keys]
+        return self.update(crasher.path, lambda record: record.keys.extend(more)) if more else crasher
 
     def update(self, folder: Path, change: Callable[[Record], object]) -> Crasher:
         """Edit what is recorded of a crasher. Its model, inputs and script stay as they are."""
@@ -138,12 +147,12 @@ class Store:
         case, source = crasher.case, crasher.path
         # A crasher that comes from another store brings its script, whose expected values are nowhere else.
         script = (source / "repro.py").read_bytes() if source else repro_script(crasher).encode()
-        files = {"model.onnx": case.serialized, "repro.py": script}
+        contents = {"model.onnx": case.serialized, "repro.py": script}
         if case.feeds is not None and not crasher.finding.symptom.at_load:
-            files["inputs.npz"] = npz_bytes(case.feeds)
-        files |= {"README.md": readme(crasher).encode(), MANIFEST: json_bytes(crasher.manifest())}
+            contents["inputs.npz"] = npz_bytes(case.feeds)
+        contents |= {"README.md": readme(crasher).encode(), MANIFEST: json_bytes(crasher.manifest())}
         with staged_folder(folder) as staging:
-            for name, content in files.items():
+            for name, content in contents.items():
                 write_durably(staging / name, content)
         crasher.path = folder
         return crasher

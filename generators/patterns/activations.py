@@ -52,7 +52,9 @@ def approximated_gelu(g: Builder) -> Value:
 
 
 def _swish(g: Builder, x: Value) -> Value:
-    return g.Mul(x, g.Sigmoid(g.Mul(x, g.scalar(1.702)) if g.variant("the gate is scaled", False, True, theme="") else x))
+    return g.Mul(
+        x, g.Sigmoid(g.Mul(x, g.scalar(1.702)) if g.variant("the gate is scaled", False, True, theme="") else x)
+    )
 
 
 @pattern("QuickGeluFusion")

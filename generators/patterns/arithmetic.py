@@ -31,7 +31,9 @@ def relabelled_twice(g: Builder) -> Value:
     )  # fmt: skip
     keys = g.option("the second keys", ("a", "b", "c"), ("c", "a", "none"))
     default = g.option("the second default", -1, 7, None)
-    return g.op("LabelEncoder", words, domain="ai.onnx.ml", keys_strings=keys, values_int64s=[5, 6, 7], default_int64=default)
+    return g.op(
+        "LabelEncoder", words, domain="ai.onnx.ml", keys_strings=keys, values_int64s=[5, 6, 7], default_int64=default
+    )
 
 
 @pattern("CastFloat16Transformer", "FuseFp16InitializerToFp32NodeTransformer", dtypes=(FLOAT16, FLOAT))
@@ -49,7 +51,9 @@ def biased_softmax(g: Builder) -> Value:
 @pattern("BiasDropoutFusion", cuda_only=True, weight=4)
 def biased_dropout(g: Builder) -> list[Value]:
     x = g.data(2, 3, 4)
-    kept, mask = g.multi("Dropout", g.Add(x, g.weight("bias", x.shape[-1])), g.scalar(0.25, FLOAT), outputs=(True, True))
+    kept, mask = g.multi(
+        "Dropout", g.Add(x, g.weight("bias", x.shape[-1])), g.scalar(0.25, FLOAT), outputs=(True, True)
+    )
     if g.variant("there is a residual", False, True, theme="residual"):
         kept = g.Add(kept, g.input("residual", *x.shape))
     return [g.Abs(kept), g.Not(mask)]

@@ -1,5 +1,7 @@
 """Attention other than GroupQueryAttention."""
 
+from typing import Any
+
 from ortfuzz.generators.builder import Builder, Value
 from ortfuzz.generators.capabilities import CONTRIB
 from ortfuzz.generators.dtypes import BOOL, FLOAT, FLOAT16, INT64
@@ -41,9 +43,11 @@ def onnx_attention(g: Builder) -> list[Value]:
     past = g.variant("the past's length", 0, 2, theme="past")
     pasts = [g.input(name, 1, kv_heads, past, head_size) for name in ("past_key", "past_value") if past]
     masks = {"none": None, "additive": g.input("bias", tokens, past + tokens)}
-    masks["boolean"] = g.constant("mask", [[True] + [row % 2 == 0] * (past + tokens - 1) for row in range(tokens)], BOOL, form="input")
+    masks["boolean"] = g.constant(
+        "mask", [[True] + [row % 2 == 0] * (past + tokens - 1) for row in range(tokens)], BOOL, form="input"
+    )
     mask = masks[g.variant("the mask", "none", "additive", "boolean")]
-    counts = {"q_num_heads": heads, "kv_num_heads": kv_heads} if flat else {}
+    counts: dict[str, Any] = {"q_num_heads": heads, "kv_num_heads": kv_heads} if flat else {}
     operands = fed("q", heads), fed("k", kv_heads), fed("v", kv_heads), mask, *pasts
     return g.multi("Attention", *operands, outputs=(True,) * (3 if past else 1), **counts)
 
@@ -54,7 +58,9 @@ def multi_head_attention(g: Builder) -> list[Value]:
     head_size, past = g.option("the head size", 8, 4, 16, theme=""), g.variant("the past's length", 0, 2, theme="past")
     qkv = [g.input(name, batch, tokens, heads * head_size) for name in "qkv"]
     bias = g.weight("bias", 3 * heads * head_size) if g.option("there is a bias", False, True) else None
-    scores = g.input("score_bias", 1, heads, tokens, past + tokens) if g.option("scores have a bias", False, True) else None
+    scores = (
+        g.input("score_bias", 1, heads, tokens, past + tokens) if g.option("scores have a bias", False, True) else None
+    )
     pasts = [g.input(name, batch, heads, past, head_size) for name in ("past_key", "past_value") if past]
     return g.multi(
         "MultiHeadAttention", *qkv, bias, None, scores, *pasts, outputs=(True,) * (3 if past else 1), domain=CONTRIB,

@@ -22,7 +22,9 @@ def pooled(g: Builder, op: str, x: Value) -> Value:
         return g.op(op, x, name="pool")
     spatial = len(x.shape) - 2
     strides = [2] * spatial if g.variant("the pool has strides", False, True, theme="") else None
-    counts = g.variant("count_include_pad", None, 1, theme="attribute count_include_pad") if op == "AveragePool" else None
+    counts = (
+        g.variant("count_include_pad", None, 1, theme="attribute count_include_pad") if op == "AveragePool" else None
+    )
     return g.op(op, x, kernel_shape=[2] * spatial, strides=strides, count_include_pad=counts, name="pool")
 
 
@@ -92,7 +94,13 @@ def blocked_conv(g: Builder) -> Value:
         case "MaxPool":
             return pooled(g, "MaxPool", y)
         case "Resize":
-            return g.Resize(y, None, g.constant("scales", [1, 1, 2, 2], FLOAT), coordinate_transformation_mode="asymmetric", nearest_mode="floor")
+            return g.Resize(
+                y,
+                None,
+                g.constant("scales", [1, 1, 2, 2], FLOAT),
+                coordinate_transformation_mode="asymmetric",
+                nearest_mode="floor",
+            )
         case op:
             return g.op(op, y)
 

@@ -68,15 +68,23 @@ def gqa_norm_block(g: Builder) -> list[Value]:
     def normalized(name: str, heads: int) -> Value:
         x = project(name, heads)
         split = (shape.batch, shape.tokens, heads, shape.head_size)
-        layout = g.option(f"{name}'s heads are split as", split, (shape.batch, -1, shape.head_size), (0, 0, -1, split[3]), theme="")
+        layout = g.option(
+            f"{name}'s heads are split as", split, (shape.batch, -1, shape.head_size), (0, 0, -1, split[3]), theme=""
+        )
         per_head = g.Reshape(x, shape=layout, name=f"{name}_split")
-        scale = g.weight(f"{name}_scale", *split[g.option(f"{name}'s norm weights start at axis", 3, 2, theme="weights per head") :], span=(0.5, 1.5))
+        scale = g.weight(
+            f"{name}_scale",
+            *split[g.option(f"{name}'s norm weights start at axis", 3, 2, theme="weights per head") :],
+            span=(0.5, 1.5),
+        )
         epsilon = g.option(f"{name}'s epsilon", 1e-5, 0.5, None, theme="epsilon")
         axis = g.option(f"{name}'s norm axis", -1, len(layout) - 1, -2, theme="norm axis")
         norm = g.SimplifiedLayerNormalization(per_head, scale, axis=axis, epsilon=epsilon, name=f"{name}_norm")
         return g.Reshape(norm, shape=x.shape, name=f"{name}_joined")
 
-    node = GqaNode(g, shape, normalized("q", shape.heads), normalized("k", shape.kv_heads), project("v", shape.kv_heads))
+    node = GqaNode(
+        g, shape, normalized("q", shape.heads), normalized("k", shape.kv_heads), project("v", shape.kv_heads)
+    )
     if not g.option("GQA does not rotate", False, True):
         node.add_rotation()
     node.add_everything()

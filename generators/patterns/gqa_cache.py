@@ -23,11 +23,14 @@ def _choose_backend(g: Builder, *names: str) -> None:
     g.configure(cuda_options={"sdpa_kernel": kernel} if kernel else {}, environment=environment)
 
 
-def _bind_cache(g: Builder, node: GqaNode, results: list[Value], sharing: str) -> None:
+def _bind_cache(g: Builder, node: GqaNode, results: list[Value], *sharings: str) -> None:
+    sharing = g.variant("past and present share a buffer on", *sharings, theme="sharing on {}")
+    if sharing == "one side":
+        sharing = g.variant("the shared side", "past_key", "past_value", theme="")
     for name, present in zip(("past_key", "past_value"), results[1:], strict=True):
         past = node.inputs[name]
         assert past
-        g.carry(present, past, shared=sharing in ("both", name))
+        g.carry(present, past, shared=sharing in ("both sides", name))
 
 
 def _inputs(g: Builder, shape: Geometry) -> GqaNode:
@@ -50,14 +53,16 @@ def gqa_decode(g: Builder) -> list[Value]:
     head_size = g.variant("the head size", 64, 16, 128, 256, 80, theme="")
     tokens = g.variant("the prompt's length", 3, 1, 17, 66, theme="")
     pasts = (0,) * g.option("the batch", 1, 2, theme="")
-    shape = Geometry(tokens, pasts, tokens + g.runs + g.option("spare room", 0, 5, theme=""), heads, kv_heads, head_size)
+    shape = Geometry(
+        tokens, pasts, tokens + g.runs + g.option("spare room", 0, 5, theme=""), heads, kv_heads, head_size
+    )
     node = _inputs(g, shape)
     node.add_cache()
     node.add_scoring()
     if g.variant("GQA rotates", False, True):
         node.add_rotation()
     results = node.finish()
-    _bind_cache(g, node, results, g.variant("the shared buffer", "both", "neither", "past_key", "past_value"))
+    _bind_cache(g, node, results, "both sides", "neither side", "one side")
     return results
 
 
@@ -85,6 +90,6 @@ def gqa_workspace(g: Builder) -> list[Value]:
         config[keys.SHAPE_OVERRIDE] = f"{query.name}:{list(query.shape)}".replace(" ", "")
     g.configure(config={key: value for key, value in config.items() if value is not None})
     results = node.finish()
-    sharings = ("both",) if windowed else ("neither", "both", "past_key", "past_value")
-    _bind_cache(g, node, results, g.variant("the shared buffer", *sharings))
+    sharings = ("both sides",) if windowed else ("neither side", "both sides", "one side")
+    _bind_cache(g, node, results, *sharings)
     return results

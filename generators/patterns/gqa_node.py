@@ -34,7 +34,7 @@ class Geometry:
 
     @property
     def positions(self) -> Array:
-        return np.array(self.pasts)[:, None] + np.arange(self.tokens)
+        return np.add.outer(self.pasts, np.arange(self.tokens))
 
     @classmethod
     def choose(cls, g: Builder) -> "Geometry":
@@ -49,7 +49,9 @@ class Geometry:
         if capacity is not None:
             capacity = past + g.option("spare room in the cache", 0, tokens, tokens + 2, theme="")
         heads, kv_heads = g.variant("(num_heads, kv_num_heads)", (1, 1), (2, 1), (2, 2), (4, 2), theme="")
-        return cls(tokens, pasts, capacity, heads, kv_heads, g.option("the head size", 16, 8, 32, 64, theme="head size"))
+        return cls(
+            tokens, pasts, capacity, heads, kv_heads, g.option("the head size", 16, 8, 32, 64, theme="head size")
+        )
 
 
 class GqaNode:
@@ -119,9 +121,11 @@ class GqaNode:
         if self.offers("query_seqlens", "GQA has query_seqlens", "late input"):
             self._pad_the_chunk()
         self._choose_outputs()
+        needs_present = quantized or "query_seqlens" in inputs or "sliding_window_cache" in self.attributes
+        g.require(self.outputs[:3] == [True] * 3 or not needs_present)
         # bfloat16 and norm weights run on CUDA alone, so they exclude what CUDA lacks.
         if g.dtype == BFLOAT16 or "q_norm_weight" in inputs:
-            g.require(g.dtype != FLOAT and "qk_output" not in self.attributes and all(self.outputs))
+            g.require(g.dtype != FLOAT and "qk_output" not in self.attributes and self.outputs == [True] * 3)
             g.require("sliding_window_cache" not in self.attributes)
             plain = not (quantized or "head_sink" in inputs or "smooth_softmax" in self.attributes)
             g.require("attention_bias" not in inputs or (g.build.since("1.30") and plain))

@@ -16,7 +16,9 @@ def batch_normalized(g: Builder, x: Value) -> Value:
 def four_bit_product(g: Builder, x: Value, columns: int, name: str) -> Value:
     """MatMulNBits, with options that all its nodes in a pattern share, and some that this one has alone."""
     block = g.option("block_size", 16, 32)
-    block = 48 - block if g.option(f"{name} has another block size", False, True, theme="unequal projections") else block
+    block = (
+        48 - block if g.option(f"{name} has another block size", False, True, theme="unequal projections") else block
+    )
     bits = g.option("bits", 4, 8) if g.build.since("1.23") else 4
     blocks = -(-x.shape[-1] // block)
     packed = g.weight(f"{name}_packed", columns, blocks, block * bits // 8, dtype=UINT8, span=(0, 255))
@@ -57,7 +59,11 @@ def transposed_gemm(g: Builder) -> Value:
     a = g.data(3, 3)
     a = g.Transpose(a, perm=[1, 0]) if side == "A" else a
     columns = g.size("columns", 3)
-    b = g.Transpose(g.input("b", columns, a.shape[1]), perm=[1, 0]) if side == "B" else g.weight("b", a.shape[1], columns)
+    b = (
+        g.Transpose(g.input("b", columns, a.shape[1]), perm=[1, 0])
+        if side == "B"
+        else g.weight("b", a.shape[1], columns)
+    )
     product = g.Gemm(a, b)
     return g.Transpose(product, perm=[1, 0]) if side == "the result" else product
 
@@ -74,7 +80,9 @@ def matmul_batch_norm(g: Builder) -> Value:
     product = g.MatMul(x, _weights(g, x))
     between = g.option("between them", "nothing", "Reshape", "Transpose")
     if between != "nothing":
-        product = g.Transpose(product) if between == "Transpose" else g.Reshape(product, shape=(-1, product.shape[-1], 1))
+        product = (
+            g.Transpose(product) if between == "Transpose" else g.Reshape(product, shape=(-1, product.shape[-1], 1))
+        )
     return batch_normalized(g, product)
 
 
@@ -91,7 +99,10 @@ def transposed_matmul(g: Builder) -> Value:
 
 @pattern("MatMulScaleFusion", weight=3)
 def scaled_matmul(g: Builder) -> Value:
-    side, op = g.variant("the scale is on", "A", "B", "the result", theme=""), g.variant("scaling", "Mul", "Div", theme="")
+    side, op = (
+        g.variant("the scale is on", "A", "B", "the result", theme=""),
+        g.variant("scaling", "Mul", "Div", theme=""),
+    )
 
     def scaled(value: Value, here: str) -> Value:
         return g.op(op, value, g.scalar(2), name="scaling") if side == here else value

@@ -32,7 +32,9 @@ def _span(storage: int) -> tuple[int, int]:
 
 
 def _dequantized(g: Builder, storage: int, *shape: int) -> Value:
-    return g.DequantizeLinear(g.data(*shape, dtype=storage, span=_span(storage)), *_parameters(g, "x", storage), name="x_dq")
+    return g.DequantizeLinear(
+        g.data(*shape, dtype=storage, span=_span(storage)), *_parameters(g, "x", storage), name="x_dq"
+    )
 
 
 def _dequantized_weight(g: Builder, name: str, storage: int, *shape: int, axis: int | None = None) -> Value:
@@ -71,7 +73,9 @@ _OPERATIONS: dict[str, Callable[[Builder, Value, int], Value]] = {
     "Add": lambda g, x, t: g.Add(x, _dequantized_weight(g, "w", t, *x.shape)),
     "Mul": lambda g, x, t: g.Mul(x, _dequantized_weight(g, "w", t, *x.shape)),
     "Concat": lambda g, x, t: g.Concat(x, _dequantized_weight(g, "w", t, *x.shape), axis=1),
-    "Where": lambda g, x, t: g.Where(g.input("mask", *x.shape, dtype=BOOL), x, _dequantized_weight(g, "w", t, *x.shape)),
+    "Where": lambda g, x, t: g.Where(
+        g.input("mask", *x.shape, dtype=BOOL), x, _dequantized_weight(g, "w", t, *x.shape)
+    ),
     "AveragePool": lambda g, x, t: pooled(g, "AveragePool", x),
     "GlobalAveragePool": lambda g, x, t: g.GlobalAveragePool(x),
     "Sigmoid": lambda g, x, t: g.Sigmoid(x),
@@ -139,7 +143,9 @@ def signed_pair(g: Builder) -> Value:
     return _round_trip(g, g.data(2, 3), INT8, "pair")
 
 
-@pattern("QDQFinalCleanupTransformer", dtypes=_FLOATS, opset=21, config={"session.enable_quant_qdq_cleanup": "1"}, weight=1)
+@pattern(
+    "QDQFinalCleanupTransformer", dtypes=_FLOATS, opset=21, config={"session.enable_quant_qdq_cleanup": "1"}, weight=1
+)
 def leftover_pair(g: Builder) -> Value:
     return g.Abs(_round_trip(g, g.Abs(g.data(2, 3)), _storage(g), "pair"))
 
@@ -201,7 +207,10 @@ def _blockwise_product(g: Builder, storage: int) -> Value:
     x, columns = g.data(2, 32), g.size("columns", 2)
     blocks = -(-x.shape[-1] // 16)
     stored = g.weight("w", x.shape[-1], columns, dtype=storage, span=(-8, 15))
-    scales, zeros = g.weight("scales", blocks, columns, span=(0.05, 0.1)), g.weight("zeros", blocks, columns, dtype=storage, span=(0, 7))
+    scales, zeros = (
+        g.weight("scales", blocks, columns, span=(0.05, 0.1)),
+        g.weight("zeros", blocks, columns, dtype=storage, span=(0, 7)),
+    )
     return g.MatMul(x, g.DequantizeLinear(stored, scales, zeros, axis=0, block_size=16))
 
 
@@ -210,6 +219,13 @@ def four_bit_weights(g: Builder) -> Value:
     return _blockwise_product(g, INT4 if g.variant("the weights are signed", False, True) else UINT4)
 
 
-@pattern("DQMatMulNBitsFusion", dtypes=_FLOATS, opset=21, config={"session.enable_dq_matmulnbits_fusion": "1"}, since="1.24", weight=1)
+@pattern(
+    "DQMatMulNBitsFusion",
+    dtypes=_FLOATS,
+    opset=21,
+    config={"session.enable_dq_matmulnbits_fusion": "1"},
+    since="1.24",
+    weight=1,
+)
 def four_bit_weights_fused_early(g: Builder) -> Value:
     return _blockwise_product(g, UINT4)

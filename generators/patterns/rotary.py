@@ -66,7 +66,11 @@ class Rotation:
 def rotary(g: Builder) -> Value:
     batch, tokens = g.variant("batch", 1, 2, theme=""), g.variant("tokens", 2, 1, 3, theme="")
     heads, head_size = g.variant("heads", 2, 1, 3, theme=""), g.variant("head size", 4, 2, 8, 16, 64, theme="")
-    shape = (batch, heads, tokens, head_size) if g.variant("the data is 4-D", False, True) else (batch, tokens, heads * head_size)
+    shape = (
+        (batch, heads, tokens, head_size)
+        if g.variant("the data is 4-D", False, True)
+        else (batch, tokens, heads * head_size)
+    )
     positions = np.arange(tokens) + np.arange(batch)[:, None] * g.option("rows start apart by", 0, 2) + 1
     rotation = Rotation.choose(g, positions, head_size, int(positions.max()) + 1)
     return rotation.rotate(g.input("x", *shape), heads, "rotary")

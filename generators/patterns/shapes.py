@@ -10,14 +10,20 @@ def computed_reshape(g: Builder) -> Value:
     x = g.data(2, 3, 4)
     x = g.declare(x, f"n{x.shape[0]}", *x.shape[1:])
     leading = g.Unsqueeze(g.Gather(g.Shape(x), indices=0), axes=[0])
-    return g.Reshape(x, g.Concat(leading, g.constant("rest", [-1], INT64), g.constant("last", x.shape[-1:], INT64), axis=0))
+    return g.Reshape(
+        x, g.Concat(leading, g.constant("rest", [-1], INT64), g.constant("last", x.shape[-1:], INT64), axis=0)
+    )
 
 
 @pattern("ReshapeFusion", weight=3)
 def reshape_chain(g: Builder) -> Value:
     x = g.data(2, 3, 4)
     first = g.variant("the first step", "Reshape", "Unsqueeze", "Flatten", theme="")
-    flat = g.Reshape(x, shape=(x.shape[-1], -1)) if first == "Reshape" else g.op(first, x, axes=[0] if first == "Unsqueeze" else None)
+    flat = (
+        g.Reshape(x, shape=(x.shape[-1], -1))
+        if first == "Reshape"
+        else g.op(first, x, axes=[0] if first == "Unsqueeze" else None)
+    )
     # Zero means "copy this size" unless allowzero says otherwise.
     return g.Abs(g.Reshape(flat, shape=x.shape[::-1], allowzero=None if all(x.shape) else 1))
 
@@ -25,7 +31,9 @@ def reshape_chain(g: Builder) -> Value:
 @pattern("SliceConcatToSpaceToDepthFusion", since="1.25")
 def space_to_depth(g: Builder) -> Value:
     x = g.data(1, 2, 4, 4)
-    corners = g.variant("the corners' order", ((0, 0), (0, 1), (1, 0), (1, 1)), ((0, 0), (1, 0), (0, 1), (1, 1)), theme="")
+    corners = g.variant(
+        "the corners' order", ((0, 0), (0, 1), (1, 0), (1, 1)), ((0, 0), (1, 0), (0, 1), (1, 1)), theme=""
+    )
     return g.Concat(*(g.Slice(x, starts=at, ends=[2**63 - 1] * 2, axes=[2, 3], steps=[2, 2]) for at in corners), axis=1)
 
 

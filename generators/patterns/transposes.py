@@ -11,7 +11,10 @@ from ortfuzz.generators.patterns.convolution import pooled
 
 
 def _requantized(g: Builder, x: Value) -> Value:
-    per_axis = g.weight("scale", x.shape[1], span=(0.05, 0.1)), g.weight("zero", x.shape[1], dtype=UINT8, span=(100, 150))
+    per_axis = (
+        g.weight("scale", x.shape[1], span=(0.05, 0.1)),
+        g.weight("zero", x.shape[1], dtype=UINT8, span=(100, 150)),
+    )
     return g.DequantizeLinear(g.QuantizeLinear(x, *per_axis), *per_axis)
 
 

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import Any
 
-import onnx
 from onnx import helper
 
 from ortfuzz.generators.capabilities import Capabilities
@@ -15,7 +14,7 @@ from ortfuzz.generators.twists import Site, Twisted, TwistKind
 
 # Patterns own these: they are tied to the sizes of other operands, or ask for a precision that the spec leaves open.
 _LEFT_ALONE = frozenset(
-    "block_size blocksize num_heads q_num_heads kv_num_heads rotary_embedding_dim num_outputs seed stash_type "
+    "block_size blocksize num_heads q_num_heads kv_num_heads rotary_embedding_dim num_outputs seed stash_type saturate round_mode "
     "precision softmax_precision training_mode momentum qk_matmul_output_mode left_window_size right_window_size".split()
 )
 _WORDS = {
@@ -28,7 +27,7 @@ _TYPES = (FLOAT, FLOAT16, DOUBLE, INT8, UINT8, INT32, INT64, BOOL)
 
 
 @cache
-def _attributes(schema: onnx.defs.OpSchema) -> list[tuple[str, str, Any]]:
+def _attributes(schema: Any) -> list[tuple[str, str, Any]]:
     return [
         (name, attribute.type.name, helper.get_attribute_value(default) if default.type else None)
         for name, attribute in sorted(schema.attributes.items())

@@ -76,7 +76,8 @@ def _hoisted(graph: Graph, target: Node) -> tuple[Node, ...]:
 
 class Nest(TwistKind, name="nest", weight=5):
     def sites(self, graph: Graph, build: Capabilities) -> Iterator[Site]:
-        if not graph.nest:
+        # Only the main graph may hold the operators that ORT adds to the default domain.
+        if not graph.nest and not graph.has_ort_only_node:
             nests = ("a constant If", "an If", "an If that reads outer weights", "a Loop", "a function")
             yield from (("", nest) for nest in nests)
 

@@ -25,7 +25,9 @@ class Sibling(TwistKind, name="sibling", weight=3):
 
     def apply(self, graph: Graph, where: str, how: Any) -> Twisted:
         node = graph.node(where)
-        return Twisted(graph.replacing(node, node._replace(op=how)), f"operator {how}", f"{how} stands in for {node.op}")
+        return Twisted(
+            graph.replacing(node, node._replace(op=how)), f"operator {how}", f"{how} stands in for {node.op}"
+        )
 
 
 class Twin(TwistKind, name="twin", weight=2):

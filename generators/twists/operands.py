@@ -14,7 +14,10 @@ def _free_leaves(graph: Graph) -> Iterator[tuple[Leaf, Node]]:
     """The leaves that only operators with an onnx schema read, each with its first reader."""
     for name, leaf in graph.leaves.items():
         readers = [node for node, _ in graph.consumers[name]]
-        if all(graph.schema(node) and node.op not in ("RotaryEmbedding", "Attention") for node in readers):
+        if (
+            all(graph.schema(node) and node.op not in ("RotaryEmbedding", "Attention") for node in readers)
+            and not leaf.pinned
+        ):
             yield leaf, readers[0]
 
 
@@ -36,7 +39,7 @@ class Broadcast(TwistKind, name="broadcast", weight=14):
             if uniform and len(reader.inputs) > 1 and graph.types[reader.outputs[0]].static:
                 shapes = _shapes(leaf.shape, graph.types[reader.outputs[0]].dims)
                 yield from ((leaf.name, shape) for shape in sorted(shapes))
-            elif leaf.values is not None and len(leaf.values) == 1:
+            elif leaf.values is not None and len(leaf.values) == 1 and (leaf.dtype != INT64 or reader.op == "Gather"):
                 yield leaf.name, () if leaf.shape else (1,)
 
     def apply(self, graph: Graph, where: str, how: Any) -> Twisted:
@@ -59,7 +62,9 @@ class AxisSize(TwistKind, name="axis", weight=5):
         leaf, (axis, size) = graph.leaves[where], how
         shape = (*leaf.shape[:axis], size, *leaf.shape[axis + 1 :])
         twisted = graph.with_leaves(leaf._replace(shape=shape, declared=None))
-        return Twisted(twisted, "operand shape" if size else "zero size", f"{graph.role(where)} has shape {list(shape)}")
+        return Twisted(
+            twisted, "operand shape" if size else "zero size", f"{graph.role(where)} has shape {list(shape)}"
+        )
 
 
 class NearConstant(TwistKind, name="constant", weight=12):
@@ -110,4 +115,4 @@ class SwapOperands(TwistKind, name="swap", weight=5):
     def apply(self, graph: Graph, where: str, how: Any) -> Twisted:
         node = graph.node(where)
         swapped = node.with_input(how, node.inputs[how + 1]).with_input(how + 1, node.inputs[how])
-        return Twisted(graph.replacing(node, swapped), f"swapped {node.op}", f"the operands of {node.op} are swapped")
+        return Twisted(graph.replacing(node, swapped), "swapped operands", f"the operands of {node.op} are swapped")

@@ -61,7 +61,9 @@ class InputSlot(TwistKind, name="input slot", weight=9):
             twisted = graph.with_leaves(leaf).replacing(node, node.with_input(slot, leaf.name))
             return Twisted(twisted, f"with {graph.slot_name(node, slot)}", f"{role} is given")
         if state == "left out":
-            return Twisted(graph.replacing(node, node._replace(inputs=node.inputs[:slot])), "absent input", f"{role} is left out")
+            return Twisted(
+                graph.replacing(node, node._replace(inputs=node.inputs[:slot])), "absent input", f"{role} is left out"
+            )
         return Twisted(graph.replacing(node, node.with_input(slot, "")), "absent input", f'{role} is named ""')
 
 

@@ -28,7 +28,9 @@ def _attend(call: Invocation, query: Array, key: Array, value: Array, mask: Arra
 
 
 @kernel("com.microsoft:Attention")
-def _attention(call: Invocation, x: Array, weights: Array, bias: Array | None = None, mask: Array | None = None) -> Array:
+def _attention(
+    call: Invocation, x: Array, weights: Array, bias: Array | None = None, mask: Array | None = None
+) -> Array:
     _only(call, "num_heads", "scale", "unidirectional", "mask_filter_value", "qkv_hidden_sizes")
     sizes = call.get("qkv_hidden_sizes") or [weights.shape[1] // 3] * 3
     parts = np.split(x @ weights + (0 if bias is None else bias), np.cumsum(sizes[:2]), -1)
@@ -39,8 +41,8 @@ def _attention(call: Invocation, x: Array, weights: Array, bias: Array | None = 
 @kernel("com.microsoft:MultiHeadAttention")
 def _multi_head_attention(call: Invocation, query: Array, key: Array, value: Array, *rest: Array | None) -> list[Array]:
     _only(call, "num_heads", "scale", "unidirectional", "mask_filter_value")
-    bias, mask, score_bias, past_key, past_value, *others = [*rest, *[None] * 5]
-    if any(other is not None for other in others):
+    bias, mask, score_bias, past_key, past_value = [*rest, *[None] * 5][:5]
+    if any(other is not None for other in rest[5:]):
         raise Unevaluable("a shared past buffer is not modelled")
     if bias is not None:
         offsets = np.split(bias, [query.shape[2], 2 * query.shape[2]])
@@ -71,7 +73,9 @@ def _linear_attention(call: Invocation, query: Array, key: Array, value: Array, 
 
 
 @kernel("com.microsoft:CausalConvWithState")
-def _causal_conv(call: Invocation, x: Array, weights: Array, bias: Array | None = None, past: Array | None = None) -> list[Array]:
+def _causal_conv(
+    call: Invocation, x: Array, weights: Array, bias: Array | None = None, past: Array | None = None
+) -> list[Array]:
     _only(call, "activation", "dilation", "ndim")
     taps, gap, tokens = weights.shape[2], call.get("dilation", 1), x.shape[2]
     history = np.concatenate([np.zeros((*x.shape[:2], (taps - 1) * gap)) if past is None else past, x], 2)

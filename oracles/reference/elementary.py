@@ -34,7 +34,9 @@ def _without_overflow(function: Any, a: Array, b: Array) -> Array:
 
 @kernel("Add", "Sub", "Mul", "MatMul")
 def _arithmetic(call: Invocation, a: Array, b: Array) -> Array:
-    return _without_overflow({"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "MatMul": np.matmul}[call.op], a, b)
+    return _without_overflow(
+        {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "MatMul": np.matmul}[call.op], a, b
+    )
 
 
 @kernel("Div")
@@ -120,7 +122,9 @@ def dropout(call: Invocation, x: Array, ratio: Array | None = None, training: Ar
 
 
 @kernel("Pad")
-def _pad(call: Invocation, x: Array, pads: Array | None = None, fill: Array | None = None, axes: Array | None = None) -> Array:
+def _pad(
+    call: Invocation, x: Array, pads: Array | None = None, fill: Array | None = None, axes: Array | None = None
+) -> Array:
     amounts = np.reshape(call.get("pads") if pads is None else pads, (2, -1)).T
     widths = np.zeros((x.ndim, 2), int)
     widths[np.arange(x.ndim) if axes is None else axes] = amounts
@@ -134,7 +138,9 @@ def _pad(call: Invocation, x: Array, pads: Array | None = None, fill: Array | No
 
 @kernel("Slice")
 def _slice(call: Invocation, x: Array, *operands: Array | None) -> Array:
-    starts, ends, axes, steps = [*operands, None, None][:4] if operands else map(call.get, ("starts", "ends", "axes", ""))
+    starts, ends, axes, steps = (
+        [*operands, None, None][:4] if operands else map(call.get, ("starts", "ends", "axes", ""))
+    )
     for at, (start, end) in enumerate(zip(map(int, starts), map(int, ends), strict=True)):  # type: ignore[arg-type]
         axis, step = at if axes is None else int(axes[at]), 1 if steps is None else int(steps[at])
         size = x.shape[axis]

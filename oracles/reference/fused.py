@@ -62,7 +62,7 @@ def _gelu(call: Invocation, x: Array, bias: Array | None = None) -> Array:
     x = _plus(x, bias)
     if call.op == "FastGelu" or call.get("approximate") == "tanh":
         return np.asarray(0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))))
-    return 0.5 * x * (1 + erf(x / math.sqrt(2)))
+    return np.asarray(0.5 * x * (1 + erf(x / math.sqrt(2))))
 
 
 @kernel("com.microsoft:QuickGelu", "com.microsoft:ScaledSiLU")
@@ -79,7 +79,9 @@ def _swiglu(call: Invocation, gate: Array, up: Array | None = None) -> Array:
     limit = call.get("limit", 0.0)
     if limit > 0:
         gate, up = np.minimum(gate, limit), up.clip(-limit, limit)
-    return np.asarray(gate * sigmoid(call.get("activation_alpha", 1.0) * gate) * (up + call.get("activation_beta", 0.0)))
+    return np.asarray(
+        gate * sigmoid(call.get("activation_alpha", 1.0) * gate) * (up + call.get("activation_beta", 0.0))
+    )
 
 
 @kernel("com.microsoft:BiasSoftmax")

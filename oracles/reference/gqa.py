@@ -41,7 +41,10 @@ def _group_query_attention(call: Invocation, *operands: Array) -> list[Array]:
     query, key, value = _prepared(call, given, pasts[:, None] + np.arange(tokens), first_prompt=tokens == total)
     output = np.full(query.shape, call.undefined)
     scores = np.full((*query.shape[:3], total), call.undefined)
-    caches = _Cache(call, given.past_key, given.k_scale, key, total), _Cache(call, given.past_value, given.v_scale, value, total)
+    caches = (
+        _Cache(call, given.past_key, given.k_scale, key, total),
+        _Cache(call, given.past_value, given.v_scale, value, total),
+    )
     for entry in range(batch):
         past, new = int(pasts[entry]), int(fresh[entry])
         keys, values = (cache.append(entry, past, new) for cache in caches)
@@ -80,7 +83,13 @@ class _Cache:
         self._past, self._new = new[:, :, :0] if past is None else past, new
         if not is_float(self._past.dtype) and (self._past.dtype != np.int8 or scale is None):
             raise Unevaluable("only float and int8 caches are modelled")
-        self._scale = None if scale is None or is_float(self._past.dtype) else scale.reshape(-1, 1, 1) if scale.size == 1 else scale[0]
+        self._scale = (
+            None
+            if scale is None or is_float(self._past.dtype)
+            else scale.reshape(-1, 1, 1)
+            if scale.size == 1
+            else scale[0]
+        )
         self._window = call.get("local_window_size") if call.get("sliding_window_cache") else None
         self._capacity = self._past.shape[2] if self._window else max(self._past.shape[2], total)
         # An integer cannot be NaN, so the undefined rows of an int8 cache are marked in a float copy.
@@ -105,7 +114,9 @@ class _Cache:
         return rows if self._scale is None else rows * self._scale
 
 
-def _weights(call: Invocation, query: Array, keys: Array, bias: Array | None, sink: Array | None) -> tuple[Array, Array]:
+def _weights(
+    call: Invocation, query: Array, keys: Array, bias: Array | None, sink: Array | None
+) -> tuple[Array, Array]:
     """The attention weights of one batch entry, and what `qk_output` asks for."""
     heads, new, size = query.shape
     length = keys.shape[1]

@@ -130,7 +130,9 @@ class Interpreter:
         for trip in range(min(int(limit.values.item()) if limit else _MAX_TRIPS, _MAX_TRIPS)):
             if condition and not going.values.all():
                 break
-            going, *results = self._enter(node.attribute[0].g, [Tensor.of(np.array(trip, np.int64)), going, *carried], outer)
+            going, *results = self._enter(
+                node.attribute[0].g, [Tensor.of(np.array(trip, np.int64)), going, *carried], outer
+            )
             carried = results[: len(carried)]
             scans.append(results[len(carried) :])
         if len(scans) in (0, _MAX_TRIPS):
@@ -140,11 +142,19 @@ class Interpreter:
 
     def _node(self, node: onnx.NodeProto, operands: Operands) -> list[Tensor]:
         domain = domain_of(node)
-        signature = node.op_type, domain, self._opsets.get(domain, 1), tuple([a.SerializeToString() for a in node.attribute])
+        signature = (
+            node.op_type,
+            domain,
+            self._opsets.get(domain, 1),
+            tuple([a.SerializeToString() for a in node.attribute]),
+        )
         function, attributes = _prepare(*signature, tuple(map(bool, node.input)), len(node.output))
-        call = Invocation(node.op_type, signature[2], attributes, len(node.output), self._disturbance.undefined, self._window_extra)
+        call = Invocation(
+            node.op_type, signature[2], attributes, len(node.output), self._disturbance.undefined, self._window_extra
+        )
         if node.op_type in _CHECKED and type(self._disturbance) is Disturbance:
             _check(Call(*signature, tuple(map(_type_of, operands)), tuple(map(bool, node.output))))
+        quantized.refuse_saturation(call, [tensor.values if tensor else None for tensor in operands])
         operands = self._disturbance.operands(call, operands)
         try:
             computed = function(call, *(tensor.values if tensor else None for tensor in operands))
@@ -153,7 +163,9 @@ class Interpreter:
         except Exception as error:  # numpy and onnx's evaluator signal a misfit in many ways
             raise Unevaluable(f"{node.op_type}: {type(error).__name__}: {error}") from error
         results = []
-        for slot, array in enumerate(computed[: len(node.output)] if isinstance(computed, list | tuple) else [computed]):
+        for slot, array in enumerate(
+            computed[: len(node.output)] if isinstance(computed, list | tuple) else [computed]
+        ):
             if not isinstance(array, np.ndarray | np.generic):
                 raise Unevaluable(f"{node.op_type} yields something other than a tensor")
             tensor = Tensor.of(np.asarray(array))
@@ -167,7 +179,11 @@ class Interpreter:
 def _type_of(tensor: Tensor | None) -> TensorType | None:
     if tensor is None:
         return None
-    return TensorType(onnx_dtype(tensor.dtype), tensor.values.shape) if is_float(tensor.dtype) else TensorType.of(tensor.values)
+    return (
+        TensorType(onnx_dtype(tensor.dtype), tensor.values.shape)
+        if is_float(tensor.dtype)
+        else TensorType.of(tensor.values)
+    )
 
 
 def _check(call: Call) -> None:

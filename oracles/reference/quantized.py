@@ -1,10 +1,23 @@
 """Quantization, and products of quantized weights."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from ortfuzz.generators.case import Array
 from ortfuzz.generators.dtypes import UINT8, integer_range, is_float, numpy_dtype
 from ortfuzz.oracles.reference.kernel import Invocation, Undefined, Unevaluable, kernel
+
+_WEIGHT_SLOTS = {"MatMulInteger": 1, "ConvInteger": 1, "QLinearMatMul": 3, "QLinearConv": 3}
+
+
+def refuse_saturation(call: Invocation, operands: Sequence[Array | None]) -> None:
+    """ORT documents that x86 kernels without VNNI saturate on these products, so the exact result is no yardstick."""
+    a, b = (operands[0], operands[_WEIGHT_SLOTS[call.op]]) if call.op in _WEIGHT_SLOTS else (None, None)
+    if a is not None and b is not None and b.dtype == np.int8:
+        largest = 255 if a.dtype == np.int8 else int(a.max(initial=0))
+        if 2 * largest * int(np.abs(b.astype(int)).max(initial=0)) > 2**15 - 1:
+            raise Unevaluable("its 8-bit products can saturate")
 
 
 def spread(call: Invocation, parameter: Array | None, x: Array) -> Array:
@@ -46,7 +59,9 @@ def _dynamic_quantize(call: Invocation, x: Array) -> list[Array]:
 
 
 @kernel("MatMulInteger")
-def _matmul_integer(call: Invocation, a: Array, b: Array, a_zero: Array | None = None, b_zero: Array | None = None) -> Array:
+def _matmul_integer(
+    call: Invocation, a: Array, b: Array, a_zero: Array | None = None, b_zero: Array | None = None
+) -> Array:
     a_offset = np.zeros(()) if a_zero is None else a_zero[:, None] if a_zero.ndim == 1 and a_zero.size > 1 else a_zero
     b_offset = np.zeros(()) if b_zero is None else b_zero
     if a_offset.ndim > a.ndim or b_offset.ndim > b.ndim:
@@ -76,5 +91,7 @@ def _matmul_nbits(
     if zeros is not None:
         per_column = zeros.reshape(columns, -1)
         offsets = (per_column if is_float(zeros.dtype) else _unpacked(per_column, bits))[:, block_of]
-    weights = (_unpacked(packed.reshape(columns, -1), bits)[:, :inner] - offsets) * scales.reshape(columns, -1)[:, block_of]
+    weights = (_unpacked(packed.reshape(columns, -1), bits)[:, :inner] - offsets) * scales.reshape(columns, -1)[
+        :, block_of
+    ]
     return np.asarray(a @ weights.T + (0 if bias is None else bias))

@@ -19,7 +19,9 @@ def join_heads(x: Array) -> Array:
 def rotate(x: Array, cos: Array, sin: Array, interleaved: bool) -> Array:
     """`x` is [batch, heads, tokens, size]. The angles are [batch, tokens, pairs]; channels beyond them are copied."""
     pairs = cos.shape[-1]
-    first, second = (slice(0, 2 * pairs, 2), slice(1, 2 * pairs, 2)) if interleaved else (slice(pairs), slice(pairs, 2 * pairs))
+    first, second = (
+        (slice(0, 2 * pairs, 2), slice(1, 2 * pairs, 2)) if interleaved else (slice(pairs), slice(pairs, 2 * pairs))
+    )
     a, b, cos, sin = x[..., first], x[..., second], cos[:, None], sin[:, None]
     result = x.copy()
     result[..., first], result[..., second] = a * cos - b * sin, b * cos + a * sin

@@ -1,6 +1,7 @@
 """Convolutions and pools."""
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -39,41 +40,43 @@ class _Windows:
             self.starts.append(np.arange(count) * stride - before)
             self.padded.append((-before, size + after))
 
-    def taps(self, x: Array) -> Iterator[tuple[tuple[int, ...], Array, Array, Array]]:
-        """For each tap: its offset, the values it reads, and where it is inside the input and inside the padding."""
+    def taps(self, x: Array) -> Iterator[tuple[Array, Array, Array]]:
+        """For each tap: the values it reads, and where it is inside the input and inside the padding."""
         for offset in itertools.product(*map(range, self.window)):
-            grid = np.ix_(*(start + at * gap for start, at, gap in zip(self.starts, offset, self.dilations, strict=True)))
+            grid = np.ix_(
+                *(start + at * gap for start, at, gap in zip(self.starts, offset, self.dilations, strict=True))
+            )
             inside = in_padding = np.array(True)
             for coordinate, size, (low, high) in zip(grid, self.sizes, self.padded, strict=True):
                 inside = inside & (coordinate >= 0) & (coordinate < size)
                 in_padding = in_padding & (coordinate >= low) & (coordinate < high)
-            yield offset, x[(..., *(c % size for c, size in zip(grid, self.sizes, strict=True)))], inside, in_padding
+            yield x[(..., *(c % size for c, size in zip(grid, self.sizes, strict=True)))], inside, in_padding
 
 
 @kernel("Conv")
 def conv(call: Invocation, x: Array, weights: Array, bias: Array | None = None) -> Array:
     groups, filters = call.get("group", 1), weights.shape[0]
-    grouped = weights.reshape(groups, filters // groups, *weights.shape[1:])
+    taps = weights.reshape(groups, filters // groups, weights.shape[1], math.prod(weights.shape[2:]))
     total = np.zeros(())
-    for offset, values, inside, _ in _Windows(call, x.shape[2:], weights.shape[2:]).taps(x):
+    for tap, (values, inside, _) in enumerate(_Windows(call, x.shape[2:], weights.shape[2:]).taps(x)):
         patch = np.where(inside, values, 0).reshape(len(x), groups, weights.shape[1], inside.size)
-        total = total + (grouped[(..., *offset)] @ patch).reshape(len(x), filters, *inside.shape)
+        total = total + (taps[:, :, :, tap] @ patch).reshape(len(x), filters, *inside.shape)
     return total if bias is None else total + bias.reshape(-1, *(1,) * (x.ndim - 2))
 
 
 @kernel("AveragePool")
 def _average_pool(call: Invocation, x: Array) -> Array:
     taps = list(_Windows(call, x.shape[2:], call.get("kernel_shape")).taps(x))
-    count = np.sum([padded if call.get("count_include_pad") else inside for _, _, inside, padded in taps], 0)
+    count = np.sum([padded if call.get("count_include_pad") else inside for _, inside, padded in taps], 0)
     if not count.all():
         raise Undefined("a window holds padding alone")
-    return np.asarray(np.sum([np.where(inside, values, 0) for _, values, inside, _ in taps], 0) / count)
+    return np.asarray(np.sum([np.where(inside, values, 0) for values, inside, _ in taps], 0) / count)
 
 
 @kernel("MaxPool")
 def _max_pool(call: Invocation, x: Array) -> list[Array]:
     windows = _Windows(call, x.shape[2:], call.get("kernel_shape"))
-    candidates = np.stack([np.where(inside, values, -np.inf) for _, values, inside, _ in windows.taps(x)])
+    candidates = np.stack([np.where(inside, values, -np.inf) for values, inside, _ in windows.taps(x)])
     largest = candidates.max(0)
     if np.isneginf(largest).any():
         raise Undefined("a window holds padding alone")
@@ -81,7 +84,7 @@ def _max_pool(call: Invocation, x: Array) -> list[Array]:
         return [largest.astype(x.dtype)]
     if call.get("storage_order") or ((candidates == largest).sum(0) > 1).any():
         raise Undefined("the index of a tied or column-major maximum is not fixed")
-    places = np.stack([values for _, values, _, _ in windows.taps(np.arange(x.size).reshape(x.shape))])
+    places = np.stack([values for values, _, _ in windows.taps(np.arange(x.size).reshape(x.shape))])
     return [largest.astype(x.dtype), np.take_along_axis(places, candidates.argmax(0)[None], 0)[0]]
 
 

@@ -1,0 +1,105 @@
+"""The ordered builds that a bisection chooses from."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+from packaging.version import Version
+
+from ortfuzz.fuzz.builds import interpreters, releases
+from ortfuzz.fuzz.builds.build import Build
+from ortfuzz.fuzz.builds.index import Index
+from ortfuzz.fuzz.builds.resolve import resolve_build
+from ortfuzz.fuzz.errors import BadInput, BuildUnavailable
+
+OLDEST_BY_DEFAULT = Version("1.20")
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """`free` says that it needs no download. Only a `release` has a tag in ORT's repository."""
+
+    name: str
+    fetch: Callable[[], Build]
+    free: bool
+    release: bool = False
+
+
+def release_candidates(
+    flavour: str, index: Index, first: Version | None, last: Version | None
+) -> tuple[list[Candidate], list[str]]:
+    """The releases from `first` to `last`, and notes on what had to be left out."""
+    first = first or (OLDEST_BY_DEFAULT if last is None or last >= OLDEST_BY_DEFAULT else Version("0"))
+    cached, notes = releases.cached_releases(flavour), []
+    try:
+        listed = index.versions(flavour, interpreters.RUNNING)
+        if not listed or first < Version(".".join(map(str, listed[0].release[:2]))):
+            listed += [version for other in interpreters.others() for version in releases.listed(flavour, index, other)]
+            if listed and first < Version(".".join(map(str, min(listed).release[:2]))):
+                notes.append(
+                    f"releases before {min(listed)} are left out: no Python here has a wheel of them. Name one in ORTFUZZ_PYTHONS"
+                )
+    except BuildUnavailable as error:
+        listed = []
+        notes.append(
+            f"{error}. Only the {len(cached)} cached {flavour} releases could be tested; any others are left out"
+        )
+
+    def wanted(version: Version) -> bool:
+        # `--to 1.31` takes in 1.31.1.
+        below = (
+            last is None
+            or version <= last
+            or (len(last.release) < 3 and version.release[: len(last.release)] == last.release)
+        )
+        return first <= version and below and (index.pre or not version.is_prerelease)
+
+    versions = sorted(filter(wanted, {*listed, *cached}))
+    if not versions:
+        raise BuildUnavailable(
+            " ".join([f"there is no {flavour} release from {first} to {last or 'the newest'}.", *notes])
+        )
+    return [
+        Candidate(str(v), partial(releases.release, flavour, v, index), v in cached, not v.is_prerelease)
+        for v in versions
+    ], notes
+
+
+def local_candidates(specs: Sequence[str], index: Index) -> list[Candidate]:
+    """Builds in the order given. A folder that is not itself a build stands for those in it, by version or name."""
+    expanded: list[str] = []
+    for spec in specs:
+        path = Path(spec)
+        if path.is_dir() and not any((each / "capi").is_dir() for each in (path, path / "onnxruntime")):
+            inner = [
+                each
+                for each in path.iterdir()
+                if each.suffix == ".whl" or (each / "onnxruntime").is_dir() or (each / "bin/python").exists()
+            ]
+            if not inner:
+                raise BadInput(f"{path} holds no wheels, builds or environments")
+            expanded += [
+                str(each / "bin/python" if (each / "bin/python").exists() else each)
+                for each in sorted(inner, key=_order)
+            ]
+        else:
+            expanded.append(spec)
+    return [Candidate(_name(spec), partial(resolve_build, spec, index), free=False) for spec in expanded]
+
+
+def _order(path: Path) -> tuple[Version, list[str]]:
+    try:
+        version = parse_wheel_filename(path.name)[1]
+    except InvalidWheelFilename:
+        version = Version("0")
+    return version, [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", path.name)]
+
+
+def _name(spec: str) -> str:
+    path = Path(spec)
+    return path.parent.parent.name if path.parent.name == "bin" else path.name

@@ -1,0 +1,55 @@
+"""Runs a case under NVIDIA's compute-sanitizer, which sees memory errors that change no result."""
+
+import os
+import re
+import shutil
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+from ortfuzz.fuzz.errors import OrtfuzzError
+from ortfuzz.fuzz.harness.process import Limits
+from ortfuzz.fuzz.harness.runtime import Runtime
+from ortfuzz.generators.case import Case
+from ortfuzz.oracles.finding import Finding, Kind, Symptom
+from ortfuzz.oracles.outcome import Target
+
+_SLOWDOWN = 10
+_ERROR = re.compile(r"=+ ((?:Invalid|Misaligned|Out-of-range|Illegal|Stack overflow).*)\n=+ +at (.{1,200})")
+
+
+def find_sanitizer() -> str | None:
+    homes = [os.environ.get("CUDA_HOME", ""), "/usr/local/cuda"]
+    return shutil.which(
+        "compute-sanitizer",
+        path=os.pathsep.join([os.environ.get("PATH", ""), *(f"{home}/bin" for home in homes if home)]),
+    )
+
+
+def sanitize(runtime: Runtime, case: Case, limits: Limits) -> Finding | None:
+    """The first error, unoptimized and then fully optimized."""
+    tool = find_sanitizer()
+    if runtime.cuda != "gpu" or tool is None:
+        raise OrtfuzzError(
+            f"--sanitize needs {'compute-sanitizer, from the CUDA toolkit' if runtime.cuda == 'gpu' else 'a real GPU'}"
+        )
+    # An arena would hide a small overrun inside its own large block.
+    exact = replace(
+        case.settings, cuda_options={**case.settings.cuda_options, "arena_extend_strategy": "kSameAsRequested"}
+    )
+    for target in (Target("cuda", "disable"), Target("cuda", "all")):
+        with tempfile.TemporaryDirectory(prefix="ortfuzz-") as folder:
+            report = Path(folder, "report")
+            wrapper = [tool, "--tool", "memcheck", "--report-api-errors", "no", "--log-file", str(report)]
+            with runtime.harness(replace(limits, seconds=limits.seconds * _SLOWDOWN), wrapper=wrapper) as harness:
+                outcome = harness.session(replace(case, settings=exact), target)
+                text = report.read_text(errors="replace") if report.exists() else ""
+        if error := _ERROR.search(text):
+            return Finding(
+                Symptom(Kind.CRASH, target, f"compute-sanitizer: {error[1]} at {error[2]}"), operator="A kernel"
+            )
+        if "not supported" in text or (outcome.outputs is None and target.level == "disable"):
+            raise OrtfuzzError(
+                f"the case did not run under compute-sanitizer: {outcome.message or text.strip()[:300] or 'it has no inputs'}"
+            )
+    return None

@@ -1,0 +1,60 @@
+"""Gathers what a report says of a store, and renders it."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from ortfuzz.fuzz.report.drawing import Drawing, draw
+from ortfuzz.fuzz.store.crasher import Crasher
+from ortfuzz.fuzz.store.history import Entry, History, State
+from ortfuzz.fuzz.store.store import Store
+from ortfuzz.fuzz.store.templates import environment
+from ortfuzz.generators.protos import all_nodes
+
+_ORDER = (State.NEW, State.REGRESSED, State.KNOWN, State.FIXED)
+_MAX_SCRIPT_BYTES = 12_000
+_RUNS_SHOWN = 60
+
+
+class Report:
+    """`entries` has what is new first."""
+
+    def __init__(self, store: Store) -> None:
+        self._history = History(store)
+        entries = [Entry(crasher, self._history.latest(crasher.id) or State.KNOWN) for crasher in store.crashers()]
+        self.entries = sorted(
+            entries, key=lambda each: (not each.alarming, _ORDER.index(each.state), each.crasher.finding.title)
+        )
+
+    def render(self, kind: str) -> str:
+        """`kind` is html, md or xml."""
+        runs = self._history.runs[-_RUNS_SHOWN:]
+        return (
+            environment(Path(__file__).parent)
+            .get_template(f"report.{kind}.j2")
+            .render(
+                entries=self.entries,
+                counts={
+                    state.value: count for state in _ORDER if (count := Counter(e.state for e in self.entries)[state])
+                },
+                run=runs[-1] if runs else None,
+                runs=runs,
+                tallest=max((sum(run["states"].values()) for run in runs), default=0) or 1,
+                drawings=_drawings,
+                script=_script,
+                nodes=lambda crasher: sum(1 for _ in all_nodes(crasher.case.model)),
+            )
+        )
+
+
+def _drawings(crasher: Crasher) -> tuple[Drawing | None, Drawing | None]:
+    before: list[Any] = [[node.op_type, [*node.input], [*node.output]] for node in crasher.case.model.graph.node]
+    after = crasher.record.optimized_nodes if crasher.finding.symptom.optimized else None
+    return draw(before, after), draw(after, before) if after else None
+
+
+def _script(crasher: Crasher) -> str:
+    path = crasher.path / "repro.py" if crasher.path else None
+    if path is None or not path.is_file() or path.is_symlink() or path.stat().st_size > _MAX_SCRIPT_BYTES:
+        return "See repro.py in the crasher's folder."
+    return path.read_text(encoding="utf-8", errors="replace")

@@ -1,0 +1,92 @@
+"""Carves patterns out of a real model, for `run --from`."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from onnx import numpy_helper
+
+from ortfuzz.fuzz.errors import BadInput
+from ortfuzz.fuzz.reduce.privacy_passes import anonymous
+from ortfuzz.fuzz.triage.parts import parts, with_weights
+from ortfuzz.fuzz.triage.subject import Request, open_subject
+from ortfuzz.generators.builder import Builder, Value
+from ortfuzz.generators.case import Array, Case
+from ortfuzz.generators.dtypes import FLOAT, is_float, onnx_dtype
+from ortfuzz.generators.graph import DOMAIN_VERSIONS, Leaf, Node
+from ortfuzz.generators.inference import attribute_values
+from ortfuzz.generators.patterns import Pattern
+from ortfuzz.generators.protos import domain_of, opsets, subgraphs
+from ortfuzz.generators.tensor_type import MAX_TRACKED_ELEMENTS
+
+MAX_PATTERNS = 200
+_MAX_ELEMENTS = 1 << 18
+
+
+@dataclass(frozen=True)
+class _Carved:
+    """A fixed graph as a pattern's function. It holds none of the model's names or weights."""
+
+    leaves: tuple[Leaf, ...]
+    nodes: tuple[Node, ...]
+    outputs: tuple[str, ...]
+
+    def __call__(self, g: Builder) -> list[Value]:
+        values = g.adopt(self.leaves, self.nodes)
+        return [values[name] for name in self.outputs]
+
+
+def carve_patterns(path: Path) -> tuple[Pattern, ...]:
+    """One for each distinct neighbourhood of the model whose tensors are small enough to fuzz."""
+    patterns: list[Pattern] = []
+    with open_subject(Request(path)) as subject:
+        for part in parts(subject):
+            small = all(math.prod(tensor.dims) <= _MAX_ELEMENTS for tensor in part.model.graph.initializer)
+            case = with_weights(subject, part) if small else None
+            if case and len(patterns) < MAX_PATTERNS and (carved := _carved(anonymous(case))):
+                opset = opsets(case.model).get("", 17)
+                patterns.append(Pattern(f"carved_{len(patterns)}", "carved", carved, opset=opset, dtypes=(FLOAT,)))
+    if not patterns:
+        raise BadInput(
+            f"no part of {path} is small enough to fuzz: each has a tensor of over {_MAX_ELEMENTS:,} elements"
+        )
+    return tuple(patterns)
+
+
+def _leaf(name: str, array: Array, form: str) -> Leaf:
+    exact = array.size == 1 if is_float(array.dtype) else array.size <= MAX_TRACKED_ELEMENTS
+    low = 0 if not array.size or array.dtype == object else float(np.sign(array.astype(np.float64).min()))
+    span = (-1, 1) if low < 0 else (0.5, 1) if is_float(array.dtype) else (0, 1)
+    return Leaf(
+        name, onnx_dtype(array.dtype), array.shape, form, tuple(array.ravel().tolist()) if exact else None, span
+    )
+
+
+def _carved(case: Case) -> _Carved | None:
+    graph = case.model.graph
+    leaves = {name: _leaf(name, array, "input") for name, array in (case.feeds or {}).items()}
+    leaves.update(
+        {each.name: _leaf(each.name, numpy_helper.to_array(each), "initializer") for each in graph.initializer}
+    )
+    nodes = []
+    for node in graph.node:
+        if subgraphs(node) or domain_of(node) not in ("", *DOMAIN_VERSIONS):
+            return None
+        if node.op_type == "Constant" and node.attribute[0].HasField("t"):
+            leaves[node.output[0]] = _leaf(node.output[0], numpy_helper.to_array(node.attribute[0].t), "constant")
+            continue
+        values = attribute_values(node)
+        attributes = [
+            (
+                each.name,
+                tuple(each.ints) if each.ints else values[each.name] if each.type <= 3 else each.SerializeToString(),
+            )
+            for each in node.attribute
+        ]
+        name = next(filter(None, node.output))
+        nodes.append(
+            Node(name, node.op_type, tuple(node.input), tuple(node.output), tuple(attributes), domain_of(node))
+        )
+    outputs = tuple(value.name for value in graph.output if value.name not in leaves)
+    return _Carved(tuple(leaves.values()), tuple(nodes), outputs) if outputs else None

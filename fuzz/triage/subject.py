@@ -1,0 +1,133 @@
+"""A user's model with its inputs and options, made into a case. The user's files are only ever read."""
+
+from __future__ import annotations
+
+import tempfile
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import psutil
+
+from ortfuzz.fuzz.errors import BadInput
+from ortfuzz.fuzz.harness.process import Limits
+from ortfuzz.fuzz.store.crasher import Crasher, is_crasher, load_crasher
+from ortfuzz.fuzz.triage.inputs import parse_shapes, read_inputs
+from ortfuzz.fuzz.triage.locating import locate_model
+from ortfuzz.fuzz.triage.parsing import parse_model
+from ortfuzz.fuzz.triage.weights import Weights, byte_size, external_tensors
+from ortfuzz.generators.case import Case, InvalidGraph, Settings
+from ortfuzz.generators.feeds import invent_feeds
+from ortfuzz.generators.tensor_type import TensorType
+
+# With more external data than this a model stays on disk, and is loaded whole but not run.
+MAX_EMBEDDED_BYTES = 256 << 20
+# With more nodes than this, small parts of a model are tried before the whole.
+MANY_NODES = 20_000
+# External tensors this small hold shapes, axes and scalars, which inference needs.
+_TINY_BYTES = 256
+_DISABLING_KEY = "optimization.disable_specified_optimizers"
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the command line says about a model. Options are KEY=VALUE."""
+
+    path: Path
+    inputs: Path | None = None
+    shapes: list[str] = field(default_factory=list)
+    session_options: list[str] = field(default_factory=list)
+    provider_options: list[str] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class Subject:
+    """`crasher` is set if the path was one. `types` is filled when it came as a by-product of inventing inputs."""
+
+    case: Case
+    weights: Weights | None = None
+    crasher: Crasher | None = None
+    invented: bool = False
+    types: Mapping[str, TensorType] | None = None
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def is_large(self) -> bool:
+        return self.case.path is not None or len(self.case.model.graph.node) > MANY_NODES
+
+    def limits(self, seconds: float | None = None, mebibytes: int | None = None) -> Limits:
+        """Generous enough that a large model is not taken for a hung one."""
+        size = self.case.model.ByteSize() + (self.weights.size if self.weights and self.case.path else 0)
+        allowed = 20 + len(self.case.model.graph.node) / 100 + size / 5e6
+        return Limits(allowed, int(psutil.virtual_memory().total * 0.6) if size > 1 << 20 else 4 << 30).overridden(
+            seconds, mebibytes
+        )
+
+
+@contextmanager
+def open_subject(request: Request) -> Iterator[Subject]:
+    with tempfile.TemporaryDirectory(prefix="ortfuzz-") as scratch:
+        try:
+            subject = _crasher(request) if is_crasher(request.path) else _model(request, Path(scratch))
+        except OSError as error:
+            raise BadInput(f"cannot read {error.filename or request.path}: {error.strerror}") from error
+        subject.case = replace(subject.case, settings=_settings(request, subject.case.settings))
+        yield subject
+
+
+def _crasher(request: Request) -> Subject:
+    crasher = load_crasher(request.path)
+    case = crasher.case
+    if next(external_tensors(case.model), None):
+        raise BadInput(f"{request.path} is not a crasher that ortfuzz wrote: its model has external data")
+    return Subject(
+        replace(case, feeds=read_inputs(request.inputs, case.model)) if request.inputs else case, crasher=crasher
+    )
+
+
+def _model(request: Request, scratch: Path) -> Subject:
+    path = locate_model(request.path, scratch)
+    model = parse_model(path)
+    weights = Weights(model, path.parent)
+    on_disk = weights.size > MAX_EMBEDDED_BYTES
+    for tensor in external_tensors(model) if weights.size else ():
+        if not on_disk or byte_size(tensor) <= _TINY_BYTES:
+            weights.embed(tensor)
+    subject = Subject(Case(model), weights)
+    if weights.missing:
+        subject.notes.append(
+            f"{weights.missing[0]!r} is missing, so {weights.size / 1e6:,.0f} MB of weights are made up"
+        )
+    if on_disk and (weights.missing or path.suffix != ".onnx"):
+        (scratch / "model").mkdir()
+        weights.write_stand_ins(scratch / "model")
+        path = scratch / "model" / f"{uuid.uuid4().hex}.onnx"
+        path.write_bytes(model.SerializeToString())
+    bundled = next(iter(sorted(path.parent.glob("test_data_set_*"))), None) if path != request.path else None
+    shapes, feeds = parse_shapes(request.shapes, model.graph), None
+    if source := request.inputs or bundled:
+        feeds = read_inputs(source, model)
+    else:
+        try:
+            feeds, inferred = invent_feeds(model, shapes)
+            subject.invented, subject.types = True, inferred.types
+        except InvalidGraph as error:
+            subject.notes.append(f"no inputs could be invented ({error}), so the model is loaded and not run")
+    subject.case = Case(model, feeds, path=path if on_disk else None)
+    return subject
+
+
+def _pairs(texts: list[str], option: str) -> dict[str, str]:
+    for text in texts:
+        if not text.partition("=")[0] or "=" not in text:
+            raise BadInput(f"{option} takes KEY=VALUE; not {text!r}")
+    return dict(text.split("=", 1) for text in texts)
+
+
+def _settings(request: Request, settings: Settings) -> Settings:
+    config = {**settings.config, **_pairs(request.session_options, "--session-option")}
+    disabled = tuple(filter(None, config.pop(_DISABLING_KEY, "").split(";")))
+    cuda_options = {**settings.cuda_options, **_pairs(request.provider_options, "--provider-option")}
+    return replace(settings, config=config, cuda_options=cuda_options, disabled=settings.disabled + disabled)

@@ -1,0 +1,128 @@
+"""External data: read on demand where it is present, and made up where it is missing."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+from ortfuzz.fuzz.errors import BadInput
+from ortfuzz.fuzz.triage.locating import inside
+from ortfuzz.generators.dtypes import FLOATS, numpy_dtype
+from ortfuzz.generators.graph import Leaf
+from ortfuzz.generators.lowering import leaf_data
+
+MAX_EXTERNAL_BYTES = 4 << 40
+_SAMPLE = 1 << 14
+
+
+class Extent(NamedTuple):
+    location: str
+    offset: int
+    length: int
+
+
+def external_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+    bodies = [model.graph.node, *(function.node for function in model.functions)]
+    yield from _external_in(model.graph)
+    while bodies:
+        for attribute in (each for node in bodies.pop() for each in node.attribute):
+            sparse = [attribute.sparse_tensor, *attribute.sparse_tensors]
+            tensors = [
+                attribute.t,
+                *attribute.tensors,
+                *(part for each in sparse for part in (each.values, each.indices)),
+            ]
+            yield from (tensor for tensor in tensors if tensor.external_data)
+            for graph in [attribute.g] if attribute.HasField("g") else attribute.graphs:
+                yield from _external_in(graph)
+                bodies.append(graph.node)
+
+
+def _external_in(graph: onnx.GraphProto) -> list[onnx.TensorProto]:
+    sparse = [part for tensor in graph.sparse_initializer for part in (tensor.values, tensor.indices)]
+    return [tensor for tensor in (*graph.initializer, *sparse) if tensor.external_data]
+
+
+def byte_size(tensor: onnx.TensorProto) -> int:
+    try:
+        dtype = numpy_dtype(tensor.data_type)
+    except KeyError:
+        raise BadInput(f"the model is invalid: tensor {tensor.name!r} has no known element type") from None
+    count = math.prod(tensor.dims)
+    return (count + 1) // 2 if "int4" in dtype.name or "float4" in dtype.name else count * dtype.itemsize
+
+
+def extent(tensor: onnx.TensorProto) -> Extent:
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    offset = entries.get("offset") or "0"
+    if not (offset.isascii() and offset.isdigit()) or min(tensor.dims, default=0) < 0:
+        raise BadInput(f"the model is invalid: tensor {tensor.name!r} has a bad offset or shape")
+    return Extent(entries.get("location", ""), int(offset), byte_size(tensor))
+
+
+class Weights:
+    """The external data of one model. Every location is checked before any file is opened."""
+
+    def __init__(self, model: onnx.ModelProto, folder: Path) -> None:
+        self._ends: dict[str, int] = {}
+        self.size = 0
+        for location, offset, length in map(extent, external_tensors(model)):
+            self._ends[location] = max(self._ends.get(location, 0), offset + length)
+            self.size += length
+        if max(self.size, sum(self._ends.values())) > MAX_EXTERNAL_BYTES:
+            raise BadInput(f"the model's external data is past the limit of {MAX_EXTERNAL_BYTES >> 40} TiB")
+        self._paths = {location: inside(folder, location, "the external data path") for location in self._ends}
+        self.missing = [location for location, path in self._paths.items() if not self._is_present(path, location)]
+
+    def _is_present(self, path: Path, location: str) -> bool:
+        if not path.exists():
+            return False
+        if not path.is_file():
+            raise BadInput(f"the external data {path} is not a regular file")
+        if path.stat().st_size >= self._ends[location]:
+            return True
+        with path.open("rb") as file:
+            if file.read(23) == b"version https://git-lfs":
+                return False
+        raise BadInput(
+            f"{path} is truncated: the model needs {self._ends[location]:,} bytes of it. Delete it to go on with made-up weights"
+        )
+
+    def embed(self, tensor: onnx.TensorProto) -> None:
+        """Move a tensor's data into the tensor itself."""
+        location, offset, length = extent(tensor)
+        if location in self.missing:
+            tensor.raw_data = _made_up(tensor, length)
+        else:
+            with self._paths[location].open("rb") as file:
+                file.seek(offset)
+                tensor.raw_data = file.read(length)
+        tensor.ClearField("external_data")
+        tensor.ClearField("data_location")
+
+    def write_stand_ins(self, folder: Path) -> None:
+        """Sparse files of the right sizes, which take no space and read as zeros."""
+        for location, end in self._ends.items():
+            path = inside(folder, location, "the external data path")
+            try:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                with path.open("wb") as file:
+                    file.truncate(end)
+            except OSError as error:
+                raise BadInput(
+                    f"cannot make a sparse stand-in of {end:,} bytes in {folder}: {error.strerror}"
+                ) from error
+
+
+def _made_up(tensor: onnx.TensorProto, length: int) -> bytes:
+    """Weights are scaled so that a product keeps its input's size. Vectors are positive, as variances have to be."""
+    reach = 1 / math.sqrt(max(tensor.dims, default=1) or 1)
+    span = (0, 1) if tensor.data_type not in FLOATS else (-reach, reach) if len(tensor.dims) > 1 else (0.5, 1)
+    sample = leaf_data(Leaf(tensor.name, tensor.data_type, (_SAMPLE + 2,), "initializer", span=span), 0)
+    return np.resize(np.frombuffer(numpy_helper.from_array(sample).raw_data, np.uint8), length).tobytes()
