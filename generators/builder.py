@@ -20,8 +20,8 @@ T = TypeVar("T")
 Span = tuple[float, float]
 
 POSITIVE: Span = (0.5, 3)
-# Either side of the thresholds in ORT: 8 shared elements, blocks of 8 and 16 channels, 127 inline bytes.
-_SIZES = (0, 1, 2, 3, 4, 5, 8, 9, 16, 17, 32, 40)
+# Empty and 1 most often; then either side of ORT's thresholds: 8 shared elements, 16 channels, 127 inline bytes.
+_SIZES = (0, 0, 0, 1, 1, 1, 2, 3, 4, 5, 8, 9, 16, 17, 32, 40)
 
 
 class Value(NamedTuple):
@@ -85,7 +85,17 @@ class Builder:
 
     def size(self, name: str, default: int) -> int:
         choices = (default, *(size for size in _SIZES if size != default))
-        return int(self.knob(name, Knob("size", choices, "", f"{name} is {{}}")))
+        return int(
+            self.knob(
+                name,
+                Knob(
+                    "size",
+                    choices,
+                    "",
+                    f"the input's {name} has size {{}}" if name.startswith("axis") else f"there are {{}} {name}",
+                ),
+            )
+        )
 
     def require(self, condition: object, reason: str = "these choices do not go together") -> None:
         if not condition:

@@ -181,8 +181,14 @@ _RULES: dict[str, Callable[[Operands], None]] = {
 
 
 def check(
-    op: str, attributes: Mapping[str, Any], inputs: Sequence[TensorType | None], outputs: Sequence[TensorType | None]
+    op: str,
+    opset: int,
+    attributes: Mapping[str, Any],
+    inputs: Sequence[TensorType | None],
+    outputs: Sequence[TensorType | None],
 ) -> None:
     """Raise InvalidGraph if a node whose input shapes are all known breaks a rule."""
     if op in _RULES and all(tensor is None or tensor.static for tensor in inputs):
-        _RULES[op](Operands(attributes, inputs, outputs[0]))
+        _RULES[op](node := Operands(attributes, inputs, outputs[0]))
+        if _RULES[op] is quantization and opset < 13:
+            node.allow(1, ())

@@ -78,9 +78,9 @@ def _variant(choose: _Chooser, catalog: Catalog, pattern: str) -> Draft:
         seen.update(knobs)
         twists = []
         for name, knob in knobs.items():
-            # The default keeps a large share: it is the form that is known to make the optimizer fire.
+            # The default opset keeps a large share: there the optimizer is known to fire.
             share, position = divmod(choose.number(), len(knob.choices))
-            if position and share % 100 < (40 if knob.kind == "opset" else 80):
+            if position and (knob.kind != "opset" or share % 100 < 60):
                 twists.append(Twist(knob.kind, name, knob.choices[position]))
         while (varied := catalog.draft(draft.recipe(0).plus(*twists))) is None:
             twists.remove(choose.one_of(twists))

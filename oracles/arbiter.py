@@ -151,6 +151,9 @@ class _Nudge(Disturbance):
             if tensor and is_float(tensor.dtype):
                 # Quantizing divides or multiplies by a reciprocal first, which can tip an exact tie either way.
                 values = self._nudged(tensor) if "Quantize" in call.op and slot == 0 else tensor.values
+                if call.op in ("Resize", "Upsample") and slot:
+                    # A scale such as 1.1 is itself rounded, and decides on which side of a pixel a coordinate falls.
+                    values = np.where(values * 16 % 1 == 0, values, self._nudged(tensor))
                 changed[slot] = tensor._replace(values=self._loosened(call, operands, slot, values))
         return changed
 

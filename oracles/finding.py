@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from ortfuzz.oracles.outcome import Target
-from ortfuzz.oracles.signatures import signature, similar
+from ortfuzz.oracles.signatures import same, signature, similar
 
 
 class Kind(StrEnum):
@@ -54,7 +54,7 @@ class Symptom:
         if loosely:
             # An index past the end aborts in one build and segfaults in another.
             return self.kind is Kind.CRASH or similar(self.signature, other.signature)
-        return self.signature == other.signature
+        return same(self.signature, other.signature)
 
 
 REFERENCE_ALONE = "the float64 reference alone"

@@ -6,11 +6,15 @@ from ortfuzz.generators import workspace_keys
 from ortfuzz.oracles.evidence import Evidence
 from ortfuzz.oracles.finding import Kind, Symptom
 from ortfuzz.oracles.outcome import Outcome, Status
-from ortfuzz.oracles.signatures import is_unsupported
+from ortfuzz.oracles.signatures import is_unsupported, signature, similar
 
 
 def _refused(outcome: Outcome) -> bool:
     return outcome.status is Status.ERROR and not outcome.loaded
+
+
+def _fails_alike(first: Outcome, second: Outcome) -> bool:
+    return first.status is Status.ERROR and similar(signature(first.message), signature(second.message))
 
 
 def load_failures(evidence: Evidence) -> Iterator[Symptom]:
@@ -25,5 +29,7 @@ def load_failures(evidence: Evidence) -> Iterator[Symptom]:
         if _refused(now) and before.status is Status.OK and not configured:
             yield Symptom(Kind.LOAD_FAILURE, now.target, now.message, at_load=True)
     for outcome, _ in evidence.optimized():
-        if _refused(outcome):
+        # Constant folding runs kernels at load time, and so meets early what would fail in any run.
+        anyway = any(_fails_alike(baseline, outcome) for baseline in evidence.baselines.values() if baseline.loaded)
+        if _refused(outcome) and not anyway:
             yield Symptom(Kind.LOAD_FAILURE, outcome.target, outcome.message, at_load=True)

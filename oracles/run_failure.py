@@ -14,7 +14,9 @@ def _failed(outcome: Outcome) -> bool:
 
 def run_failures(evidence: Evidence) -> Iterator[Symptom]:
     for provider, baseline in evidence.baselines.items():
-        unexplained = _failed(baseline) and not is_unsupported(baseline.message)
+        # INVALID_ARGUMENT is how a kernel declares a limit of its own.
+        declined = is_unsupported(baseline.message) or "INVALID_ARGUMENT" in baseline.message
+        unexplained = _failed(baseline) and not declined
         ran_before = provider in evidence.previous and evidence.previous[provider].outputs is not None
         if evidence.arbiter and (
             (unexplained and evidence.runs_elsewhere(provider)) or (ran_before and _failed(baseline))

@@ -17,6 +17,7 @@ _NOISE = [
     (r"(?<!Assertion )'[^'\s]*'|\"[^\"\s]*\"", "_"),
     (r"\b(node|Node|arg|input|output|parameter|Name)[: ] ?\([^()]*\)", r"\1 _"),
     (r"\b(Node|node|name|Name):\s?\S*", r"\1 _"),
+    (r"does not exist:.*|\S*/\S+/\S*", "_"),
     # Types, shapes and sizes vary from case to case within one bug.
     (r"tensor\(\w+\)", "T"),
     (r"\{[-\d, ]*\}|\[[-\d, ]*\]", "S"),
@@ -25,22 +26,30 @@ _NOISE = [
 ]
 _COMPILED = [(re.compile(pattern), replacement) for pattern, replacement in _NOISE]
 _LENGTH = 200
+_NO_KERNEL_FOR = "there is no kernel for "
 _SAME_SHARE = 0.7
+_NEARLY_ALL = 0.88
 
 # What a build says when it lacks an opset, an operator, a slot or a kernel, or declines a legal combination.
 _UNSUPPORTED = re.compile(
     r"NOT_IMPLEMENTED|Unsupported model IR version|official released onnx opset|is under development"
     r"|not a registered function/op|No Op registered|Unrecognized attribute|(input|output) size \d+ not in range"
     r"|[Nn]ot (yet |currently )?(be )?(supported|implemented)|[Uu]nsupported|(does not|doesn't|do not) support"
-    r"|[Oo]nly support|supports? only|(is|are) only (supported|available|implemented)|NOT_SUPPORTED|is only used for"
+    r"|[Oo]nly support|supports? only|(is|are) only (supported|available|implemented)|NOT_SUPPORTED|is only used for|both shared or both separate"
 )
 _NO_KERNEL = re.compile(
     r"Could not find an implementation|Failed to find kernel|Kernel not found|Provider type for .* is not set"
 )
 
 
+_MISSING_KERNEL = re.compile(r"(?:find an implementation for|find kernel for|Provider type for) (?:[\w.]+\.)?(\w+)")
+
+
 def signature(message: str) -> str:
     text = without_colour(message)
+    # The rest of such a message lists every kernel that was considered.
+    if missing := _MISSING_KERNEL.search(text):
+        return _NO_KERNEL_FOR + missing[1]
     for pattern, replacement in _COMPILED:
         text = pattern.sub(replacement, text)
     return text.strip(" .")[:_LENGTH]
@@ -49,7 +58,15 @@ def signature(message: str) -> str:
 def similar(first: str, second: str) -> bool:
     """Whether two signatures tell of the same failure, allowing for rewording between releases."""
     a, b = (set(re.findall(r"[A-Za-z_]{2,}", text)) for text in (first, second))
+    if first.startswith(_NO_KERNEL_FOR) or second.startswith(_NO_KERNEL_FOR):
+        return first == second
     return first == second or len(a & b) >= _SAME_SHARE * max(min(len(a), len(b)), 1)
+
+
+def same(first: str, second: str) -> bool:
+    """Whether two signatures are equal, but for an unquoted name or two in a long message."""
+    a, b = set(first.split()), set(second.split())
+    return len(a & b) >= _NEARLY_ALL * len(a | b)
 
 
 def is_unsupported(message: str) -> bool:

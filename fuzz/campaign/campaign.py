@@ -21,9 +21,11 @@ from ortfuzz.fuzz.campaign.replay import replay
 from ortfuzz.fuzz.store.crasher import Crasher
 from ortfuzz.fuzz.store.history import Entry, History, State
 from ortfuzz.fuzz.store.store import Store, causes_of, shipped_corpus
+from ortfuzz.generators.recipe import Recipe
 
 _CHECKPOINT_SECONDS = 2
 _CORPUS_SECONDS = 30
+_FAILING_KEPT = 1500
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,8 @@ class Campaign:
         self._feedback = checkpoint.load_feedback(store) if plan.feedback else Feedback()
         self._menu: list[str] = []
         self._causes = causes_of([])
+        self._failing: tuple[Recipe, ...] = ()
+        self._unbroken = True
         self._dealt = self.progress.next_batch
         self._waiting: deque[Batch] = deque()
         self._exploring: deque[Future[BatchResult]] = deque()
@@ -151,10 +155,9 @@ class Campaign:
             )
             if not indices:
                 return
+            tried = bytes(self._feedback.tried.bits) if plan.feedback else b""
             parents = self._feedback.sample(self._menu, size, f"{plan.seed} {start}")
-            self._waiting.append(
-                Batch(indices, causes, parents, bytes(self._feedback.tried.bits) if plan.feedback else b"")
-            )
+            self._waiting.append(Batch(indices, causes, parents, tried, self._failing))
             self._dealt += 1
 
     def _submit(self) -> bool:
@@ -179,13 +182,16 @@ class Campaign:
             self._save(item, future.result())
 
     def _merge(self, result: BatchResult) -> None:
-        if not result.complete:
-            return
-        self.progress.next_batch += 1
-        self.progress.tally.add(result.tally)
+        # Batches after one that was cut short are not counted, since a resumed campaign tries them again.
+        self._unbroken = self._unbroken and result.complete
+        if self._unbroken:
+            self.progress.next_batch += 1
+            self.progress.tally.add(result.tally)
         for recipe, features in result.reached if self.plan.feedback else ():
             self._feedback.learn(recipe, features)
         for suspect in result.suspects:
+            if (failing := suspect.recipe._replace(seed=0)) not in self._failing:
+                self._failing = (*self._failing, failing)[-_FAILING_KEPT:]
             known = self._causes.match(suspect.finding)
             self._causes.add(known or suspect.finding.id, suspect.finding)
             if known is None:

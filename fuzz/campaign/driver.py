@@ -21,10 +21,11 @@ from ortfuzz.fuzz.campaign.tally import Tally
 from ortfuzz.fuzz.errors import UnusableBuild
 from ortfuzz.fuzz.examine.confirm import reproductions
 from ortfuzz.fuzz.examine.examiner import Examiner
-from ortfuzz.fuzz.examine.recheck import Recheck, is_new_since, recheck_crasher
+from ortfuzz.fuzz.examine.recheck import Recheck, Result, is_new_since, recheck_crasher
 from ortfuzz.fuzz.harness.runtime import open_runtime
 from ortfuzz.fuzz.reduce.finish import finish
 from ortfuzz.fuzz.store.crasher import Crasher
+from ortfuzz.generators.case import Case
 from ortfuzz.generators.catalog import Catalog
 from ortfuzz.generators.recipe import Recipe
 from ortfuzz.generators.strategies import Menu, Sampler, recipes
@@ -34,8 +35,6 @@ from ortfuzz.oracles.finding import Symptom
 from ortfuzz.oracles.outcome import Target
 from ortfuzz.oracles.registry import distinct_bugs, symptoms
 
-# One case in this many keeps the twists of a known cause, in case they also lead to another.
-_RETRY_KNOWN = 8
 # One case in this many costs an extra load, to see which operators the CPU's optimizers leave.
 _INSPECT = 4
 
@@ -48,6 +47,7 @@ class Batch:
     causes: Causes
     parents: Sequence[Recipe] = ()
     tried: bytes = b""
+    failing: Sequence[Recipe] = ()
 
 
 @dataclass
@@ -92,8 +92,8 @@ class Driver:
         for index in batch.indices:
             for attempt in itertools.count():
                 recipe = self._sampler.sample(self.plan.seed, index, attempt)
-                if self.plan.feedback and index % _RETRY_KNOWN:
-                    recipe = self._without_known_causes(recipe, batch.causes)
+                if self.plan.feedback:
+                    recipe = self._avoiding(recipe, batch.failing)
                 case = self.catalog.case(recipe)
                 evidence = self.examiner.evidence(case) if case else None
                 # A user's own pattern may hold operators that the reference lacks.
@@ -107,31 +107,47 @@ class Driver:
 
     def explore(self, batch: Batch, deadline: float) -> BatchResult:
         result, sessions, causes = BatchResult(), self._sessions(), batch.causes.copy()
-        if self._should_stop(deadline):
+        drawn = [] if self._should_stop(deadline) else self.draw(batch, result.tally)
+        cases = [evidence for _, evidence in drawn]
+        if not drawn or not examine_all(self.examiner, self._screen, cases, lambda: self._should_stop(deadline)):
             return BatchResult(complete=False)
-        drawn = self.draw(batch, result.tally)
-        examine_all(self.examiner, self._screen, [evidence for _, evidence in drawn])
         for index, (recipe, evidence) in zip(batch.indices, drawn, strict=True):
             result.tally.count(evidence)
             result.tally.digest += int.from_bytes(hashlib.sha256(evidence.case.serialized).digest()[:8])
             seen = distinct_bugs(symptoms(evidence))
-            result.reached.append(
-                (recipe, [] if seen or not self.plan.feedback else self._features(index, recipe, evidence))
-            )
+            features = [] if seen or not self.plan.feedback else self._features(index, recipe, evidence)
+            result.reached.append((recipe, features))
             for symptom in seen:
-                result.suspects += self._investigate(recipe, symptom, causes)
+                # Isolating can be slow on a GPU. There, a batch that is out of time is left to a resumed run.
+                if self._screen and self._should_stop(deadline):
+                    return BatchResult(suspects=result.suspects, complete=False)
+                examiner = self._cheapest(evidence.case, symptom)
+                failing = [*batch.failing, *(each.recipe for each in result.suspects)] if self.plan.feedback else []
+                # Where twists that are known to fail explain the symptom, isolating it again would only cost time.
+                rest = self._avoiding(recipe, failing)
+                case = self.catalog.case(rest) if rest != recipe else None
+                if case is None or examiner.ask(case, symptom):
+                    result.suspects += self._investigate(examiner, rest if case else recipe, symptom, causes)
         result.tally.counts["sessions"] = self._sessions() - sessions
         return result
 
     def finish(self, suspect: Suspect | Crasher, deadline: float) -> Crasher | None:
         """Reduce a new suspect, or a crasher that an earlier run left unminimized."""
         case = suspect.case if isinstance(suspect, Crasher) else self.catalog.case(suspect.recipe)
-        crasher = case and finish(
-            [self.examiner], case, suspect.finding, should_stop=lambda: self._should_stop(deadline)
-        )
+        if case is None:
+            return None
+        examiner = self._cheapest(case, suspect.finding.symptom)
+        crasher = finish([examiner], case, suspect.finding, should_stop=lambda: self._should_stop(deadline))
         if crasher:
-            crasher.record.recipe = suspect.record.recipe if isinstance(suspect, Crasher) else suspect.recipe.to_json()
-        return crasher or None
+            record = crasher.record
+            record.recipe = suspect.record.recipe if isinstance(suspect, Crasher) else suspect.recipe.to_json()
+            if examiner is self._screen and record.cuda and self.recheck(crasher).result is Result.SAME:
+                record.cuda, record.device = "gpu", self.plan.runtime.device
+        return crasher
+
+    def _cheapest(self, case: Case, symptom: Symptom) -> Examiner:
+        """A crash costs seconds on a GPU and milliseconds under dry CUDA, so what shows there is worked out there."""
+        return self._screen if self._screen and self._screen.ask(case, symptom) else self.examiner
 
     def recheck(self, crasher: Crasher) -> Recheck:
         return recheck_crasher(self.examiner, crasher)
@@ -146,29 +162,26 @@ class Driver:
     def _should_stop(self, deadline: float) -> bool:
         return time.time() >= deadline or self._interrupted()
 
-    def _investigate(self, recipe: Recipe, symptom: Symptom, causes: Causes) -> list[Suspect]:
+    def _investigate(self, examiner: Examiner, recipe: Recipe, symptom: Symptom, causes: Causes) -> list[Suspect]:
         """The cause of a symptom and, if that is a known one, what the case does without it."""
-        suspect = isolate(self.examiner, self.catalog, recipe, symptom)
+        suspect = isolate(examiner, self.catalog, recipe, symptom)
         case = self.catalog.case(suspect.recipe) if suspect else None
         if not (suspect and case) or (self._old and not is_new_since(self._old, case, suspect.finding)):
             return []
         known = causes.match(suspect.finding)
-        if known is None and not reproductions(self.examiner, case, suspect.finding.symptom, 1)[0]:
+        if known is None and not reproductions(examiner, case, suspect.finding.symptom, 1)[0]:
             return []
         causes.add(known or suspect.finding.id, suspect.finding)
         rest = recipe.without(suspect.recipe.twists)
         remainder = self.catalog.case(rest) if rest.twists and rest != recipe else None
-        hidden = distinct_bugs(symptoms(self.examiner.examine(remainder))) if remainder else []
-        return [suspect, *(found for each in hidden[:1] for found in self._investigate(rest, each, causes))]
+        hidden = distinct_bugs(symptoms(examiner.examine(remainder))) if remainder else []
+        return [suspect, *(found for each in hidden[:1] for found in self._investigate(examiner, rest, each, causes))]
 
-    def _without_known_causes(self, recipe: Recipe, causes: Causes) -> Recipe:
-        for finding in causes.findings.values():
-            draft = self.catalog.draft(recipe) if finding.pattern == recipe.pattern and finding.themes else None
-            if draft and set(finding.themes) <= set(draft.themes):
-                theme = finding.themes[recipe.seed % len(finding.themes)]
-                rest = self.catalog.draft(
-                    recipe.without([twist for twist, note in draft.notes.items() if note[0] == theme])
-                )
+    def _avoiding(self, recipe: Recipe, failing: Sequence[Recipe]) -> Recipe:
+        """The recipe without one twist of each set that is known to fail."""
+        for known in failing:
+            if known.pattern == recipe.pattern and known.twists and set(known.twists) <= set(recipe.twists):
+                rest = self.catalog.draft(recipe.without([known.twists[recipe.seed % len(known.twists)]]))
                 recipe = rest.recipe(recipe.seed) if rest else recipe
         return recipe
 
@@ -182,7 +195,11 @@ class Driver:
             return []
         saved = next((outcome.optimized for outcome in evidence.outcomes.values() if outcome.optimized), None)
         if saved is None and fired and index % _INSPECT == 0:
-            saved = self.examiner.harness.session(evidence.case, Target("cpu", "all"), run=False, save=True).optimized
+            saved = (
+                (self._screen or self.examiner)
+                .harness.session(evidence.case, Target("cpu", "all"), run=False, save=True)
+                .optimized
+            )
         features = [feature(recipe.pattern, *twist, fired) for twist in recipe.twists]
         with contextlib.suppress(DecodeError):
             left = {node.op_type for node in onnx.ModelProto.FromString(saved or b"").graph.node}

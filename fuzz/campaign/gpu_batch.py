@@ -12,6 +12,7 @@ from ortfuzz.generators.case import Case
 from ortfuzz.generators.protos import all_graphs, copy_of, opsets
 from ortfuzz.oracles.outcome import Outcome, Status, Target
 
+BATCH_CASES = 128
 MAX_MEMBERS = 48
 
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 
 from ortfuzz.fuzz.examine.blame import blame
 from ortfuzz.fuzz.examine.examiner import Examiner
-from ortfuzz.generators.capabilities import CONTRIB
 from ortfuzz.generators.case import Case
 from ortfuzz.generators.catalog import Catalog, Draft
 from ortfuzz.generators.recipe import Recipe, Twist
@@ -38,10 +37,8 @@ def isolate(examiner: Examiner, catalog: Catalog, recipe: Recipe, symptom: Sympt
     assert draft
     finding = blame(examiner, case, symptom)
     themes = draft.themes
-    if (
-        finding.operator
-        and not symptom.optimized
-        and (CONTRIB, finding.operator) not in catalog.capabilities.signatures
+    if not symptom.optimized and any(
+        node.op == finding.operator and draft.graph.schema(node) for node in draft.graph.nodes
     ):
         # Whatever else was twisted only served to bring a standard operator into the graph.
         themes = tuple(theme for theme in themes if theme.startswith("attribute"))
@@ -69,7 +66,7 @@ def _plainer(catalog: Catalog, rest: Draft, twist: Twist) -> Iterator[Twist]:
     if twist.kind in ("edge", "share") and twist.how[0] is not None:
         yield Twist("split", twist.where, twist.how[0])
     if twist.kind == "edge" and twist.how[1] != "an Identity":
-        yield Twist("edge", twist.where, (twist.how[0], "an Identity"))
+        yield Twist("edge", twist.where, (twist.how[0], "an Identity", twist.how[2]))
     if twist.kind == "precision":
         yield from (Twist("split", twist.where, slot) for slot in (0, 1))
     if twist.kind == "form" and twist.how == "overridable":

@@ -7,6 +7,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+from ortfuzz.fuzz.campaign.gpu_batch import BATCH_CASES
 from ortfuzz.fuzz.errors import BadInput
 from ortfuzz.fuzz.harness.process import Limits
 from ortfuzz.fuzz.harness.runtime import Runtime
@@ -36,7 +37,7 @@ class Plan:
     @property
     def batch_size(self) -> int:
         """On a GPU a batch shares its sessions, so it is larger."""
-        return 96 if self.runtime.cuda == "gpu" else 16
+        return BATCH_CASES if self.runtime.cuda == "gpu" else 16
 
     def library(self) -> dict[str, Pattern]:
         for path in self.pattern_files:

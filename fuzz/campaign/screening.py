@@ -1,6 +1,6 @@
 """Examines a batch of cases: one by one, or on a GPU after a screen under dry CUDA."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from ortfuzz.fuzz.campaign import gpu_batch
@@ -11,43 +11,50 @@ from ortfuzz.oracles.outcome import Outcome, Status, Target
 from ortfuzz.oracles.registry import symptoms
 
 
-def examine_all(examiner: Examiner, screen: Examiner | None, batch: Sequence[Evidence]) -> None:
-    """Fill in each case's evidence. With a `screen`, the cases that pass it share their GPU sessions.
+def examine_all(
+    examiner: Examiner,
+    screen: Examiner | None,
+    batch: Sequence[Evidence],
+    should_stop: Callable[[], bool] = lambda: False,
+) -> bool:
+    """Fill in each case's evidence. Returns False if it was stopped first.
 
-    Whatever fails the screen or the shared session is examined by itself on the GPU, so no finding rests on either.
+    With a `screen`, a case that fails there goes no further, and those that pass share their GPU sessions.
+    Whatever looks wrong in a shared session is examined again by itself.
     """
-    if screen is None:
-        for evidence in batch:
-            examiner.examine(evidence)
-        return
-    survivors: list[tuple[Evidence, dict[Target, Outcome]]] = []
+    alone = list(batch) if screen is None else _screen_and_share(examiner, screen, batch)
+    for evidence in alone:
+        if should_stop():
+            return False
+        examiner.examine(evidence)
+    return True
+
+
+def _screen_and_share(examiner: Examiner, screen: Examiner, batch: Sequence[Evidence]) -> list[Evidence]:
+    """Returns the cases that still need GPU sessions of their own."""
+    alone, sharing = [], []
     for evidence in batch:
-        screen.examine(evidence)
-        passed = not symptoms(evidence) and gpu_batch.can_share_a_session(evidence.case)
-        if passed and not reached_cuda(evidence):
-            continue
-        dry = _forget_cuda(evidence)
-        if passed and all(outcome.status is Status.OK for outcome in dry.values()):
-            survivors.append((evidence, dry))
-        else:
-            examiner.examine(evidence)
+        if not symptoms(screen.examine(evidence)) and reached_cuda(evidence):
+            dry = _forget_cuda(evidence)
+            if gpu_batch.can_share_a_session(evidence.case) and all(each.status is Status.OK for each in dry.values()):
+                sharing.append((evidence, dry))
+            else:
+                alone.append(evidence)
     for level in examiner.runtime.levels:
         target = Target("cuda", level)
-        members = [
-            (evidence, dry)
-            for evidence, dry in survivors
-            if target in dry and (level == "disable" or target.baseline in evidence.outcomes)
-        ]
+        members = [(evidence, dry) for evidence, dry in sharing if target in dry]
+        members = [each for each in members if level == "disable" or target.baseline in each[0].outcomes]
         outcomes = gpu_batch.run_together(examiner.harness, [evidence.case for evidence, _ in members], target)
         for (evidence, dry), outcome in zip(members, outcomes, strict=True):
             if outcome:
                 evidence.outcomes[target] = replace(
                     outcome, log=dry[target].log + outcome.log, placement=dry[target].placement
                 )
-    for evidence, dry in survivors:
+    for evidence, dry in sharing:
         if not dry.keys() <= evidence.outcomes.keys() or symptoms(evidence):
             _forget_cuda(evidence)
-            examiner.examine(evidence)
+            alone.append(evidence)
+    return alone
 
 
 def _forget_cuda(evidence: Evidence) -> dict[Target, Outcome]:

@@ -1,18 +1,18 @@
 """Names the optimizer behind a symptom, and proves it by switching that optimizer off."""
 
+import contextlib
 from collections.abc import Sequence
 from dataclasses import replace
 
 import onnx
 
 from ortfuzz.fuzz.examine.examiner import Examiner, Verdict
-from ortfuzz.generators.case import Case
-from ortfuzz.generators.dtypes import onnx_dtype
-from ortfuzz.generators.protos import all_nodes, copy_of
-from ortfuzz.generators.tensor_type import TensorType
+from ortfuzz.fuzz.harness.canary import canary
+from ortfuzz.fuzz.reduce.surgery import Cutter
+from ortfuzz.fuzz.reduce.values import observe
+from ortfuzz.generators.case import Case, InvalidGraph
 from ortfuzz.oracles import logs
-from ortfuzz.oracles.arbiter import Ruling
-from ortfuzz.oracles.finding import Finding, Kind, Symptom
+from ortfuzz.oracles.finding import Finding, Symptom
 from ortfuzz.oracles.optimizers import RULES, is_enabler
 from ortfuzz.oracles.outcome import Outcome, Status
 from ortfuzz.oracles.registry import symptoms
@@ -22,11 +22,14 @@ from ortfuzz.oracles.signatures import failing_operator
 _TWINS = ("TransposeOptimizer", "TransposeOptimizer_CPUExecutionProvider")
 
 
+_MAX_PREFIXES = 200
+
+
 def blame(examiner: Examiner, case: Case, symptom: Symptom) -> Finding:
     if not symptom.optimized:
         return Finding(symptom, operator=_guilty_operator(examiner, case, symptom))
     outcome = examiner.observe(examiner.evidence(case), symptom.target, run=not symptom.at_load)
-    candidates = suspects(examiner, outcome)
+    candidates = suspects(examiner, case, outcome)
     guilty = _each_sufficient(examiner, case, symptom, candidates)
     if guilty:
         named = [
@@ -37,12 +40,14 @@ def blame(examiner: Examiner, case: Case, symptom: Symptom) -> Finding:
     together = _jointly_sufficient(examiner, case, symptom, everything)
     if together:
         return Finding(symptom, tuple(sorted(together, key=lambda name: name not in candidates[:1])), len(together) > 1)
-    return Finding(symptom, operator=candidates[0] if candidates else "")
+    return Finding(symptom, operator=_guilty_operator(examiner, case, symptom))
 
 
-def suspects(examiner: Examiner, outcome: Outcome) -> list[str]:
+def suspects(examiner: Examiner, case: Case, outcome: Outcome) -> list[str]:
     """The transformer that was interrupted, then those that changed the graph, the last first."""
-    order = examiner.runtime.transformer_order
+    # Settings add and remove passes, so the order comes from a harmless model with the same ones.
+    harmless = examiner.harness.session(replace(canary(), settings=case.settings, feeds=None), outcome.target)
+    order = [name for name, _ in harmless.passes] or examiner.runtime.transformer_order
     interrupted = [] if outcome.loaded else logs.interrupted_transformers(outcome.log, order)
     fired = [name for name in reversed(outcome.fired) if examiner.runtime.transformer_levels.get(name) != "disable"]
     died = outcome.status is not Status.ERROR or "Exception during initialization" in outcome.message
@@ -75,26 +80,22 @@ def _jointly_sufficient(examiner: Examiner, case: Case, symptom: Symptom, names:
 
 
 def _guilty_operator(examiner: Examiner, case: Case, symptom: Symptom) -> str:
-    nodes = [node for node in all_nodes(case.model) if node.op_type != "Constant"]
-    if symptom.kind is Kind.MISMATCH and len(nodes) > 1:
-        return _first_wrong_operator(examiner, case, symptom)
-    own = [node.op_type for node in nodes if node.domain == "com.microsoft"]
-    return failing_operator(symptom.message) or next(reversed(own or [node.op_type for node in nodes]), "")
+    """The operator that an error names, or else the one that ends the shortest failing prefix of the graph."""
+    nodes = case.model.graph.node
+    if named := failing_operator(symptom.message):
+        return named
+    if 1 < len(nodes) <= _MAX_PREFIXES and not symptom.optimized:
+        cutter = Cutter(case, observe(case))
+        for count in range(1, len(nodes)):
+            with contextlib.suppress(InvalidGraph):
+                if examiner.ask(cutter.keep(range(count)), symptom):
+                    return _operator(case, nodes[count - 1])
+    return _operator(case, nodes[-1]) if nodes else ""
 
 
-def _first_wrong_operator(examiner: Examiner, case: Case, symptom: Symptom) -> str:
-    """Make every value an output, and find the first that is wrong."""
-    arbiter, model = examiner.evidence(case).arbiter, copy_of(case.model)
-    values = arbiter.evaluation.values if arbiter else {}
-    producers = {name: node.op_type for node in model.graph.node for name in node.output if name in values}
-    model.graph.ClearField("output")
-    declared: list[onnx.ValueInfoProto] = [
-        TensorType(onnx_dtype(values[name].dtype), values[name].values.shape).declare(name, sizes=False)
-        for name in producers
-    ]
-    model.graph.output.extend(declared)
-    evidence = examiner.evidence(replace(case, model=model, path=None))
-    outputs = examiner.observe(evidence, symptom.target).outputs
-    judgement = evidence.arbiter.judge(outputs) if evidence.arbiter and outputs else None
-    wrong = judgement.output if judgement and judgement.ruling is Ruling.WRONG else symptom.output
-    return producers.get(wrong, "")
+def _operator(case: Case, node: onnx.NodeProto) -> str:
+    """A function's name is the user's, so its last operator stands for it."""
+    function = next(
+        (each for each in case.model.functions if (each.domain, each.name) == (node.domain, node.op_type)), None
+    )
+    return _operator(case, function.node[-1]) if function and function.node else node.op_type

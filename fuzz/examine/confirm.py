@@ -10,8 +10,8 @@ _MAX_TRIES = 40
 
 
 def reproductions(examiner: Examiner, case: Case, symptom: Symptom, tries: int = TRIES) -> tuple[int, int]:
-    """How often the symptom showed, and out of how many tries. A hang costs a deadline each time, so it gets two."""
-    tries = min(tries, 2) if symptom.kind is Kind.HANG else tries
+    """How often the symptom showed, and out of how many tries. Where a try takes seconds, there are two."""
+    tries = min(tries, 2) if symptom.kind is Kind.HANG or examiner.runtime.cuda == "gpu" else tries
     shown = 0
     for _ in range(tries):
         examiner.harness.refresh()

@@ -100,9 +100,12 @@ class Examiner:
         if outcome.status is Status.OK and not about_values and (symptom.at_load or outcome.outputs is not None):
             return Answer(Verdict.NO, evidence)
         self.observe(evidence, target.baseline)
-        if not symptom.optimized:
-            self.examine(evidence)
-        elif self.is_dry(target):
+        if not symptom.optimized and symptom.kind not in (Kind.CRASH, Kind.HANG):
+            # Whether the unoptimized session is at fault depends on what the others do.
+            for provider in self.runtime.providers:
+                self.observe(evidence, Target(provider, "disable"))
+            self.observe(evidence, Target("cpu", "all"))
+        elif self.is_dry(target) and not symptom.at_load:
             self.observe(evidence, Target("cpu", "disable"))
         self._complete(evidence)
         for seen in symptoms(evidence):

@@ -20,6 +20,9 @@ from ortfuzz.generators.capabilities import Capabilities
 
 log = logging.getLogger(__name__)
 
+_GPU_START_SECONDS = 50
+_GPU_LIBRARY_BYTES = 4 << 30
+
 
 @dataclass(frozen=True, eq=False)
 class Runtime:
@@ -84,6 +87,10 @@ class Runtime:
         environment = dict(self.environment)
         if self.devices:
             environment["CUDA_VISIBLE_DEVICES"] = list(self.devices)[slot % len(self.devices)]
+        limits = limits or Limits()
+        if self.cuda == "gpu":
+            # A worker's first session creates a CUDA context, and the first use of each library loads its kernels.
+            limits = Limits(limits.seconds + _GPU_START_SECONDS, limits.memory + _GPU_LIBRARY_BYTES)
         return Harness(self.build, environment, limits, wrapper)
 
 

@@ -46,7 +46,7 @@ def onnx_attention(g: Builder) -> list[Value]:
     masks["boolean"] = g.constant(
         "mask", [[True] + [row % 2 == 0] * (past + tokens - 1) for row in range(tokens)], BOOL, form="input"
     )
-    mask = masks[g.variant("the mask", "none", "additive", "boolean")]
+    mask = masks[g.variant("the mask", "none", "additive", "boolean", theme="mask")]
     counts: dict[str, Any] = {"q_num_heads": heads, "kv_num_heads": kv_heads} if flat else {}
     operands = fed("q", heads), fed("k", kv_heads), fed("v", kv_heads), mask, *pasts
     return g.multi("Attention", *operands, outputs=(True,) * (3 if past else 1), **counts)

@@ -94,7 +94,7 @@ def quantized_operator(g: Builder) -> Value:
     return _quantized(g, _MOVES[op](g, x) if op in _MOVES else _OPERATIONS[op](g, x, storage), storage)
 
 
-@pattern("QDQSelectorActionTransformer", dtypes=_FLOATS, opset=21, weight=4)
+@pattern("QDQSelectorActionTransformer", dtypes=_FLOATS, opset=21, weight=6)
 def quantized_product(g: Builder) -> Value:
     storage = _storage(g)
     x = _dequantized(g, storage, 3, 3)

@@ -59,7 +59,10 @@ def _chain(graph: Graph, stem: str, source: str, steps: list[Step]) -> tuple[lis
 
 
 class Detour(TwistKind, name="edge", weight=16):
-    """Slot None stands for the edge from a node to a graph output."""
+    """Slot None stands for the edge from a node to a graph output.
+
+    The new nodes come either just before their consumer or early, just after their source: rules visit nodes in order.
+    """
 
     def sites(self, graph: Graph, build: Capabilities) -> Iterator[Site]:
         edges = [(node.name, slot, name) for node, slot, name in graph.edges()]
@@ -69,10 +72,10 @@ class Detour(TwistKind, name="edge", weight=16):
             exact = name in graph.leaves and graph.leaves[name].values is not None
             # A constant whose value matters takes only the two detours that surely keep it.
             choices = ("an Identity", "a no-op Cast") if exact else names[graph.types[name]]
-            yield from ((where, (slot, detour)) for detour in choices)
+            yield from ((where, (slot, each, early)) for each in choices for early in (False, slot is not None))
 
     def apply(self, graph: Graph, where: str, how: Any) -> Twisted:
-        node, (slot, detour) = graph.node(where), how
+        node, (slot, detour, early) = graph.node(where), how
         source = graph.outputs[0] if slot is None else node.inputs[slot]
         theme, steps = _detours(graph.types[source])[detour]
         nodes, leaves = _chain(graph, f"{where}_{'after' if slot is None else slot}", source, steps)
@@ -80,7 +83,10 @@ class Detour(TwistKind, name="edge", weight=16):
         if slot is None:
             twisted = replace(extended.replacing(node, node, *nodes), outputs=(nodes[-1].name, *graph.outputs[1:]))
             return Twisted(twisted, theme, f"{node.op} is followed by {detour}")
-        twisted = extended.replacing(node, *nodes, node.with_input(slot, nodes[-1].name))
+        order = list(graph.replacing(node, node.with_input(slot, nodes[-1].name)).nodes)
+        after_source = graph.nodes.index(graph.producers[source]) + 1 if source in graph.producers else 0
+        at = after_source if early else graph.nodes.index(node)
+        twisted = replace(extended, nodes=(*order[:at], *nodes, *order[at:]))
         return Twisted(twisted, theme, f"{node.op}'s {graph.slot_name(node, slot)} comes through {detour}")
 
 

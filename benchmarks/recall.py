@@ -1,0 +1,67 @@
+"""How many known CPU bugs do campaigns from an empty store rediscover?
+
+A crasher counts as a known bug if it has the same culprit and kind of symptom, a like message, and the same verdict
+as the known model on every one of the releases in PROFILE that can tell for both.
+"""
+
+import argparse
+from pathlib import Path
+
+from common import known_bugs, known_case, ortfuzz, runtime
+
+from ortfuzz.fuzz.examine.examiner import Examiner, Verdict
+from ortfuzz.fuzz.examine.recheck import recheck
+from ortfuzz.fuzz.store.store import read_crashers
+from ortfuzz.fuzz.triage.diagnosis import diagnose
+
+RELEASES = ("1.20.1", "1.23.2", "1.27.0")
+PROFILE = (*RELEASES, "1.25.1", "1.29.0", "1.32.0")
+
+
+def same_failure(first, second):
+    """One wrong shape is a wrong result in one graph and an error in the next."""
+    return first.resembles(second, loosely=True) or {first.kind, second.kind} == {"mismatch", "run-failure"}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("stores", type=Path, help="a folder for one store per release; one that exists is reused")
+    parser.add_argument("--time", type=int, default=600)
+    parser.add_argument("--seed", type=int, default=1)
+    args = parser.parse_args()
+    for release in RELEASES:
+        if not (args.stores / release).exists():
+            options = ["--time", args.time, "--seed", args.seed, "--jobs", 2, "--out", args.stores / release]
+            totals = ortfuzz("run", "--ort", f"cpu@{release}", *options).result
+            print(
+                f"{release}: {totals['cases']} cases, {totals['valid_cases']} valid, {len(totals['findings'])} crashers"
+            )
+    examiners = {release: Examiner(runtime(f"cpu@{release}")) for release in PROFILE}
+
+    def profile(case, finding):
+        return [recheck(examiner, case, finding).result.verdict for examiner in examiners.values()]
+
+    bugs = {name: record for name, record in known_bugs("bug").items() if record["build"] == "cpu"}
+    faces = {name: [name] for name in bugs}
+    for name, record in known_bugs("duplicate").items():
+        faces[record["same_cause_as"]].append(name)
+    found = 0
+    for name, record in bugs.items():
+        matches = []
+        for release in (each for each in RELEASES if record["releases"][each] == "fail"):
+            for case in map(known_case, faces[name]):
+                for known in diagnose(examiners[release], case).findings:
+                    wanted = profile(case, known)
+                    for crasher in read_crashers(args.stores / release):
+                        alike = same_failure(crasher.finding.symptom, known.symptom)
+                        if alike and crasher.finding.code == known.code:
+                            pairs = zip(wanted, profile(crasher.case, crasher.finding), strict=True)
+                            if all(a is b or Verdict.UNKNOWN in (a, b) for a, b in pairs):
+                                matches.append(crasher.finding.title.partition(" when ")[2] or crasher.finding.title)
+        found += bool(matches)
+        print(f"{'found ' if matches else 'MISSED'} {name}: {'; '.join(dict.fromkeys(matches))[:400]}")
+    print(f"{found} of {len(bugs)} rediscovered ({found / len(bugs):.0%})")
+
+
+if __name__ == "__main__":
+    main()
