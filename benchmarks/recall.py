@@ -18,9 +18,11 @@ RELEASES = ("1.20.1", "1.23.2", "1.27.0")
 PROFILE = (*RELEASES, "1.25.1", "1.29.0", "1.32.0")
 
 
-def same_failure(first, second):
-    """One wrong shape is a wrong result in one graph and an error in the next."""
-    return first.resembles(second, loosely=True) or {first.kind, second.kind} == {"mismatch", "run-failure"}
+def same_failure(first, second, telling_profile):
+    """One wrong shape is a wrong result in one graph and an error in the next. Only releases can prove that."""
+    return first.resembles(second, loosely=True) or (
+        telling_profile and {first.kind, second.kind} == {"mismatch", "run-failure"}
+    )
 
 
 def main():
@@ -53,7 +55,7 @@ def main():
                 for known in diagnose(examiners[release], case).findings:
                     wanted = profile(case, known)
                     for crasher in read_crashers(args.stores / release):
-                        alike = same_failure(crasher.finding.symptom, known.symptom)
+                        alike = same_failure(crasher.finding.symptom, known.symptom, Verdict.NO in wanted)
                         if alike and crasher.finding.code == known.code:
                             pairs = zip(wanted, profile(crasher.case, crasher.finding), strict=True)
                             if all(a is b or Verdict.UNKNOWN in (a, b) for a, b in pairs):

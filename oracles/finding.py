@@ -40,6 +40,12 @@ class Symptom:
         return "" if self.kind in (Kind.MISMATCH, Kind.HANG) else signature(self.message)
 
     @property
+    def effect(self) -> str:
+        """A wrong shape is a wrong result in one graph, and an error downstream in the next. Both are one effect."""
+        computes_wrongly = self.kind in (Kind.MISMATCH, Kind.RUN_FAILURE) or "ShapeInferenceError" in self.message
+        return "miscomputes" if computes_wrongly else self.kind.value
+
+    @property
     def confidence(self) -> str:
         return "low" if self.witness == REFERENCE_ALONE else "high"
 
@@ -99,9 +105,9 @@ class Finding:
         symptom = self.symptom
         culprit = self.code
         keys = [f"{culprit} says {symptom.signature}"] if symptom.signature else []
-        untwisted = f"no twist in {self.pattern}" if self.optimizers else f"a {symptom.kind}"
+        untwisted = f"no twist in {self.pattern}" if self.optimizers else "any input"
         if self.pattern and symptom.kind is not Kind.WORKSPACE:
-            keys.append(f"{culprit} with {', '.join(self.themes) or untwisted}")
+            keys.append(f"{culprit} {symptom.effect} with {', '.join(self.themes) or untwisted}")
         if self.outline and symptom.kind is not Kind.WORKSPACE:
             keys.append(f"{culprit} {symptom.kind} in {self.outline}")
         return tuple(keys) or (f"{culprit} {symptom.kind}",)

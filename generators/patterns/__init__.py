@@ -16,7 +16,8 @@ from ortfuzz.generators.dtypes import BFLOAT16, DOUBLE, FLOAT, FLOAT16, INT8, IN
 
 Make = Callable[[Builder], Value | Sequence[Value]]
 
-ANY_DTYPE = (FLOAT, FLOAT16, DOUBLE, INT32, INT64, BFLOAT16, INT8, UINT8, STRING)
+# A type is listed more often to be drawn more often.
+ANY_DTYPE = (FLOAT, FLOAT16, FLOAT16, FLOAT16, FLOAT16, DOUBLE, DOUBLE, INT32, INT64, BFLOAT16, INT8, UINT8, STRING)
 
 
 @dataclass(frozen=True)
