@@ -21,7 +21,7 @@ def timed(work):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ort", default="gpu")
-    parser.add_argument("--cases", type=int, default=384)
+    parser.add_argument("--cases", type=int, default=256)
     parser.add_argument("--generator", action="append", default=[])
     args = parser.parse_args()
     dry, gpu = runtime(args.ort, "dry"), runtime(args.ort, "gpu")

@@ -143,6 +143,12 @@ def _matmul_integer(node: Operands) -> None:
     node.allow(3, (), (1,), node.shape(1)[-1:], (*node.shape(1)[:-2], 1, *node.shape(1)[-1:]))
 
 
+def _attention(node: Operands) -> None:
+    require(
+        node.attributes.get("softcap", 0) >= 0 and node.attributes.get("scale", 1) > 0, "scores must keep their sign"
+    )
+
+
 def _prelu(node: Operands) -> None:
     require(broadcasts_to(node.shape(1), node.shape(0)), "the slope must broadcast to the input")
 
@@ -171,6 +177,7 @@ _RULES: dict[str, Callable[[Operands], None]] = {
     "Pad": _pad,
     "Resize": _resize,
     "MatMulInteger": _matmul_integer,
+    "Attention": _attention,
     "PRelu": _prelu,
     "RotaryEmbedding": _rotary,
     **dict.fromkeys(["AveragePool", "MaxPool", "LpPool"], _pool),

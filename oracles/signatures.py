@@ -35,7 +35,8 @@ _UNSUPPORTED = re.compile(
     r"NOT_IMPLEMENTED|Unsupported model IR version|official released onnx opset|is under development"
     r"|not a registered function/op|No Op registered|Unrecognized attribute|(input|output) size \d+ not in range"
     r"|[Nn]ot (yet |currently )?(be )?(supported|implemented)|[Uu]nsupported|(does not|doesn't|do not) support"
-    r"|[Oo]nly support|supports? only|(is|are) only (supported|available|implemented)|NOT_SUPPORTED|is only used for|both shared or both separate"
+    r"|[Oo]nly support|supports? only|(is|are) only (supported|available|implemented)|NOT_SUPPORTED|is only used for"
+    r"|both shared or both separate| requires | (is|are) required|must be provided"
 )
 _NO_KERNEL = re.compile(
     r"Could not find an implementation|Failed to find kernel|Kernel not found|Provider type for .* is not set"
@@ -78,5 +79,5 @@ def lacks_kernel(message: str) -> bool:
 
 
 def failing_operator(message: str) -> str | None:
-    match = re.search(r"while running (\w+) node|Op \((\w+)\)", message)
-    return match[1] or match[2] if match else None
+    """The innermost one, since an error in a subgraph names its If or Loop first."""
+    return next(reversed(re.findall(r"(?:while running |Op \()(\w+)(?: node|\))", message)), None)

@@ -30,7 +30,7 @@ class _Session:
         totals = [
             int(values[node.input[6]].values.item())
             for node in self.evidence.case.model.graph.node
-            if node.op_type == "GroupQueryAttention" and node.input[6] in values
+            if node.op_type == "GroupQueryAttention" and len(node.input) > 6 and node.input[6] in values
             if not attribute_values(node).get("sliding_window_cache")
         ]
         return max(totals, default=None)

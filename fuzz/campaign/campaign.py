@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import logging
 import math
 import time
+import traceback
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import FIRST_COMPLETED, Future, wait
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from ortfuzz.fuzz.campaign import checkpoint
 from ortfuzz.fuzz.campaign.checkpoint import Progress
@@ -18,11 +20,17 @@ from ortfuzz.fuzz.campaign.isolate import Suspect
 from ortfuzz.fuzz.campaign.plan import Plan
 from ortfuzz.fuzz.campaign.pool import Pool
 from ortfuzz.fuzz.campaign.replay import replay
+from ortfuzz.fuzz.errors import OrtfuzzError
 from ortfuzz.fuzz.store.crasher import Crasher
 from ortfuzz.fuzz.store.history import Entry, History, State
 from ortfuzz.fuzz.store.store import Store, causes_of, shipped_corpus
 from ortfuzz.generators.recipe import Recipe
 
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_MAX_INTERNAL_ERRORS = 20
 _CHECKPOINT_SECONDS = 2
 _CORPUS_SECONDS = 30
 _FAILING_KEPT = 1500
@@ -106,6 +114,7 @@ class Campaign:
             "optimizers_missed": [name for name in known if name not in tally.fired],
             "gqa_backends": dict(sorted(tally.backends.items())),
             "workspace_rules": dict(sorted(tally.workspace.items())),
+            "internal_errors": tally.counts["internal errors"],
             "interrupted": self.interrupted,
         }
 
@@ -176,10 +185,30 @@ class Campaign:
 
     def _collect(self) -> None:
         while self._exploring and self._exploring[0].done():
-            self._merge(self._exploring.popleft().result())
+            self._merge(self._survived(self._exploring.popleft()) or BatchResult())
         while self._finishing and self._finishing[0][1].done():
             item, future = self._finishing.popleft()
-            self._save(item, future.result())
+            crasher = self._survived(future)
+            if future.exception() and isinstance(item, Suspect):
+                # Past its deadline, a finding is confirmed and saved without being reduced.
+                crasher = self._survived(self._pool.submit("finish", item, 0))
+            self._save(item, crasher)
+
+    def _survived(self, future: Future[T]) -> T | None:
+        """A fault of ortfuzz's own costs one task and is reported. Many of them end the campaign."""
+        try:
+            return future.result()
+        except (OrtfuzzError, BrokenExecutor):
+            raise
+        except Exception as error:
+            self.progress.tally.counts["internal errors"] += 1
+            if self.progress.tally.counts["internal errors"] > _MAX_INTERNAL_ERRORS:
+                raise
+            log.warning(
+                "a task failed inside ortfuzz, and is skipped: %s",
+                "".join(traceback.format_exception(error.__cause__ or error))[-600:],
+            )
+            return None
 
     def _merge(self, result: BatchResult) -> None:
         # Batches after one that was cut short are not counted, since a resumed campaign tries them again.

@@ -37,9 +37,7 @@ def isolate(examiner: Examiner, catalog: Catalog, recipe: Recipe, symptom: Sympt
     assert draft
     finding = blame(examiner, case, symptom)
     themes = draft.themes
-    if not symptom.optimized and any(
-        node.op == finding.operator and draft.graph.schema(node) for node in draft.graph.nodes
-    ):
+    if not symptom.optimized and any(node.op == finding.operator and not node.domain for node in draft.graph.nodes):
         # Whatever else was twisted only served to bring a standard operator into the graph.
         themes = tuple(theme for theme in themes if theme.startswith("attribute"))
     return Suspect(recipe, replace(finding, pattern=recipe.pattern, themes=themes, twists=tuple(draft.words)))

@@ -11,6 +11,7 @@ from ortfuzz.fuzz.harness.canary import canary
 from ortfuzz.fuzz.reduce.surgery import Cutter
 from ortfuzz.fuzz.reduce.values import observe
 from ortfuzz.generators.case import Case, InvalidGraph
+from ortfuzz.generators.protos import subgraphs
 from ortfuzz.oracles import logs
 from ortfuzz.oracles.finding import Finding, Symptom
 from ortfuzz.oracles.optimizers import RULES, is_enabler
@@ -94,8 +95,7 @@ def _guilty_operator(examiner: Examiner, case: Case, symptom: Symptom) -> str:
 
 
 def _operator(case: Case, node: onnx.NodeProto) -> str:
-    """A function's name is the user's, so its last operator stands for it."""
-    function = next(
-        (each for each in case.model.functions if (each.domain, each.name) == (node.domain, node.op_type)), None
-    )
-    return _operator(case, function.node[-1]) if function and function.node else node.op_type
+    """A function or a subgraph is known by its main operator: one of ORT's own if it has any, else its last."""
+    bodies = [each.node for each in case.model.functions if (each.domain, each.name) == (node.domain, node.op_type)]
+    inner = [each for body in [*bodies, *(graph.node for graph in subgraphs(node))] for each in body]
+    return _operator(case, max(reversed(inner), key=lambda each: bool(each.domain))) if inner else node.op_type

@@ -1,0 +1,42 @@
+"""Fixtures on real ORT releases, which are fetched once into ortfuzz's own cache."""
+
+import os
+from functools import cache
+
+import pytest
+from hypothesis import settings
+from support import KNOWN_BUGS, runtime_for
+
+from ortfuzz.fuzz.examine.examiner import Examiner
+from ortfuzz.fuzz.harness.gpus import gpus
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not gpus():
+        pytest.skip("there is no NVIDIA GPU")
+
+
+@pytest.fixture(scope="session")
+def examiner():
+    """Call it with a build for a warm examiner, under dry CUDA unless told otherwise."""
+    opened = []
+
+    @cache
+    def for_build(build, cuda=None):
+        opened.append(Examiner(runtime_for(build, cuda)))
+        return opened[-1]
+
+    yield for_build
+    for each in opened:
+        each.harness.close()
+
+
+@pytest.fixture
+def known_bugs():
+    if not KNOWN_BUGS.is_dir():
+        pytest.skip(f"the folder of known bugs, {KNOWN_BUGS}, is absent")
+    return KNOWN_BUGS

@@ -1,0 +1,114 @@
+"""Builds, small models and the command line, for the tests."""
+
+import json
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import onnx.parser
+from packaging.version import Version
+
+from ortfuzz.fuzz.builds import cache as build_cache
+from ortfuzz.fuzz.builds.index import Index
+from ortfuzz.fuzz.builds.interpreters import RUNNING
+from ortfuzz.fuzz.builds.resolve import resolve_build
+from ortfuzz.fuzz.examine.blame import blame
+from ortfuzz.fuzz.harness.runtime import open_runtime
+from ortfuzz.fuzz.reduce.finish import finish
+from ortfuzz.generators.case import Case
+from ortfuzz.generators.catalog import Catalog
+from ortfuzz.generators.feeds import invent_feeds
+from ortfuzz.generators.patterns import all_patterns
+from ortfuzz.generators.recipe import Recipe, Twist
+from ortfuzz.oracles.registry import symptoms
+
+ROOT = Path(__file__).parents[1]
+KNOWN_BUGS = Path(os.environ.get("ORTFUZZ_KNOWN_BUGS") or ROOT.parent / "shared" / "known-bugs")
+ORTFUZZ = [sys.executable, "-m", "ortfuzz.fuzz"]
+OLD, NEW, OLD_CPU, NEW_CPU = "gpu@1.27.0", "gpu@1.32.0", "cpu@1.27.0", "cpu@1.32.0"
+
+# Wrong in every release so far: 1/x is 0 in integers, but y/x is not.
+INTEGER_RECIPROCAL = """g (int32[2] y) => (int32[2] z) <int32 one = {1}, int32[2] two = {2, 2}, int32[2] nine = {9, 9}> {
+    x = Add(y, two)  w = Add(y, nine)  r = Div(one, x)  z = Mul(r, w) }"""
+# Wrong up to 1.31: the zeros of the Pad become padding that the pool ignores.
+PADDED_MAX_POOL = """g (float[1,1,2,2] x) => (float[1,1,3,3] y) <int64[8] p = {0,0,1,1,0,0,1,1}> {
+    a = Abs(x)  n = Neg(a)  t = Pad(n, p)  y = MaxPool<kernel_shape = [2, 2]>(t) }"""
+# Aborts from 1.24.1 to 1.29.
+WHERE_WITHOUT_ZERO_POINT = """g (bool[2] c, uint8[2] x) => (uint8[2] y) <float s = {0.5}, float k = {1}, uint8 z = {0}> {
+    d = DequantizeLinear(x, s)  w = Where(c, d, k)  y = QuantizeLinear(w, s, z) }"""
+HARMLESS = "g (float[n,3] x) => (float[n,3] y) <float[3] b = {1, 2, 3}> { t = Add(x, b)  y = Relu(t) }"
+
+
+@cache
+def runtime_for(build, cuda=None):
+    return open_runtime(resolve_build(build), cuda or ("dry" if build.startswith("gpu") else "off"))
+
+
+@cache
+def catalog_for(examiner):
+    return Catalog(examiner.runtime.capabilities, examiner.has_kernel, all_patterns())
+
+
+def recipe(pattern, **options):
+    """Underscores in an option's name stand for spaces."""
+    return Recipe(pattern, tuple(Twist("option", name.replace("_", " "), value) for name, value in options.items()))
+
+
+def model_of(text, opset=17, ir=9):
+    return onnx.parser.parse_model(f'<ir_version: {ir}, opset_import: ["": {opset}, "com.microsoft": 1]> {text}')
+
+
+def case_of(text, opset=17):
+    model = model_of(text, opset)
+    return Case(model, invent_feeds(model, {})[0])
+
+
+def saved(path, text, **options):
+    path.write_bytes((model_of(text, **options) if isinstance(text, str) else text).SerializeToString())
+    return path
+
+
+def crasher_of(examiner, case):
+    return finish([examiner], case, blame(examiner, case, symptoms(examiner.examine(case))[0]))
+
+
+@dataclass
+class Command:
+    status: int
+    data: dict
+    text: str
+
+    @property
+    def findings(self):
+        return self.data["findings"]
+
+
+def ortfuzz(*arguments, as_json=True, env=None, **options):
+    command = [*ORTFUZZ, *map(str, arguments), *["--json"] * as_json]
+    result = subprocess.run(command, capture_output=True, text=True, env={**os.environ, **(env or {})}, **options)
+    assert "Traceback" not in result.stderr, result.stderr
+    return Command(
+        result.returncode, json.loads(result.stdout) if as_json else {}, result.stderr + result.stdout * (not as_json)
+    )
+
+
+def run_repro(runtime, folder, *flags):
+    environment = {**os.environ, **runtime.environment, "PYTHONPATH": os.pathsep.join(map(str, runtime.build.paths))}
+    return subprocess.run(
+        [runtime.build.python, folder / "repro.py", *flags], env=environment, capture_output=True, text=True
+    )
+
+
+@cache
+def wheel_of(build):
+    """A real wheel, downloaded once into ortfuzz's cache."""
+    flavour, version = build.split("@")
+    folder = build_cache.entry(
+        "test-wheels",
+        f"{build}-{RUNNING.tag}",
+        lambda empty: Index().download(flavour, Version(version), RUNNING, empty),
+    )
+    return next(folder.glob("*.whl"))

@@ -1,0 +1,131 @@
+"""The reference and the arbiter: rounding passes, faults do not, and the undefined is not judged."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import NEW, NEW_CPU, OLD_CPU, case_of, catalog_for, recipe
+
+from ortfuzz.fuzz.examine.standing import standing
+from ortfuzz.generators.case import Case, InvalidGraph
+from ortfuzz.generators.recipe import Recipe, Twist
+from ortfuzz.oracles.arbiter import Arbiter, Ruling, distance
+from ortfuzz.oracles.outcome import Target
+from ortfuzz.oracles.reference.kernel import Undefined
+from ortfuzz.oracles.registry import symptoms
+
+FLOOR = "g (float[2] x) => (float[2] y) { y = Floor(x) }"
+
+
+def rounded(arbiter):
+    return {name: tensor.values.astype(tensor.dtype) for name, tensor in arbiter.evaluation.outputs.items()}
+
+
+@given(st.lists(st.floats(width=32), min_size=1, max_size=6), st.floats(width=32))
+def test_distance_is_symmetric_and_zero_only_for_the_same_value(values, other):
+    a, b = np.float32(values), np.full(len(values), other, np.float32)
+    assert not distance(a, a).any()
+    assert np.array_equal(distance(a, b), distance(b, a))
+    assert np.array_equal(distance(a, b) == 0, (a == b) | (np.isnan(a) & np.isnan(b)))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"scale": 0.5},
+        {"softcap": 1.5},
+        {"local_window_size": 1},
+        {"GQA rotates": True},
+        {"the softmax is smooth": True},
+        {"GQA has head_sink": True},
+        {"GQA has attention_bias": True},
+        {"attention is not causal": True},
+    ],
+    ids=str,
+)
+def test_each_gqa_feature_agrees_with_ort_and_its_absence_is_caught_in_fp16(examiner, options):
+    on, chunk = examiner(NEW), recipe("gqa", the_step="a later chunk")
+    featured = catalog_for(on).case(chunk.plus(*(Twist("option", *item) for item in options.items())))
+    outputs = [
+        on.harness.session(case, Target("cpu", "disable")).outputs for case in (featured, catalog_for(on).case(chunk))
+    ]
+    assert [Arbiter(featured).judge(each).ruling for each in outputs] == [Ruling.RIGHT, Ruling.WRONG]
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (lambda y: y.reshape(1, 2), "has shape"),
+        (lambda y: y.astype(np.float64), "has type"),
+        (lambda y: y * np.float32([1, np.nan]), "is nan"),
+        (lambda y: y + np.float32([np.inf, 0]), "is inf"),
+        (lambda y: y * np.float32(1.001), "at ["),
+    ],
+)
+def test_wrong_shapes_types_and_values_are_named(change, words):
+    arbiter = Arbiter(case_of("g (float[2] x) => (float[2] y) { y = Exp(x) }"))
+    assert arbiter.judge(rounded(arbiter)).ruling is Ruling.RIGHT
+    judgement = arbiter.judge({"y": change(rounded(arbiter)["y"])})
+    assert judgement.ruling is Ruling.WRONG
+    assert words in judgement.message
+
+
+def test_a_tie_is_unstable_and_not_wrong():
+    arbiter = Arbiter(replace(case_of(FLOOR), feeds={"x": np.float32([2, 0.5])}))
+    assert arbiter.judge({"y": np.float32([1, 0])}).ruling is Ruling.UNSTABLE
+    assert arbiter.judge({"y": np.float32([2, 1])}).ruling is Ruling.WRONG
+
+
+def test_cache_rows_past_the_length_are_ignored(examiner):
+    arbiter = Arbiter(catalog_for(examiner(NEW)).case(recipe("gqa", spare_room_in_the_cache=3)))
+    outputs = rounded(arbiter)
+    outputs["gqa_1"][:, :, 3:] = 99
+    assert arbiter.judge(outputs).ruling is Ruling.RIGHT
+    outputs["gqa_1"][:, :, 2] = 99
+    assert arbiter.judge(outputs).ruling is Ruling.WRONG
+
+
+def test_feeds_that_break_a_kernels_rule_are_the_models_fault(examiner):
+    case = catalog_for(examiner(NEW)).case(Recipe("gqa"))
+    with pytest.raises(InvalidGraph, match="lengths"):
+        Arbiter(Case(case.model, {**case.feeds, "seqlens_k": np.int32([1000])}))
+
+
+def test_an_undefined_result_is_no_finding_though_ort_dies_of_it(examiner):
+    case = case_of("g (int32[2] x) => (int32[2] y) { z = Sub(x, x)  y = Div(x, z) }")
+    with pytest.raises(Undefined):
+        Arbiter(case)
+    assert symptoms(examiner(OLD_CPU).examine(case)) == []
+
+
+def test_a_kernel_that_is_wrong_at_every_level_has_low_confidence(examiner):
+    on = examiner(NEW_CPU)
+    (symptom,) = symptoms(on.examine(catalog_for(on).case(recipe("gqa", the_present="cut off"))))
+    assert (symptom.kind, symptom.target.level, symptom.confidence) == ("mismatch", "disable", "low")
+
+
+@pytest.mark.parametrize(
+    "name", ["quantized_twice", "four_bit_weights", "approximated_gelu", "leftover_pair", "conv_with_float_weights"]
+)
+def test_what_ort_intends_is_judged_and_no_finding(examiner, name):
+    on = examiner(NEW_CPU)
+    for seed in range(5):
+        evidence = on.examine(catalog_for(on).case(Recipe(name, seed=seed)))
+        assert (symptoms(evidence), standing(evidence)) == ([], "judged")
+
+
+def test_bfloat16_is_judged_through_the_reference_under_dry_cuda(examiner):
+    on = examiner(NEW)
+    evidence = on.examine(catalog_for(on).case(Recipe("swiglu", (Twist("dtype", "dtype", "bfloat16"),))))
+    assert evidence.outcomes[Target("cuda", "all")].evaluated_by == "the reference"
+    assert (symptoms(evidence), standing(evidence)) == ([], "judged")
+
+
+def test_without_a_reference_the_unoptimized_session_judges(examiner):
+    text = """g (float[1,1,2,2] x) => (float[1,1,3,3] y) <int64[8] p = {0,0,1,1,0,0,1,1}> {
+        i = com.microsoft.Inverse(x)  a = Abs(i)  n = Neg(a)  t = Pad(n, p)  y = MaxPool<kernel_shape = [2, 2]>(t) }"""
+    (symptom,) = symptoms(examiner(OLD_CPU).examine(case_of(text)))
+    assert symptom.witness == "the unoptimized session"
+    assert symptoms(examiner(NEW_CPU).examine(case_of(text))) == []

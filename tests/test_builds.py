@@ -1,0 +1,82 @@
+"""Every form of --ort, and a cache that holds whole builds or none."""
+
+import resource
+import subprocess
+import sys
+import time
+import venv
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from support import NEW_CPU, ORTFUZZ, ortfuzz, runtime_for, wheel_of
+
+from ortfuzz.fuzz.builds.resolve import resolve_build
+from ortfuzz.fuzz.errors import BuildUnavailable
+from ortfuzz.fuzz.harness.runtime import open_runtime
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    runtime_for(NEW_CPU), wheel_of(NEW_CPU)
+    monkeypatch.setenv("ORTFUZZ_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+def test_a_wheel_a_folder_and_an_interpreter_are_builds(cache, tmp_path):
+    folder = runtime_for(NEW_CPU).build.package.parent
+    venv.create(tmp_path / "env", symlinks=True)
+    site = next(tmp_path.glob("env/lib/*/site-packages"))
+    (site / "ort.pth").write_text(f"{folder}\n{np.__path__[0]}/..\n")
+    for spec in (wheel_of(NEW_CPU), folder, folder / "onnxruntime", tmp_path / "env/bin/python"):
+        assert open_runtime(resolve_build(str(spec))).name == NEW_CPU
+
+
+@pytest.mark.parametrize(
+    ("spec", "words"),
+    [
+        ("gpu@new", "not a version"),
+        ("tpu@1.0", "is not a build"),
+        (".", "holds no onnxruntime"),
+        (sys.executable, "no onnxruntime installed"),
+    ],
+)
+def test_a_wrong_build_is_refused_by_its_cause(spec, words):
+    with pytest.raises(BuildUnavailable, match=words):
+        resolve_build(spec)
+
+
+def test_a_release_from_before_numpy_2_brings_its_own_numpy():
+    assert runtime_for("cpu@1.17.3").version == "1.17.3"
+
+
+def test_two_processes_fetch_one_release_at_once(cache):
+    with ThreadPoolExecutor() as pool:
+        runs = list(pool.map(lambda _: ortfuzz("builds", "fetch", NEW_CPU), range(2)))
+    assert [run.status for run in runs] == [0, 0]
+    assert sum("fetching" in run.text for run in runs) == 1
+    assert ortfuzz("builds", "prune", NEW_CPU).data["builds"] == []
+
+
+def test_an_interrupted_download_leaves_no_half_build(cache):
+    process = subprocess.Popen([*ORTFUZZ, "builds", "fetch", NEW_CPU], stderr=subprocess.DEVNULL)
+    while not any(cache.glob("releases/*/.partial-*")):
+        time.sleep(0.01)
+    process.kill()
+    process.wait()
+    assert ortfuzz("builds").data["builds"] == []
+    assert open_runtime(resolve_build(NEW_CPU)).name == NEW_CPU
+
+
+def test_a_corrupt_wheel_or_a_full_disk_leaves_the_cache_usable(cache, tmp_path):
+    good = wheel_of(NEW_CPU)
+    (cut := tmp_path / good.name).write_bytes(good.read_bytes()[:100_000])
+    corrupt = ortfuzz("builds", "fetch", cut)
+    full = ortfuzz(
+        "builds", "fetch", good, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20))
+    )
+    assert (corrupt.status, full.status) == (2, 2)
+    assert "is corrupt" in corrupt.text
+    assert "cannot write" in full.text
+    assert ortfuzz("builds").data["builds"] == []
+    assert len(ortfuzz("builds", "fetch", good).data["builds"]) == 1

@@ -1,0 +1,229 @@
+"""`ortfuzz run`, end to end."""
+
+import json
+import os
+import signal
+import subprocess
+import time
+import uuid
+from pathlib import Path
+
+import psutil
+import pytest
+from support import HARMLESS, NEW, NEW_CPU, OLD, OLD_CPU, ORTFUZZ, ROOT, ortfuzz, run_repro, runtime_for, saved
+
+from ortfuzz.fuzz.store.store import read_crashers
+
+GQA = ("--generator", "gqa_rotary_block", "--cuda", "dry", "--seed", 1)
+REPORTED = ("'__n < this->size()'", "sum of input arg count")
+MIXED = (
+    "--ort",
+    OLD_CPU,
+    "--seed",
+    3,
+    "--generator",
+    "arithmetic",
+    "--generator",
+    "padded_window",
+    "--generator",
+    "where_with_scalar",
+)
+
+
+def reported(findings):
+    return [each for each in findings if any(words in each["message"] for words in REPORTED)]
+
+
+def ids(run):
+    return sorted(each["id"] for each in run.findings)
+
+
+@pytest.mark.xdist_group("nights")
+def test_nights_on_two_releases(tmp_path):
+    first = ortfuzz("run", "--ort", OLD, *GQA, "--cases", 500, "--out", tmp_path)
+    bugs = reported(first.findings)
+    assert first.status == 1
+    assert sorted(each["kind"] for each in bugs) == ["crash", "load-failure"]
+    for bug in bugs:
+        assert (bug["optimizers"], bug["level"], bug["provider"], bug["cuda"]) == (
+            ["GroupQueryAttentionFusion"],
+            "extended",
+            "cuda",
+            "dry",
+        )
+        assert Path(bug["path"], "model.onnx").stat().st_size <= 748
+        assert "--ort gpu@1.27.0 --cuda dry" in Path(bug["path"], "README.md").read_text()
+    assert len(first.findings) >= 8
+    assert first.data["valid_cases"] >= 0.98 * first.data["cases"]
+    two = {bug["id"] for bug in bugs}
+
+    def states(run):
+        return {each["state"] for each in [*run.findings, *run.data["fixed"]] if each["id"] in two}
+
+    again = ortfuzz("run", "--ort", OLD, *GQA, "--cases", 500, "--out", tmp_path)
+    assert (again.status, states(again)) == (0, {"known"})
+    newer = ortfuzz("run", "--ort", NEW, *GQA, "--cases", 100, "--out", tmp_path)
+    assert (states(newer), reported(newer.findings)) == ({"fixed"}, [])
+    back = ortfuzz("run", "--ort", OLD, *GQA, "--cases", 16, "--out", tmp_path)
+    assert (back.status, states(back)) == (1, {"regressed"})
+
+
+def test_the_newest_release_has_three_live_gqa_bugs_and_not_the_reported_ones(tmp_path):
+    run = ortfuzz("run", "--ort", NEW, *GQA, "--cases", 400, "--out", tmp_path)
+    kinds = {each["kind"] for each in run.findings if each["optimizers"] == ["GroupQueryAttentionFusion"]}
+    assert kinds >= {"crash", "load-failure", "mismatch"}
+    assert reported(run.findings) == []
+
+
+def test_jobs_change_nothing_and_every_script_shows_its_bug(tmp_path):
+    one, three = (
+        ortfuzz("run", *MIXED, "--cases", 900, "--jobs", jobs, "--out", tmp_path / str(jobs)) for jobs in (1, 3)
+    )
+    assert one.data["cases_digest"] == three.data["cases_digest"]
+    assert ids(one) == ids(three)
+    models = [[each.case.serialized for each in read_crashers(tmp_path / jobs)] for jobs in "13"]
+    assert models[0] == models[1]
+    assert {each["kind"] for each in one.findings} >= {"crash", "mismatch", "load-failure"}
+    for finding in one.findings:
+        assert run_repro(runtime_for(OLD_CPU), Path(finding["path"])).returncode not in (0, 2)
+        assert (
+            not finding["optimizers"]
+            or run_repro(runtime_for(OLD_CPU), Path(finding["path"]), "--disable").returncode == 0
+        )
+
+
+def test_merged_shards_equal_one_run(tmp_path):
+    options = (*MIXED, "--cases", 400, "--no-feedback")
+    whole = ortfuzz("run", *options, "--out", tmp_path / "whole")
+    for shard in range(1, 5):
+        ortfuzz("run", *options, "--shard", f"{shard}/4", "--out", tmp_path / str(shard))
+    merged = ortfuzz("merge", *(tmp_path / str(shard) for shard in range(1, 5)), "--out", tmp_path / "merged")
+    (run,) = json.loads((tmp_path / "merged/.state/history.json").read_text())["runs"]
+    assert (run["cases"], run["cases_digest"]) == (400, whole.data["cases_digest"])
+    assert (merged.status, ids(merged)) == (1, ids(whole))
+
+
+def started(store, mark):
+    """A campaign that has saved a crasher and goes on."""
+    command = [*ORTFUZZ, "run", *map(str, MIXED), "--time", "600", "--resume", "--out", store, "--json"]
+    process = subprocess.Popen(
+        command,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        env={**os.environ, "MARK": mark},
+        start_new_session=True,
+    )
+    while not any(store.glob("[!.]*/finding.json")):
+        assert process.poll() is None
+        time.sleep(0.05)
+    return process
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda each: each.name)
+def test_a_stopped_campaign_keeps_its_findings_leaves_no_process_and_resumes(tmp_path, number):
+    mark = uuid.uuid4().hex
+    process = started(tmp_path, mark)
+    # A terminal sends Ctrl-C to the whole group.
+    (os.killpg if number == signal.SIGINT else os.kill)(process.pid, number)
+    output = process.communicate(timeout=60)[0]
+    before = {each.id for each in read_crashers(tmp_path)}
+    if number != signal.SIGKILL:
+        assert process.returncode == 1
+        assert {each["id"] for each in json.loads(output)["findings"]} == before
+    marked = [each for each in psutil.process_iter(["environ"]) if (each.info["environ"] or {}).get("MARK") == mark]
+    assert [each for each in psutil.wait_procs(marked, 10)[1] if each.status() != "zombie"] == []
+    resumed = ortfuzz("run", *MIXED, "--cases", 320, "--resume", "--out", tmp_path)
+    assert "resuming" in resumed.text
+    assert resumed.status == 1
+    assert before <= {each["id"] for each in resumed.findings if each["state"] == "new"}
+    assert all(each.record.minimized for each in read_crashers(tmp_path))
+
+
+def test_two_runs_share_a_store(tmp_path):
+    command = [*ORTFUZZ, "run", *map(str, MIXED), "--cases", "200", "--out", tmp_path, "--json"]
+    processes = [subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) for _ in range(2)]
+    found = {each["id"] for process in processes for each in json.loads(process.communicate()[0])["findings"]}
+    assert found
+    assert sorted(found) == sorted(each.id for each in read_crashers(tmp_path))
+
+
+def test_a_baseline_leaves_only_what_is_new(tmp_path):
+    options = ("--seed", 1, "--cases", 300, "--generator", "where_with_scalar", "--generator", "padded_window")
+    run = ortfuzz("run", "--ort", OLD_CPU, "--baseline", "cpu@1.23.2", *options, "--out", tmp_path)
+    titles = [each["title"] for each in run.findings]
+    assert any(title.startswith("WhereDummyDq crashes") for title in titles)
+    assert "Pad_Fusion gives a wrong result when the consumer is MaxPool" not in titles
+
+
+def test_optimizer_aims_the_run_and_the_rest_are_named_as_missed(tmp_path):
+    run = ortfuzz(
+        "run",
+        "--ort",
+        NEW_CPU,
+        "--optimizer",
+        "QuickGeluFusion",
+        "--cases",
+        16,
+        "--seed",
+        0,
+        "--out",
+        tmp_path,
+        as_json=False,
+    )
+    missed = next(line for line in run.text.splitlines() if line.startswith("Never fired"))
+    assert "AttentionFusion" in missed
+    assert "QuickGeluFusion" not in missed
+
+
+def test_the_documented_pattern_runs_from_outside_the_package(tmp_path):
+    example = (ROOT / "docs/patterns.md").read_text().split("```python\n")[1].split("```")[0]
+    (tmp_path / "mine.py").write_text(example)
+    run = ortfuzz(
+        "run",
+        "--ort",
+        NEW_CPU,
+        "--patterns",
+        tmp_path / "mine.py",
+        "--generator",
+        "mine",
+        "--cases",
+        32,
+        "--out",
+        tmp_path / "store",
+    )
+    assert "GemmActivationFusion" in run.data["optimizers_fired"]
+
+
+def test_patterns_are_carved_from_a_model(tmp_path):
+    model = saved(tmp_path / "m.onnx", "g (float[2,3] x) => (float[2,3] y) { s = Sigmoid(x)  y = Mul(x, s) }")
+    run = ortfuzz("run", "--ort", NEW_CPU, "--from", model, "--cases", 48, "--seed", 0, "--out", tmp_path / "store")
+    assert "QuickGeluFusion" in run.data["optimizers_fired"]
+    assert run.data["valid_cases"] >= 45
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        (("--cases", 0), "no valid case"),
+        (("--generator", "nope"), "there is no generator 'nope'"),
+        (("--optimizer", "Nope"), "there is no optimizer 'Nope'"),
+        (("--shard", "0/4"), "I from 1 to N"),
+        (("--generator", "rotary", "--out", ROOT / "Makefile"), "is a file"),
+    ],
+)
+def test_a_run_that_tests_nothing_exits_with_2(tmp_path, options, words):
+    run = ortfuzz("run", "--ort", NEW_CPU, "--out", tmp_path, *options)
+    assert run.status == 2
+    assert words in run.text
+
+
+def test_options_come_from_toml_and_unknown_keys_are_refused(tmp_path):
+    config = tmp_path / "ortfuzz.toml"
+    config.write_text(
+        f'ort = "{NEW_CPU}"\n[run]\ncases = 5\nseed = 4\nfeedback = false\ngenerator = ["identity"]\nout = "{tmp_path}"\n'
+    )
+    run = ortfuzz("run", "--config", config, "--cases", 3)
+    assert (run.data["cases"], run.data["seed"], run.data["build"]) == (3, 4, NEW_CPU)
+    assert ortfuzz("check", saved(tmp_path / "m.onnx", HARMLESS), "--config", config).data["build"] == NEW_CPU
+    config.write_text("[run]\ncasse = 5\n")
+    assert "unknown key 'run.casse'; did you mean 'cases'?" in ortfuzz("run", "--config", config).text

@@ -1,0 +1,110 @@
+"""Patterns make their optimizers fire, and twisted cases stay valid."""
+
+import json
+from collections import Counter
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import NEW, OLD, catalog_for, recipe
+
+from ortfuzz.fuzz.examine.standing import standing
+from ortfuzz.generators.catalog import KNOB_WEIGHTS
+from ortfuzz.generators.patterns import all_patterns
+from ortfuzz.generators.recipe import Recipe, Twist
+from ortfuzz.generators.strategies import Menu, Sampler, recipes
+from ortfuzz.generators.twists import twist_kinds
+from ortfuzz.generators.validator import checker_error
+from ortfuzz.oracles.optimizers import RULES, hosts
+from ortfuzz.oracles.outcome import Target
+
+CLAIMS = [(name, optimizer) for name, pattern in all_patterns().items() for optimizer in pattern.optimizers]
+
+
+def sampled(catalog, patterns, count):
+    sampler = Sampler(recipes(catalog, Menu(patterns)))
+    return [sampler.sample(7, index) for index in range(count)]
+
+
+@pytest.mark.parametrize(("name", "optimizer"), CLAIMS)
+def test_a_pattern_makes_its_optimizer_fire(examiner, name, optimizer):
+    on = examiner(NEW)
+    case = catalog_for(on).case(Recipe(name))
+    target = Target("cuda" if all_patterns()[name].cuda_only else "cpu", "all")
+    outcome = on.harness.session(case, target, run=False)
+    if optimizer in ("Avx2WeightS8ToU8Transformer", "NchwcTransformer") and optimizer not in dict(outcome.passes):
+        pytest.skip("ORT does not register it on this processor")
+    if hosts(optimizer) == [optimizer]:
+        assert optimizer in outcome.fired
+    else:
+        # Rules are not logged. One fires if its host changes the graph while all the other rules are disabled.
+        others = tuple({rule for rules in RULES.values() for rule in rules} - {optimizer})
+        assert set(hosts(optimizer)) & set(on.harness.session(case, Target("cpu", "extended", others), run=False).fired)
+
+
+def test_every_rule_and_nearly_every_transformer_has_a_pattern(examiner):
+    claimed = {optimizer for _, optimizer in CLAIMS}
+    assert claimed >= {rule for rules in RULES.values() for rule in rules}
+    unclaimed = set(examiner(NEW).runtime.transformer_order) - claimed - set(RULES)
+    assert unclaimed == {"MatMulActivationFusion", "MemcpyTransformer"}
+
+
+@pytest.mark.parametrize("name", [name for name, pattern in all_patterns().items() if not pattern.optimizers])
+def test_a_kernel_pattern_is_judged_without_twists(examiner, name):
+    assert standing(examiner(NEW).examine(catalog_for(examiner(NEW)).case(Recipe(name)))) == "judged"
+
+
+@pytest.mark.parametrize("build", [OLD, NEW])
+def test_98_percent_of_attention_cases_are_valid(examiner, build):
+    catalog = catalog_for(examiner(build))
+    cases = filter(
+        None, map(catalog.case, sampled(catalog, ["gqa", "gqa_rotary_block", "gqa_norm_block", "rotary"], 400))
+    )
+    valid = Counter(standing(examiner(build).examine(case)).valid for case in cases)
+    assert valid.total() > 380
+    assert valid[True] / valid.total() >= 0.98
+
+
+@pytest.mark.parametrize("build", [OLD, NEW])
+def test_gqa_uses_every_slot_and_attribute_of_the_builds_schema(examiner, build):
+    catalog = catalog_for(examiner(build))
+    nodes = [
+        node
+        for each in sampled(catalog, ["gqa"], 2500)
+        for node in catalog.draft(each).graph.nodes
+        if node.name == "gqa"
+    ]
+    signature = catalog.capabilities.signatures["com.microsoft", "GroupQueryAttention"]
+    assert {slot for node in nodes for slot, name in enumerate(node.inputs) if name} == set(
+        range(len(signature.inputs))
+    )
+    assert {name for node in nodes for name, _ in node.attributes} == signature.attributes
+    assert {len(node.outputs) for node in nodes} == {1, 3, 4}
+
+
+def test_every_kind_of_twist_is_drawn(examiner):
+    catalog = catalog_for(examiner(NEW))
+    kinds = {twist.kind for each in sampled(catalog, list(catalog.library), 1200) for twist in each.twists}
+    assert kinds == {*twist_kinds(), *KNOB_WEIGHTS}
+
+
+@given(data=st.data())
+def test_a_drawn_case_passes_the_checker_and_its_recipe_rebuilds_it(examiner, data):
+    catalog = catalog_for(examiner(NEW))
+    drawn = data.draw(recipes(catalog, Menu(["matmul_add", "rms_norm", "padded_window", "quantized_product"])))
+    stored = Recipe.from_json(json.loads(json.dumps(drawn.to_json())))
+    assert stored == drawn
+    case = catalog.case(drawn)
+    assert case is None or (checker_error(case.model) is None and catalog.case(stored).serialized == case.serialized)
+
+
+def test_a_twist_whose_site_is_gone_is_left_out(examiner):
+    catalog = catalog_for(examiner(NEW))
+    stale = Recipe("identity", (Twist("output", "Conv", None), Twist("option", "no such option", 1)))
+    assert catalog.draft(stale).recipe(0) == Recipe("identity")
+
+
+def test_choices_that_a_kernel_forbids_give_no_graph(examiner):
+    catalog = catalog_for(examiner(NEW))
+    assert catalog.draft(recipe("gqa", GQA_rotates=True))
+    assert catalog.draft(recipe("gqa", GQA_rotates=True, the_head_size=8)) is None

@@ -1,0 +1,75 @@
+"""Real CUDA kernels. ORTFUZZ_GPU_BUILD names the build; it needs release 1.27 or later."""
+
+import os
+
+import pytest
+from support import HARMLESS, NEW, catalog_for, crasher_of, ortfuzz, recipe, run_repro, saved
+
+from ortfuzz.fuzz.campaign.gpu_batch import run_together
+from ortfuzz.fuzz.examine.sanitizer import find_sanitizer
+from ortfuzz.fuzz.store.crasher import load_crasher
+from ortfuzz.fuzz.store.store import Store
+from ortfuzz.generators.recipe import Recipe
+from ortfuzz.oracles.arbiter import Arbiter, Ruling
+from ortfuzz.oracles.logs import attention_backends
+from ortfuzz.oracles.outcome import Target
+from ortfuzz.oracles.registry import symptoms
+
+BUILD = os.environ.get("ORTFUZZ_GPU_BUILD", NEW)
+
+
+@pytest.mark.parametrize("cuda", ["dry", pytest.param("gpu", marks=pytest.mark.gpu)])
+def test_a_batch_gives_each_case_its_own_outputs_and_ejects_one_that_fails(examiner, cuda):
+    catalog, on = catalog_for(examiner(BUILD, "dry")), examiner(BUILD, cuda)
+    cases = [catalog.case(Recipe(name, seed=seed)) for name in ("gqa", "rms_norm", "conv_add") for seed in range(3)]
+    cases[1] = type(cases[1])(cases[1].model, {**cases[1].feeds, "total": cases[1].feeds["total"] * -1})
+    outcomes = run_together(on.harness, cases, Target("cuda" if cuda == "gpu" else "cpu", "disable"))
+    assert outcomes.pop(1) is None
+    del cases[1]
+    assert {Arbiter(case).judge(each.outputs).ruling for case, each in zip(cases, outcomes, strict=True)} == {
+        Ruling.RIGHT
+    }
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("backend", "logged"),
+    [
+        ("XQA", "XQA"),
+        ("cuDNN", "CUDNN_FLASH_ATTENTION"),
+        ("flash", "FLASH_ATTENTION"),
+        ("fast decode", "FLASH_ATTENTION"),
+        ("memory-efficient", "EFFICIENT_ATTENTION"),
+        ("math", "MATH"),
+    ],
+)
+def test_each_backend_decodes_correctly_with_a_shared_cache(examiner, backend, logged):
+    on = examiner(BUILD, "gpu")
+    evidence = on.examine(
+        catalog_for(examiner(BUILD, "dry")).case(recipe("gqa_decode", the_backend=backend, the_number_of_runs=4))
+    )
+    assert logged in attention_backends(evidence.baselines["cuda"].log)
+    assert evidence.judgements[Target("cuda", "disable")].ruling is Ruling.RIGHT
+    assert symptoms(evidence) == []
+
+
+@pytest.mark.gpu
+def test_check_on_a_gpu_confirms_a_dry_crasher_and_its_script_shows_it(examiner, tmp_path):
+    dry = examiner(BUILD, "dry")
+    crasher, _ = Store(tmp_path).add(
+        crasher_of(dry, catalog_for(dry).case(recipe("gqa_rotary_block", there_is_no_past=True)))
+    )
+    assert crasher.record.cuda == "dry"
+    assert ortfuzz("check", crasher.path, "--ort", BUILD, "--cuda", "gpu").status == 1
+    runtime = examiner(BUILD, "gpu").runtime
+    record = load_crasher(crasher.path).record
+    assert (record.cuda, record.device) == ("gpu", runtime.device)
+    assert [run_repro(runtime, crasher.path, *flags).returncode for flags in ([], ["--disable"])] == [-11, 0]
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not find_sanitizer(), reason="compute-sanitizer is not installed")
+def test_a_harmless_model_is_clean_under_the_sanitizer(tmp_path):
+    check = ortfuzz("check", saved(tmp_path / "m.onnx", HARMLESS), "--ort", BUILD, "--cuda", "gpu", "--sanitize")
+    assert check.status == 0
+    assert "compute-sanitizer found no error" in check.text

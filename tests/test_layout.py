@@ -1,0 +1,67 @@
+"""The rules of the source tree, and of the package that is built from it."""
+
+import ast
+import shutil
+import subprocess
+import sys
+import tomllib
+import zipfile
+
+import pytest
+from support import NEW_CPU, ROOT
+
+
+def imports(folder):
+    for path in (ROOT / folder).rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                yield from (
+                    (path.name, name) for name in [getattr(node, "module", None) or alias.name for alias in node.names]
+                )
+
+
+@pytest.mark.parametrize(("folder", "forbidden"), [("generators", ("ortfuzz.oracles",)), ("oracles", ())])
+def test_imports_run_one_way_and_start_no_process(folder, forbidden):
+    banned = (*forbidden, "ortfuzz.fuzz", "subprocess", "multiprocessing", "onnxruntime")
+    assert [each for each in imports(folder) if each[1].startswith(banned)] == []
+
+
+def test_only_the_worker_imports_ort_and_it_stands_alone():
+    assert {file for file, name in imports("fuzz") if name.startswith("onnxruntime")} == {"worker.py"}
+    outside = {name for file, name in imports("fuzz") if file == "worker.py"} - set(sys.stdlib_module_names)
+    assert outside == {"numpy", "onnxruntime"}
+
+
+def test_every_folder_is_listed_as_a_package():
+    listed = set(tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"])
+    inits = [path for top in ("corpus", "fuzz", "generators", "oracles") for path in (ROOT / top).rglob("__init__.py")]
+    assert listed == {".".join(("ortfuzz", *path.parent.relative_to(ROOT).parts)) for path in inits}
+
+
+def test_a_built_wheel_runs_outside_the_checkout(tmp_path):
+    shutil.copytree(ROOT, tmp_path / "source", ignore=shutil.ignore_patterns(".*", "build", "crashers", "*.egg-info"))
+    subprocess.run([sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "./source"], cwd=tmp_path, check=True)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        wheel.extractall(tmp_path / "site")
+        assert {name.rpartition("/")[2] for name in wheel.namelist()} >= {
+            "dry_cuda.c",
+            "repro.py.j2",
+            "report.html.j2",
+            "model.onnx",
+        }
+    code = "import sys, ortfuzz.fuzz.cli.main as m; assert 'site/ortfuzz' in m.__file__; m.main()"
+    command = [
+        sys.executable,
+        "-c",
+        code,
+        "run",
+        "--ort",
+        NEW_CPU,
+        "--cases",
+        "8",
+        "--generator",
+        "identity",
+        "--seed",
+        "0",
+    ]
+    assert subprocess.run(command, cwd=tmp_path / "site", capture_output=True).returncode == 0
