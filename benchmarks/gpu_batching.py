@@ -9,7 +9,7 @@ from ortfuzz.fuzz.campaign import gpu_batch
 from ortfuzz.fuzz.campaign.screening import examine_all
 from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.fuzz.harness.harness import ERRORS
-from ortfuzz.oracles.outcome import Target
+from ortfuzz.oracles.outcome import Status, Target
 
 
 def timed(work):
@@ -29,6 +29,8 @@ def main():
     target = Target("cuda", "all")
     with Examiner(gpu) as examiner, Examiner(dry) as screen:
         harness = examiner.harness
+        # A crash costs the naive loop a new CUDA context, about a second. Leaving those out is the harder test.
+        cases = [case for case in cases if screen.harness.session(case, target, run=False).status is not Status.CRASH]
 
         def graphs_one_by_one():
             return [harness.session(case, target, severity=ERRORS) for case in cases]

@@ -88,7 +88,14 @@ def _cached(call: Call) -> tuple[Any, ...]:
         return _infer(call)
     except InvalidGraph as error:
         return type(error), f"{call.op}: {error}"
-    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError) as error:
+    except (
+        onnx.shape_inference.InferenceError,
+        onnx.checker.ValidationError,
+        ValueError,
+        RuntimeError,
+        ArithmeticError,
+        IndexError,
+    ) as error:
         return InvalidGraph, f"{call.op}: {error}"
 
 

@@ -51,6 +51,10 @@ def _cache_step(slot: int) -> Slack:
     return lambda call, operands: float(_values(operands, slot).max(initial=0)) / 2
 
 
+def _packed_cache_step(call: Invocation, operands: Operands) -> Array | float:
+    return 0.0 if len(operands) < 2 or operands[1] is not None else _cache_step(13)(call, operands)
+
+
 ALLOWANCES = (
     Allowance(
         ("DoubleQDQPairsRemover",),
@@ -108,6 +112,7 @@ ALLOWANCES = (
         _cache_step(13),
         "With a quantized cache, a kernel may attend to the new values before they are rounded.",
     ),
+    Allowance((), ("GroupQueryAttention",), 0, _packed_cache_step, "The same, where Q, K and V come packed."),
 )
 
 

@@ -11,13 +11,16 @@ _NOISE = [
     # These wrappers say where an error was caught, not what it is.
     (r"Exception during initialization: |Failed to load model with error: |Load model from .*? failed:", ""),
     (r"This is an invalid model\. |Status Message: |Error: |Type Error: ", ""),
+    # An error in a subgraph is wrapped in one about its If, Loop or Scan.
+    (r"Node \([^()]*\) Op \((If|Loop|Scan)\) \[\w+\] Graph attribute inferencing failed: ", ""),
+    (r"Non-zero status code returned while running (If|Loop|Scan) node\. Name:'[^']*' ", ""),
     # Source locations move with every release, and C++ signatures with every compiler.
     (r"\S+\.(?:cc|h|cu|cpp):\d+:? (?:[^\n]*?\)(?: const)?(?: \[with [^\n]*?\](?= ))? |\w+ )?", ""),
     # Names come from the model. The quoted condition of an assertion is kept, since it names the bug.
     (r"(?<!Assertion )'[^'\s]*'|\"[^\"\s]*\"", "_"),
     (r"\b(node|Node|arg|input|output|parameter|Name)[: ] ?\([^()]*\)", r"\1 _"),
     (r"\b(Node|node|name|Name):\s?\S*", r"\1 _"),
-    (r"does not exist:.*|\S*/\S+/\S*", "_"),
+    (r"(does not exist|Missing Input|producing output):.*|\S*/\S+/\S*", "_"),
     # Types, shapes and sizes vary from case to case within one bug.
     (r"tensor\(\w+\)", "T"),
     (r"\{[-\d, ]*\}|\[[-\d, ]*\]", "S"),

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import logging
 import math
+import re
 import time
-import traceback
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
@@ -204,10 +204,8 @@ class Campaign:
             self.progress.tally.counts["internal errors"] += 1
             if self.progress.tally.counts["internal errors"] > _MAX_INTERNAL_ERRORS:
                 raise
-            log.warning(
-                "a task failed inside ortfuzz, and is skipped: %s",
-                "".join(traceback.format_exception(error.__cause__ or error))[-600:],
-            )
+            frames = re.findall(r'File "(.*)", line (\d+)', str(error.__cause__))
+            log.warning("a task failed inside ortfuzz, and is skipped: %r at %s", error, frames[-3:])
             return None
 
     def _merge(self, result: BatchResult) -> None:

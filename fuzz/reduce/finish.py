@@ -13,7 +13,7 @@ from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.fuzz.examine.grid import grid
 from ortfuzz.fuzz.harness.harness import ERRORS
 from ortfuzz.fuzz.reduce import values
-from ortfuzz.fuzz.reduce.problem import Problem
+from ortfuzz.fuzz.reduce.problem import Problem, node_count
 from ortfuzz.fuzz.reduce.reducer import Reduction, reduce
 from ortfuzz.fuzz.reduce.same_finding import SameFinding
 from ortfuzz.fuzz.store.crasher import Crasher, Record
@@ -24,6 +24,7 @@ from ortfuzz.oracles.outcome import Target
 from ortfuzz.oracles.registry import symptoms
 
 _OUTLINED_OPERATORS = 6
+_DESCRIBED_NODES = 200
 
 
 def finish(
@@ -56,6 +57,10 @@ def finish(
 
 def _described(examiner: Examiner, reduction: Reduction, first: Finding) -> Crasher | None:
     case, runtime = reduction.case, examiner.runtime
+    if node_count(case) > _DESCRIBED_NODES:
+        # A reduction that was stopped early has left a model that is slow to load. It has passed every test already.
+        cuda = runtime.cuda if first.symptom.target.provider == "cuda" else None
+        return Crasher(first.id, first, case, Record(runtime.name, cuda, minimized=False, notes=list(reduction.notes)))
     shown, tries = reproductions(examiner, case, first.symptom)
     evidence = examiner.examine(case, every_level=True)
     seen = [each for each in symptoms(evidence) if each.resembles(first.symptom)]

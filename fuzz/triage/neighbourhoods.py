@@ -24,12 +24,16 @@ class Neighbourhoods:
         leaves.update(
             {each.name: hash((each.data_type, *each.dims, each.name in leaves)) for each in graph.initializer}
         )
-        outputs = {value.name for value in graph.output}
+        outputs, weights = {value.name for value in graph.output}, {each.name for each in graph.initializer}
         self._sources: list[tuple[int, ...]] = []
         self._readers: dict[int, list[int]] = {}
+        self._weight_readers: dict[str, list[int]] = {}
         colours = array("q")
         for index, node in enumerate(graph.node):
             names = reads(node)
+            for name in weights.intersection(names):
+                if len(sharers := self._weight_readers.setdefault(name, [])) < _MAX_READERS:
+                    sharers.append(index)
             self._sources.append(tuple([producer[name] for name in names if name in producer]))
             attributes = [
                 each.SerializeToString() if each.type < 4 or each.ints else each.name for each in node.attribute
@@ -71,4 +75,11 @@ class Neighbourhoods:
                 dict.fromkeys(source for index in frontier for source in self._sources[index] if source not in part)
             )
             part.update(dict.fromkeys(frontier[: _MAX_NODES - _MAX_READERS - len(part)]))
-        return frozenset([*part, *self._readers.get(anchor, ())[:_MAX_READERS]])
+        # A shared constant ties together nodes that are far apart.
+        sharers = [
+            each
+            for index in part
+            for name in self._graph.node[index].input
+            for each in self._weight_readers.get(name, ())
+        ]
+        return frozenset([*part, *self._readers.get(anchor, ())[:_MAX_READERS], *sharers])

@@ -25,7 +25,7 @@ from ortfuzz.generators.tensor_type import TensorType
 # With more external data than this a model stays on disk, and is loaded whole but not run.
 MAX_EMBEDDED_BYTES = 256 << 20
 # With more nodes than this, small parts of a model are tried before the whole.
-MANY_NODES = 20_000
+MANY_NODES = 2000
 # External tensors this small hold shapes, axes and scalars, which inference needs.
 _TINY_BYTES = 256
 _DISABLING_KEY = "optimization.disable_specified_optimizers"

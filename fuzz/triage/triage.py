@@ -63,7 +63,7 @@ class Investigation:
         """`favoured` are operators to look around first in a large model."""
         result = Triage(Diagnosis(Fault.ORT, "ONNX Runtime is at fault."))
         if self._subject.is_large:
-            self._from_parts(result, favoured)
+            self._confirm_on_whole(result, self._from_parts(favoured, limit), limit)
         while not result.workaround_verified and len(result.bugs) < limit and not (result.bugs and self._should_stop()):
             if not self._from_whole(result, limit):
                 break
@@ -84,8 +84,10 @@ class Investigation:
         result.workaround_verified = bool(result.disabled) and not fresh and diagnosis.fault is not Fault.MODEL
         for finding in fresh[: limit - len(result.bugs)]:
             log.info("found: %s", finding.title)
-            if not (finding.optimizers and set(finding.optimizers) & set(result.disabled)):
-                result.bugs.append(self._save(self._in_memory(case, finding), finding))
+            if set(finding.optimizers).isdisjoint(result.disabled):
+                # A pass that takes over from its disabled twin belongs in the workaround, and is no second bug.
+                if not any(bug.finding.code == finding.code for bug in result.bugs):
+                    result.bugs.append(self._save(self._in_memory(case, finding), finding))
                 result.disabled += finding.to_disable
         return any(each.optimizers for each in fresh)
 
@@ -98,48 +100,46 @@ class Investigation:
                 return candidate
         return None
 
-    def _from_parts(self, result: Triage, favoured: frozenset[str]) -> None:
+    def _from_parts(self, favoured: frozenset[str], limit: int) -> list[Bug]:
         """Loading a large model takes minutes and a small part milliseconds, so the repro comes first."""
         log.info("the model is large, so small parts of it are tried first")
-        found: list[Bug] = []
+        subject, found = self._subject, list[Bug]()
         # Most bugs need no weights, and parts without them are far quicker to try.
-        for embed in (False, True):
-            for part in parts(self._subject, favoured) if embed or self._subject.case.path else ():
-                if self._should_stop() or len(found) >= MAX_BUGS:
+        for weightless in (True, False) if subject.case.path else (False,):
+            for part in parts(subject, favoured) if not found else ():
+                if self._should_stop() or len(found) >= limit:
                     break
-                case = (
-                    with_weights(self._subject, part)
-                    if embed
-                    else without_weights(part) or with_weights(self._subject, part)
-                )
-                disabled = tuple(name for bug in found for name in bug.finding.to_disable)
-                evidence = (
-                    self._examiner.examine(
-                        replace(case, feeds=None) if embed and self._subject.case.path else case, disabled=disabled
-                    )
-                    if case
-                    else None
-                )
-                for symptom in distinct_bugs(symptoms(evidence)) if evidence else ():
-                    if evidence and symptom.optimized:
-                        plain = replace(symptom, target=replace(symptom.target, disabled=()))
-                        found.append(self._save(evidence.case, blame(self._examiner, evidence.case, plain)))
-            if found:
-                break
-        self._confirm_on_whole(result, [bug for bug in found if bug.finding.optimizers])
+                case = (without_weights(part) if weightless else None) or with_weights(subject, part)
+                found += self._load_failures(case, found) if case else []
+        return found
 
-    def _confirm_on_whole(self, result: Triage, found: list[Bug]) -> None:
-        """A part's bug is the model's if the whole fails in its way, and stops failing so when it is disabled."""
+    def _load_failures(self, case: Case, found: list[Bug]) -> list[Bug]:
+        """Only a failure to load can be matched with the whole model's, by its message."""
+        disabled = tuple(name for bug in found for name in bug.finding.to_disable)
+        seen = distinct_bugs(symptoms(self._examiner.examine(replace(case, feeds=None), disabled=disabled)))
+        plain = [replace(each, target=replace(each.target, disabled=())) for each in seen if each.optimized]
+        findings = [blame(self._examiner, case, symptom) for symptom in plain]
+        return [self._save(case, finding) for finding in findings if finding.optimizers]
+
+    def _confirm_on_whole(self, result: Triage, found: list[Bug], limit: int) -> None:
+        """A part's bug is the model's if the whole fails in its way."""
         for provider in dict.fromkeys(bug.finding.symptom.target.provider for bug in found):
-            while not self._should_stop():
+            while len(result.bugs) < limit and not self._should_stop():
                 log.info(
                     "loading the whole model on %s%s", provider.upper(), " with the workaround" * bool(result.disabled)
                 )
                 outcome = self._examiner.harness.session(self._case(result), Target(provider, "all"), run=False)
                 message = signatures.signature(outcome.message)
-                alike = [bug for bug in found if bug not in result.bugs and bug.finding.symptom.signature == message]
-                if outcome.status is Status.OK or not alike:
-                    result.workaround_verified = outcome.status is Status.OK and bool(result.bugs)
+                alike = [
+                    bug
+                    for bug in found
+                    if bug not in result.bugs and signatures.same(bug.finding.symptom.signature, message)
+                ]
+                if not alike:
+                    # A model that fits in memory can also be run, which is a better proof.
+                    result.workaround_verified = outcome.status is Status.OK and bool(
+                        result.bugs and self._subject.case.path
+                    )
                     break
                 result.bugs.append(alike[0])
                 result.disabled += alike[0].finding.to_disable

@@ -36,6 +36,8 @@ def spread(call: Invocation, parameter: Array | None, x: Array) -> Array:
 
 @kernel("QuantizeLinear", "com.microsoft:QuantizeLinear")
 def _quantize(call: Invocation, x: Array, scale: Array, zero: Array | None = None) -> Array:
+    if not (scale > 0).all():
+        raise Undefined("a quantization scale is not positive")
     dtype = numpy_dtype(call.get("output_dtype") or UINT8) if zero is None else zero.dtype
     steps = np.rint(x / spread(call, scale, x)) + spread(call, zero, x)
     return np.asarray(np.clip(steps, *integer_range(dtype)).astype(np.int64).astype(dtype))
