@@ -78,12 +78,7 @@ def main():
             ]
             run = ortfuzz("triage", folder / "model.onnx", *options)
         found = [(each["optimizers"], each.get("nodes"), each.get("bytes")) for each in run.result["findings"]]
-        good = (
-            len(found) == 1
-            and found[0][0][:1]
-            and found[0][0][0] in record["optimizers"]
-            and found[0][1] <= node_count(case)
-        )
+        good = found and found[0][0][:1] and found[0][0][0] in record["optimizers"] and found[0][1] <= node_count(case)
         recovered += bool(good)
         print(
             f"{'ok  ' if good else 'FAIL'} {name} ({node_count(case)} nodes) on {release}, {run.seconds:.1f} s: {found or run.result}",

@@ -4,7 +4,7 @@ import json
 import os
 import subprocess
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
@@ -18,10 +18,12 @@ from ortfuzz.fuzz.builds.resolve import resolve_build
 from ortfuzz.fuzz.examine.blame import blame
 from ortfuzz.fuzz.harness.runtime import open_runtime
 from ortfuzz.fuzz.reduce.finish import finish
+from ortfuzz.fuzz.reduce.surgery import rename
 from ortfuzz.generators.case import Case
 from ortfuzz.generators.catalog import Catalog
 from ortfuzz.generators.feeds import invent_feeds
 from ortfuzz.generators.patterns import all_patterns
+from ortfuzz.generators.protos import copy_of
 from ortfuzz.generators.recipe import Recipe, Twist
 from ortfuzz.oracles.registry import symptoms
 
@@ -39,6 +41,7 @@ PADDED_MAX_POOL = """g (float[1,1,2,2] x) => (float[1,1,3,3] y) <int64[8] p = {0
 # Aborts from 1.24.1 to 1.29.
 WHERE_WITHOUT_ZERO_POINT = """g (bool[2] c, uint8[2] x) => (uint8[2] y) <float s = {0.5}, float k = {1}, uint8 z = {0}> {
     d = DequantizeLinear(x, s)  w = Where(c, d, k)  y = QuantizeLinear(w, s, z) }"""
+HOSTILE = "</pre><script>alert(1)</script>\n'''\"\"\"```\n$(touch x) ]]> \\"
 HARMLESS = "g (float[n,3] x) => (float[n,3] y) <float[3] b = {1, 2, 3}> { t = Add(x, b)  y = Relu(t) }"
 
 
@@ -112,3 +115,17 @@ def wheel_of(build):
         lambda empty: Index().download(flavour, Version(version), RUNNING, empty),
     )
     return next(folder.glob("*.whl"))
+
+
+def hostile(crasher):
+    """The same crasher with markup, quotes and newlines in every text that could come from a model."""
+    model, names = copy_of(crasher.case.model), {name: name + HOSTILE for name in "abcdefg"}
+    rename(model.graph, names)
+    model.graph.node[0].name = HOSTILE
+    symptom = replace(crasher.finding.symptom, message=HOSTILE, output=names[crasher.finding.symptom.output])
+    case = replace(crasher.case, model=model, feeds={names[name]: array for name, array in crasher.case.feeds.items()})
+    return replace(
+        crasher,
+        case=case,
+        finding=replace(crasher.finding, symptom=symptom, twists=(HOSTILE,), themes=("../" + HOSTILE,)),
+    )

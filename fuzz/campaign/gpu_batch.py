@@ -11,9 +11,13 @@ from ortfuzz.fuzz.reduce.surgery import rename
 from ortfuzz.generators.case import Case
 from ortfuzz.generators.protos import all_graphs, copy_of, opsets
 from ortfuzz.oracles.outcome import Outcome, Status, Target
+from ortfuzz.oracles.signatures import is_unsupported
 
 BATCH_CASES = 128
 MAX_MEMBERS = 48
+
+# An operator, which of its inputs and outputs are present, and its attribute names.
+Form = tuple[str, tuple[bool, ...], tuple[bool, ...], tuple[str, ...]]
 
 
 def can_share_a_session(case: Case) -> bool:
@@ -38,16 +42,36 @@ def merged(cases: Sequence[Case]) -> Case:
     return Case(model, feeds)
 
 
-def run_together(harness: Harness, cases: Sequence[Case], target: Target) -> list[Outcome | None]:
-    """An outcome for each case, or None for one that has to be examined alone. A batch that fails is split."""
+def _form(node: onnx.NodeProto) -> Form:
+    return (
+        node.op_type,
+        tuple(map(bool, node.input)),
+        tuple(map(bool, node.output)),
+        tuple(each.name for each in node.attribute),
+    )
+
+
+def run_together(
+    harness: Harness, cases: Sequence[Case], target: Target, declined: set[Form] | None = None
+) -> list[Outcome | None]:
+    """An outcome for each case, or None for one that has to be examined alone. A batch that fails is split.
+
+    `declined` gathers the forms of node that CUDA says it does not support. Cases with one stay out of later batches.
+    """
     results: list[Outcome | None] = [None] * len(cases)
+    declined = set() if declined is None else declined
     groups: dict[int, list[int]] = {}
     for index, case in enumerate(cases):
         groups.setdefault(opsets(case.model)[""], []).append(index)
     pending = [group[at : at + MAX_MEMBERS] for group in groups.values() for at in range(0, len(group), MAX_MEMBERS)]
     while pending:
-        members = pending.pop()
-        outcome = harness.session(merged([cases[index] for index in members]), target, severity=ERRORS)
+        members = [index for index in pending.pop() if declined.isdisjoint(map(_form, cases[index].model.graph.node))]
+        if not members:
+            continue
+        together = merged([cases[index] for index in members])
+        outcome = harness.session(together, target, severity=ERRORS)
+        # An error usually names its node, and then one member leaves. Otherwise the batch is halved.
+        named = re.search(r"\bm(\d+)/node\d+", outcome.message)
         if outcome.status is Status.OK and outcome.outputs is not None:
             for member, index in enumerate(members):
                 outputs = {
@@ -55,13 +79,10 @@ def run_together(harness: Harness, cases: Sequence[Case], target: Target) -> lis
                 }
                 own_lines = [line for line in outcome.log.splitlines() if f"Node=m{member}/" in line]
                 results[index] = replace(outcome, outputs=outputs, log="\n".join(own_lines))
+        elif named:
+            if is_unsupported(outcome.message):
+                declined.update(_form(node) for node in together.model.graph.node if node.name == named[0])
+            pending.append([index for member, index in enumerate(members) if member != int(named[1])])
         elif len(members) > 1:
-            # An error usually names its node, and then one member leaves. Otherwise the batch is halved.
-            named = re.search(r"\bm(\d+)/", outcome.message)
-            half = len(members) // 2
-            pending += (
-                [[each for at, each in enumerate(members) if at != int(named[1])]]
-                if named
-                else [members[:half], members[half:]]
-            )
+            pending += [members[: len(members) // 2], members[len(members) // 2 :]]
     return results

@@ -40,11 +40,14 @@ def _screen_and_share(examiner: Examiner, screen: Examiner, batch: Sequence[Evid
                 sharing.append((evidence, dry))
             else:
                 alone.append(evidence)
+    declined: set[gpu_batch.Form] = set()
     for level in examiner.runtime.levels:
         target = Target("cuda", level)
         members = [(evidence, dry) for evidence, dry in sharing if target in dry]
         members = [each for each in members if level == "disable" or target.baseline in each[0].outcomes]
-        outcomes = gpu_batch.run_together(examiner.harness, [evidence.case for evidence, _ in members], target)
+        outcomes = gpu_batch.run_together(
+            examiner.harness, [evidence.case for evidence, _ in members], target, declined
+        )
         for (evidence, dry), outcome in zip(members, outcomes, strict=True):
             if outcome:
                 evidence.outcomes[target] = replace(

@@ -1,0 +1,174 @@
+"""The search by its properties, and bisection over real releases, local builds and commits."""
+
+import json
+import math
+import socket
+import subprocess
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import (
+    OLD_CPU,
+    PADDED_MAX_POOL,
+    WHERE_WITHOUT_ZERO_POINT,
+    case_of,
+    crasher_of,
+    ortfuzz,
+    runtime_for,
+    saved,
+    wheel_of,
+)
+
+from ortfuzz.fuzz.bisect.search import next_probes, spans
+from ortfuzz.fuzz.examine.confirm import tries_for
+from ortfuzz.fuzz.examine.examiner import Verdict
+from ortfuzz.fuzz.store.store import Store
+
+YES, NO, UNKNOWN = Verdict.YES, Verdict.NO, Verdict.UNKNOWN
+truths = st.lists(st.sampled_from(Verdict), min_size=1, max_size=30)
+
+
+def searched(truth, free=()):
+    verdicts = {}
+    while positions := next_probes(len(truth), verdicts, free):
+        assert verdicts.keys().isdisjoint(positions)
+        verdicts.update({position: truth[position] for position in positions})
+    return verdicts
+
+
+@given(st.integers(1, 60), st.integers(1, 60), st.sampled_from([(NO, YES), (YES, NO), (UNKNOWN, YES)]))
+def test_a_single_edge_takes_the_ends_and_a_logarithm(before, after, sides):
+    truth = [sides[0]] * before + [sides[1]] * after
+    verdicts = searched(truth)
+    assert spans(verdicts) == spans(dict(enumerate(truth)))
+    assert len(verdicts) <= 2 + math.log2(len(truth)) + 1
+
+
+@given(*[st.integers(0, 9)] * 2, st.integers(1, 9), st.integers(0, 9))
+def test_one_range_is_found_exactly_though_both_ends_are_clean_or_unsupported(unsupported, clean, bad, fixed):
+    truth = [UNKNOWN] * unsupported + [NO] * clean + [YES] * bad + [NO] * fixed
+    assert spans(searched(truth)) == spans(dict(enumerate(truth)))
+
+
+@given(truths)
+def test_a_bug_is_never_missed_and_each_edge_is_real(truth):
+    found = spans(searched(truth))
+    assert bool(found) == (YES in truth)
+    for span in found:
+        assert truth[span.first_bad] is truth[span.last_bad] is YES
+        assert span.fixed_in is None or {*truth[span.last_bad + 1 : span.fixed_in]} <= {UNKNOWN}
+    assert len(searched(truth, range(len(truth)))) == len(truth)
+
+
+def test_a_flaky_bug_needs_more_clean_tries():
+    assert tries_for(5, 5) == 1 < tries_for(4, 5) < tries_for(1, 5)
+
+
+def bounds(run):
+    return [(each["first_bad"], each["last_bad"], each["fixed_in"]) for each in run.data["ranges"]]
+
+
+def test_a_range_between_clean_releases_is_written_into_the_crasher(examiner, tmp_path):
+    crasher, _ = Store(tmp_path).add(crasher_of(examiner(OLD_CPU), case_of(WHERE_WITHOUT_ZERO_POINT)))
+    run = ortfuzz("bisect", crasher.path, "--from", "1.23.2", "--to", "1.32.0")
+    assert (run.status, bounds(run)) == (1, [("1.24.1", "1.29.0", "1.30.0")])
+    assert run.data["builds"][0]["result"] == "clean, the optimizer does not fire"
+    assert json.loads((crasher.path / "finding.json").read_text())["ranges"] == run.data["ranges"]
+    assert "compare/v1.29.0...v1.30.0" in (crasher.path / "README.md").read_text()
+
+
+def test_an_old_build_gets_the_lowest_equivalent_opset(tmp_path):
+    run = ortfuzz(
+        "bisect",
+        saved(tmp_path / "m.onnx", PADDED_MAX_POOL, ir=13),
+        "--ort",
+        "cpu@1.23.2",
+        "--ort",
+        OLD_CPU,
+        "--ort",
+        "cpu@1.32.0",
+    )
+    assert bounds(run) == [("cpu@1.23.2", OLD_CPU, "cpu@1.32.0")]
+    assert "lower, equivalent" in run.data["builds"][0]["detail"]
+
+
+def test_a_folder_of_wheels_with_a_corrupt_one(tmp_path):
+    (wheels := tmp_path / "wheels").mkdir()
+    for build in (OLD_CPU, "cpu@1.32.0"):
+        (wheels / wheel_of(build).name).symlink_to(wheel_of(build))
+    (wheels / wheel_of(OLD_CPU).name.replace("1.27.0", "1.28.0")).write_bytes(b"PK")
+    run = ortfuzz("bisect", saved(tmp_path / "m.onnx", PADDED_MAX_POOL), "--ort", wheels)
+    assert [each["result"] for each in run.data["builds"]] == [
+        "same bug",
+        "unusable build",
+        "clean, the optimizer does not fire",
+    ]
+    assert "It may last longer" in run.data["ranges"][0]["summary"]
+
+
+def test_without_a_network_the_cache_is_used(tmp_path):
+    runtime_for(OLD_CPU)
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        index = f"http://127.0.0.1:{closed.getsockname()[1]}/simple"
+        only = {"PIP_CONFIG_FILE": "/dev/null", "PIP_FIND_LINKS": "", "PIP_EXTRA_INDEX_URL": ""}
+        run = ortfuzz(
+            "bisect",
+            saved(tmp_path / "m.onnx", PADDED_MAX_POOL),
+            "--from",
+            "1.27",
+            "--to",
+            "1.27",
+            "--index-url",
+            index,
+            env=only,
+        )
+    assert bounds(run) == [("1.27.0", "1.27.0", None)]
+    assert "cached cpu releases could be tested" in run.data["notes"][0]
+
+
+@pytest.fixture
+def repo(tmp_path):
+    """Each commit "builds" the wheel that its file names. Commit 4 brings the bug; 2 and 5 do not build."""
+
+    def git(*arguments):
+        command = [
+            "git",
+            "-C",
+            tmp_path / "repo",
+            "-c",
+            "user.name=test",
+            "-c",
+            "user.email=test@example.invalid",
+            *arguments,
+        ]
+        return subprocess.run(command, check=True, capture_output=True, text=True).stdout.strip()
+
+    (tmp_path / "repo").mkdir()
+    git("init")
+    commits = []
+    for number, build in enumerate(["cpu@1.20.1", "cpu@1.23.2", None, "cpu@1.23.2", OLD_CPU, None, OLD_CPU]):
+        (tmp_path / "repo/wheel").write_text(str(wheel_of(build)) if build else "broken")
+        git("add", ".")
+        git("commit", "--allow-empty", "-m", f"commit {number}")
+        commits.append(git("rev-parse", "HEAD"))
+    return git, commits
+
+
+def test_commits_are_bisected_past_broken_ones_and_resumed_without_rebuilding(tmp_path, repo):
+    git, commits = repo
+    # The third build kills its shell, once.
+    build = f'echo >> {tmp_path}/builds; [ $(wc -l < {tmp_path}/builds) = 3 ] && kill $$; cp "$(cat wheel)" "$ORTFUZZ_BUILD_DIR"'
+    model, cache = saved(tmp_path / "m.onnx", WHERE_WITHOUT_ZERO_POINT), {"ORTFUZZ_CACHE": str(tmp_path / "cache")}
+    command = ("bisect", model, "--repo", tmp_path / "repo", "--good", commits[0], "--bad", "HEAD", "--build", build)
+    assert "was killed" in ortfuzz(*command, env=cache).text
+    run = ortfuzz(*command, env=cache)
+    assert run.data["commit"] == commits[4]
+    assert "unusable build" in [each["result"] for each in run.data["builds"]]
+    assert (tmp_path / "builds").read_text().count("\n") == len(run.data["builds"]) + 1
+    assert (git("rev-parse", "HEAD"), git("status", "--porcelain"), git("worktree", "list").count("\n")) == (
+        commits[-1],
+        "",
+        0,
+    )

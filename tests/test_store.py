@@ -1,0 +1,173 @@
+"""The store keeps what it is given, and what it writes is faithful and inert."""
+
+import ast
+import errno
+import json
+import os
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import onnx
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from markdown_it import MarkdownIt
+from support import (
+    HOSTILE,
+    INTEGER_RECIPROCAL,
+    NEW_CPU,
+    OLD_CPU,
+    PADDED_MAX_POOL,
+    ROOT,
+    case_of,
+    catalog_for,
+    crasher_of,
+    hostile,
+    ortfuzz,
+    run_repro,
+)
+
+from ortfuzz.fuzz.campaign import checkpoint
+from ortfuzz.fuzz.errors import BadInput, OrtfuzzError
+from ortfuzz.fuzz.store.crasher import load_crasher
+from ortfuzz.fuzz.store.history import History
+from ortfuzz.fuzz.store.model_source import model_source
+from ortfuzz.fuzz.store.npz import npz_bytes, read_npz
+from ortfuzz.fuzz.store.store import Store, read_crashers
+from ortfuzz.generators.protos import copy_of
+from ortfuzz.generators.strategies import Menu, recipes
+
+
+@pytest.fixture
+def crasher(examiner):
+    return crasher_of(examiner(OLD_CPU), case_of(PADDED_MAX_POOL))
+
+
+def bloated(crasher):
+    model = copy_of(crasher.case.model)
+    model.doc_string = "padding"
+    return replace(
+        crasher,
+        case=replace(crasher.case, model=model),
+        record=replace(crasher.record, upstream="https://example.invalid/1"),
+    )
+
+
+def test_a_crasher_is_replaced_only_by_a_smaller_one_and_keeps_its_link(tmp_path, crasher):
+    store = Store(tmp_path)
+    assert [store.add(each)[1] for each in (bloated(crasher), replace(crasher), bloated(crasher))] == [
+        True,
+        False,
+        False,
+    ]
+    (stored,) = store.crashers()
+    assert (stored.case.serialized, stored.finding) == (crasher.case.serialized, crasher.finding)
+    assert stored.record.upstream == "https://example.invalid/1"
+
+
+@pytest.mark.parametrize(
+    ("function", "fails_at"), [*(("fsync", n) for n in range(5)), *(("rename", n) for n in range(3))]
+)
+def test_a_failure_at_any_write_leaves_one_whole_crasher(tmp_path, crasher, monkeypatch, function, fails_at):
+    Store(tmp_path).add(bloated(crasher))
+    real, calls = getattr(os, function), iter(range(99))
+
+    def failing(*arguments):
+        if next(calls) >= fails_at:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return real(*arguments)
+
+    with monkeypatch.context() as patch, pytest.raises(OrtfuzzError, match="No space left"):
+        patch.setattr(os, function, failing)
+        Store(tmp_path).add(crasher)
+    (stored,) = Store(tmp_path).crashers()
+    assert len(list(stored.path.iterdir())) == 5
+
+
+def test_a_store_of_format_1_opens_whole():
+    store = Store(ROOT / "tests/stores/format-1")
+    assert len(store.crashers()) == len(list(store.root.glob("*/finding.json"))) > 0
+    assert {History(store).latest(each.id) for each in store.crashers()} == {"new"}
+    assert checkpoint.load_feedback(store).parents
+
+
+def test_a_newer_format_is_refused_by_name(tmp_path, crasher):
+    path = Store(tmp_path).add(crasher)[0].path / "finding.json"
+    path.write_text(json.dumps({**json.loads(path.read_text()), "format": 99}))
+    with pytest.raises(BadInput, match="format 99"):
+        load_crasher(path.parent)
+
+
+@given(data=st.data())
+def test_source_and_npz_rebuild_a_case_exactly(examiner, tmp_path_factory, data):
+    catalog = catalog_for(examiner(NEW_CPU))
+    case = catalog.case(
+        data.draw(recipes(catalog, Menu(["gqa", "four_bit_weights", "relabelled_twice", "whole_slice", "rms_norm"])))
+    )
+    if case:
+        scope = {
+            "np": np,
+            "onnx": onnx,
+            "T": onnx.TensorProto,
+            "helper": onnx.helper,
+            "numpy_helper": onnx.numpy_helper,
+        }
+        scope |= {"node": onnx.helper.make_node, "value": onnx.helper.make_tensor_value_info}
+        scope["array"] = lambda dtype, shape, values: np.array(
+            values, onnx.helper.tensor_dtype_to_np_dtype(dtype)
+        ).reshape(shape)
+        assert onnx.printer.to_text(eval(model_source(case.model), scope)) == onnx.printer.to_text(case.model)
+        (path := tmp_path_factory.mktemp("npz") / "x.npz").write_bytes(npz_bytes(case.feeds))
+        feeds = read_npz(path, case.model)
+        assert {k: (v.dtype, v.tolist()) for k, v in feeds.items()} == {
+            k: (v.dtype, v.tolist()) for k, v in case.feeds.items()
+        }
+
+
+def test_hostile_names_stay_text_in_the_script_the_readme_and_the_path(examiner, tmp_path, crasher):
+    folder = Store(tmp_path).add(hostile(crasher))[0].path
+    assert folder.parent == tmp_path
+    assert HOSTILE in [
+        node.value for node in ast.walk(ast.parse((folder / "repro.py").read_text())) if isinstance(node, ast.Constant)
+    ]
+    results = [run_repro(examiner(OLD_CPU).runtime, folder, *flags) for flags in ([], ["--disable"])]
+    assert ("Not equal to tolerance" in results[0].stderr, results[1].returncode) == (True, 0)
+    assert "<script" not in MarkdownIt().render((folder / "README.md").read_text())
+    assert set(read_crashers(folder)[0].case.feeds) == set(hostile(crasher).case.feeds)
+
+
+def test_replay_remembers_and_a_muted_crasher_fails_no_run(tmp_path, crasher):
+    folder = Store(tmp_path).add(crasher)[0].path
+
+    def replayed(build):
+        run = ortfuzz("replay", tmp_path, "--ort", build)
+        return run.status, [each["state"] for each in run.findings + run.data["fixed"]]
+
+    assert [replayed(build) for build in (OLD_CPU, NEW_CPU, OLD_CPU)] == [
+        (0, ["known"]),
+        (0, ["fixed"]),
+        (1, ["regressed"]),
+    ]
+    assert (
+        ortfuzz("mark", folder, "--mute", "accepted", "--upstream", "https://example.invalid/7", as_json=False).status
+        == 0
+    )
+    assert [replayed(build) for build in (NEW_CPU, OLD_CPU)] == [(0, ["fixed"]), (0, ["regressed"])]
+    assert "example.invalid/7" in (folder / "README.md").read_text()
+
+
+def test_pytest_treats_open_bugs_as_strict_expected_failures(examiner, tmp_path, crasher):
+    store = Store(tmp_path)
+    store.add(crasher_of(examiner(OLD_CPU), case_of(INTEGER_RECIPROCAL)))
+    folder = store.add(crasher)[0].path
+
+    def summary(build):
+        command = [sys.executable, "-m", "pytest", "-q", "-n", "2", f"--ort={build}", "."]
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout.splitlines()[-1]
+
+    assert summary(OLD_CPU).startswith("2 xfailed")
+    assert summary(NEW_CPU).startswith("1 failed, 1 xfailed")
+    ortfuzz("bisect", folder, "--from", "1.31.1", "--to", "1.32.0")
+    assert summary(NEW_CPU).startswith("1 passed, 1 xfailed")
