@@ -81,7 +81,8 @@ def main():
         good = found and found[0][0][:1] and found[0][0][0] in record["optimizers"] and found[0][1] <= node_count(case)
         recovered += bool(good)
         print(
-            f"{'ok  ' if good else 'FAIL'} {name} ({node_count(case)} nodes) on {release}, {run.seconds:.1f} s: {found or run.result}",
+            f"{'ok  ' if good else 'FAIL'} {name} ({node_count(case)} nodes) on {release}, {run.seconds:.1f} s: "
+            f"{found or run.result}",
             flush=True,
         )
     print(f"{recovered} of {len(bugs)} came back")

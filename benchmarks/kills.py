@@ -58,7 +58,8 @@ def main():
         last = ortfuzz(*options, "--time", "1")
         states = [each["state"] for each in last.result["findings"]]
         print(
-            f"{args.kills} kills, {last.result['cases']} cases: {len(announced)} findings announced, {len(seen)} on disk, none lost or broken, no stray process"
+            f"{args.kills} kills, {last.result['cases']} cases: {len(announced)} findings announced, "
+            f"{len(seen)} on disk, none lost or broken, no stray process"
         )
         print(f"the last resume exits with {last.status}, and lists {states.count('new')} of {len(states)} as new")
 

@@ -18,11 +18,13 @@ def main():
         agreeing += agrees
         times[run.result["flavour"]].append(run.seconds)
         print(
-            f"{'ok  ' if agrees else 'FAIL'} {name}: {ranges}, {len(run.result['builds'])} builds in {run.seconds:.1f} s",
+            f"{'ok  ' if agrees else 'FAIL'} {name}: {ranges}, "
+            f"{len(run.result['builds'])} builds in {run.seconds:.1f} s",
             flush=True,
         )
     print(
-        f"{agreeing} of {len(bugs)} agree; median seconds: { {key: round(statistics.median(each), 1) for key, each in times.items()} }"
+        f"{agreeing} of {len(bugs)} agree; median seconds: "
+        f"{ {key: round(statistics.median(each), 1) for key, each in times.items()} }"
     )
 
 

@@ -101,7 +101,8 @@ def main():
             rates[jobs] = totals["cases"] / totals["seconds"]
             print(
                 f"campaign, {jobs} jobs: {rates[jobs]:.1f} cases/s, {rates[jobs] / jobs:.1f} per core, "
-                f"{rates[jobs] / jobs / limit:.2f} of the bare loop, {rates[jobs] / rates[args.jobs[0]]:.2f} times {args.jobs[0]} job"
+                f"{rates[jobs] / jobs / limit:.2f} of the bare loop, "
+                f"{rates[jobs] / rates[args.jobs[0]]:.2f} times {args.jobs[0]} job"
             )
 
 

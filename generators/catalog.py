@@ -145,7 +145,9 @@ class Catalog:
         g = Builder(self.capabilities, {twist.where: twist.how for twist in twists})
         opsets = range(_OLDEST_OPSET, self.capabilities.max_opset + 1)
         default = min(pattern.opset, opsets[-1])
-        g.opset = g.knob("opset", Knob("opset", (default, *(n for n in opsets if n != default)), "", "opset {}", True))
+        g.opset = g.knob(
+            "opset", Knob("opset", (default, *(n for n in opsets if n != default)), "", "the opset is {}", True)
+        )
         dtypes = tuple(map(dtype_name, pattern.dtypes))
         g.dtype = dtype_named(g.knob("dtype", Knob("dtype", dtypes, "dtype {}", "the data is {}")))
         g.configure(config=pattern.config)

@@ -30,8 +30,12 @@ class Causes:
     def match(self, finding: Finding) -> str | None:
         """The id of the known cause that a finding has."""
         by_key = next((self.ids[key] for key in finding.keys if key in self.ids), None)
-        nested = (cause for cause, known in self.findings.items() if finding.extends(known) or known.extends(finding))
-        return by_key or next(nested, None)
+        related = (
+            cause
+            for cause, known in self.findings.items()
+            if any(one.extends(other) or one.strayed_onto(other) for one, other in ((finding, known), (known, finding)))
+        )
+        return by_key or next(related, None)
 
     def copy(self) -> Causes:
         return Causes(dict(self.findings), dict(self.ids))

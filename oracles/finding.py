@@ -66,12 +66,18 @@ class Symptom:
 REFERENCE_ALONE = "the float64 reference alone"
 
 
+def code_of(optimizer: str) -> str:
+    """One optimizer can be registered under several names."""
+    return re.sub(r"(L\d|_CPUExecutionProvider)$", "", optimizer)
+
+
 @dataclass(frozen=True)
 class Finding:
     """Disabling any one of `optimizers` avoids the symptom; with `jointly`, it takes them all.
 
     The likeliest culprit comes first. `operator` stands in for it when the bug shows with optimization off.
-    `themes` and `twists` say how the case departs from its pattern, if it has one.
+    `themes` and `twists` say how the case departs from its pattern, if it has one. A `stray` finding is in an
+    optimizer that its pattern does not aim at, so those say less of its cause than the reduced graph does.
     """
 
     symptom: Symptom
@@ -82,6 +88,7 @@ class Finding:
     themes: tuple[str, ...] = ()
     twists: tuple[str, ...] = ()
     outline: str = ""
+    stray: bool = False
 
     @property
     def culprit(self) -> str:
@@ -89,9 +96,9 @@ class Finding:
 
     @property
     def code(self) -> str:
-        """The piece of ORT at fault. One optimizer can be registered under several names; each provider has its own kernels."""
+        """The piece of ORT at fault. Each provider has its own kernels."""
         if self.optimizers:
-            return re.sub(r"(L\d|_CPUExecutionProvider)$", "", self.culprit)
+            return code_of(self.culprit)
         return f"{self.culprit} on {self.symptom.target.provider}"
 
     @property
@@ -118,6 +125,16 @@ class Finding:
         return same and bool(other.themes) and set(other.themes) <= set(self.themes)
 
     @property
+    def operators(self) -> str:
+        """Those of the reduced graph, with its element type."""
+        return self.outline.partition(" with ")[0]
+
+    def strayed_onto(self, other: Finding) -> bool:
+        """Whether this stray finding reduced to `other`'s operators, with the same effect."""
+        mine, theirs = ((each.code, each.symptom.effect, each.operators) for each in (self, other))
+        return self.stray and bool(self.operators) and mine == theirs
+
+    @property
     def id(self) -> str:
         return hashlib.sha256(self.keys[0].encode()).hexdigest()[:8]
 
@@ -134,6 +151,6 @@ class Finding:
             Kind.MISMATCH: "gives a wrong shape" if " has shape " in symptom.message else "gives a wrong result",
         }[symptom.kind]
         subject = self.culprit if self.optimizers else f"{self.culprit} on {symptom.target.provider.upper()}"
-        if self.twists:
-            return f"{subject} {effect} when {' and '.join(self.twists[:3])}"
-        return f"{subject} {effect} on {self.outline.partition(' with ')[0] or self.pattern or 'this model'}"
+        graph = f" on {self.operators or self.pattern or 'this model'}" if self.stray or not self.twists else ""
+        condition = f" when {' and '.join(self.twists[:3])}" if self.twists else ""
+        return f"{subject} {effect}{graph}{condition}"

@@ -19,7 +19,7 @@ _NOISE = [
     # Names come from the model. The quoted condition of an assertion is kept, since it names the bug.
     (r"(?<!Assertion )'[^'\s]*'|\"[^\"\s]*\"", "_"),
     (r"\b(node|Node|arg|input|output|parameter|Name)[: ] ?\([^()]*\)", r"\1 _"),
-    (r"\b(Node|node|name|Name):\s?\S*", r"\1 _"),
+    (r"\b(Node|node|name|Name|weight|scale|initializer):\s?\S*", r"\1 _"),
     (r"(does not exist|Missing Input|producing output):.*|\S*/\S+/\S*", "_"),
     # Types, shapes and sizes vary from case to case within one bug.
     (r"tensor\(\w+\)", "T"),

@@ -42,7 +42,8 @@ def release_candidates(
             listed += [version for other in interpreters.others() for version in releases.listed(flavour, index, other)]
             if listed and first < Version(".".join(map(str, min(listed).release[:2]))):
                 notes.append(
-                    f"releases before {min(listed)} are left out: no Python here has a wheel of them. Name one in ORTFUZZ_PYTHONS"
+                    f"releases before {min(listed)} are left out: no Python here has a wheel of them. "
+                    "Name one in ORTFUZZ_PYTHONS"
                 )
     except BuildUnavailable as error:
         listed = []

@@ -50,7 +50,10 @@ def _lookahead(merged: int) -> int:
 
 
 class Campaign:
-    """`entries` holds the crashers by id, with their states on this build. `shipped` is the same for the package's corpus."""
+    """`entries` holds the crashers by id, with their states on this build.
+
+    `shipped` is the same for the package's corpus.
+    """
 
     def __init__(self, plan: Plan, store: Store, pool: Pool, budget: Budget, progress: Progress | None = None) -> None:
         self.plan, self.progress = plan, progress or Progress(plan.seed)
@@ -264,6 +267,7 @@ class Campaign:
             if entry:
                 entry.crasher = self.store.add_keys(entry.crasher, keys)
         self._checkpoint(force=True)
+        self.shipped = [entry for entry in self.shipped if entry.crasher.id not in self.entries]
         entries = [*self.entries.values(), *self.shipped]
         counts = {state.value: sum(entry.state is state for entry in self.entries.values()) for state in State}
         states = [(entry.crasher.id, entry.state) for entry in entries]

@@ -72,7 +72,7 @@ class Driver:
         self.catalog = Catalog(plan.runtime.capabilities, self._has_kernel, plan.library())
         self._menu = Menu(())
         self._sampler = Sampler(recipes(self.catalog, self._menu))
-        # The caches hold a great many small objects and no cycles; collecting at the default pace costs a tenth of the time.
+        # The caches hold many small objects and no cycles; collecting at the default pace costs a tenth of the time.
         gc.set_threshold(50_000, 20, 50)
 
     def close(self) -> None:

@@ -41,7 +41,10 @@ class BitSet:
 
 
 class Feedback:
-    """`tried` has the (pattern, twist) pairs drawn so far. `parents` is the corpus: recipes that reached something new."""
+    """`tried` has the (pattern, twist) pairs drawn so far.
+
+    `parents` is the corpus: recipes that reached something new.
+    """
 
     def __init__(self, data: dict[str, Any] | None = None) -> None:
         data = data or {}

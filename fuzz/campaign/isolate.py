@@ -11,7 +11,7 @@ from ortfuzz.generators.case import Case
 from ortfuzz.generators.catalog import Catalog, Draft
 from ortfuzz.generators.recipe import Recipe, Twist
 from ortfuzz.oracles.evidence import Evidence
-from ortfuzz.oracles.finding import Finding, Kind, Symptom
+from ortfuzz.oracles.finding import Finding, Kind, Symptom, code_of
 
 # A twist that matters is told from data that happens to hide the bug by trying other data.
 _DATA_SEEDS = 2
@@ -40,7 +40,11 @@ def isolate(examiner: Examiner, catalog: Catalog, recipe: Recipe, symptom: Sympt
     if not symptom.optimized and any(node.op == finding.operator and not node.domain for node in draft.graph.nodes):
         # Whatever else was twisted only served to bring a standard operator into the graph.
         themes = tuple(theme for theme in themes if theme.startswith("attribute"))
-    return Suspect(recipe, replace(finding, pattern=recipe.pattern, themes=themes, twists=tuple(draft.words)))
+    patterns = [recipe.pattern, *(twist.how[0] for twist in recipe.twists if twist.kind == "chain")]
+    aims = {code_of(name) for each in patterns for name in catalog.library[each].optimizers}
+    stray = bool(finding.optimizers) and aims.isdisjoint(map(code_of, finding.optimizers))
+    twists = tuple(draft.words)
+    return Suspect(recipe, replace(finding, pattern=recipe.pattern, themes=themes, twists=twists, stray=stray))
 
 
 def _simpler(catalog: Catalog, recipe: Recipe) -> Iterator[Recipe]:
@@ -50,16 +54,17 @@ def _simpler(catalog: Catalog, recipe: Recipe) -> Iterator[Recipe]:
     yield from (recipe.without([twist]) for twist in reversed(twists))
     if alone := catalog.second_pattern_alone(recipe):
         yield alone
+    whole = catalog.draft(recipe)
     for twist in twists:
         rest = catalog.draft(recipe.without([twist]))
-        for plainer in _plainer(catalog, rest, twist) if rest else ():
+        for plainer in _plainer(catalog, whole, rest, twist) if whole and rest else ():
             yield recipe._replace(twists=tuple(plainer if each == twist else each for each in twists))
     # Some twists are valid only together.
     if len(twists) <= 5:
         yield from (recipe.without([a, b]) for at, a in enumerate(twists) for b in twists[:at])
 
 
-def _plainer(catalog: Catalog, rest: Draft, twist: Twist) -> Iterator[Twist]:
+def _plainer(catalog: Catalog, whole: Draft, rest: Draft, twist: Twist) -> Iterator[Twist]:
     """Twists that do a part of what this one does. Where that part is enough, it is the better name for the cause."""
     if twist.kind in ("edge", "share") and twist.how[0] is not None:
         yield Twist("split", twist.where, twist.how[0])
@@ -75,7 +80,8 @@ def _plainer(catalog: Catalog, rest: Draft, twist: Twist) -> Iterator[Twist]:
         yield from catalog.offers(rest, "order")[:6]
     if twist.kind == "option":
         # Some options raise the opset.
-        yield from catalog.offers(rest, "opset")[-1:]
+        offers = catalog.offers(rest, "opset")
+        yield from [*(each for each in offers if each.how == whole.graph.opset), *offers[-1:]]
 
 
 def _showing(

@@ -90,7 +90,8 @@ def _show(output: Output, result: Bisection, notes: list[str]) -> None:
     strip = "".join(_MARKS.get(each["result"], "?") for each in builds)
     output.say()
     output.say(
-        f"{builds[0]['build']} {strip} {builds[-1]['build']}    X bad, o clean, ! another failure, ? can't tell, . not tested"
+        f"{builds[0]['build']} {strip} {builds[-1]['build']}    X bad, o clean, ! another failure, ? can't tell, . "
+        "not tested"
     )
     for note in notes:
         output.say(f"Note: {note}")

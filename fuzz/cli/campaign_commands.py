@@ -130,7 +130,8 @@ def _show_totals(output: Output, campaign: Campaign) -> None:
     output.say(
         f"{cases:,} cases and {totals['sessions']:,} sessions in {totals['seconds']:.0f} s, seed {totals['seed']}: "
         f"{totals['valid_cases'] / max(cases, 1):.1%} valid, {totals['unsupported_cases']:,} unsupported, "
-        f"{totals['unjudged_cases']:,} unjudged, {totals['loaded_only_cases']:,} only loaded, {totals['cuda_cases']:,} placed on CUDA"
+        f"{totals['unjudged_cases']:,} unjudged, {totals['loaded_only_cases']:,} only loaded, "
+        f"{totals['cuda_cases']:,} placed on CUDA"
     )
     output.say(f"{len(totals['optimizers_fired'])} of {len(totals['optimizers_known'])} optimizers fired")
     if totals["optimizers_missed"]:

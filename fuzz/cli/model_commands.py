@@ -193,7 +193,8 @@ def reduce_by_command(
         raise BadInput("--check needs a model whose weights fit in one file of 1.5 GiB")
     test = SameStatus(command, case, limits.seconds)
     output.note(
-        f"on the original, the command {'times out' if test.status is None else f'exits with {test.status}'}; each step keeps that"
+        f"on the original, the command {'times out' if test.status is None else f'exits with {test.status}'}; "
+        "each step keeps that"
     )
     with _stopper(seconds) as should_stop:
         reduction = reduce(Problem(case, [test] * jobs, values.observe, should_stop), private=True)

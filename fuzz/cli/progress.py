@@ -43,7 +43,8 @@ class CampaignDisplay:
         self._shown_at = time.time()
         known = {*campaign.plan.runtime.transformer_order, *tally.fired}
         line = (
-            f"{seconds:.0f} s: {tally.cases:,} cases, {tally.cases / seconds:.0f}/s, {tally.valid / tally.cases:.1%} valid, "
+            f"{seconds:.0f} s: {tally.cases:,} cases, {tally.cases / seconds:.0f}/s, "
+            f"{tally.valid / tally.cases:.1%} valid, "
             f"{len(tally.fired)} of {len(known)} optimizers fired, {len(self._announced)} findings"
         )
         if self._live is None:

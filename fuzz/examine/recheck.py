@@ -101,7 +101,10 @@ def _once(examiner: Examiner, case: Case, finding: Finding) -> Recheck:
 
 
 def _avoided(examiner: Examiner, case: Case, symptom: Symptom, finding: Finding, alike: bool) -> bool:
-    """Whether the finding's optimizers are behind a symptom. A bug can be a wrong shape in one release, an error in the next."""
+    """Whether the finding's optimizers are behind a symptom.
+
+    A bug can be a wrong shape in one release, an error in the next.
+    """
     both_after_load = not symptom.at_load and not finding.symptom.at_load
     return (alike or both_after_load) and examiner.ask(case, symptom, finding.optimizers).verdict is Verdict.NO
 

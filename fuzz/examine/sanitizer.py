@@ -50,6 +50,7 @@ def sanitize(runtime: Runtime, case: Case, limits: Limits) -> Finding | None:
             )
         if "not supported" in text or (outcome.outputs is None and target.level == "disable"):
             raise OrtfuzzError(
-                f"the case did not run under compute-sanitizer: {outcome.message or text.strip()[:300] or 'it has no inputs'}"
+                "the case did not run under compute-sanitizer: "
+                f"{outcome.message or text.strip()[:300] or 'it has no inputs'}"
             )
     return None

@@ -18,6 +18,7 @@ from ortfuzz.fuzz.reduce.reducer import Reduction, reduce
 from ortfuzz.fuzz.reduce.same_finding import SameFinding
 from ortfuzz.fuzz.store.crasher import Crasher, Record
 from ortfuzz.generators.case import Case, Feeds
+from ortfuzz.generators.dtypes import dtype_name
 from ortfuzz.generators.protos import all_nodes
 from ortfuzz.oracles.finding import Finding, Kind, Symptom
 from ortfuzz.oracles.outcome import Target
@@ -45,14 +46,21 @@ def finish(
     def run_unoptimized(exposed: Case) -> Feeds | None:
         return examiner.harness.session(exposed, Target("cpu", "disable"), severity=ERRORS).outputs
 
-    test = SameFinding(examiner, case, finding, on_other)
-    tests = [test, *(test.on(other) for other in examiners[1:])]
-    problem = Problem(case, tests, lambda each: values.observe(each, run_unoptimized), should_stop, on_progress)
-    # A generated case has had its slots and attributes minimized already, as twists.
-    reduction = reduce(problem, private=private, bold=not (finding.pattern and finding.symptom.kind is Kind.MISMATCH))
-    # A bug that comes and goes can pass a reduction's test by luck. The original is better than nothing.
-    fallback = Reduction(case, True, ("The model is not reduced, because the bug does not show every time.",))
-    return _described(examiner, reduction, finding) or _described(examiner, fallback, finding)
+    def reduced(*, fresh_workers: bool) -> Crasher | None:
+        test = SameFinding(examiner, case, finding, on_other, fresh_workers=fresh_workers)
+        tests = [test, *(test.on(other) for other in examiners[1:])]
+        problem = Problem(case, tests, lambda each: values.observe(each, run_unoptimized), should_stop, on_progress)
+        # A generated case has had its slots and attributes minimized already, as twists.
+        bold = not (finding.pattern and finding.symptom.kind is Kind.MISMATCH)
+        return _described(examiner, reduce(problem, private=private, bold=bold), finding)
+
+    # A bug that reads stale memory can pass a warm worker's test by luck. The original is better than nothing.
+    notes = ("The model is not reduced, because the bug does not show every time.",)
+    return (
+        reduced(fresh_workers=False)
+        or reduced(fresh_workers=True)
+        or _described(examiner, Reduction(case, True, notes), finding)
+    )
 
 
 def _described(examiner: Examiner, reduction: Reduction, first: Finding) -> Crasher | None:
@@ -99,7 +107,8 @@ def outline(model: onnx.ModelProto) -> str:
     )
     digest = hashlib.sha256(repr((wiring, leaves, [value.name for value in graph.output])).encode()).hexdigest()[:8]
     operators = list(dict.fromkeys(node.op_type for node in nodes))
-    return f"{', '.join(operators[:_OUTLINED_OPERATORS])} with wiring {digest}"
+    dtype = next(filter(None, [*leaves[0], *leaves[1]]), 0)
+    return f"{', '.join(operators[:_OUTLINED_OPERATORS])} in {dtype_name(dtype)} with wiring {digest}"
 
 
 def _optimized_nodes(examiner: Examiner, case: Case, target: Target) -> list[list[object]] | None:

@@ -41,7 +41,10 @@ class SameFinding:
         original: Case,
         finding: Finding,
         on_other: Callable[[Case, Symptom], None] = lambda case, symptom: None,
+        *,
+        fresh_workers: bool = False,
     ) -> None:
+        self._fresh_workers = fresh_workers
         self._examiner, self._finding, self._on_other = examiner, finding, on_other
         baseline = finding.symptom.target.baseline
         dynamic: list[Callable[[Examiner, Evidence], bool]] = [
@@ -64,6 +67,8 @@ class SameFinding:
         if not all(holds(case) for holds in self._static):
             return False
         finding = self._finding
+        if self._fresh_workers:
+            self._examiner.harness.refresh()
         answer = self._examiner.ask(case, finding.symptom)
         others = [] if answer.symptom else [each for each in symptoms(answer.evidence) if each.optimized]
         if not (answer.symptom or others) or not all(holds(self._examiner, answer.evidence) for holds in self._dynamic):

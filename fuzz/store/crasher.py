@@ -50,7 +50,7 @@ class Record:
 
 @dataclass(eq=False)
 class Crasher:
-    """`expected` is the reference's value of a wrong output; only `repro.py` keeps it. `path` is set once it is saved."""
+    """`expected` is the reference's value of a wrong output; only `repro.py` keeps it. `path` is set once saved."""
 
     id: str
     finding: Finding
@@ -75,7 +75,8 @@ class Crasher:
         head = {key: value for key, value in self.summary().items() if key != "path"}
         seen = {name: getattr(symptom, name) for name in ("at_load", "witness", "output", "tolerance")}
         cause = {
-            name: getattr(finding, name) for name in ("jointly", "operator", "pattern", "themes", "twists", "outline")
+            name: getattr(finding, name)
+            for name in ("jointly", "operator", "pattern", "themes", "twists", "outline", "stray")
         }
         return {
             "format": FORMAT,
@@ -136,4 +137,5 @@ def _finding(data: Mapping[str, Any]) -> Finding:
         tuple(data["themes"]),
         tuple(data["twists"]),
         data["outline"],
+        data.get("stray", False),
     )

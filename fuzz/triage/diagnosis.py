@@ -83,12 +83,14 @@ def _without_findings(evidence: Evidence, invented: bool) -> tuple[Fault, str]:
         reason = failures[0].message if failures else broken
         return (
             Fault.NONE,
-            f"It loads at every level. Its results are untested, since invented inputs do not suit it; give --inputs. ({reason})",
+            "It loads at every level. Its results are untested, since invented inputs do not suit it; give --inputs. "
+            f"({reason})",
         )
     if isinstance(broken, InvalidGraph) or (state is Standing.INVALID and not unsupported):
         return (
             Fault.MODEL,
-            f"The model or its inputs are at fault: {broken if isinstance(broken, InvalidGraph) else failures[0].message}",
+            "The model or its inputs are at fault: "
+            f"{broken if isinstance(broken, InvalidGraph) else failures[0].message}",
         )
     if not state.valid:
         return (
@@ -98,6 +100,7 @@ def _without_findings(evidence: Evidence, invented: bool) -> tuple[Fault, str]:
     if state is Standing.UNJUDGED:
         return (
             Fault.UNKNOWN,
-            f"It loads and runs, but its results cannot be judged: {broken or 'they change with the last bit of the inputs'}.",
+            "It loads and runs, but its results cannot be judged: "
+            f"{broken or 'they change with the last bit of the inputs'}.",
         )
     return Fault.NONE, f"Clean: every level gives the right result.{cuda}"

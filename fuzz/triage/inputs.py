@@ -61,7 +61,8 @@ def _check(path: Path, feeds: dict[str, Array], graph: onnx.GraphProto) -> None:
             raise BadInput(f"in {path}, {name!r} is {array.dtype}, but the model wants {dtype_name(wanted.dtype)}")
         if not fits(array.shape, wanted):
             raise BadInput(
-                f"in {path}, {name!r} has shape {list(array.shape)}, but the model wants {list(wanted.dims)} (-1 is any size)"
+                f"in {path}, {name!r} has shape {list(array.shape)}, "
+                f"but the model wants {list(wanted.dims)} (-1 is any size)"
             )
 
 

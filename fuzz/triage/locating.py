@@ -77,7 +77,8 @@ def _unpack(path: Path, folder: Path) -> Path:
             size = sum(member.file_size for member in members)
             if len(members) > MAX_ARCHIVE_MEMBERS or size > MAX_ARCHIVE_BYTES:
                 raise BadInput(
-                    f"{path} is past the limit of {MAX_ARCHIVE_MEMBERS:,} files and {MAX_ARCHIVE_BYTES >> 30} GiB. Unpack it first"
+                    f"{path} is past the limit of {MAX_ARCHIVE_MEMBERS:,} files and {MAX_ARCHIVE_BYTES >> 30} GiB. "
+                    "Unpack it first"
                 )
             if size > max(MAX_COMPRESSION_RATIO * path.stat().st_size, 1 << 28):
                 raise BadInput(

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 from ortfuzz.fuzz.errors import BadInput
@@ -80,6 +81,6 @@ def _matches(crasher: Crasher, tail: str, death: str | None, nearby: Sequence[st
         return signal == death and (last_words in tail if last_words else _points_to(crasher, nearby))
     # Pasted text is often wrapped, so the message is sought as a run of word pairs and not as a line.
     words, pasted = (re.findall(r"[A-Za-z]{2,}", text) for text in (signature(symptom.message), tail))
-    pairs = set(zip(words, words[1:], strict=False))
-    found = pairs & set(zip(pasted, pasted[1:], strict=False))
+    pairs = set(pairwise(words))
+    found = pairs & set(pairwise(pasted))
     return bool(symptom.signature) and len(pairs) >= 3 and len(found) >= _MATCHING_SHARE * len(pairs) - 1

@@ -39,7 +39,10 @@ def with_weights(subject: Subject, case: Case, limit: int = MAX_EMBEDDED_BYTES) 
 
 
 def without_weights(case: Case) -> Case | None:
-    """A case to load and not run, whose external weights are graph inputs. None if it has none, or has some elsewhere."""
+    """A case to load and not run, whose external weights are graph inputs.
+
+    None if it has none, or has some elsewhere.
+    """
     model = copy_of(case.model)
     graph, inputs = model.graph, {value.name for value in model.graph.input}
     external = [tensor for tensor in graph.initializer if tensor.external_data]

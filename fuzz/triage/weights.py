@@ -91,7 +91,8 @@ class Weights:
             if file.read(23) == b"version https://git-lfs":
                 return False
         raise BadInput(
-            f"{path} is truncated: the model needs {self._ends[location]:,} bytes of it. Delete it to go on with made-up weights"
+            f"{path} is truncated: the model needs {self._ends[location]:,} bytes of it. "
+            "Delete it to go on with made-up weights"
         )
 
     def embed(self, tensor: onnx.TensorProto) -> None:

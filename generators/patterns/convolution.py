@@ -79,7 +79,8 @@ def padded_window(g: Builder) -> Value:
 @pattern("NchwcTransformer", dtypes=(FLOAT, FLOAT16), weight=4)
 def blocked_conv(g: Builder) -> Value:
     y = convolved(g, g.data(1, 16, 3, 3), 16)
-    match g.variant("after the Conv", "nothing", "Relu", "Add", "Mul", "Concat", "Conv", "BatchNormalization", "Transpose", "MaxPool", "Resize"):  # fmt: skip
+    followers = "nothing Relu Add Mul Concat Conv BatchNormalization Transpose MaxPool Resize".split()
+    match g.variant("after the Conv", *followers):
         case "nothing":
             return y
         case "Add" | "Mul" | "Concat" as op:

@@ -86,7 +86,8 @@ def twin_nodes(g: Builder) -> Value:
 def constant_subgraph(g: Builder) -> list[Value]:
     x = g.data(2, 3)
     w = g.weight("w", *x.shape)
-    match g.variant("the folded operator", "Abs", "Add", "Transpose", "Split", "TopK", "Unique", "Dropout", "MaxPool", "LayerNormalization", "Shape", "Where", "CumSum", theme=""):  # fmt: skip
+    operators = "Abs Add Transpose Split TopK Unique Dropout MaxPool LayerNormalization Shape Where CumSum".split()
+    match g.variant("the folded operator", *operators, theme=""):
         case "Add":
             folded = [g.Add(w, g.weight("v", *x.shape[-1:]))]
         case "Split":

@@ -37,19 +37,28 @@ def _dequantized(g: Builder, storage: int, *shape: int) -> Value:
     )
 
 
+def _channel_scales(g: Builder, name: str, channels: int) -> list[float] | None:
+    per_channel = g.option(f"{name} is quantized per channel", False, True, theme="per-channel")
+    return [_SCALE / (2 + channel % 3) for channel in range(channels)] if per_channel else None
+
+
 def _dequantized_weight(g: Builder, name: str, storage: int, *shape: int, axis: int | None = None) -> Value:
     stored = g.weight(name, *shape, dtype=storage, span=_span(storage))
-    if axis is None or not g.option(f"{name} is quantized per channel", False, True, theme="per-channel"):
+    scales = None if axis is None else _channel_scales(g, name, shape[axis])
+    if scales is None:
         return g.DequantizeLinear(stored, *_parameters(g, name, storage, _SCALE / 2), name=f"{name}_dq")
-    scales = g.weight(f"{name}_scale", shape[axis], span=(0.02, 0.04))
-    zeros = g.constant(f"{name}_zero", [_middle(storage)] * shape[axis], storage)
-    return g.DequantizeLinear(stored, scales, zeros, axis=axis, name=f"{name}_dq")
+    zeros = g.constant(f"{name}_zero", [_middle(storage)] * len(scales), storage)
+    return g.DequantizeLinear(stored, g.constant(f"{name}_scale", scales), zeros, axis=axis, name=f"{name}_dq")
 
 
 def _bias(g: Builder, size: int) -> Value | None:
     if not g.variant("there is a bias", False, True, theme="bias"):
         return None
     stored = g.weight("bias", size, dtype=INT32, span=(-900, 900))
+    # As a quantizer writes it, the bias has the product of the input's and the weight's scales.
+    if scales := _channel_scales(g, "w", size):
+        products = g.constant("bias_scale", [_SCALE * each for each in scales])
+        return g.DequantizeLinear(stored, products, g.constant("bias_zero", [0] * size, INT32), axis=0, name="bias_dq")
     return g.DequantizeLinear(stored, *_parameters(g, "bias", INT32, _SCALE * _SCALE / 2), name="bias_dq")
 
 

@@ -44,7 +44,10 @@ _BETWEEN: dict[str, Callable[[Builder, Value], Value]] = {
     "Gather": lambda g, x: g.Gather(x, indices=[1, 0], axis=1),
     "Shape": lambda g, x: g.Shape(x),
     "Reshape": lambda g, x: g.Reshape(x, shape=(x.shape[1], x.shape[0], *x.shape[2:])),
-    "Resize": lambda g, x: g.Resize(x, None, g.constant("scales", _repeats(x)[::-1], FLOAT), coordinate_transformation_mode="asymmetric", nearest_mode="floor"),
+    "Resize": lambda g, x: g.Resize(
+        x, None, g.constant("scales", _repeats(x)[::-1], FLOAT),
+        coordinate_transformation_mode="asymmetric", nearest_mode="floor",
+    ),
     "MaxPool": lambda g, x: pooled(g, "MaxPool", x),
     "Q/DQ": _requantized,
     "Transpose": lambda g, x: g.Transpose(x),

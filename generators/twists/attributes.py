@@ -14,8 +14,9 @@ from ortfuzz.generators.twists import Site, Twisted, TwistKind
 
 # Patterns own these: they are tied to the sizes of other operands, or ask for a precision that the spec leaves open.
 _LEFT_ALONE = frozenset(
-    "block_size blocksize num_heads q_num_heads kv_num_heads rotary_embedding_dim num_outputs seed stash_type saturate round_mode "
-    "precision softmax_precision training_mode momentum qk_matmul_output_mode left_window_size right_window_size".split()
+    "block_size blocksize num_heads q_num_heads kv_num_heads rotary_embedding_dim num_outputs seed stash_type "
+    "saturate round_mode precision softmax_precision training_mode momentum qk_matmul_output_mode "
+    "left_window_size right_window_size".split()
 )
 _WORDS = {
     "auto_pad": ("SAME_UPPER", "SAME_LOWER", "VALID"),

@@ -194,7 +194,7 @@ def _check(call: Call) -> None:
 
 
 def _float_type(call: Invocation, operands: Operands, slot: int) -> np.dtype[Any]:
-    """The type that the model gives a float result: the one its attributes name, else that of its first float operand."""
+    """A float result's type in the model: the one its attributes name, else that of its first float operand."""
     if "LayerNorm" in call.op and slot in (1, 2) and "Embed" not in call.op:
         return numpy_dtype(FLOAT)
     named = call.get("to") or call.get("dtype") or call.get("output_dtype")
