@@ -33,7 +33,7 @@ def _simplified_layer_norm(node: Operands, dtype: int) -> list[TensorType]:
 
 def _skip_layer_norm(node: Operands, dtype: int) -> list[TensorType]:
     x = node.shape(0)
-    require(len(x) in (2, 3) and x[-1], "the input must have rank 2 or 3")
+    require(dtype in FLOATS and len(x) in (2, 3) and x[-1], "the input must be a float of rank 2 or 3")
     node.allow(1, x, x[-2:], (1, *x[-2:]) if len(x) == 3 else x)
     for slot in (2, 3, 4):
         node.allow(slot, x[-1:])

@@ -250,4 +250,6 @@ def _widened(spread: Array, nudged: Tensor | None, expected: Tensor) -> Array:
 
 def _pooled(spread: Array, expected: Tensor) -> Array:
     """A dozen trials can leave one element nearly still by chance, so each gets at least the typical movement."""
-    return np.maximum(spread, np.median(spread)) if spread.size and is_float(expected.dtype) else spread
+    if not (spread.size and is_float(expected.dtype)):
+        return spread
+    return np.asarray(np.maximum(spread, np.sort(spread, axis=None)[(spread.size - 1) // 2]))

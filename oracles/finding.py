@@ -131,7 +131,9 @@ class Finding:
 
     def strayed_onto(self, other: Finding) -> bool:
         """Whether this stray finding reduced to `other`'s operators, with the same effect."""
-        mine, theirs = ((each.code, each.symptom.effect, each.operators) for each in (self, other))
+        mine, theirs = (
+            (each.code, each.symptom.effect, re.sub(r"u?int\d+$", "int", each.operators)) for each in (self, other)
+        )
         return self.stray and bool(self.operators) and mine == theirs
 
     @property

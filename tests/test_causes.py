@@ -1,5 +1,7 @@
 """Signatures, on messages recorded from ORT, and telling causes apart."""
 
+from dataclasses import replace
+
 import pytest
 
 from ortfuzz.oracles.causes import Causes
@@ -67,4 +69,20 @@ def test_one_cause_has_several_faces(other, same):
     causes = Causes()
     causes.add("first", finding(Kind.MISMATCH, ("perm",)))
     causes.add("second", finding(Kind.LOAD_FAILURE, ("bias",), COUNT.format("")))
+    assert (causes.match(other) is not None) == same
+
+
+@pytest.mark.parametrize(
+    ("stray", "outline", "same"),
+    [
+        (True, "Div, Mul in int64 with wiring 2", True),
+        (False, "Div, Mul in int64 with wiring 2", False),
+        (True, "Div, Mul in float16 with wiring 2", False),
+        (True, "Div, Cast, Mul in int32 with wiring 2", False),
+    ],
+)
+def test_a_stray_finding_is_known_by_its_reduced_graph(stray, outline, same):
+    causes = Causes()
+    causes.add("first", replace(finding(Kind.MISMATCH, ("dtype",)), outline="Div, Mul in int32 with wiring 1"))
+    other = replace(finding(Kind.MISMATCH, ("Cast pair",)), stray=stray, outline=outline)
     assert (causes.match(other) is not None) == same

@@ -214,10 +214,9 @@ def test_archive_members_may_not_leave_the_folder(tmp_path, name, mode, words):
 
 def test_a_log_alone_names_the_optimizer_and_the_known_crasher(examiner, tmp_path):
     on = examiner(OLD)
-    for options in ({"the_rotary": "ai.onnx without position ids"}, {"GQA_has_attention_bias": True}):
-        outcome = on.harness.session(
-            catalog_for(on).case(recipe("gqa_rotary_block", **options)), Target("cuda", "all"), run=False
-        )
+    for option in (("the rotary", "ai.onnx without position ids"), ("GQA has attention_bias", True)):
+        case = catalog_for(on).case(recipe("gqa_rotary_block").plus(Twist("option", *option)))
+        outcome = on.harness.session(case, Target("cuda", "all"), run=False)
         pasted = (
             outcome.log + "\nAborted (core dumped)"
             if outcome.status == "crash"

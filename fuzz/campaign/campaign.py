@@ -63,7 +63,9 @@ class Campaign:
         self.store, self._pool, self._budget, self._history = store, pool, budget, History(store)
         self._started = time.time() - self.progress.seconds
         self._deadline = self._started + (math.inf if budget.seconds is None else budget.seconds)
-        self._feedback = checkpoint.load_feedback(store) if plan.feedback else Feedback()
+        self._feedback = Feedback()
+        if plan.feedback:
+            self._feedback = checkpoint.load_feedback(store) if progress else checkpoint.starting_feedback(store, plan)
         self._menu: list[str] = []
         self._causes = causes_of([])
         self._failing: tuple[Recipe, ...] = ()

@@ -19,6 +19,7 @@ from ortfuzz.oracles.finding import Finding, Kind, Symptom
 from ortfuzz.oracles.outcome import Target
 
 _FORMAT = 1
+_CORPUS, _STARTING_CORPUS = "corpus.json", "corpus-at-start.json"
 
 
 @dataclass
@@ -75,9 +76,24 @@ def discard_progress(store: Store, plan: Plan) -> None:
 
 
 def load_feedback(store: Store) -> Feedback:
-    return Feedback(read_state(store, "corpus.json", feedback.FORMAT))
+    return Feedback(read_state(store, _CORPUS, feedback.FORMAT))
+
+
+def starting_feedback(store: Store, plan: Plan) -> Feedback:
+    """The store's corpus. A repeat of the last campaign, seed and all, gets the one that it had, and so its cases."""
+    campaign = [_file_name(plan), plan.seed]
+    with store.writing():
+        start = read_state(store, _STARTING_CORPUS, feedback.FORMAT)
+        if start is None or start.get("campaign") != campaign:
+            start = {**load_feedback(store).to_json(), "campaign": campaign}
+            write_atomically(store.state / _STARTING_CORPUS, json.dumps(start).encode())
+    return Feedback(start)
 
 
 def save_feedback(store: Store, learned: Feedback) -> None:
+    """A repeat that stops sooner, or another run on the same store, does not shrink the corpus."""
+    data = learned.to_json()
     with store.writing():
-        write_atomically(store.state / "corpus.json", json.dumps(learned.to_json()).encode())
+        saved = read_state(store, _CORPUS, feedback.FORMAT) or {}
+        if len(data["recipes"]) >= len(saved.get("recipes", ())):
+            write_atomically(store.state / _CORPUS, json.dumps(data).encode())

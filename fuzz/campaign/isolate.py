@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 from ortfuzz.fuzz.examine.blame import blame
 from ortfuzz.fuzz.examine.examiner import Examiner
@@ -13,8 +14,8 @@ from ortfuzz.generators.recipe import Recipe, Twist
 from ortfuzz.oracles.evidence import Evidence
 from ortfuzz.oracles.finding import Finding, Kind, Symptom, code_of
 
-# A twist that matters is told from data that happens to hide the bug by trying other data.
-_DATA_SEEDS = 2
+# A twist that matters is told from data that happens to hide a wrong result by trying other data.
+QUICK, THOROUGH = 2, 10
 
 
 @dataclass(frozen=True)
@@ -23,14 +24,15 @@ class Suspect:
     finding: Finding
 
 
-def isolate(examiner: Examiner, catalog: Catalog, recipe: Recipe, symptom: Symptom) -> Suspect | None:
+def isolate(
+    examiner: Examiner, catalog: Catalog, recipe: Recipe, symptom: Symptom, data_seeds: int = QUICK
+) -> Suspect | None:
     """None if the symptom does not show again."""
-    best = _showing(examiner, catalog, recipe, symptom)
+    showing = partial(_showing, examiner, catalog, symptom, data_seeds)
+    best = showing(recipe)
     if best is None:
         return None
-    while simpler := next(
-        filter(None, (_showing(examiner, catalog, each, symptom) for each in _simpler(catalog, best[0]))), None
-    ):
+    while simpler := next(filter(None, map(showing, _simpler(catalog, best[0]))), None):
         best = simpler
     recipe, case, symptom = best
     draft = catalog.draft(recipe)
@@ -40,8 +42,7 @@ def isolate(examiner: Examiner, catalog: Catalog, recipe: Recipe, symptom: Sympt
     if not symptom.optimized and any(node.op == finding.operator and not node.domain for node in draft.graph.nodes):
         # Whatever else was twisted only served to bring a standard operator into the graph.
         themes = tuple(theme for theme in themes if theme.startswith("attribute"))
-    patterns = [recipe.pattern, *(twist.how[0] for twist in recipe.twists if twist.kind == "chain")]
-    aims = {code_of(name) for each in patterns for name in catalog.library[each].optimizers}
+    aims = set(map(code_of, draft.pattern.optimizers))
     stray = bool(finding.optimizers) and aims.isdisjoint(map(code_of, finding.optimizers))
     twists = tuple(draft.words)
     return Suspect(recipe, replace(finding, pattern=recipe.pattern, themes=themes, twists=twists, stray=stray))
@@ -85,10 +86,10 @@ def _plainer(catalog: Catalog, whole: Draft, rest: Draft, twist: Twist) -> Itera
 
 
 def _showing(
-    examiner: Examiner, catalog: Catalog, recipe: Recipe, symptom: Symptom
+    examiner: Examiner, catalog: Catalog, symptom: Symptom, data_seeds: int, recipe: Recipe
 ) -> tuple[Recipe, Case, Symptom] | None:
     draft = catalog.draft(recipe)
-    for seed in range(recipe.seed, recipe.seed + (_DATA_SEEDS if symptom.kind is Kind.MISMATCH else 1)):
+    for seed in range(recipe.seed, recipe.seed + (data_seeds if symptom.kind is Kind.MISMATCH else 1)):
         case = catalog.case(recipe._replace(seed=seed))
         if not (draft and case):
             return None

@@ -2,6 +2,7 @@
 
 import contextlib
 import random
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures.process import BrokenProcessPool
 from dataclasses import replace
@@ -51,12 +52,14 @@ def run(
     if progress and seed not in (None, progress.seed):
         progress = None
     plan = replace(plan, seed=progress.seed if progress else random.randrange(2**31) if seed is None else seed)
-    plan.library()
     output.note(f"seed {plan.seed}" + (f", resuming after {progress.tally.cases:,} cases" if progress else ""))
-    with _closing(make_pool(plan)) as pool:
-        campaign = Campaign(plan, store, pool, budget, progress)
-        with stopping_on_signals(campaign.interrupt), CampaignDisplay(output, budget) as display:
-            campaign.run(display.update)
+    # Ray reports a lost node on stdout, and a user's patterns may print. Neither belongs in the result.
+    with contextlib.redirect_stdout(sys.stderr):
+        plan.library()
+        with _closing(make_pool(plan)) as pool:
+            campaign = Campaign(plan, store, pool, budget, progress)
+            with stopping_on_signals(campaign.interrupt), CampaignDisplay(output, budget) as display:
+                campaign.run(display.update)
     summary, entries = campaign.summary(), list(campaign.entries.values())
     entries += [entry for entry in campaign.shipped if entry.alarming]
     _show_entries(output, entries)

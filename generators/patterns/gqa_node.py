@@ -164,4 +164,5 @@ class GqaNode:
             scores = self.g.option("qk_output", None, 1, 2, 0)
             if scores is not None:
                 self.attributes["qk_output"] = scores
-                self.outputs = [*[*self.outputs, False, False][:3], scores > 0]
+            if scores:
+                self.outputs = [*[*self.outputs, False, False][:3], True]
