@@ -18,7 +18,7 @@ from common import ORTFUZZ, drawn, ortfuzz, runtime
 from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.fuzz.harness import worker
 from ortfuzz.fuzz.harness.process import WorkerProcess
-from ortfuzz.oracles.outcome import Status
+from ortfuzz.oracles.registry import symptoms
 
 BARE_LOOP = """
 import pickle, sys, time
@@ -34,7 +34,7 @@ print(time.perf_counter() - start)
 
 
 def recorded_sessions(build, cases, folder):
-    """The requests for each case that kills no worker."""
+    """The requests for each case that shows no bug. One that does could kill the loop."""
     sessions, original = [], WorkerProcess.request
 
     def request(self, message, limits):
@@ -45,7 +45,7 @@ def recorded_sessions(build, cases, folder):
     with Examiner(build) as examiner:
         for _, case in cases:
             sessions.append([])
-            if any(each.status in (Status.CRASH, Status.HANG) for each in examiner.examine(case).outcomes.values()):
+            if symptoms(examiner.examine(case)):
                 sessions.pop()
     WorkerProcess.request = original
     return sessions
