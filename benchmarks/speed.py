@@ -96,7 +96,9 @@ def main():
         print(f"bare loop: {limit:.1f} cases/s; a process per case: {20 / (time.perf_counter() - start):.1f} cases/s")
         ortfuzz(*common, "--cases", args.cases * max(args.jobs), "--jobs", max(args.jobs), "--out", folder / "store")
         rates = {}
+        cores = sorted(os.sched_getaffinity(0))
         for jobs in args.jobs:
+            os.sched_setaffinity(0, cores[:jobs])
             totals = ortfuzz(*common, "--cases", args.cases * jobs, "--jobs", jobs, "--out", folder / "store").result
             rates[jobs] = totals["cases"] / totals["seconds"]
             print(

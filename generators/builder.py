@@ -84,18 +84,10 @@ class Builder:
         return choice
 
     def size(self, name: str, default: int) -> int:
-        choices = (default, *(size for size in _SIZES if size != default))
-        return int(
-            self.knob(
-                name,
-                Knob(
-                    "size",
-                    choices,
-                    "",
-                    f"the input's {name} has size {{}}" if name.startswith("axis") else f"there are {{}} {name}",
-                ),
-            )
-        )
+        # Where sizes coincide, an optimizer that mistakes one axis for another gets past every shape check.
+        default = self.knob("every size", Knob("size", (None, 1, 2, 2, 3, 3, 4), "", "every size is {}")) or default
+        says = f"the input's {name} has size {{}}" if name.startswith("axis") else f"there are {{}} {name}"
+        return int(self.knob(name, Knob("size", (default, *(size for size in _SIZES if size != default)), "", says)))
 
     def require(self, condition: object, reason: str = "these choices do not go together") -> None:
         if not condition:

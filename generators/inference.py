@@ -15,8 +15,8 @@ from ortfuzz.generators.dtypes import INT64
 from ortfuzz.generators.tensor_type import MAX_TRACKED_ELEMENTS, TensorType
 
 _SHAPE_ARITHMETIC = frozenset(
-    "Add Cast Concat Constant ConstantOfShape Div Equal Gather Identity Max Min Mul Range Reshape Slice Squeeze Sub "
-    "Unsqueeze Where".split()
+    "Add Cast Concat Constant ConstantOfShape Div Equal Expand Gather Identity Max Min Mul Range Reshape Slice Squeeze "
+    "Sub Transpose Unsqueeze Where".split()
 )
 
 

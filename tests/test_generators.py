@@ -54,6 +54,15 @@ def test_a_kernel_pattern_is_judged_without_twists(examiner, name):
     assert standing(examiner(NEW).examine(catalog_for(examiner(NEW)).case(Recipe(name)))) == "judged"
 
 
+@pytest.mark.parametrize(
+    ("name", "fused"), [("unit_swish", "ScaledSiLU"), ("convolution_with_history", "CausalConvWithState")]
+)
+def test_the_cuda_providers_own_fusions_fire_and_are_judged(examiner, name, fused):
+    outcome = examiner(NEW).examine(catalog_for(examiner(NEW)).case(Recipe(name))).outcomes[Target("cuda", "all")]
+    assert fused.encode() in outcome.optimized
+    assert outcome.outputs
+
+
 @pytest.mark.parametrize("build", [OLD, NEW])
 def test_98_percent_of_attention_cases_are_valid(examiner, build):
     catalog = catalog_for(examiner(build))

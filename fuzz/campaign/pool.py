@@ -41,7 +41,7 @@ class LocalPool:
         self.jobs = jobs
         context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
         self._stop = context.RawValue("b", 0)
-        arguments = plan, os.getpid(), context.Value("i", 0), self._stop
+        arguments = plan, jobs, os.getpid(), context.Value("i", 0), self._stop
         self._executor = ProcessPoolExecutor(jobs, context, _start, arguments)
         # The processes fork at the first call. That has to come before a progress display starts its thread.
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
@@ -58,7 +58,7 @@ class LocalPool:
         self._executor.shutdown(cancel_futures=True)
 
 
-def _start(plan: Plan, parent: int, slots: Any, stop: Any) -> None:
+def _start(plan: Plan, jobs: int, parent: int, slots: Any, stop: Any) -> None:
     global _driver
     # Ctrl-C and SIGTERM may reach the whole process group. The campaign alone answers them.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
@@ -66,6 +66,9 @@ def _start(plan: Plan, parent: int, slots: Any, stop: Any) -> None:
     threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()
     with slots.get_lock():
         slot, slots.value = slots.value, slots.value + 1
+    if sys.platform == "linux" and jobs == cores():
+        # A driver and its worker take turns. On one core, neither waits for another core to wake up.
+        os.sched_setaffinity(0, [sorted(os.sched_getaffinity(0))[slot]])
     _driver = Driver(plan, slot, lambda: bool(stop.value))
     multiprocessing.util.Finalize(None, _driver.close, exitpriority=1)
 

@@ -139,12 +139,15 @@ class Examiner:
         levels = self._levels_that_fired(outcome)
         # Basic optimizers ignore providers, so the CPU's own run has judged their work, if there was one.
         judged_on_cpu = levels == ["basic"] and self.observe(evidence, Target("cpu", "disable")).outputs is not None
-        return outcome if judged_on_cpu or not levels else dry_results.with_results(self.harness, evidence, outcome)
+        # The provider's own fusions are in no log.
+        fuses_itself = any(key.startswith("ep.cuda.runtime_fusion.") for key in evidence.case.settings.config)
+        changed = fuses_itself or (levels and not judged_on_cpu)
+        return dry_results.with_results(self.harness, evidence, outcome) if changed else outcome
 
     def _levels_that_fired(self, outcome: Outcome) -> list[str]:
         """The levels whose own transformers changed the graph, by their position in the log."""
         known, fired, reached = self._ranks, set(), 1
-        for name, modified in outcome.passes if outcome.fired else ():
+        for name, modified in outcome.passes if any(known.get(name, 1) for name in outcome.fired) else ():
             level = known.get(name, 1)
             reached = level if level > reached else reached
             if modified and level:

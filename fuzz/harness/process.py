@@ -46,6 +46,15 @@ class WorkerDied(Exception):
         self.cause = cause
 
 
+def _log_file() -> IO[bytes]:
+    """ORT flushes some 200 lines a case, which takes a tenth longer on a disk than in memory."""
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError), open(os.memfd_create("log")) as memory:
+            # Opened again by name, since only that gives a descriptor that appends.
+            return open(f"/proc/self/fd/{memory.fileno()}", "a+b", buffering=0)
+    return tempfile.TemporaryFile("a+b", buffering=0)
+
+
 class WorkerProcess:
     """One worker at a time, replaced when it dies.
 
@@ -57,7 +66,7 @@ class WorkerProcess:
         self._build, self._wrapper = build, wrapper
         self._environment = {**os.environ, "OPENBLAS_NUM_THREADS": "1", "ORT_DISABLE_TELEMETRY": "1", **environment}
         self._forks = sys.platform == "linux" and not wrapper
-        self._log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
+        self._log = _log_file()
         self._server: subprocess.Popen[bytes] | None = None
         self._control: socket.socket | None = None
         self._streams: tuple[IO[bytes], IO[bytes]] | None = None

@@ -1,5 +1,10 @@
 """Small algebraic rewrites on elementwise operators."""
 
+from typing import Any
+
+import numpy as np
+from onnx import helper, numpy_helper
+
 from ortfuzz.generators.builder import POSITIVE, Builder, Value
 from ortfuzz.generators.dtypes import BOOL, FLOAT, FLOAT16, INT64
 from ortfuzz.generators.patterns import pattern
@@ -22,18 +27,28 @@ def where_not(g: Builder) -> Value:
     return g.Where(g.Not(g.input("condition", *x.shape, dtype=BOOL)), x, g.input("other", *x.shape))
 
 
-@pattern("LabelEncoderFusion", dtypes=(INT64,), weight=1)
+def _relabelled(g: Builder, x: Value, **tables: Any) -> Value:
+    """Each of `keys`, `values` and `default` is an attribute of its own type, or else a tensor."""
+    as_tensors = g.option("the tables are tensors", False, True, theme="tensor attribute")
+    attributes = {}
+    for role, table in tables.items():
+        array = np.atleast_1d(table)
+        if as_tensors and table is not None:
+            name = f"{role}_tensor"
+            attributes[name] = helper.make_attribute(name, numpy_helper.from_array(array)).SerializeToString()
+        elif table is not None:
+            kind = {"i": "int64", "U": "string"}[array.dtype.kind]
+            attributes[f"{role}_{kind}{'s' * (role != 'default')}"] = table
+    return g.op("LabelEncoder", x, domain="ai.onnx.ml", **attributes)
+
+
+@pattern("LabelEncoderFusion", dtypes=(INT64,), weight=2)
 def relabelled_twice(g: Builder) -> Value:
-    unknown = g.option("the first default", "none", "b")
-    words = g.op(
-        "LabelEncoder", g.data(6, span=(0, 3)), domain="ai.onnx.ml",
-        keys_int64s=[0, 1, 2], values_strings=["a", "b", "c"], default_string=unknown,
-    )  # fmt: skip
-    keys = g.option("the second keys", ("a", "b", "c"), ("c", "a", "none"))
-    default = g.option("the second default", -1, 7, None)
-    return g.op(
-        "LabelEncoder", words, domain="ai.onnx.ml", keys_strings=keys, values_int64s=[5, 6, 7], default_int64=default
-    )
+    a, b, c, unknown = g.variant("the middle labels", ("a", "b", "c", "none"), (4, 5, 6, 9), theme="")
+    fallback = g.option("the first default", unknown, b)
+    labels = _relabelled(g, g.data(6, span=(0, 3)), keys=(0, 1, 2), values=(a, b, c), default=fallback)
+    keys = g.option("the second keys", (a, b, c), (c, a, unknown))
+    return _relabelled(g, labels, keys=keys, values=(5, 6, 7), default=g.option("the second default", -1, 7, None))
 
 
 @pattern("CastFloat16Transformer", "FuseFp16InitializerToFp32NodeTransformer", dtypes=(FLOAT16, FLOAT))

@@ -2,7 +2,7 @@
 
 from ortfuzz.generators import workspace_keys as keys
 from ortfuzz.generators.builder import Builder, Value
-from ortfuzz.generators.dtypes import BFLOAT16, FLOAT16, INT32
+from ortfuzz.generators.dtypes import BFLOAT16, FLOAT, FLOAT16, INT32
 from ortfuzz.generators.patterns import pattern
 from ortfuzz.generators.patterns.gqa_node import Geometry, GqaNode
 
@@ -64,6 +64,20 @@ def gqa_decode(g: Builder) -> list[Value]:
     results = node.finish()
     _bind_cache(g, node, results, "both sides", "neither side", "one side")
     return results
+
+
+@pattern(
+    "GqaValueLayoutTransformer", dtypes=(FLOAT16, FLOAT), sealed=True, since="1.30", weight=1,
+    config={"session.gqa_value_layout": "BNHS"},
+)  # fmt: skip
+def gqa_transposed_values(g: Builder) -> list[Value]:
+    """The value cache is fed and returned with its last two axes swapped. It is square, so that its shape stays."""
+    size, (heads, kv_heads) = 16, g.variant("(num_heads, kv_num_heads)", (2, 1), (1, 1), (4, 2), theme="")
+    tokens, past = g.variant("(new, past) tokens", (1, 2), (3, 0), (2, 2), (1, size - 1), theme="")
+    node = _inputs(g, Geometry(tokens, (past,), size, heads, kv_heads, size))
+    node.add_cache()
+    node.add_scoring()
+    return node.finish()
 
 
 @pattern(dtypes=(FLOAT16, BFLOAT16), sealed=True, cuda_only=True, since="1.31", weight=4)

@@ -109,3 +109,27 @@ class MixedPrecision(TwistKind, name="precision", weight=3):
         back, _ = make_node(graph.opset, f"{where}_back", "Cast", inner.outputs[0], outputs=node.outputs, to=dtype)
         twisted = graph.replacing(node, *casts, inner, back)
         return Twisted(twisted, "Cast pair", f"{node.op} computes in {dtype_name(how)}")
+
+
+class Computed(TwistKind, name="computed", weight=3):
+    """A constant is computed from a graph input instead, and the model declares every shape that follows from it."""
+
+    def sites(self, graph: Graph, build: Capabilities) -> Iterator[Site]:
+        for name, leaf in graph.leaves.items():
+            if leaf.values and leaf.form == "initializer":
+                yield from ((name, op) for op in ("Identity", "Reshape", "Expand", "Transpose"))
+
+    def apply(self, graph: Graph, where: str, how: Any) -> Twisted:
+        fed = graph.leaves[where]._replace(name=f"{where}_fed", form="input", pinned=True)
+        arguments = {"Transpose": {"perm": tuple(range(len(fed.shape))) or None}, "Identity": {}}
+        node, constants = make_node(
+            graph.opset,
+            f"{where}_computed",
+            how,
+            fed.name,
+            outputs=(where,),
+            **arguments.get(how, {"shape": fed.shape}),
+        )
+        others = {name: leaf for name, leaf in graph.leaves.items() if name != where}
+        twisted = replace(graph, leaves=others, nodes=(node, *graph.nodes), annotated=True).with_leaves(fed, *constants)
+        return Twisted(twisted, "runtime operand", f"{graph.role(where)} is computed at run time by {how}")

@@ -45,7 +45,7 @@ class Dimensions(TwistKind, name="dimensions", weight=6):
         return Twisted(graph.with_leaves(leaf._replace(declared=tuple(declared))), "dynamic shape", says)
 
 
-class Annotate(TwistKind, name="annotate", weight=1):
+class Annotate(TwistKind, name="annotate", weight=3):
     def sites(self, graph: Graph, build: Capabilities) -> Iterator[Site]:
         if not graph.annotated:
             yield "", None

@@ -93,7 +93,7 @@ class NearConstant(TwistKind, name="constant", weight=12):
 
 def _neighbours(value: Any, dtype: int, rank: int) -> list[Any]:
     if dtype in FLOATS:
-        others = {round(value * 1.1, 6), value * 2, value + 1, -value, 0.0, 1.0}
+        others = {round(value * 1.002, 6), round(value * 1.1, 6), value * 2, value + 1, -value, 0.0, 1.0}
     elif isinstance(value, bool | str):
         others = set()
     else:

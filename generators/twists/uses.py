@@ -73,3 +73,18 @@ class ShareOperand(TwistKind, name="share", weight=4):
         node, (slot, other) = graph.node(where), how
         says = f"{node.op}'s {graph.slot_name(node, slot)} is a value that is used elsewhere too"
         return Twisted(graph.replacing(node, node.with_input(slot, other)), "shared operand", says)
+
+
+class Duplicate(TwistKind, name="duplicate", weight=3):
+    """A copy of a node reads the same values, and its result is another output."""
+
+    def sites(self, graph: Graph, build: Capabilities) -> Iterator[Site]:
+        return ((node.name, None) for node in graph.nodes if node.outputs[0])
+
+    def apply(self, graph: Graph, where: str, how: Any) -> Twisted:
+        node = graph.node(where)
+        copy = node._replace(name=f"{where}_copy", outputs=tuple(name and f"{name}_copy" for name in node.outputs))
+        # A node that yields a graph output is never merged with another.
+        reader = Node(f"{where}_copy_reader", "Identity", copy.outputs[:1], (f"{where}_copy_reader",))
+        twisted = graph.replacing(node, node, copy, reader).with_outputs(reader.name)
+        return Twisted(twisted, "extra use", f"{node.op} is computed twice")

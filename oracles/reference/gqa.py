@@ -1,8 +1,10 @@
 """GroupQueryAttention, with every feature up to ORT 1.32 but 4-bit and 8-bit-float caches."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
+import onnx
 
 from ortfuzz.generators.case import Array
 from ortfuzz.generators.dtypes import is_float
@@ -134,3 +136,11 @@ def _weights(
     exponentials = np.exp(logits - peak)
     weights = exponentials / (exponentials.sum(-1, keepdims=True) + np.exp(extra[:, None, None] - peak))
     return weights, weights if call.get("qk_output") == 2 else np.where(visible, scores, call.undefined)
+
+
+def transposed_caches(graph: onnx.GraphProto, config: Mapping[str, str]) -> set[str]:
+    """The value caches that a session takes and returns with their last two axes swapped."""
+    if config.get("session.gqa_value_layout") != "BNHS":
+        return set()
+    nodes = (node for node in graph.node if node.op_type == "GroupQueryAttention")
+    return {name for node in nodes for name in (*node.input[4:5], *node.output[2:3])}

@@ -77,6 +77,7 @@ class Interpreter:
             raise Unevaluable(f"its functions cannot be inlined: {error}") from error
         self._graph = model.graph
         self._opsets = opsets(model)
+        self._transposed = gqa.transposed_caches(model.graph, case.settings.config)
         self._weights = self._initializers(model.graph)
         self._disturbance, self._evaluation = Disturbance(), Evaluation()
 
@@ -86,14 +87,18 @@ class Interpreter:
         with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
             for step, feeds in enumerate(self._case.steps()):
                 for name, array in feeds.items():
-                    tensor = Tensor.of(array)
+                    tensor = self._across_boundary(name, Tensor.of(array))
                     fed[name] = tensor._replace(values=self._disturbance.feed(tensor))
                 values = self._evaluation.values = {**self._weights, **fed}
                 results = self._walk(self._graph, values)
                 for output, tensor in zip(self._graph.output, results, strict=True):
-                    self._evaluation.outputs[at_step(output.name, step)] = tensor
+                    self._evaluation.outputs[at_step(output.name, step)] = self._across_boundary(output.name, tensor)
                 fed.update({carry.input: values[carry.output] for carry in self._case.settings.carries})
         return self._evaluation
+
+    def _across_boundary(self, name: str, tensor: Tensor) -> Tensor:
+        swapped = name in self._transposed and tensor.values.ndim == 4
+        return tensor._replace(values=tensor.values.swapaxes(2, 3)) if swapped else tensor
 
     def _initializers(self, graph: onnx.GraphProto) -> dict[str, Tensor]:
         if graph.sparse_initializer or any(tensor.external_data for tensor in graph.initializer):
