@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -66,3 +66,16 @@ IndexUrl = Annotated[
     str | None, typer.Option(metavar="URL", help="A package index to use in place of pip's, such as a nightly feed.")
 ]
 Pre = Annotated[bool, typer.Option("--pre", help="Include pre-releases and nightly builds.")]
+
+
+def _read_config(context: typer.Context, path: Path | None) -> None:
+    if path:
+        from ortfuzz.fuzz.cli.config import read_defaults
+
+        group: Any = context.find_root().command
+        context.default_map = read_defaults(path, group.commands)[context.info_name or ""]
+
+
+Config = Annotated[
+    Path | None, typer.Option(metavar="FILE", is_eager=True, callback=_read_config, help="A TOML file of options.")
+]

@@ -7,9 +7,14 @@ from ortfuzz.generators.patterns import pattern
 _OPTIONS = {"dtypes": (FLOAT, FLOAT16, BFLOAT16), "opset": 24, "cuda_only": True, "since": "1.32"}
 
 
+def _swish(g: Builder, x: Value) -> Value:
+    g.require(g.opset == 24, "ORT expands Swish at this opset alone")
+    return g.Swish(x)
+
+
 @pattern(config={"ep.cuda.runtime_fusion.unit_swish": "1"}, weight=1, **_OPTIONS)
 def unit_swish(g: Builder) -> Value:
-    return g.Swish(g.data(2, 3))
+    return _swish(g, g.data(2, 3))
 
 
 @pattern(config={"ep.cuda.runtime_fusion.causal_conv_with_state": "1"}, **_OPTIONS)
@@ -23,4 +28,4 @@ def convolution_with_history(g: Builder) -> list[Value]:
     start = g.Sub(length, g.scalar(taps - 1, INT64))
     vector = g.constant("vector", [1], INT64)
     tail = g.Slice(joined, g.Reshape(start, vector), g.Reshape(length, vector), axes=[2])
-    return [g.Swish(mixed), tail]
+    return [_swish(g, mixed), tail]

@@ -121,15 +121,15 @@ class Computed(TwistKind, name="computed", weight=3):
 
     def apply(self, graph: Graph, where: str, how: Any) -> Twisted:
         fed = graph.leaves[where]._replace(name=f"{where}_fed", form="input", pinned=True)
-        arguments = {"Transpose": {"perm": tuple(range(len(fed.shape))) or None}, "Identity": {}}
+        others: dict[str, Any] = {"Transpose": {"perm": tuple(range(len(fed.shape))) or None}, "Identity": {}}
         node, constants = make_node(
             graph.opset,
             f"{where}_computed",
             how,
             fed.name,
             outputs=(where,),
-            **arguments.get(how, {"shape": fed.shape}),
+            **others.get(how, {"shape": fed.shape}),
         )
-        others = {name: leaf for name, leaf in graph.leaves.items() if name != where}
-        twisted = replace(graph, leaves=others, nodes=(node, *graph.nodes), annotated=True).with_leaves(fed, *constants)
+        leaves = {name: leaf for name, leaf in graph.leaves.items() if name != where}
+        twisted = replace(graph, leaves=leaves, nodes=(node, *graph.nodes), annotated=True).with_leaves(fed, *constants)
         return Twisted(twisted, "runtime operand", f"{graph.role(where)} is computed at run time by {how}")
