@@ -52,7 +52,7 @@ class Builder:
         self.opset, self.dtype, self.runs = 17, FLOAT, 1
         self.first_input: Value | None = None
         self._chosen = chosen
-        self._prefix = ""
+        self._prefix, self._sharing = "", False
         self._incoming: Value | None = None
         self._leaves: dict[str, Leaf] = {}
         self._nodes: list[Node] = []
@@ -121,7 +121,7 @@ class Builder:
         return self._leaf(Leaf(self._prefix + name, dtype or self.dtype, shape, "input", span=span))
 
     def weight(self, name: str, *shape: int, dtype: int | None = None, span: Span = (-1, 1)) -> Value:
-        return self._leaf(Leaf(self._prefix + name, dtype or self.dtype, shape, "initializer", span=span))
+        return self._leaf(self._shared(Leaf(self._prefix + name, dtype or self.dtype, shape, "initializer", span=span)))
 
     def constant(
         self, name: str, values: Any, dtype: int | None = None, *, form: str = "initializer", later: Sequence[Any] = ()
@@ -196,8 +196,12 @@ class Builder:
             self._settings, carries=(*self._settings.carries, Carry(into.name, output.name, shared))
         )
 
-    def continue_from(self, value: Value) -> None:
-        """Make `value` the main input of the next pattern, whose names get a prefix."""
+    def continue_from(self, value: Value, *, sharing: bool = False) -> None:
+        """Make `value` the main input of the next pattern, whose names get a prefix.
+
+        With `sharing`, that pattern takes over each weight and constant of the first that equals its own.
+        """
+        self._sharing = sharing
         self._prefix += "next."
         self._incoming = value
 
@@ -209,17 +213,13 @@ class Builder:
     def _exact(self, name: str, values: Any, dtype: int, form: str, later: Sequence[Any]) -> Value:
         first, *rest = (np.asarray(each).astype(numpy_dtype(dtype)) for each in (values, *later))
         later_values = tuple(tuple(each.ravel().tolist()) for each in rest)
-        return self._leaf(
-            Leaf(
-                name,
-                dtype,
-                first.shape,
-                form,
-                tuple(first.ravel().tolist()),
-                later=later_values,
-                pinned=form == "input",
-            )
-        )
+        exact = tuple(first.ravel().tolist())
+        leaf = Leaf(name, dtype, first.shape, form, exact, later=later_values, pinned=form == "input")
+        return self._leaf(self._shared(leaf))
+
+    def _shared(self, leaf: Leaf) -> Leaf:
+        first = leaf._replace(name=leaf.name.removeprefix(self._prefix))
+        return first if self._sharing and self._leaves.get(first.name) == first else leaf
 
     def _leaf(self, leaf: Leaf) -> Value:
         self._leaves[leaf.name] = leaf

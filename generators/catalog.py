@@ -118,7 +118,8 @@ class Catalog:
         # A repeat of the same pattern is the likeliest neighbour in a real model, so it is offered often.
         names = [*self._chainable, *[first] * (len(self._chainable) // 3)]
         choices = (None, *((name, how) for name in names for how in ("follows", "follows", "shares the input")))
-        return Knob("chain", choices, "", "{0[0]} {0[1]}")
+        twins = [(first, "shares the input and the weights"), (first, "follows with the same weights")]
+        return Knob("chain", (*choices, *twins * (len(names) // 4) * (first in names)), "", "{0[0]} {0[1]}")
 
     def _try_draft(self, name: str, twists: tuple[Twist, ...]) -> Draft | None:
         try:
@@ -156,11 +157,11 @@ class Catalog:
             chosen = g.knob("then", self._chain_knob(pattern.name))
             if chosen is None:
                 break
-            source = outputs.pop(0) if chosen[1] == "follows" else g.first_input
+            source = outputs.pop(0) if chosen[1].startswith("follows") else g.first_input
             g.require(source and chosen[0] in self.library and g.dtype in self.library[chosen[0]].dtypes)
             assert source
             handed_on = handed_on or source
-            g.continue_from(source)
+            g.continue_from(source, sharing=chosen[1].endswith("weights"))
             outputs = _make(self.library[chosen[0]], g) + outputs
         used = [t for t in twists if t.where in g.knobs and t.how in g.knobs[t.where].choices[1:]]
         return Draft(

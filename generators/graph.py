@@ -90,7 +90,10 @@ def serialized_attribute(name: str, value: Any, _spelling: str) -> bytes:
 
 @dataclass(frozen=True, eq=False)
 class Graph:
-    """`nest` names the control flow that wraps the nodes; with `annotated`, every value's shape is declared."""
+    """`nest` names the control flow that wraps the nodes; with `annotated`, every value's shape is declared.
+
+    The model's nodes have no names, unless `node_names` is a format for them.
+    """
 
     opset: int
     leaves: Mapping[str, Leaf]
@@ -100,6 +103,7 @@ class Graph:
     runs: int = 1
     nest: str = ""
     annotated: bool = False
+    node_names: str = ""
 
     @cached_property
     def types(self) -> dict[str, TensorType]:

@@ -63,6 +63,8 @@ def to_case(graph: Graph, seed: int) -> Case:
     nodes += map(_node_proto, graph.nodes, map(repr, graph.nodes))
     outputs = [_output(name, graph.types[name], graph.annotated) for name in graph.outputs]
     body = onnx.GraphProto(name="g", node=nodes, input=inputs, output=outputs, initializer=initializers)
+    for node in body.node if graph.node_names else ():
+        node.name = graph.node_names.format(node.output[0])
     if graph.annotated:
         body.value_info.extend(graph.types[name].declare(name) for name in graph.producers if name not in graph.outputs)
     domains = {"": graph.opset, **{node.domain: DOMAIN_VERSIONS[node.domain] for node in graph.nodes if node.domain}}

@@ -28,6 +28,13 @@ def pooled(g: Builder, op: str, x: Value) -> Value:
     return g.op(op, x, kernel_shape=[2] * spatial, strides=strides, count_include_pad=counts, name="pool")
 
 
+def resized(g: Builder, x: Value) -> Value:
+    scales = g.constant("scales", [1, 1, *[2] * (len(x.shape) - 2)], FLOAT)
+    if g.option("the Resize is linear", False, True, theme="attribute mode"):
+        return g.Resize(x, None, scales, mode="linear")
+    return g.Resize(x, None, scales, coordinate_transformation_mode="asymmetric", nearest_mode="floor")
+
+
 def _activated(g: Builder, x: Value) -> Value:
     op = g.variant("the activation", *_ACTIVATIONS)
     return g.op(op, x, *((g.scalar(-0.5), g.scalar(1)) if op == "Clip" else ()), name="activation")
@@ -95,13 +102,7 @@ def blocked_conv(g: Builder) -> Value:
         case "MaxPool":
             return pooled(g, "MaxPool", y)
         case "Resize":
-            return g.Resize(
-                y,
-                None,
-                g.constant("scales", [1, 1, 2, 2], FLOAT),
-                coordinate_transformation_mode="asymmetric",
-                nearest_mode="floor",
-            )
+            return resized(g, y)
         case op:
             return g.op(op, y)
 

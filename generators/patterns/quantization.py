@@ -5,7 +5,7 @@ from collections.abc import Callable
 from ortfuzz.generators.builder import Builder, Value
 from ortfuzz.generators.dtypes import BOOL, FLOAT, FLOAT16, INT4, INT8, INT32, UINT4, UINT8, dtype_named
 from ortfuzz.generators.patterns import pattern
-from ortfuzz.generators.patterns.convolution import pooled
+from ortfuzz.generators.patterns.convolution import pooled, resized
 
 _FLOATS = (FLOAT, FLOAT16)
 _SCALE = 0.0625
@@ -32,9 +32,13 @@ def _span(storage: int) -> tuple[int, int]:
 
 
 def _dequantized(g: Builder, storage: int, *shape: int) -> Value:
-    return g.DequantizeLinear(
-        g.data(*shape, dtype=storage, span=_span(storage)), *_parameters(g, "x", storage), name="x_dq"
-    )
+    x = g.data(*shape, dtype=storage, span=_span(storage))
+    axis = g.option("the input is quantized along axis", None, 1, -1, theme="per-channel")
+    if axis is None:
+        return g.DequantizeLinear(x, *_parameters(g, "x", storage), name="x_dq")
+    scales = g.weight("x_scale", x.shape[axis], span=(0.03, 0.07))
+    zeros = g.constant("x_zero", [_middle(storage)] * x.shape[axis], storage)
+    return g.DequantizeLinear(x, scales, zeros, axis=axis, name="x_dq")
 
 
 def _channel_scales(g: Builder, name: str, channels: int) -> list[float] | None:
@@ -76,6 +80,7 @@ _MOVES: dict[str, Callable[[Builder, Value], Value]] = {
     "Transpose": lambda g, x: g.Transpose(x),
     "MaxPool": lambda g, x: pooled(g, "MaxPool", x),
     "Unsqueeze": lambda g, x: g.Unsqueeze(x, axes=[0]),
+    "Squeeze": lambda g, x: g.Squeeze(x, axes=[0]),
     "Slice": lambda g, x: g.Slice(x, starts=[1], ends=[3], axes=[-1]),
 }
 _OPERATIONS: dict[str, Callable[[Builder, Value, int], Value]] = {
@@ -92,15 +97,27 @@ _OPERATIONS: dict[str, Callable[[Builder, Value, int], Value]] = {
     "Softmax": lambda g, x, t: g.Softmax(x),
     "Gather": lambda g, x, t: g.Gather(x, indices=[1, 0], axis=1),
     "ReduceMax": lambda g, x, t: g.ReduceMax(x, axes=[1]),
+    "ReduceMin": lambda g, x, t: g.ReduceMin(x, axes=[1]),
+    "ArgMax": lambda g, x, t: g.Cast(g.ArgMax(x, axis=1), to=g.dtype),
+    "Abs": lambda g, x, t: g.Abs(x),
+    "Relu": lambda g, x, t: g.Relu(x),
+    "Flatten": lambda g, x, t: g.Flatten(x),
+    "Expand": lambda g, x, t: g.Expand(x, shape=(2, *x.shape[1:])),
+    "Tile": lambda g, x, t: g.Tile(x, repeats=(2,) * len(x.shape)),
+    "Resize": lambda g, x, t: resized(g, x),
     "Split": lambda g, x, t: g.multi("Split", x, outputs=(True, True), axis=1, split=[1, x.shape[1] - 1])[0],
 }
 
 
-@pattern("QDQSelectorActionTransformer", dtypes=_FLOATS, opset=21, weight=6)
+@pattern("QDQSelectorActionTransformer", dtypes=_FLOATS, opset=21, weight=9)
 def quantized_operator(g: Builder) -> Value:
     storage = _storage(g)
     x, op = _dequantized(g, storage, 1, 2, 3, 3), g.variant("the operator", *_OPERATIONS, *_MOVES)
-    return _quantized(g, _MOVES[op](g, x) if op in _MOVES else _OPERATIONS[op](g, x, storage), storage)
+    y = _MOVES[op](g, x) if op in _MOVES else _OPERATIONS[op](g, x, storage)
+    # A finer step makes the result saturate.
+    return _quantized(
+        g, y, storage, scale=g.option("the output's scale", _SCALE, 1 / 256, 1 / 1024, theme="saturation")
+    )
 
 
 @pattern("QDQSelectorActionTransformer", dtypes=_FLOATS, opset=21, weight=6)
@@ -133,7 +150,9 @@ def conv_with_float_weights(g: Builder) -> Value:
 
 @pattern("QDQPropagationTransformer", dtypes=_FLOATS, opset=21, weight=3)
 def moved_after_dequantize(g: Builder) -> Value:
-    return _MOVES[g.variant("the operator", *_MOVES, theme="")](g, _dequantized(g, _storage(g), 1, 2, 3, 3))
+    wide = g.option("the input is int32", False, True, theme="dtype integer or string")
+    x = _dequantized(g, INT32 if wide else _storage(g), 1, 2, 3, 3)
+    return _MOVES[g.variant("the operator", *_MOVES, theme="")](g, x)
 
 
 @pattern("QDQPropagationTransformer", dtypes=_FLOATS, opset=21)

@@ -54,6 +54,17 @@ class Annotate(TwistKind, name="annotate", weight=3):
         return Twisted(replace(graph, annotated=True), "", "every value's shape is declared")
 
 
+class NodeNames(TwistKind, name="names", weight=2):
+    """Optimizers derive new names from old ones, and sometimes look a value up by its node's name."""
+
+    def sites(self, graph: Graph, build: Capabilities) -> Iterator[Site]:
+        return (("", style) for style in ("{}", "/block/{}_node") if not graph.node_names)
+
+    def apply(self, graph: Graph, where: str, how: Any) -> Twisted:
+        says = "the nodes have the names of their results" if how == "{}" else "the nodes have names"
+        return Twisted(replace(graph, node_names=how), "node names", says)
+
+
 class NodeOrder(TwistKind, name="order", weight=4):
     """A node comes as early as it can, with all that it depends on."""
 
