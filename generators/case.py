@@ -68,6 +68,10 @@ class Case:
     def serialized(self) -> bytes:
         return self.model.SerializeToString(deterministic=True)
 
+    @cached_property
+    def overrides_initializers(self) -> bool:
+        return any(tensor.name in (self.feeds or ()) for tensor in self.model.graph.initializer)
+
     def steps(self) -> list[dict[str, Array]]:
         """The feeds of each run. A later run holds only those that change."""
         steps: dict[int, dict[str, Array]] = {0: {}}

@@ -49,7 +49,9 @@ class Draft:
     @property
     def words(self) -> list[str]:
         """What the twists do; those that name the cause come first."""
-        return [says for _, says in sorted(self.notes.values(), key=lambda note: not note[0])]
+        # Each change to a constant spells all of it out, so the last one says it all.
+        latest = {twist[:2] if twist.kind == "constant" else twist: note for twist, note in self.notes.items()}
+        return [says for _, says in sorted(latest.values(), key=lambda note: not note[0])]
 
 
 class Catalog:
@@ -179,6 +181,7 @@ def _make(pattern: Pattern, g: Builder) -> list[Value]:
     except (IndexError, ValueError, ZeroDivisionError) as error:
         # A pattern unpacks its input's shape without checking it, so that it reads like its graph.
         raise InvalidGraph(f"{pattern.name} does not fit this shape: {error}") from error
+    g.require(made, "the pattern has no outputs at this size")
     return [made] if isinstance(made, Value) else list(made)
 
 

@@ -31,11 +31,13 @@ class Causes:
         """The id of the known cause that a finding has."""
         by_key = next((self.ids[key] for key in finding.keys if key in self.ids), None)
         related = (
-            cause
-            for cause, known in self.findings.items()
-            if any(one.extends(other) or one.strayed_onto(other) for one, other in ((finding, known), (known, finding)))
+            cause for cause, known in self.findings.items() if _is_form(finding, known) or _is_form(known, finding)
         )
         return by_key or next(related, None)
 
     def copy(self) -> Causes:
         return Causes(dict(self.findings), dict(self.ids))
+
+
+def _is_form(one: Finding, other: Finding) -> bool:
+    return one.extends(other) or one.strayed_onto(other) or one.leads_to(other)

@@ -7,6 +7,7 @@ import re
 from dataclasses import dataclass
 from enum import StrEnum
 
+from ortfuzz.oracles.optimizers import COPIER
 from ortfuzz.oracles.outcome import Target
 from ortfuzz.oracles.signatures import same, signature, similar
 
@@ -75,7 +76,8 @@ def code_of(optimizer: str) -> str:
 class Finding:
     """Disabling any one of `optimizers` avoids the symptom; with `jointly`, it takes them all.
 
-    The likeliest culprit comes first. `operator` stands in for it when the bug shows with optimization off.
+    The likeliest culprit comes first. `operator` stands in for it when the bug shows with optimization off. Beside
+    `optimizers`, it names what goes wrong after they have done their own work correctly.
     `themes` and `twists` say how the case departs from its pattern, if it has one. A `stray` finding is in an
     optimizer that its pattern does not aim at, so those say less of its cause than the reduced graph does.
     """
@@ -111,7 +113,9 @@ class Finding:
         """Two findings that share any key have the same cause."""
         symptom = self.symptom
         culprit = self.code
-        keys = [f"{culprit} says {symptom.signature}"] if symptom.signature else []
+        # A kernel can make one complaint when it is created, or when it runs.
+        words = re.sub(r"^Non-zero status code returned while running \w+ node\. Name _ ", "", symptom.signature)
+        keys = [f"{culprit} says {words}"] if words else []
         untwisted = f"no twist in {self.pattern}" if self.optimizers else "any input"
         if self.pattern and symptom.kind is not Kind.WORKSPACE:
             keys.append(f"{culprit} {symptom.effect} with {', '.join(self.themes) or untwisted}")
@@ -136,6 +140,11 @@ class Finding:
         )
         return self.stray and bool(self.operators) and mine == theirs
 
+    def leads_to(self, other: Finding) -> bool:
+        """Whether this is one more way to reach the kernel or pass that goes wrong in `other`."""
+        mine, theirs = ((each.operator, each.symptom.target.provider, each.symptom.effect) for each in (self, other))
+        return (self.operator == COPIER or bool(self.optimizers and self.operator)) and mine == theirs
+
     @property
     def id(self) -> str:
         return hashlib.sha256(self.keys[0].encode()).hexdigest()[:8]
@@ -153,6 +162,8 @@ class Finding:
             Kind.MISMATCH: "gives a wrong shape" if " has shape " in symptom.message else "gives a wrong result",
         }[symptom.kind]
         subject = self.culprit if self.optimizers else f"{self.culprit} on {symptom.target.provider.upper()}"
+        if self.optimizers and self.operator:
+            subject = f"{self.operator}, brought in by {subject},"
         graph = f" on {self.operators or self.pattern or 'this model'}" if self.stray or not self.twists else ""
         condition = f" when {' and '.join(self.twists[:3])}" if self.twists else ""
         return f"{subject} {effect}{graph}{condition}"

@@ -20,7 +20,8 @@ class Allowance:
 
     `slack` says how far the `operand` of each of `ops` may be off; with None, how far its result may be.
 
-    With no `optimizers`, the row holds at every level.
+    With no `optimizers`, the row holds at every level. What a `lossy` row allows cannot be told from a fault
+    without a reference.
     """
 
     optimizers: tuple[str, ...]
@@ -28,6 +29,7 @@ class Allowance:
     operand: int | None
     slack: Slack
     reason: str
+    lossy: bool = True
 
 
 def _values(operands: Operands, slot: int) -> Array:
@@ -55,7 +57,32 @@ def _packed_cache_step(call: Invocation, operands: Operands) -> Array | float:
     return 0.0 if len(operands) < 2 or operands[1] is not None else _cache_step(13)(call, operands)
 
 
+def _cancellation(call: Invocation, operands: Operands) -> Array | float:
+    """The change in the input that moves a norm as far as rounding the mean of squares does."""
+    x = np.atleast_1d(_values(operands, 0) + (_values(operands, 1) if call.op.startswith("Skip") else 0))
+    rounding = 2 * np.finfo(np.float32).eps * np.square(x).mean(-1, keepdims=True)
+    return np.asarray(rounding / np.maximum(x.std(-1, keepdims=True), 1e-3))
+
+
+_ONE_PASS = "Kernels may take the variance as E[x²] - E[x]², which loses digits when the mean dwarfs the deviation."
+
 ALLOWANCES = (
+    Allowance(
+        (),
+        ("Sigmoid", "Tanh", "Erf"),
+        None,
+        lambda call, operands: 2e-7,
+        "Their approximations are good to the last bit of 1, and not to that of a result near 0.",
+    ),
+    Allowance(
+        (),
+        ("Gelu", "BiasGelu", "FastGelu", "QuickGelu", "Swish"),
+        None,
+        lambda call, operands: 2e-7 * np.abs(_values(operands, 0)),
+        "The same, where such a function is multiplied by its argument.",
+    ),
+    Allowance((), ("LayerNormalization", "SkipLayerNormalization"), 0, _cancellation, _ONE_PASS),
+    Allowance(("LayerNormFusionL1", "LayerNormFusionL2"), ("Sub",), 0, _cancellation, _ONE_PASS, lossy=False),
     Allowance(
         ("DoubleQDQPairsRemover",),
         ("DequantizeLinear",),

@@ -15,7 +15,7 @@ from ortfuzz.oracles.outcome import Outcome
 
 # Without a reference the tolerance rests on three nudged runs and not on twelve traces, so it is wider.
 _UNREFERENCED_FACTOR = 8.0
-_LOSSY = frozenset(name for row in ALLOWANCES for name in row.optimizers)
+_LOSSY = frozenset(name for row in ALLOWANCES if row.lossy for name in row.optimizers)
 
 
 def mismatches(evidence: Evidence) -> Iterator[Symptom]:
@@ -98,7 +98,9 @@ def _witness(evidence: Evidence, wrong: Outcome) -> str | None:
     if evidence.arbiter is None:
         return "the unoptimized session"
     if wrong.target.level != "disable":
-        baseline = comparable_baseline(evidence, wrong)
+        own, baseline = evidence.baselines.get(wrong.target.provider), comparable_baseline(evidence, wrong)
+        if own and own.outputs is not None and not _is_right(evidence, own):
+            return None
         if baseline is None:
             return "the float64 reference on the original graph" if wrong.evaluated_by else None
         return "the float64 reference and the unoptimized session" if _is_right(evidence, baseline) else None

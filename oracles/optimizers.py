@@ -31,6 +31,9 @@ RULES: dict[str, tuple[str, ...]] = {
     "Level2_RuleBasedTransformer": ("ClipQuantRewrite", "ReluQuantRewrite", "GemmTransposeFusion"),
 }
 
+# It runs at every level and cannot be disabled, so it is blamed as a kernel is.
+COPIER = "MemcpyTransformer"
+
 _TIDYING = (
     "ConstantFolding",
     "ConstantSharing",

@@ -78,6 +78,17 @@ def test_a_tie_is_unstable_and_not_wrong():
     assert arbiter.judge({"y": np.float32([2, 1])}).ruling is Ruling.WRONG
 
 
+def test_a_one_pass_variance_is_rounding_and_a_lost_epsilon_is_not():
+    text = (
+        "g (float[4] x) => (float[4] y) <float[4] s = {1, 1, 1, 1}> { y = LayerNormalization<epsilon = 0.001>(x, s) }"
+    )
+    x = np.float32([8.178, 8.175, 8.191, 8.022])
+    arbiter = Arbiter(replace(case_of(text), feeds={"x": x}))
+    variance = np.square(x).mean() - np.square(x.mean())
+    rulings = [arbiter.judge({"y": (x - x.mean()) / np.sqrt(variance + np.float32(e))}).ruling for e in (1e-3, 1e-5)]
+    assert rulings == [Ruling.RIGHT, Ruling.WRONG]
+
+
 def test_cache_rows_past_the_length_are_ignored(examiner):
     arbiter = Arbiter(catalog_for(examiner(NEW)).case(recipe("gqa", spare_room_in_the_cache=3)))
     outputs = rounded(arbiter)

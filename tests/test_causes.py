@@ -86,3 +86,14 @@ def test_a_stray_finding_is_known_by_its_reduced_graph(stray, outline, same):
     causes.add("first", replace(finding(Kind.MISMATCH, ("dtype",)), outline="Div, Mul in int32 with wiring 1"))
     other = replace(finding(Kind.MISMATCH, ("Cast pair",)), stray=stray, outline=outline)
     assert (causes.match(other) is not None) == same
+
+
+def test_two_optimizers_that_lead_to_one_wrong_kernel_are_one_cause():
+    causes = Causes()
+    causes.add("first", replace(finding(Kind.MISMATCH, ("dtype",)), operator="MatMulNBits"))
+    other = finding(Kind.MISMATCH, ("rank",), optimizer="Other")
+    assert [causes.match(replace(other, operator=name)) for name in ("MatMulNBits", "QGemm", "")] == [
+        "first",
+        None,
+        None,
+    ]

@@ -11,7 +11,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import onnx
-from google.protobuf.message import DecodeError
 
 from ortfuzz.fuzz.campaign.feedback import BitSet, feature, tried_feature
 from ortfuzz.fuzz.campaign.isolate import THOROUGH, Suspect, is_sound, isolate
@@ -20,6 +19,7 @@ from ortfuzz.fuzz.campaign.screening import examine_all
 from ortfuzz.fuzz.campaign.tally import Tally
 from ortfuzz.fuzz.errors import UnusableBuild
 from ortfuzz.fuzz.examine.confirm import reproductions
+from ortfuzz.fuzz.examine.dry_results import saved_graph
 from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.fuzz.examine.recheck import Recheck, Result, is_new_since, recheck_crasher
 from ortfuzz.fuzz.harness.runtime import open_runtime
@@ -195,15 +195,11 @@ class Driver:
         )
         if not fired and self.catalog.library[recipe.pattern].optimizers:
             return []
-        saved = next((outcome.optimized for outcome in evidence.outcomes.values() if outcome.optimized), None)
-        if saved is None and fired and index % _INSPECT == 0:
-            saved = (
-                (self._screen or self.examiner)
-                .harness.session(evidence.case, Target("cpu", "all"), run=False, save=True)
-                .optimized
-            )
+        saving = next((outcome for outcome in evidence.outcomes.values() if outcome.optimized), None)
+        if saving is None and fired and index % _INSPECT == 0:
+            harness = (self._screen or self.examiner).harness
+            saving = harness.session(evidence.case, Target("cpu", "all"), run=False, save=True)
+        saved = saved_graph(saving) if saving and fired else None
+        left = sorted({node.op_type for node in saved.graph.node}) if saved else []
         features = [feature(recipe.pattern, *twist, fired) for twist in recipe.twists]
-        with contextlib.suppress(DecodeError):
-            left = {node.op_type for node in onnx.ModelProto.FromString(saved or b"").graph.node}
-            features += [feature(recipe.pattern, name, op) for name in fired for op in sorted(left)]
-        return features
+        return features + [feature(recipe.pattern, name, op) for name in fired for op in left]

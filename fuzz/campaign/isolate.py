@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -38,13 +39,17 @@ def isolate(
     draft = catalog.draft(recipe)
     assert draft
     finding = blame(examiner, case, symptom)
-    themes = draft.themes
-    if not symptom.optimized and any(node.op == finding.operator and not node.domain for node in draft.graph.nodes):
+    themes, twists = draft.themes, tuple(draft.words)
+    guilty = next((node for node in draft.graph.nodes if node.op == finding.operator and not node.domain), None)
+    if guilty and not symptom.optimized:
         # Whatever else was twisted only served to bring a standard operator into the graph.
-        themes = tuple(theme for theme in themes if theme.startswith("attribute"))
+        own = {name for name, _ in guilty.attributes}
+        own |= {draft.graph.slot_name(guilty, slot) for slot in range(len(guilty.inputs))}
+        themes = tuple(theme for theme in themes if theme.startswith("attribute ") and theme.split()[1] in own)
+        others = {node.op for node in draft.graph.nodes} - {guilty.op}
+        twists = tuple(says for says in twists if others.isdisjoint(re.findall(r"\w+", says)))
     aims = set(map(code_of, draft.pattern.optimizers))
     stray = bool(finding.optimizers) and aims.isdisjoint(map(code_of, finding.optimizers))
-    twists = tuple(draft.words)
     return Suspect(recipe, replace(finding, pattern=recipe.pattern, themes=themes, twists=twists, stray=stray))
 
 

@@ -13,8 +13,8 @@ from ortfuzz.fuzz.reduce.values import observe
 from ortfuzz.generators.case import Case, InvalidGraph
 from ortfuzz.generators.protos import subgraphs
 from ortfuzz.oracles import logs
-from ortfuzz.oracles.finding import Finding, Symptom
-from ortfuzz.oracles.optimizers import RULES, is_enabler
+from ortfuzz.oracles.finding import Finding, Kind, Symptom
+from ortfuzz.oracles.optimizers import COPIER, RULES, is_enabler
 from ortfuzz.oracles.outcome import Outcome, Status
 from ortfuzz.oracles.registry import symptoms
 from ortfuzz.oracles.signatures import failing_operator
@@ -28,7 +28,9 @@ _MAX_PREFIXES = 200
 
 def blame(examiner: Examiner, case: Case, symptom: Symptom) -> Finding:
     if not symptom.optimized:
-        return Finding(symptom, operator=_guilty_operator(examiner, case, symptom))
+        # No kernel runs under dry CUDA, so a wrong result there comes from the one pass that changed the graph.
+        in_graph = examiner.is_dry(symptom.target) and symptom.kind is Kind.MISMATCH
+        return Finding(symptom, operator=COPIER if in_graph else _guilty_operator(examiner, case, symptom))
     outcome = examiner.observe(examiner.evidence(case), symptom.target, run=not symptom.at_load)
     candidates = suspects(examiner, case, outcome)
     guilty = _each_sufficient(examiner, case, symptom, candidates)

@@ -7,8 +7,8 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from ortfuzz.fuzz.harness.harness import ERRORS, Harness
-from ortfuzz.generators.case import Case, InvalidGraph, Settings
-from ortfuzz.generators.protos import all_graphs
+from ortfuzz.generators.case import Case, Feeds, InvalidGraph, Settings
+from ortfuzz.generators.protos import all_graphs, copy_of
 from ortfuzz.oracles import intended
 from ortfuzz.oracles.arbiter import Ruling
 from ortfuzz.oracles.evidence import Evidence
@@ -24,7 +24,7 @@ def with_results(harness: Harness, evidence: Evidence, loaded: Outcome) -> Outco
     A fault is laid on CUDA's optimizers only if the reference does not clear the saved graph, since the CPU's
     kernels have limits and bugs of their own.
     """
-    saved = _saved_case(evidence.case, loaded)
+    saved = saved_case(evidence.case, saved_graph(loaded))
     if saved is None:
         return loaded
     cpu = harness.session(saved, Target("cpu", "disable"), severity=ERRORS)
@@ -36,23 +36,26 @@ def with_results(harness: Harness, evidence: Evidence, loaded: Outcome) -> Outco
         return by_cpu
     refusal = cpu.message if cpu.loaded and cpu.status is Status.ERROR and not is_unsupported(cpu.message) else ""
     try:
-        results = Interpreter(saved, intended.window_extra(evidence.version)).evaluate().outputs
+        return replace(loaded, outputs=by_reference(saved, evidence), evaluated_by="the reference")
     except InvalidGraph as error:
         refusal = refusal or f"the optimized graph breaks a kernel's rule. {error}"
     except Unevaluable:
         refusal = refusal if evidence.runs_elsewhere("cuda") else ""
-    else:
-        with np.errstate(all="ignore"):
-            outputs = {name: tensor.values.astype(tensor.dtype) for name, tensor in results.items()}
-        return replace(loaded, outputs=outputs, evaluated_by="the reference")
     return replace(by_cpu, status=Status.ERROR, message=refusal) if refusal and cpu.outputs is None else by_cpu
 
 
-def _saved_case(case: Case, loaded: Outcome) -> Case | None:
+def saved_graph(outcome: Outcome) -> onnx.ModelProto | None:
     try:
-        model = onnx.ModelProto.FromString(loaded.optimized or b"")
+        return onnx.ModelProto.FromString(outcome.optimized) if outcome.optimized else None
     except DecodeError:
         return None
+
+
+def saved_case(case: Case, saved: onnx.ModelProto | None) -> Case | None:
+    """The optimized graph with the case's feeds, and without its copies between devices."""
+    if saved is None:
+        return None
+    model = copy_of(saved)
     for graph in all_graphs(model.graph):
         # Some releases save a new weight as a pointer into their own memory.
         if any(tensor.external_data for tensor in graph.initializer):
@@ -61,3 +64,10 @@ def _saved_case(case: Case, loaded: Outcome) -> Case | None:
             if node.op_type in ("MemcpyToHost", "MemcpyFromHost"):
                 node.op_type = "Identity"
     return Case(model, case.feeds, Settings(carries=case.settings.carries))
+
+
+def by_reference(saved: Case, evidence: Evidence) -> Feeds:
+    """Raises Unevaluable or InvalidGraph if the reference has no result."""
+    results = Interpreter(saved, intended.window_extra(evidence.version)).evaluate().outputs
+    with np.errstate(all="ignore"):
+        return {name: tensor.values.astype(tensor.dtype) for name, tensor in results.items()}

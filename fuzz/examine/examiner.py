@@ -22,6 +22,7 @@ from ortfuzz.oracles.arbiter import RIGHT, Ruling, nudge
 from ortfuzz.oracles.evidence import Evidence
 from ortfuzz.oracles.finding import Kind, Symptom
 from ortfuzz.oracles.mismatch import judged
+from ortfuzz.oracles.optimizers import COPIER
 from ortfuzz.oracles.outcome import LEVELS, Outcome, Status, Target
 from ortfuzz.oracles.registry import symptoms
 
@@ -124,24 +125,27 @@ class Examiner:
             severity = (VERBOSE if target.provider == "cuda" else ERRORS) if unoptimized else INFO
             if not self.is_dry(target):
                 outcome = self.harness.session(case, target, run=run, severity=severity)
-            elif unoptimized or not run or case.feeds is None or case.path:
+            elif not run or case.feeds is None or case.path or (unoptimized and not case.overrides_initializers):
                 outcome = self.harness.session(case, target, run=False, severity=severity)
             else:
-                outcome = self._dry_with_results(evidence, target)
+                outcome = self._dry_with_results(evidence, target, severity)
             evidence.outcomes[target] = outcome
         return evidence.outcomes[target]
 
-    def _dry_with_results(self, evidence: Evidence, target: Target) -> Outcome:
-        outcome = self.harness.session(evidence.case, target, run=False, save=True)
+    def _dry_with_results(self, evidence: Evidence, target: Target, severity: int) -> Outcome:
+        outcome = self.harness.session(evidence.case, target, run=False, save=True, severity=severity)
         if outcome.status is not Status.OK:
             # Saving has failures of its own, which a user who does not save never meets.
-            return self.harness.session(evidence.case, target, run=False)
+            return self.harness.session(evidence.case, target, run=False, severity=severity)
         levels = self._levels_that_fired(outcome)
         # Basic optimizers ignore providers, so the CPU's own run has judged their work, if there was one.
         judged_on_cpu = levels == ["basic"] and self.observe(evidence, Target("cpu", "disable")).outputs is not None
         # The provider's own fusions are in no log.
         fuses_itself = any(key.startswith("ep.cuda.runtime_fusion.") for key in evidence.case.settings.config)
-        changed = fuses_itself or (levels and not judged_on_cpu)
+        # Placing copies between devices leaves values alone, unless it duplicates an initializer that is also fed.
+        copies_defaults = COPIER in outcome.fired and evidence.case.overrides_initializers
+        optimized = target.level != "disable" and (fuses_itself or (levels and not judged_on_cpu))
+        changed = optimized or copies_defaults
         return dry_results.with_results(self.harness, evidence, outcome) if changed else outcome
 
     def _levels_that_fired(self, outcome: Outcome) -> list[str]:

@@ -45,7 +45,7 @@ def recheck(examiner: Examiner, case: Case, finding: Finding, found_with: str | 
     if wanted.target.provider not in runtime.providers:
         return Recheck(Result.UNSUPPORTED, f"it needs CUDA, and {runtime.why_off}")
     in_a_kernel = not wanted.optimized and not wanted.at_load and wanted.kind is not Kind.WORKSPACE
-    if examiner.is_dry(wanted.target) and in_a_kernel:
+    if examiner.is_dry(wanted.target) and in_a_kernel and found_with != "dry":
         return Recheck(Result.UNSUPPORTED, "it needs a GPU")
     answer = _once(examiner, case, finding)
     for _ in range(tries - 1):

@@ -5,13 +5,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import onnx
-from google.protobuf.message import DecodeError
 
+from ortfuzz.fuzz.examine.accomplice import accomplice
 from ortfuzz.fuzz.examine.blame import blame
 from ortfuzz.fuzz.examine.confirm import reproductions
+from ortfuzz.fuzz.examine.dry_results import saved_graph
 from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.fuzz.examine.grid import grid
 from ortfuzz.fuzz.harness.harness import ERRORS
+from ortfuzz.fuzz.harness.processor import processor
 from ortfuzz.fuzz.reduce import values
 from ortfuzz.fuzz.reduce.problem import Problem, node_count
 from ortfuzz.fuzz.reduce.reducer import Reduction, reduce
@@ -79,8 +81,9 @@ def _described(examiner: Examiner, reduction: Reduction, first: Finding) -> Cras
     finding = replace(
         first, symptom=seen[0], optimizers=optimizers, jointly=blamed.jointly, outline=outline(case.model)
     )
-    finding = replace(finding, operator=blamed.operator)
     target = finding.symptom.target
+    saved = saved_graph(examiner.harness.session(case, target, run=False, save=True))
+    finding = replace(finding, operator=blamed.operator or accomplice(evidence, finding, saved))
     cuda = runtime.cuda if target.provider == "cuda" else None
     record = Record(
         build=runtime.name,
@@ -90,7 +93,8 @@ def _described(examiner: Examiner, reduction: Reduction, first: Finding) -> Cras
         minimized=reduction.complete,
         notes=list(reduction.notes),
         grid=grid(evidence),
-        optimized_nodes=_optimized_nodes(examiner, case, target),
+        optimized_nodes=_wiring(saved),
+        processor=processor(),
     )
     output = finding.symptom.output
     expected = evidence.arbiter.expected(output) if evidence.arbiter and output else None
@@ -111,10 +115,7 @@ def outline(model: onnx.ModelProto) -> str:
     return f"{', '.join(operators[:_OUTLINED_OPERATORS])} in {dtype_name(dtype)} with wiring {digest}"
 
 
-def _optimized_nodes(examiner: Examiner, case: Case, target: Target) -> list[list[object]] | None:
-    saved = examiner.harness.session(case, target, run=False, save=True).optimized
-    try:
-        nodes = onnx.ModelProto.FromString(saved).graph.node if saved else None
-    except DecodeError:
+def _wiring(model: onnx.ModelProto | None) -> list[list[object]] | None:
+    if model is None or len(model.graph.node) > 100:
         return None
-    return None if nodes is None or len(nodes) > 100 else [[n.op_type, [*n.input], [*n.output]] for n in nodes]
+    return [[node.op_type, [*node.input], [*node.output]] for node in model.graph.node]

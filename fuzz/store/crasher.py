@@ -34,6 +34,7 @@ class Record:
     build: str
     cuda: str | None = None
     device: str | None = None
+    processor: str | None = None
     reproduced: list[int] = field(default_factory=lambda: [1, 1])
     minimized: bool = True
     notes: list[str] = field(default_factory=list)

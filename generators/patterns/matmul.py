@@ -78,7 +78,7 @@ def gemm_activation(g: Builder) -> Value:
 def matmul_batch_norm(g: Builder) -> Value:
     x = g.data(4, 3)
     product = g.MatMul(x, _weights(g, x))
-    between = g.option("between them", "nothing", "Reshape", "Transpose")
+    between = g.option("the node between them", "nothing", "Reshape", "Transpose")
     if between != "nothing":
         product = (
             g.Transpose(product) if between == "Transpose" else g.Reshape(product, shape=(-1, product.shape[-1], 1))

@@ -33,7 +33,7 @@ def _span(storage: int) -> tuple[int, int]:
 
 def _dequantized(g: Builder, storage: int, *shape: int) -> Value:
     x = g.data(*shape, dtype=storage, span=_span(storage))
-    axis = g.option("the input is quantized along axis", None, 1, -1, theme="per-channel")
+    axis = g.option("the input's quantization axis", None, 1, -1, theme="per-channel")
     if axis is None:
         return g.DequantizeLinear(x, *_parameters(g, "x", storage), name="x_dq")
     scales = g.weight("x_scale", x.shape[axis], span=(0.03, 0.07))
@@ -112,7 +112,7 @@ _OPERATIONS: dict[str, Callable[[Builder, Value, int], Value]] = {
 @pattern("QDQSelectorActionTransformer", dtypes=_FLOATS, opset=21, weight=9)
 def quantized_operator(g: Builder) -> Value:
     storage = _storage(g)
-    x, op = _dequantized(g, storage, 1, 2, 3, 3), g.variant("the operator", *_OPERATIONS, *_MOVES)
+    x, op = _dequantized(g, storage, 1, 2, 3, 3), g.variant("the operator", *_OPERATIONS, *_MOVES, theme="")
     y = _MOVES[op](g, x) if op in _MOVES else _OPERATIONS[op](g, x, storage)
     # A finer step makes the result saturate.
     return _quantized(

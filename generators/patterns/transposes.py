@@ -66,7 +66,7 @@ def _sandwich(g: Builder, x: Value, between: str) -> Value:
 
 @pattern("TransposeOptimizer", weight=12)
 def between_transposes(g: Builder) -> Value:
-    return _sandwich(g, g.data(2, 3, 2, 4), g.variant("between the Transposes", *_BETWEEN))
+    return _sandwich(g, g.data(2, 3, 2, 4), g.variant("the node between the Transposes", *_BETWEEN))
 
 
 @pattern("TransposeOptimizer_CPUExecutionProvider", dtypes=(UINT8,), opset=13, weight=1)

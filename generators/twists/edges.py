@@ -35,7 +35,7 @@ def _detours(tensor: TensorType) -> dict[str, tuple[str, list[Step]]]:
     for other, zero in ((UINT8, 128), (INT8, 0)):
         parameters = [(dtype, 0.0625), (other, zero)]
         pair: list[Step] = [("QuantizeLinear", parameters, {}), ("DequantizeLinear", parameters, {})]
-        detours[f"a {dtype_name(other)} Q/DQ pair"] = "Q/DQ pair", pair
+        detours[f"a Q/DQ pair in {dtype_name(other)}"] = "Q/DQ pair", pair
     if axes:
         detours["an identity Transpose"] = "attribute perm", [("Transpose", [], {"perm": axes})]
         detours["two Transposes"] = "Transpose pair", [("Transpose", [], {"perm": axes[::-1]})] * 2

@@ -85,13 +85,11 @@ class _Cache:
         self._past, self._new = new[:, :, :0] if past is None else past, new
         if not is_float(self._past.dtype) and (self._past.dtype != np.int8 or scale is None):
             raise Unevaluable("only float and int8 caches are modelled")
-        self._scale = (
-            None
-            if scale is None or is_float(self._past.dtype)
-            else scale.reshape(-1, 1, 1)
-            if scale.size == 1
-            else scale[0]
-        )
+        self._scale: Array | None = None
+        if scale is not None and not is_float(self._past.dtype):
+            if not (scale > 0).all():
+                raise Undefined("a quantization scale is not positive")
+            self._scale = scale.reshape(-1, 1, 1) if scale.size == 1 else scale[0]
         self._window = call.get("local_window_size") if call.get("sliding_window_cache") else None
         self._capacity = self._past.shape[2] if self._window else max(self._past.shape[2], total)
         # An integer cannot be NaN, so the undefined rows of an int8 cache are marked in a float copy.

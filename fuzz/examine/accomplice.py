@@ -1,0 +1,42 @@
+"""Finds what is at fault when an optimizer's own rewrite is right, and its result is still wrong."""
+
+import onnx
+
+from ortfuzz.fuzz.examine.dry_results import by_reference, saved_case
+from ortfuzz.generators.case import InvalidGraph
+from ortfuzz.generators.protos import all_nodes
+from ortfuzz.oracles.arbiter import Ruling
+from ortfuzz.oracles.evidence import Evidence
+from ortfuzz.oracles.finding import Finding, Kind
+from ortfuzz.oracles.mismatch import judged
+from ortfuzz.oracles.optimizers import COPIER
+from ortfuzz.oracles.outcome import Target
+from ortfuzz.oracles.reference.kernel import Unevaluable
+
+_GLUE = {"Cast", "Identity", "Reshape", "Transpose"}
+
+
+def accomplice(evidence: Evidence, finding: Finding, saved: onnx.ModelProto | None) -> str:
+    """The kernel or mandatory pass that the optimizer brings in, or "". `evidence` covers every provider and level."""
+    target = finding.symptom.target
+    if finding.symptom.kind is not Kind.MISMATCH or not finding.optimizers:
+        return ""
+    outcome, on_cpu = evidence.outcomes[target], Target("cpu", target.level)
+    if COPIER in outcome.fired and evidence.case.overrides_initializers and on_cpu in evidence.outcomes:
+        # The same rewrite is right where there is one device.
+        judgement = judged(evidence, evidence.outcomes[on_cpu])
+        if judgement and judgement.ruling is Ruling.RIGHT and finding.culprit in evidence.outcomes[on_cpu].fired:
+            return COPIER
+    rewritten = saved_case(evidence.case, saved)
+    if rewritten is None or evidence.arbiter is None:
+        return ""
+    # ORT expands an operator that it has no kernel for, and marks the values in between.
+    made = {
+        node.op_type for node in all_nodes(rewritten.model) if "_inlfunc_" not in "".join([*node.input, *node.output])
+    }
+    brought = made - {node.op_type for node in all_nodes(evidence.case.model)} - _GLUE
+    try:
+        right = evidence.arbiter.judge(by_reference(rewritten, evidence), outcome.fired).ruling is Ruling.RIGHT
+    except (Unevaluable, InvalidGraph):
+        return ""
+    return brought.pop() if right and len(brought) == 1 else ""

@@ -1,0 +1,45 @@
+"""The culprit is the code at fault, and not whatever led there."""
+
+from dataclasses import replace
+
+import numpy as np
+from support import NEW, OLD_CPU, PADDED_MAX_POOL, case_of, catalog_for, crasher_of, recipe
+
+from ortfuzz.fuzz.campaign.isolate import isolate
+from ortfuzz.fuzz.examine.recheck import Result, recheck_crasher
+from ortfuzz.generators.recipe import Twist
+from ortfuzz.oracles.registry import symptoms
+
+# The CPU alone has this MatMulInteger, so both devices read `a`.
+SPLIT_OVER_DEVICES = """g (uint8[1,1] a) => (int32[1,1] e, uint8[1,1] f) <uint8[1,1] a = {33}, uint8[1,1] b = {80}> {
+    e = MatMulInteger(a, b)  f = Abs(a) }"""
+
+
+def test_a_wrong_rewrite_is_the_optimizers_alone(examiner):
+    finding = crasher_of(examiner(OLD_CPU), case_of(PADDED_MAX_POOL)).finding
+    assert (finding.optimizers, finding.operator) == (("Pad_Fusion",), "")
+
+
+def test_a_right_rewrite_into_a_wrong_kernel_names_the_kernel(examiner):
+    on = examiner(OLD_CPU)
+    empty = catalog_for(on).case(recipe("quantized_product").plus(Twist("size", "axis -1", 0)))
+    finding = crasher_of(on, empty).finding
+    assert (finding.optimizers, finding.operator) == (("QDQSelectorActionTransformer",), "QLinearMatMul")
+
+
+def test_dry_cuda_sees_a_mandatory_pass_lose_a_fed_initializer(examiner):
+    case = replace(case_of(SPLIT_OVER_DEVICES), feeds={"a": np.uint8([[10]])})
+    assert [each.target.level for each in symptoms(examiner(NEW).examine(case))] == ["disable"]
+    crasher = crasher_of(examiner(NEW), case)
+    assert (crasher.finding.culprit, crasher.finding.optimizers) == ("MemcpyTransformer", ())
+    assert recheck_crasher(examiner(NEW), crasher).result is Result.SAME
+
+
+def test_a_kernels_cause_leaves_out_the_twists_that_only_led_to_it(examiner):
+    on = examiner(OLD_CPU)
+    twists = Twist("dtype", "dtype", "float16"), Twist("opset", "opset", 21)
+    long_way = recipe("where_not").plus(*twists, Twist("edge", "Where", (1, "a Q/DQ pair in int8", False)))
+    (symptom,) = symptoms(on.examine(catalog_for(on).case(long_way)))
+    finding = isolate(on, catalog_for(on), long_way, symptom).finding
+    assert (finding.culprit, finding.themes) == ("QuantizeLinear", ())
+    assert "Where" not in finding.title
