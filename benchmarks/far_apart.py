@@ -28,26 +28,14 @@ def main():
         finding = ours.result["findings"][0]
         print(f"ortfuzz: {finding['nodes']} nodes, {finding['bytes']} bytes, {ours.seconds:.1f} s", flush=True)
         tools, start = args.polygraphy.absolute() / "bin", time.monotonic()
-        command = [
-            tools / "polygraphy",
-            "debug",
-            "reduce",
-            model,
-            "-o",
-            theirs,
-            "--mode",
-            "bisect",
-            "--fail-regex",
-            "InsertedPrecisionFreeCast",
-        ]
+        command = [tools / "polygraphy", "debug", "reduce", model, "-o", theirs, "--mode", "bisect"]
+        # Shapes have to come from onnx. Without them Polygraphy runs the model to find out, and meets the bug.
+        command += ["--no-onnxruntime-shape-inference", "--fail-regex", "InsertedPrecisionFreeCast"]
         environment = {**os.environ, "ORT_DISABLE_TELEMETRY": "1"}
-        subprocess.run(
-            [*command, "--check", tools / "python", "-c", LOAD],
-            cwd=folder,
-            env=environment,
-            capture_output=True,
-            check=True,
-        )
+        command += ["--check", tools / "python", "-c", LOAD]
+        log = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+        if not theirs.exists():
+            sys.exit(f"Polygraphy left no model:\n{(log.stdout + log.stderr)[-2000:]}")
         seconds = time.monotonic() - start
         print(f"Polygraphy: {len(onnx.load(theirs).graph.node)} nodes, {theirs.stat().st_size} bytes, {seconds:.1f} s")
         print(f"ortfuzz took {ours.seconds / seconds:.2f} of Polygraphy's time")

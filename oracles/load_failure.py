@@ -6,7 +6,7 @@ from ortfuzz.generators import workspace_keys
 from ortfuzz.oracles.evidence import Evidence
 from ortfuzz.oracles.finding import Kind, Symptom
 from ortfuzz.oracles.outcome import Outcome, Status
-from ortfuzz.oracles.signatures import is_unsupported, signature, similar
+from ortfuzz.oracles.signatures import is_shape_conflict, is_unsupported, signature, similar
 
 
 def _refused(outcome: Outcome) -> bool:
@@ -14,7 +14,15 @@ def _refused(outcome: Outcome) -> bool:
 
 
 def _fails_alike(first: Outcome, second: Outcome) -> bool:
-    return first.status is Status.ERROR and similar(signature(first.message), signature(second.message))
+    return similar(signature(first.message), signature(second.message))
+
+
+def _would_fail_anyway(evidence: Evidence, optimized: Outcome) -> bool:
+    """Folding constants runs kernels and reveals shapes at load time, and so meets early what fails in any run."""
+    failed = [each for each in evidence.baselines.values() if each.loaded and each.status is Status.ERROR]
+    never_runs = all(each.outputs is None for each in evidence.baselines.values())
+    misfit = never_runs and is_shape_conflict(optimized.message)
+    return any(_fails_alike(each, optimized) or (misfit and not is_unsupported(each.message)) for each in failed)
 
 
 def load_failures(evidence: Evidence) -> Iterator[Symptom]:
@@ -29,7 +37,5 @@ def load_failures(evidence: Evidence) -> Iterator[Symptom]:
         if _refused(now) and before.status is Status.OK and not configured:
             yield Symptom(Kind.LOAD_FAILURE, now.target, now.message, at_load=True)
     for outcome, _ in evidence.optimized():
-        # Constant folding runs kernels at load time, and so meets early what would fail in any run.
-        anyway = any(_fails_alike(baseline, outcome) for baseline in evidence.baselines.values() if baseline.loaded)
-        if _refused(outcome) and not anyway:
+        if _refused(outcome) and not _would_fail_anyway(evidence, outcome):
             yield Symptom(Kind.LOAD_FAILURE, outcome.target, outcome.message, at_load=True)

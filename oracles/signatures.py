@@ -77,6 +77,10 @@ def is_unsupported(message: str) -> bool:
     return bool(_UNSUPPORTED.search(message)) or lacks_kernel(message)
 
 
+def is_shape_conflict(message: str) -> bool:
+    return "ShapeInferenceError" in message
+
+
 def lacks_kernel(message: str) -> bool:
     return bool(_NO_KERNEL.search(message))
 

@@ -83,6 +83,13 @@ def test_exit_status_of_check(tmp_path, text, opset, build, status):
     assert ortfuzz("check", saved(tmp_path / "m.onnx", text, opset=opset), "--ort", build).status == status
 
 
+def test_a_shape_conflict_that_folding_reveals_is_not_blamed_on_ort(examiner, tmp_path):
+    text = """g (float[1,1] a, float[1,1,1] b) => (float[?,?,?] y) <bool[1] c = {0}, int64[3] d = {1,1,1}, int64[3] e = {1,2,1}> {
+        s = Where(c, d, e)  w = Expand(a, s)  y = Concat<axis = 2>(b, w) }"""
+    case = opened(saved(tmp_path / "m.onnx", text)).case
+    assert [diagnose(examiner(NEW_CPU), case, invented=each).fault for each in (False, True)] == ["model", "unknown"]
+
+
 def test_a_cuda_crasher_is_beyond_a_cpu_build():
     crasher = next((ROOT / "corpus").glob("*crash*"))
     assert [ortfuzz("check", crasher, "--ort", build).status for build in (OLD, NEW, NEW_CPU)] == [1, 0, 125]

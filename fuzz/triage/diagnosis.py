@@ -13,6 +13,7 @@ from ortfuzz.fuzz.examine.standing import Standing, reached_cuda, standing
 from ortfuzz.fuzz.reduce.finish import outline
 from ortfuzz.generators.case import Case, InvalidGraph
 from ortfuzz.oracles import signatures
+from ortfuzz.oracles.arbiter import Ruling
 from ortfuzz.oracles.evidence import Evidence
 from ortfuzz.oracles.finding import Finding
 from ortfuzz.oracles.outcome import Status
@@ -60,47 +61,38 @@ def diagnose(examiner: Examiner, case: Case, *, invented: bool = False) -> Diagn
 
 
 def _without_findings(evidence: Evidence, invented: bool) -> tuple[Fault, str]:
-    baselines = list(evidence.baselines.values())
-    failures = [each for each in baselines if each.status is not Status.OK]
+    failures = [each for each in evidence.baselines.values() if each.status is not Status.OK]
+    failure = failures[0].message if failures else ""
     unsupported = all(each.status is not Status.ERROR or signatures.is_unsupported(each.message) for each in failures)
-    if not any(each.loaded for each in baselines):
+    if not any(each.loaded for each in evidence.baselines.values()):
         if unsupported:
-            return (
-                Fault.UNKNOWN,
-                f"This build cannot load the model even unoptimized, so it can't tell: {failures[0].message}",
-            )
-        return (
-            Fault.MODEL,
-            f"The model or its options are at fault; it does not load even unoptimized: {failures[0].message}",
-        )
-    cuda = (
-        " None of its nodes was placed on CUDA." if "cuda" in evidence.baselines and not reached_cuda(evidence) else ""
-    )
+            return Fault.UNKNOWN, f"This build cannot load the model even unoptimized, so it can't tell: {failure}"
+        return Fault.MODEL, f"The model or its options are at fault; it does not load even unoptimized: {failure}"
+    off_cuda = "cuda" in evidence.baselines and not reached_cuda(evidence)
+    cuda = " None of its nodes was placed on CUDA." * off_cuda
     state, broken = standing(evidence), evidence.reference_error
     if evidence.case.feeds is None or state is Standing.LOADED:
         return Fault.NONE, f"It loads at every level. It was not run, so its results are untested.{cuda}"
     if invented and (not state.valid or evidence.meaningless):
-        reason = failures[0].message if failures else broken
-        return (
-            Fault.NONE,
-            "It loads at every level. Its results are untested, since invented inputs do not suit it; give --inputs. "
-            f"({reason})",
-        )
+        return _without_inputs(evidence, failure)
     if isinstance(broken, InvalidGraph) or (state is Standing.INVALID and not unsupported):
-        return (
-            Fault.MODEL,
-            "The model or its inputs are at fault: "
-            f"{broken if isinstance(broken, InvalidGraph) else failures[0].message}",
-        )
+        reason = broken if isinstance(broken, InvalidGraph) else failure
+        return Fault.MODEL, f"The model or its inputs are at fault: {reason}"
     if not state.valid:
-        return (
-            Fault.UNKNOWN,
-            f"This build cannot run the model even unoptimized, so it can't tell: {failures[0].message}",
-        )
+        return Fault.UNKNOWN, f"This build cannot run the model even unoptimized, so it can't tell: {failure}"
     if state is Standing.UNJUDGED:
-        return (
-            Fault.UNKNOWN,
-            "It loads and runs, but its results cannot be judged: "
-            f"{broken or 'they change with the last bit of the inputs'}.",
-        )
+        unstable = any(each and each.ruling is Ruling.UNSTABLE for each in evidence.judgements.values())
+        reason = "they change with the last bit of the inputs" if unstable or not broken else broken
+        return Fault.UNKNOWN, f"It loads and runs at every level, but its results cannot be judged: {reason}."
     return Fault.NONE, f"Clean: every level gives the right result.{cuda}"
+
+
+def _without_inputs(evidence: Evidence, failure: str) -> tuple[Fault, str]:
+    """The inputs that were invented give no result, or none that is defined."""
+    if refused := next((each for each, _ in evidence.optimized() if not each.loaded), None):
+        doubt = "It does not load optimized, nor run unoptimized with invented inputs, so it may be invalid"
+        return Fault.UNKNOWN, f"{doubt}; give --inputs. ({refused.message})"
+    if failure or isinstance(evidence.reference_error, InvalidGraph):
+        reason = f"invented inputs do not suit it; give --inputs. ({failure or evidence.reference_error})"
+        return Fault.NONE, f"It loads at every level. Its results are untested, since {reason}"
+    return Fault.NONE, f"It loads and runs at every level. Its results are untested: {evidence.reference_error}."

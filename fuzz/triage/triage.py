@@ -118,8 +118,14 @@ class Investigation:
         disabled = tuple(name for bug in found for name in bug.finding.to_disable)
         seen = distinct_bugs(symptoms(self._examiner.examine(replace(case, feeds=None), disabled=disabled)))
         plain = [replace(each, target=replace(each.target, disabled=())) for each in seen if each.optimized]
+        # The shapes at a part's edges are guesses, and may be what conflicts. Only a run proves that they fit.
+        if any(signatures.is_shape_conflict(each.message) for each in plain) and not self._runs(case):
+            return []
         findings = [blame(self._examiner, case, symptom) for symptom in plain]
         return [self._save(case, finding) for finding in findings if finding.optimizers]
+
+    def _runs(self, case: Case) -> bool:
+        return self._examiner.harness.session(case, Target("cpu", "disable")).outputs is not None
 
     def _confirm_on_whole(self, result: Triage, found: list[Bug], limit: int) -> None:
         """A part's bug is the model's if the whole fails in its way."""
