@@ -9,15 +9,15 @@ import time
 from pathlib import Path
 
 import onnx
-from common import KNOWN_BUGS, known_bugs, ortfuzz
+from common import KNOWN_BUGS, known_bugs, ortfuzz, runtime
 
-LOAD = "import onnxruntime; onnxruntime.InferenceSession('polygraphy_debug.onnx')"
+LOAD = "import sys; sys.path.insert(0, {!r}); import onnxruntime as r; r.InferenceSession('polygraphy_debug.onnx')"
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "polygraphy", type=Path, help="an environment with polygraphy, onnx_graphsurgeon and onnxruntime 1.23.2"
+        "polygraphy", type=Path, help="an environment with polygraphy, onnx_graphsurgeon and a recent onnxruntime"
     )
     args = parser.parse_args()
     known_bugs()
@@ -29,10 +29,11 @@ def main():
         print(f"ortfuzz: {finding['nodes']} nodes, {finding['bytes']} bytes, {ours.seconds:.1f} s", flush=True)
         tools, start = args.polygraphy.absolute() / "bin", time.monotonic()
         command = [tools / "polygraphy", "debug", "reduce", model, "-o", theirs, "--mode", "bisect"]
-        # Shapes have to come from onnx. Without them Polygraphy runs the model to find out, and meets the bug.
-        command += ["--no-onnxruntime-shape-inference", "--fail-regex", "InsertedPrecisionFreeCast"]
+        # Polygraphy runs the model itself to freeze branches, so only its check may use the release with the bug.
+        load = LOAD.format(str(runtime("cpu@1.23.2").build.package.parent))
+        command += ["--fail-regex", "InsertedPrecisionFreeCast"]
         environment = {**os.environ, "ORT_DISABLE_TELEMETRY": "1"}
-        command += ["--check", tools / "python", "-c", LOAD]
+        command += ["--check", tools / "python", "-c", load]
         log = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
         if not theirs.exists():
             sys.exit(f"Polygraphy left no model:\n{(log.stdout + log.stderr)[-2000:]}")

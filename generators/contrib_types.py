@@ -82,6 +82,7 @@ def _group_query_attention(node: Operands, dtype: int) -> list[TensorType]:
     for slot in (1, 2):
         node.allow(slot, (batch, length, kv_heads * head_size))
     past = node.type(3)
+    require(not past or past.dtype == dtype or past.dtype not in FLOATS, "a float cache must have the query's type")
     capacity = past.dims[2] if past and len(past.dims) == 4 else 0
     stored = head_size // 2 if node.attributes.get("kv_cache_bit_width") == 4 else head_size
     for slot in (3, 4):

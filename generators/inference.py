@@ -14,6 +14,7 @@ from ortfuzz.generators.case import InvalidGraph
 from ortfuzz.generators.dtypes import INT64
 from ortfuzz.generators.tensor_type import MAX_TRACKED_ELEMENTS, TensorType
 
+_PASSING_ON = frozenset(["Cast", "Expand", "Identity", "Reshape", "Transpose"])
 _SHAPE_ARITHMETIC = frozenset(
     "Add Cast Concat Constant ConstantOfShape Div Equal Expand Gather Identity Max Min Mul Range Reshape Slice Squeeze "
     "Sub Transpose Unsqueeze Where".split()
@@ -128,6 +129,15 @@ def _with_values(call: Call, node: onnx.NodeProto, attributes: dict[str, Any], o
     inputs = call.named_inputs()
     if call.op == "Shape" and inputs["i0"].static:
         return TensorType.of(np.array(inputs["i0"].dims[attributes.get("start") : attributes.get("end")], np.int64))
+    first = call.inputs[0] if call.inputs else None
+    if (
+        first
+        and call.op in _PASSING_ON
+        and first.dtype == output.dtype
+        and first.dims == output.dims == (1,) * len(first.dims)
+    ):
+        # A scalar that only passes through must still obey the rules of the node that it reaches.
+        return output._replace(values=first.values)
     small = output.static and output.size <= MAX_TRACKED_ELEMENTS
     known = all(tensor.values is not None for tensor in inputs.values())
     about_shapes = call.op == "Constant" or INT64 in (output.dtype, *(tensor.dtype for tensor in inputs.values()))

@@ -119,14 +119,19 @@ class Finding:
         untwisted = f"no twist in {self.pattern}" if self.optimizers else "any input"
         if self.pattern and symptom.kind is not Kind.WORKSPACE:
             keys.append(f"{culprit} {symptom.effect} with {', '.join(self.themes) or untwisted}")
+        if not self.optimizers and sum(theme.startswith("attribute") for theme in self.themes) > 1:
+            # Kernels that get the same pair of attributes wrong share the code that reads them.
+            keys.append(f"a kernel on {symptom.target.provider} {symptom.effect} with {', '.join(self.themes)}")
         if self.outline and symptom.kind is not Kind.WORKSPACE:
             keys.append(f"{culprit} {symptom.kind} in {self.outline}")
         return tuple(keys) or (f"{culprit} {symptom.kind}",)
 
     def extends(self, other: Finding) -> bool:
         """Whether this is `other`'s symptom, met with all of its twists and some more."""
-        same = (self.code, self.symptom.kind) == (other.code, other.symptom.kind)
-        return same and bool(other.themes) and set(other.themes) <= set(self.themes)
+        kinds = {self.symptom.kind, other.symptom.kind}
+        # Patterns that aim elsewhere put a fault among other neighbours, where it fails in other ways.
+        alike = len(kinds) == 1 or (self.stray and other.stray and Kind.CRASH not in kinds)
+        return self.code == other.code and alike and bool(other.themes) and set(other.themes) <= set(self.themes)
 
     @property
     def operators(self) -> str:

@@ -81,6 +81,11 @@ def is_shape_conflict(message: str) -> bool:
     return "ShapeInferenceError" in message
 
 
+def loses_value(message: str) -> bool:
+    """Whether a graph reads or returns a value that nothing produces."""
+    return bool(re.search(r"Failed to find node output|is not a graph input|Missing Input|no longer produces", message))
+
+
 def lacks_kernel(message: str) -> bool:
     return bool(_NO_KERNEL.search(message))
 

@@ -111,6 +111,20 @@ def test_an_undefined_result_is_no_finding_though_ort_dies_of_it(examiner):
     assert symptoms(examiner(OLD_CPU).examine(case)) == []
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        # ORT reads the largest integer as "to the end", whichever way the step goes.
+        "g (float[3] x) => (float[?] y) <int64[1] s = {1}, int64[1] e = {9223372036854775807}, int64[1] a = {0}, int64[1] t = {-1}> { y = Slice(x, s, e, a, t) }",
+        # The approximation's error is absolute, and the result small.
+        "g (float[1] x) => (float[1] y) <float k = {-6.625}, float z = {0}> { n = Mul(x, z)  t = Add(n, k)  y = Sigmoid(t) }",
+    ],
+    ids=["slice", "sigmoid"],
+)
+def test_a_kernels_deliberate_ways_are_no_finding(examiner, text):
+    assert symptoms(examiner(NEW_CPU).examine(case_of(text))) == []
+
+
 def test_a_kernel_that_is_wrong_at_every_level_has_low_confidence(examiner):
     on = examiner(NEW_CPU)
     (symptom,) = symptoms(on.examine(catalog_for(on).case(recipe("gqa", the_present="cut off"))))

@@ -78,6 +78,18 @@ def test_a_range_between_clean_releases_is_written_into_the_crasher(examiner, tm
     assert "compare/v1.29.0...v1.30.0" in (crasher.path / "README.md").read_text()
 
 
+def test_a_bug_is_the_same_whether_it_fails_the_run_or_the_load(tmp_path):
+    text = "g (float[2,3] a, float[3,4] b, float[4] c) => (float[2,4] y) { t = Transpose<perm = [0, 1]>(a)  y = Gemm(t, b, c) }"
+    run = ortfuzz("bisect", saved(tmp_path / "m.onnx", text), "--ort", OLD_CPU, "--ort", "cpu@1.29.0")
+    assert (run.findings[0]["kind"], bounds(run)) == ("load-failure", [(OLD_CPU, "cpu@1.29.0", None)])
+
+
+def test_a_bug_that_only_the_reference_sees_is_bisected_too(tmp_path):
+    text = "g (float[40] x) => (bool[40] y) { i = Cast<to = 6>(x)  y = Cast<to = 9>(i) }"
+    run = ortfuzz("bisect", saved(tmp_path / "m.onnx", text), "--ort=cpu@1.23.2", "--ort=cpu@1.32.0")
+    assert (bounds(run), run.findings[0]["confidence"]) == ([("cpu@1.23.2", "cpu@1.23.2", "cpu@1.32.0")], "low")
+
+
 def test_an_old_build_gets_the_lowest_equivalent_opset(tmp_path):
     run = ortfuzz(
         "bisect",

@@ -8,7 +8,7 @@ from support import NEW, OLD_CPU, PADDED_MAX_POOL, case_of, catalog_for, crasher
 from ortfuzz.fuzz.campaign.isolate import isolate
 from ortfuzz.fuzz.examine.recheck import Result, recheck_crasher
 from ortfuzz.generators.recipe import Twist
-from ortfuzz.oracles.registry import symptoms
+from ortfuzz.oracles.registry import distinct_bugs, symptoms
 
 # The CPU alone has this MatMulInteger, so both devices read `a`.
 SPLIT_OVER_DEVICES = """g (uint8[1,1] a) => (int32[1,1] e, uint8[1,1] f) <uint8[1,1] a = {33}, uint8[1,1] b = {80}> {
@@ -43,3 +43,10 @@ def test_a_kernels_cause_leaves_out_the_twists_that_only_led_to_it(examiner):
     finding = isolate(on, catalog_for(on), long_way, symptom).finding
     assert (finding.culprit, finding.themes) == ("QuantizeLinear", ())
     assert "Where" not in finding.title
+
+
+def test_a_size_that_only_set_the_scene_is_left_out_of_the_cause(examiner):
+    on = examiner(NEW)
+    empty = recipe("biased_skip_layer_norm").plus(Twist("size", "axis -3", 0), Twist("axis", "w", (2, 1)))
+    (symptom,) = distinct_bugs(symptoms(on.examine(catalog_for(on).case(empty))))
+    assert isolate(on, catalog_for(on), empty, symptom, thorough=True).finding.themes == ("operand shape",)

@@ -117,3 +117,10 @@ def test_choices_that_a_kernel_forbids_give_no_graph(examiner):
     catalog = catalog_for(examiner(NEW))
     assert catalog.draft(recipe("gqa", GQA_rotates=True))
     assert catalog.draft(recipe("gqa", GQA_rotates=True, the_head_size=8)) is None
+
+
+def test_a_rule_holds_through_the_nodes_on_an_edge(examiner):
+    catalog = catalog_for(examiner(NEW))
+    scale_through_cast = Recipe("shared_dequantize", (Twist("edge", "x_dq", (1, "a no-op Cast", False)),))
+    assert len(catalog.draft(scale_through_cast).notes) == 1
+    assert catalog.draft(scale_through_cast.plus(Twist("constant", "x_scale", (0, 0.0)))) is None

@@ -84,9 +84,16 @@ def bisect(candidates: Sequence[Candidate], probe: Probe, *, jobs: int = 1, ever
         while positions := next_probes(
             len(candidates), {at: each.result.verdict for at, each in answers.items()}, free
         ):
+            # A model can meet different bugs in different builds. The newest that fails says which is sought.
+            while positions and probe.finding is None:
+                newest = positions.pop()
+                answers[newest] = test(newest)
             answers.update(zip(positions, pool.map(test, positions), strict=True))
         # A clean build that was tried before the bug was known can now say whether the optimizer fires.
         edges = {at for span in spans({at: each.result.verdict for at, each in answers.items()}) for at in span[2:]}
         again = sorted(blind & edges)
         answers.update(zip(again, pool.map(test, again), strict=True))
+    if probe.finding is None and probe.met_doubtful and not probe.takes_doubtful:
+        probe.takes_doubtful = True
+        return bisect(candidates, probe, jobs=jobs, every_build=every_build)
     return Bisection(candidates, answers)

@@ -53,6 +53,7 @@ def _git(folder: Path, *arguments: str, allowed: tuple[int, ...] = (0,)) -> str:
 
 def bisect_commits(repo: Path, good: str, bad: str, command: str, probe: Probe) -> CommitSearch:
     """If `bad` is the older commit, this finds the fix. Run again after an interruption, it rebuilds nothing."""
+    probe.takes_doubtful = True
     good, bad = (_git(repo, "rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}") for name in (good, bad))
     search = CommitSearch(finds_fix=_git(repo, "merge-base", good, bad) == bad)
     home = cache.cache_root() / "worktrees" / _digest(str(repo.resolve()), good, bad, command)

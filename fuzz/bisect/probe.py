@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -21,14 +20,18 @@ from ortfuzz.oracles.finding import Finding
 
 
 class Probe:
-    """`finding` is the bug that is sought. For a bare model it is None until some build shows one."""
+    """`finding` is the bug that is sought. For a bare model it is None until some build shows one.
+
+    A finding that rests on the reference alone is sought only once `takes_doubtful` is set. `met_doubtful` says that
+    one was passed over.
+    """
 
     def __init__(self, case: Case, cuda: str, limits: Limits, crasher: Crasher | None = None) -> None:
         self._case, self._cuda, self._limits = case, cuda, limits
         self.finding: Finding | None = crasher.finding if crasher else None
         self.found_with = crasher.record.cuda if crasher else None
         self._tries = tries_for(*crasher.record.reproduced) if crasher else 1
-        self._lock = threading.Lock()
+        self.takes_doubtful = self.met_doubtful = False
 
     def __call__(self, fetch: Callable[[], Build]) -> Recheck:
         """Raises CudaUnavailable if this machine could test no build at all in the mode asked for."""
@@ -59,9 +62,10 @@ class Probe:
             if not diagnosis.findings:
                 clean = diagnosis.fault is Fault.NONE
                 return Recheck(Result.CLEAN) if clean else Recheck(Result.UNSUPPORTED, diagnosis.verdict)
-            symptom = diagnosis.findings[0].symptom
-            with self._lock:
-                if self.finding is None:
-                    self._tries = tries_for(*reproductions(examiner, case, symptom))
-                    self.found_with, self.finding = examiner.runtime.cuda, diagnosis.findings[0]
+            finding = min(diagnosis.findings, key=lambda each: each.symptom.confidence == "low")
+            if finding.symptom.confidence == "low" and not self.takes_doubtful:
+                self.met_doubtful = True
+                return Recheck(Result.OTHER, finding.symptom.message)
+            self._tries = tries_for(*reproductions(examiner, case, finding.symptom))
+            self.found_with, self.finding = examiner.runtime.cuda, finding
         return recheck(examiner, case, self.finding, self.found_with, self._tries)

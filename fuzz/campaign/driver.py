@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 import onnx
 
 from ortfuzz.fuzz.campaign.feedback import BitSet, feature, tried_feature
-from ortfuzz.fuzz.campaign.isolate import THOROUGH, Suspect, is_sound, isolate
+from ortfuzz.fuzz.campaign.isolate import Suspect, is_sound, isolate
 from ortfuzz.fuzz.campaign.plan import Plan
 from ortfuzz.fuzz.campaign.screening import examine_all
 from ortfuzz.fuzz.campaign.tally import Tally
@@ -31,7 +31,7 @@ from ortfuzz.generators.recipe import Recipe
 from ortfuzz.generators.strategies import Menu, Sampler, recipes
 from ortfuzz.oracles.causes import Causes
 from ortfuzz.oracles.evidence import Evidence
-from ortfuzz.oracles.finding import Kind, Symptom
+from ortfuzz.oracles.finding import Symptom
 from ortfuzz.oracles.outcome import Target
 from ortfuzz.oracles.registry import distinct_bugs, symptoms
 
@@ -165,8 +165,8 @@ class Driver:
     def _investigate(self, examiner: Examiner, recipe: Recipe, symptom: Symptom, causes: Causes) -> list[Suspect]:
         """The cause of a symptom and, if that is a known one, what the case does without it."""
         suspect = isolate(examiner, self.catalog, recipe, symptom)
-        if suspect and symptom.kind is Kind.MISMATCH and causes.match(suspect.finding) is None:
-            suspect = isolate(examiner, self.catalog, suspect.recipe, symptom, THOROUGH)
+        if suspect and causes.match(suspect.finding) is None:
+            suspect = isolate(examiner, self.catalog, suspect.recipe, symptom, thorough=True)
         case = self.catalog.case(suspect.recipe) if suspect else None
         if not (suspect and case) or (self._old and not is_new_since(self._old, case, suspect.finding)):
             return []

@@ -16,7 +16,7 @@ from ortfuzz.oracles.evidence import Evidence
 from ortfuzz.oracles.finding import Finding, Kind, Symptom, code_of
 
 # A twist that matters is told from data that happens to hide a wrong result by trying other data.
-QUICK, THOROUGH = 2, 10
+_DATA_SEEDS, _THOROUGH_DATA_SEEDS = 2, 10
 
 
 @dataclass(frozen=True)
@@ -26,14 +26,16 @@ class Suspect:
 
 
 def isolate(
-    examiner: Examiner, catalog: Catalog, recipe: Recipe, symptom: Symptom, data_seeds: int = QUICK
+    examiner: Examiner, catalog: Catalog, recipe: Recipe, symptom: Symptom, *, thorough: bool = False
 ) -> Suspect | None:
-    """None if the symptom does not show again."""
-    showing = partial(_showing, examiner, catalog, symptom, data_seeds)
+    """None if the symptom does not show again. A cause that seems new is worth a `thorough` look."""
+    showing = partial(_showing, examiner, catalog, symptom, _THOROUGH_DATA_SEEDS if thorough else _DATA_SEEDS)
+    # One wrong result looks like another, so only a symptom with words of its own can be followed to other shapes.
+    steps = (_simpler, _reshaped) if thorough and symptom.signature else (_simpler,)
     best = showing(recipe)
     if best is None:
         return None
-    while simpler := next(filter(None, map(showing, _simpler(catalog, best[0]))), None):
+    while simpler := next(filter(None, (showing(each) for step in steps for each in step(catalog, best[0]))), None):
         best = simpler
     recipe, case, symptom = best
     draft = catalog.draft(recipe)
@@ -68,6 +70,15 @@ def _simpler(catalog: Catalog, recipe: Recipe) -> Iterator[Recipe]:
     # Some twists are valid only together.
     if len(twists) <= 5:
         yield from (recipe.without([a, b]) for at, a in enumerate(twists) for b in twists[:at])
+
+
+def _reshaped(catalog: Catalog, recipe: Recipe) -> Iterator[Recipe]:
+    """A shape fits the sizes around it. Without the twist that set those, another shape may do the same."""
+    for shaping in (twist for twist in recipe.twists if twist.kind in ("broadcast", "axis")):
+        for other in (twist for twist in recipe.twists if twist != shaping):
+            rest = catalog.draft(recipe.without([shaping, other]))
+            offers = [*catalog.offers(rest, "broadcast"), *catalog.offers(rest, "axis")] if rest else []
+            yield from (recipe.without([shaping, other]).plus(each) for each in offers if each.where == shaping.where)
 
 
 def _plainer(catalog: Catalog, whole: Draft, rest: Draft, twist: Twist) -> Iterator[Twist]:

@@ -27,6 +27,12 @@ def with_results(harness: Harness, evidence: Evidence, loaded: Outcome) -> Outco
     saved = saved_case(evidence.case, saved_graph(loaded))
     if saved is None:
         return loaded
+    graph = saved.model.graph
+    produced = {name for node in graph.node for name in node.output}
+    produced |= {value.name for value in graph.input} | {tensor.name for tensor in graph.initializer}
+    if lost := next((output.name for output in graph.output if output.name not in produced), None):
+        message = f"the optimized graph no longer produces the output {lost!r}"
+        return replace(loaded, status=Status.ERROR, message=message, evaluated_by="the reference")
     cpu = harness.session(saved, Target("cpu", "disable"), severity=ERRORS)
     by_cpu = replace(loaded, outputs=cpu.outputs, evaluated_by="the CPU provider")
     arbiter = evidence.arbiter

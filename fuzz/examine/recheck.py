@@ -6,14 +6,15 @@ from enum import StrEnum
 from ortfuzz.fuzz.examine.confirm import tries_for
 from ortfuzz.fuzz.examine.examiner import Examiner, Verdict
 from ortfuzz.fuzz.store.crasher import Crasher
-from ortfuzz.generators.case import Case
+from ortfuzz.generators.case import Case, InvalidGraph
+from ortfuzz.generators.feeds import invent_feeds
 from ortfuzz.oracles.evidence import Evidence
 from ortfuzz.oracles.finding import Finding, Kind, Symptom
 from ortfuzz.oracles.mismatch import judged
 from ortfuzz.oracles.optimizers import hosts
 from ortfuzz.oracles.outcome import Status
 from ortfuzz.oracles.registry import symptoms
-from ortfuzz.oracles.signatures import signature
+from ortfuzz.oracles.signatures import is_shape_conflict, loses_value, signature
 from ortfuzz.oracles.workspace import rulings
 
 
@@ -90,6 +91,8 @@ def _once(examiner: Examiner, case: Case, finding: Finding) -> Recheck:
         return Recheck(Result.OTHER, seen[0].message, seen[0])
     if reason := _untestable(evidence, wanted):
         return Recheck(Result.UNSUPPORTED, reason)
+    if later := _at_run_time(examiner, case, finding):
+        return Recheck(Result.SAME, later.message, later)
     fired = {
         name
         for target, each in evidence.outcomes.items()
@@ -100,13 +103,33 @@ def _once(examiner: Examiner, case: Case, finding: Finding) -> Recheck:
     return Recheck(Result.NOT_FIRED if silent else Result.CLEAN)
 
 
+def _at_run_time(examiner: Examiner, case: Case, finding: Finding) -> Symptom | None:
+    """A broken graph that one release refuses to load, another may load and then fail on."""
+    wanted = finding.symptom
+    if not (
+        wanted.at_load and finding.optimizers and (is_shape_conflict(wanted.message) or loses_value(wanted.message))
+    ):
+        return None
+    try:
+        fed = case if case.feeds is not None else replace(case, feeds=invent_feeds(case.model, {})[0])
+    except InvalidGraph:
+        return None
+    seen = (each for each in symptoms(examiner.examine(fed)) if each.target.provider == wanted.target.provider)
+    return next((each for each in seen if each.optimized and _avoided(examiner, fed, each, finding, False)), None)
+
+
 def _avoided(examiner: Examiner, case: Case, symptom: Symptom, finding: Finding, alike: bool) -> bool:
     """Whether the finding's optimizers are behind a symptom.
 
     A bug can be a wrong shape in one release, an error in the next.
     """
-    both_after_load = not symptom.at_load and not finding.symptom.at_load
-    return (alike or both_after_load) and examiner.ask(case, symptom, finding.optimizers).verdict is Verdict.NO
+    both = symptom, finding.symptom
+    related = (
+        not any(each.at_load for each in both)
+        or all(each.effect == "miscomputes" for each in both)
+        or all(loses_value(each.message) for each in both)
+    )
+    return (alike or related) and examiner.ask(case, symptom, finding.optimizers).verdict is Verdict.NO
 
 
 def _untestable(evidence: Evidence, wanted: Symptom) -> str:

@@ -76,8 +76,8 @@ def _without_findings(evidence: Evidence, invented: bool) -> tuple[Fault, str]:
     if invented and (not state.valid or evidence.meaningless):
         return _without_inputs(evidence, failure)
     if isinstance(broken, InvalidGraph) or (state is Standing.INVALID and not unsupported):
-        reason = broken if isinstance(broken, InvalidGraph) else failure
-        return Fault.MODEL, f"The model or its inputs are at fault: {reason}"
+        breach = broken if isinstance(broken, InvalidGraph) else failure
+        return Fault.MODEL, f"The model or its inputs are at fault: {breach}"
     if not state.valid:
         return Fault.UNKNOWN, f"This build cannot run the model even unoptimized, so it can't tell: {failure}"
     if state is Standing.UNJUDGED:

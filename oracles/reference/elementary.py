@@ -143,6 +143,8 @@ def _slice(call: Invocation, x: Array, *operands: Array | None) -> Array:
     )
     for at, (start, end) in enumerate(zip(map(int, starts), map(int, ends), strict=True)):  # type: ignore[arg-type]
         axis, step = at if axes is None else int(axes[at]), 1 if steps is None else int(steps[at])
+        if step < 0 and end in (2**31 - 1, 2**63 - 1):
+            raise Undefined("the spec clamps this end to the last element, and ORT reads it as 'to the end' by design")
         size = x.shape[axis]
         start, end = start + size * (start < 0), end + size * (end < 0)
         top = size if step > 0 else size - 1

@@ -34,9 +34,9 @@ def _skip_layer_norm(call: Invocation, x: Array, skip: Array, gamma: Array, *res
     centred = call.op == "SkipLayerNormalization"
     beta, bias = [*rest, None, None][:2] if centred else (None, [*rest, None][0])
     total = _plus(x + skip, bias)
-    result, mean, _ = normalized(total, -1, call.get("epsilon", 1e-12), centred=centred)
-    # The two statistics are for training; inference kernels leave them unwritten.
-    return [_plus(result * gamma, beta), *[np.full_like(mean, call.undefined)] * 2, total]
+    result, mean, inverse = normalized(total, -1, call.get("epsilon", 1e-12), centred=centred)
+    # The two statistics are for training, and some inference kernels leave them unwritten.
+    return [_plus(result * gamma, beta), mean + call.undefined, inverse + call.undefined, total]
 
 
 @kernel("com.microsoft:EmbedLayerNormalization")
