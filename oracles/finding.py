@@ -9,7 +9,7 @@ from enum import StrEnum
 
 from ortfuzz.oracles.optimizers import COPIER
 from ortfuzz.oracles.outcome import Target
-from ortfuzz.oracles.signatures import is_shape_conflict, same, signature, similar
+from ortfuzz.oracles.signatures import is_from_kernel, is_shape_conflict, same, signature, similar
 
 
 class Kind(StrEnum):
@@ -43,8 +43,8 @@ class Symptom:
     @property
     def effect(self) -> str:
         """A wrong shape is a wrong result in one graph, and an error downstream in the next. Both are one effect."""
-        computes_wrongly = self.kind in (Kind.MISMATCH, Kind.RUN_FAILURE) or is_shape_conflict(self.message)
-        return "miscomputes" if computes_wrongly else self.kind.value
+        met_early = self.kind is Kind.LOAD_FAILURE and (is_shape_conflict(self.message) or is_from_kernel(self.message))
+        return "miscomputes" if met_early or self.kind in (Kind.MISMATCH, Kind.RUN_FAILURE) else self.kind.value
 
     @property
     def confidence(self) -> str:

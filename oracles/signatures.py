@@ -81,6 +81,10 @@ def is_shape_conflict(message: str) -> bool:
     return "ShapeInferenceError" in message
 
 
+def is_from_kernel(message: str) -> bool:
+    return bool(re.search(r"(contrib_ops|core/providers)/\w+/", message))
+
+
 def loses_value(message: str) -> bool:
     """Whether a graph reads or returns a value that nothing produces."""
     return bool(re.search(r"Failed to find node output|is not a graph input|Missing Input|no longer produces", message))

@@ -60,6 +60,12 @@ def finding(kind, themes, message="", optimizer="Fusion"):
         (finding(Kind.RUN_FAILURE, ("perm",), "Dimension mismatch"), True),
         (finding(Kind.MISMATCH, ("perm", "rank")), True),
         (finding(Kind.LOAD_FAILURE, ("any",), COUNT.format("n")), True),
+        (
+            finding(
+                Kind.LOAD_FAILURE, ("perm",), "/src/onnxruntime/contrib_ops/cpu/table.cc:9 Build scale is no scalar"
+            ),
+            True,
+        ),
         (finding(Kind.MISMATCH, ("alpha",)), False),
         (finding(Kind.CRASH, ("perm",), "SIGSEGV"), False),
         (finding(Kind.MISMATCH, ("perm",), optimizer="Other"), False),

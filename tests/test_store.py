@@ -158,6 +158,16 @@ def test_replay_remembers_and_a_muted_crasher_fails_no_run(tmp_path, crasher):
     assert "example.invalid/7" in (folder / "README.md").read_text()
 
 
+def test_a_folded_duplicate_is_kept_aside_and_never_new_again(examiner, tmp_path, crasher):
+    store, other = Store(tmp_path), crasher_of(examiner(OLD_CPU), case_of(INTEGER_RECIPROCAL))
+    kept, folded = store.add(crasher)[0].path, store.add(replace(other))[0].path
+    assert ortfuzz("mark", kept, "--same-as", kept, as_json=False).status == 2
+    assert ortfuzz("mark", folded, "--same-as", kept, as_json=False).status == 0
+    assert store.add(other)[1] is False
+    assert [each.finding for each in store.crashers()] == [crasher.finding]
+    assert [each.id for each in read_crashers(store.state / "duplicates")] == [other.id]
+
+
 def test_pytest_treats_open_bugs_as_strict_expected_failures(examiner, tmp_path, crasher):
     store = Store(tmp_path)
     store.add(crasher_of(examiner(OLD_CPU), case_of(INTEGER_RECIPROCAL)))

@@ -8,7 +8,7 @@ from ortfuzz.fuzz.cli.output import Output
 from ortfuzz.fuzz.errors import BadInput, OrtfuzzError
 from ortfuzz.fuzz.files import write_atomically
 from ortfuzz.fuzz.report.report import Report
-from ortfuzz.fuzz.store.crasher import Record, is_crasher
+from ortfuzz.fuzz.store.crasher import Record, is_crasher, load_crasher
 from ortfuzz.fuzz.store.merging import merge_stores
 from ortfuzz.fuzz.store.store import Store
 
@@ -43,11 +43,17 @@ def merge(output: Output, sources: Sequence[Path], out: Path) -> int:
     return int(new > 0)
 
 
-def mark(folder: Path, upstream: str | None, mute: str | None) -> int:
+def mark(folder: Path, upstream: str | None, mute: str | None, same_as: Path | None = None) -> int:
     if not is_crasher(folder):
         raise BadInput(f"{folder} is not a crasher: it has no finding.json")
-    if upstream is None and mute is None:
-        raise BadInput("give --upstream, --mute or both")
+    if (same_as is None) == (upstream is None and mute is None):
+        raise BadInput("give --upstream, --mute or both; or else --same-as")
+    if same_as:
+        duplicate, original = load_crasher(folder.resolve()), load_crasher(same_as.resolve())
+        if folder.resolve() == same_as.resolve() or folder.resolve().parent != same_as.resolve().parent:
+            raise BadInput("--same-as takes another crasher of the same store")
+        Store(folder.resolve().parent).fold(duplicate, original)
+        return 0
     if upstream and not re.fullmatch(r"https?://\S+", upstream):
         raise BadInput(f"--upstream takes an http or https address; not {upstream!r}")
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import logging
 import shutil
+import tempfile
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from importlib.resources import files
@@ -111,6 +112,14 @@ class Store:
         more = [key for key in keys if key not in crasher.record.keys]
         return self.update(crasher.path, lambda record: record.keys.extend(more)) if more else crasher
 
+    def fold(self, duplicate: Crasher, into: Crasher) -> None:
+        """Make one crasher stand for another's cause too. The duplicate's folder moves to `.state/duplicates`."""
+        assert duplicate.path
+        with self.writing():
+            self.add_keys(into, list(dict.fromkeys([*duplicate.finding.keys, *duplicate.record.keys])))
+            (self.state / "duplicates").mkdir(exist_ok=True)
+            duplicate.path.rename(tempfile.mkdtemp(dir=self.state / "duplicates", prefix=f"{duplicate.path.name}-"))
+
     def update(self, folder: Path, change: Callable[[Record], object]) -> Crasher:
         """Edit what is recorded of a crasher. Its model, inputs and script stay as they are."""
         with self.writing():
@@ -164,5 +173,6 @@ def _improves(new: Crasher, known: Crasher) -> bool:
     def size(crasher: Crasher) -> tuple[int, int, bool]:
         return sum(1 for _ in all_nodes(crasher.case.model)), len(crasher.case.serialized), not crasher.record.minimized
 
-    same = new.finding.symptom.resembles(known.finding.symptom) and new.finding.themes == known.finding.themes
+    alike = (new.finding.code, new.finding.themes) == (known.finding.code, known.finding.themes)
+    same = alike and new.finding.symptom.resembles(known.finding.symptom)
     return same and size(new) < size(known) and (known.record.cuda != "gpu" or new.record.cuda == "gpu")

@@ -109,7 +109,11 @@ class SwapOperands(TwistKind, name="swap", weight=5):
             schema = graph.schema(node)
             for slot in range(len(node.inputs) - 1) if schema and node.op != "RotaryEmbedding" else ():
                 first, second = node.inputs[slot : slot + 2]
-                if first and second and first != second and graph.types[first].dtype == graph.types[second].dtype:
+                if not (first and second) or first == second:
+                    continue
+                # Swapping two known numbers only changes their values, which is another twist's job.
+                known = all(graph.types[name].values for name in (first, second))
+                if graph.types[first].dtype == graph.types[second].dtype and not known:
                     yield node.name, slot
 
     def apply(self, graph: Graph, where: str, how: Any) -> Twisted:

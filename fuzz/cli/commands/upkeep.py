@@ -49,11 +49,14 @@ def mark(
     mute: Annotated[
         str | None, typer.Option(metavar="REASON", help="Never fail a run for it; an empty text unmutes.")
     ] = None,
+    same_as: Annotated[
+        Path | None, typer.Option(metavar="CRASHER", help="Fold it into this crasher, which has the same cause.")
+    ] = None,
 ) -> int:
-    """Give a crasher an upstream link, or mute it."""
+    """Link a crasher upstream, mute it, or fold it into another."""
     from ortfuzz.fuzz.cli import store_commands
 
-    return store_commands.mark(crasher, upstream, mute)
+    return store_commands.mark(crasher, upstream, mute, same_as)
 
 
 def builds(
