@@ -49,8 +49,11 @@ class Draft:
     @property
     def words(self) -> list[str]:
         """What the twists do; those that name the cause come first."""
-        # Each change to a constant spells all of it out, so the last one says it all.
-        latest = {twist[:2] if twist.kind == "constant" else twist: note for twist, note in self.notes.items()}
+        # Each change to a constant or a shape spells all of it out, so the last one says it all.
+        latest = {
+            twist[:2] if twist.kind in ("constant", "broadcast", "axis") else twist: note
+            for twist, note in self.notes.items()
+        }
         return [says for _, says in sorted(latest.values(), key=lambda note: not note[0])]
 
 

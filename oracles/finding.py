@@ -54,6 +54,11 @@ class Symptom:
     def optimized(self) -> bool:
         return self.target.level != "disable"
 
+    @property
+    def needs_inputs(self) -> bool:
+        """A refusal to load unoptimized is a bug only if another provider runs the model."""
+        return not self.at_load or (self.kind is Kind.LOAD_FAILURE and not self.optimized)
+
     def resembles(self, other: Symptom, *, loosely: bool = False) -> bool:
         """`loosely` allows for the drift of messages between releases."""
         if (self.kind, self.optimized) != (other.kind, other.optimized):

@@ -96,4 +96,4 @@ def lacks_kernel(message: str) -> bool:
 
 def failing_operator(message: str) -> str | None:
     """The innermost one, since an error in a subgraph names its If or Loop first."""
-    return next(reversed(re.findall(r"(?:while running |Op \()(\w+)(?: node|\))", message)), None)
+    return next(reversed(re.findall(r"(?:while running |Op \(|of operator \()(\w+)(?: node|\))", message)), None)

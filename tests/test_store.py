@@ -17,6 +17,7 @@ from markdown_it import MarkdownIt
 from support import (
     HOSTILE,
     INTEGER_RECIPROCAL,
+    NEW,
     NEW_CPU,
     OLD_CPU,
     PADDED_MAX_POOL,
@@ -31,6 +32,7 @@ from support import (
 
 from ortfuzz.fuzz.campaign import checkpoint
 from ortfuzz.fuzz.errors import BadInput, OrtfuzzError
+from ortfuzz.fuzz.examine.recheck import Result, recheck_crasher
 from ortfuzz.fuzz.store.crasher import load_crasher
 from ortfuzz.fuzz.store.history import History
 from ortfuzz.fuzz.store.model_source import model_source
@@ -181,3 +183,11 @@ def test_pytest_treats_open_bugs_as_strict_expected_failures(examiner, tmp_path,
     assert summary(NEW_CPU).startswith("1 failed, 1 xfailed")
     ortfuzz("bisect", folder, "--from", "1.31.1", "--to", "1.32.0")
     assert summary(NEW_CPU).startswith("1 passed, 1 xfailed")
+
+
+def test_a_model_that_only_cuda_refuses_still_shows_once_it_is_saved(examiner, tmp_path):
+    text = "g (uint8[2] x) => (float[2] y) <float s = {0.5}> { n = Cast<to = 21>(x)  y = DequantizeLinear(n, s) }"
+    folder = Store(tmp_path).add(crasher_of(examiner(NEW), case_of(text, opset=21)))[0].path
+    crasher = load_crasher(folder)
+    assert (crasher.finding.culprit, crasher.finding.symptom.target.level) == ("MemcpyFromHost", "disable")
+    assert recheck_crasher(examiner(NEW), crasher).result is Result.SAME

@@ -9,7 +9,7 @@ from ortfuzz.oracles.arbiter import Ruling
 from ortfuzz.oracles.evidence import Evidence
 from ortfuzz.oracles.finding import Finding, Kind
 from ortfuzz.oracles.mismatch import judged
-from ortfuzz.oracles.optimizers import COPIER
+from ortfuzz.oracles.optimizers import COPIER, hosts
 from ortfuzz.oracles.outcome import Target
 from ortfuzz.oracles.reference.kernel import Unevaluable
 
@@ -25,7 +25,8 @@ def accomplice(evidence: Evidence, finding: Finding, saved: onnx.ModelProto | No
     if COPIER in outcome.fired and evidence.case.overrides_initializers and on_cpu in evidence.outcomes:
         # The same rewrite is right where there is one device.
         judgement = judged(evidence, evidence.outcomes[on_cpu])
-        if judgement and judgement.ruling is Ruling.RIGHT and finding.culprit in evidence.outcomes[on_cpu].fired:
+        also_fired = not set(hosts(finding.culprit)).isdisjoint(evidence.outcomes[on_cpu].fired)
+        if also_fired and judgement and judgement.ruling is Ruling.RIGHT:
             return COPIER
     rewritten = saved_case(evidence.case, saved)
     if rewritten is None or evidence.arbiter is None:

@@ -74,7 +74,7 @@ def recheck_crasher(examiner: Examiner, crasher: Crasher) -> Recheck:
 
 def _once(examiner: Examiner, case: Case, finding: Finding) -> Recheck:
     wanted = finding.symptom
-    evidence = examiner.examine(replace(case, feeds=None) if wanted.at_load else case)
+    evidence = examiner.examine(case if wanted.needs_inputs else replace(case, feeds=None))
     seen = [each for each in symptoms(evidence) if each.target.provider == wanted.target.provider]
     culprits = finding.optimizers
     for symptom in seen:

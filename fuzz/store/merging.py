@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+from ortfuzz.fuzz.store.crasher import Crasher
 from ortfuzz.fuzz.store.history import Entry, History, State
 from ortfuzz.fuzz.store.store import Store
 
@@ -28,15 +29,18 @@ def merge_stores(sources: Sequence[Store], target: Store) -> list[Entry]:
     latest_runs = []
     with target.writing():
         before, history = {crasher.id for crasher in target.crashers()}, History(target)
+        incoming = []
         for source in sources:
             theirs = History(source)
             latest_runs += [run for run in theirs.runs[-1:] if run not in history.runs]
-            for crasher in source.crashers() if source.root.resolve() != target.root.resolve() else ():
-                state = theirs.latest(crasher.id) or State.NEW
-                stored, _ = target.add(crasher)
-                if state is State.NEW and stored.id in before:
-                    state = history.state_after(stored.id, shows=True)
-                states[stored.id] = min(state, states.get(stored.id, state), key=_URGENCY.index)
+            if source.root.resolve() != target.root.resolve():
+                incoming += [(crasher, theirs.latest(crasher.id) or State.NEW) for crasher in source.crashers()]
+        # The plainest form of a cause comes first, and takes in those that only add twists to it.
+        for crasher, state in sorted(incoming, key=lambda each: _plainness(each[0])):
+            stored, _ = target.add(crasher)
+            if state is State.NEW and stored.id in before:
+                state = history.state_after(stored.id, shows=True)
+            states[stored.id] = min(state, states.get(stored.id, state), key=_URGENCY.index)
         run = _one_run(latest_runs, states) if latest_runs else None
         repeated = run and history.runs and history.runs[-1].get("cases_digest") == run["cases_digest"]
         history.record(run["build"] if run else "merged", states.items(), None if repeated else run)
@@ -44,6 +48,10 @@ def merge_stores(sources: Sequence[Store], target: Store) -> list[Entry]:
             Entry(crasher, states.get(crasher.id) or history.latest(crasher.id) or State.KNOWN)
             for crasher in target.crashers()
         ]
+
+
+def _plainness(crasher: Crasher) -> tuple[bool, int, int]:
+    return crasher.finding.stray, len(crasher.finding.twists), len(crasher.case.serialized)
 
 
 def _one_run(runs: list[dict[str, Any]], states: dict[str, State]) -> dict[str, Any]:

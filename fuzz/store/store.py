@@ -157,7 +157,7 @@ class Store:
         # A crasher that comes from another store brings its script, whose expected values are nowhere else.
         script = (source / "repro.py").read_bytes() if source else repro_script(crasher).encode()
         contents = {"model.onnx": case.serialized, "repro.py": script}
-        if case.feeds is not None and not crasher.finding.symptom.at_load:
+        if case.feeds is not None and crasher.finding.symptom.needs_inputs:
             contents["inputs.npz"] = npz_bytes(case.feeds)
         contents |= {"README.md": readme(crasher).encode(), MANIFEST: json_bytes(crasher.manifest())}
         with staged_folder(folder) as staging:
