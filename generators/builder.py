@@ -111,9 +111,9 @@ class Builder:
         ranks = (len(shape), *(rank for rank in range(6) if rank != len(shape)))
         rank = self.knob("rank", Knob("rank", ranks, "rank", "the input has rank {}"))
         sizes = ((2, 1, 2, 3, 2)[: max(rank - len(shape), 0)] + shape)[-rank:] if rank else ()
-        value = self.input(
-            "x", *(self.size(f"axis {at - rank}", n) for at, n in enumerate(sizes)), dtype=dtype, span=span
-        )
+        empty = self.knob("empty", Knob("empty", (None, *range(-rank, 0)), "zero size", "the input's axis {} is empty"))
+        chosen = [0 if at == empty else self.size(f"axis {at}", n) for at, n in enumerate(sizes, -rank)]
+        value = self.input("x", *chosen, dtype=dtype, span=span)
         self.first_input = self.first_input or value
         return value
 

@@ -19,7 +19,7 @@ from ortfuzz.generators.twists import twist_kinds
 from ortfuzz.generators.validator import KernelProbe, Validator, checker_error
 
 # The kinds of twist that are choices within a pattern, with their shares of the draws.
-KNOB_WEIGHTS = {"option": 14, "dtype": 14, "opset": 4, "size": 14, "rank": 5, "chain": 8}
+KNOB_WEIGHTS = {"option": 14, "dtype": 14, "opset": 4, "size": 14, "empty": 8, "rank": 5, "chain": 8}
 
 _OLDEST_OPSET = 11
 _LONGEST_CHAIN = 3

@@ -89,3 +89,14 @@ class Attribute(TwistKind, name="attribute", weight=22):
         shown = str(list(shown)).replace(" ", "") if isinstance(shown, tuple) else shown
         says = f"{node.op} has no {name}" if value is None else f"{node.op} has {name}={shown}"
         return Twisted(graph.replacing(node, node.with_attribute(name, value)), f"attribute {name}", says)
+
+
+class Switch(Attribute, name="switch", weight=16):
+    """An attribute that is either on or off. More public bugs need one than need any other twist."""
+
+    def sites(self, graph: Graph, build: Capabilities) -> Iterator[Site]:
+        for node in graph.nodes:
+            schema = graph.schema(node)
+            for name, kind, default in _attributes(schema) if schema else ():
+                if _candidates(node, name, kind, default, 0) == (0, 1):
+                    yield node.name, (name, 1 - node.attribute(name, default))
