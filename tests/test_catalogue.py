@@ -1,0 +1,24 @@
+"""The committed crashers are live in the newest release, and their index is current."""
+
+import shutil
+
+from support import NEW, ROOT, ortfuzz
+
+# These depend on which kernels and layouts ORT picks for the processor.
+BY_PROCESSOR = (
+    "Avx2WeightS8ToU8Transformer",
+    "NchwcTransformer",
+    "MatMulNBits",
+    "QLinearMatMul",
+    "QDQS8ToU8Transformer",
+)
+
+
+def test_every_committed_crasher_shows_and_is_in_the_index(tmp_path):
+    store = shutil.copytree(ROOT / "crashers", tmp_path / "crashers", ignore=shutil.ignore_patterns(".*"))
+    ortfuzz("report", store, "--markdown", tmp_path / "index.md")
+    assert (tmp_path / "index.md").read_text() == (store / "README.md").read_text()
+    run = ortfuzz("replay", store, "--ort", NEW, "--cuda", "dry")
+    absent = [each["title"] for each in run.data["fixed"] + run.data["skipped"]]
+    assert [title for title in absent if not title.startswith(BY_PROCESSOR)] == []
+    assert (run.status, len(run.findings) >= 30) == (0, True)
