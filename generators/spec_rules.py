@@ -134,6 +134,11 @@ def _reduce_nonempty(node: Operands) -> None:
     require(all(node.shape(0)) or not all(node.output), "the reduction of no elements is undefined")
 
 
+def _split(node: Operands) -> None:
+    sizes = node.values(1) or node.attributes.get("split", ())
+    require(all(size >= 0 for size in sizes), "no part may have a negative size")
+
+
 def _resize(node: Operands) -> None:
     require(all(scale > 0 for scale in node.values(2)), "scales must be positive")
 
@@ -176,6 +181,7 @@ _RULES: dict[str, Callable[[Operands], None]] = {
     "Reshape": _reshape,
     "Pad": _pad,
     "Resize": _resize,
+    "Split": _split,
     "MatMulInteger": _matmul_integer,
     "Attention": _attention,
     "PRelu": _prelu,

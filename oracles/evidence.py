@@ -65,9 +65,9 @@ class Evidence:
                 yield outcome, baseline
 
     def runs_elsewhere(self, provider: str) -> bool:
-        """Whether another provider ran the case unoptimized."""
+        """Whether another provider ran the case unoptimized. A dry session that was only evaluated did not."""
         others = (outcome for name, outcome in self.baselines.items() if name != provider)
-        return any(outcome.status is Status.OK and outcome.outputs is not None for outcome in others)
+        return any(each.status is Status.OK and each.outputs is not None and not each.evaluated_by for each in others)
 
     def should_run(self, baseline: Outcome) -> bool:
         """Whether the feeds are known to be good: by the baseline, or where that was only loaded, by other means."""

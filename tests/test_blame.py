@@ -50,3 +50,10 @@ def test_a_size_that_only_set_the_scene_is_left_out_of_the_cause(examiner):
     empty = recipe("biased_skip_layer_norm").plus(Twist("size", "axis -3", 0), Twist("axis", "w", (2, 1)))
     (symptom,) = distinct_bugs(symptoms(on.examine(catalog_for(on).case(empty))))
     assert isolate(on, catalog_for(on), empty, symptom, thorough=True).finding.themes == ("operand shape",)
+
+
+def test_a_fed_constant_that_only_changes_a_value_is_named_for_the_value(examiner):
+    on, twists = examiner(NEW), (Twist("computed", "c2_1", "Identity"), Twist("form", "c2_1_fed", "overridable"))
+    fed = recipe("layer_norm").plus(*twists)
+    (symptom,) = distinct_bugs(symptoms(on.examine(catalog_for(on).case(fed))))
+    assert isolate(on, catalog_for(on), fed, symptom).finding.themes == ("operand value",)

@@ -124,3 +124,9 @@ def test_a_rule_holds_through_the_nodes_on_an_edge(examiner):
     scale_through_cast = Recipe("shared_dequantize", (Twist("edge", "x_dq", (1, "a no-op Cast", False)),))
     assert len(catalog.draft(scale_through_cast).notes) == 1
     assert catalog.draft(scale_through_cast.plus(Twist("constant", "x_scale", (0, 0.0)))) is None
+
+
+def test_an_empty_axis_is_not_split_into_a_negative_part(examiner):
+    catalog, split = catalog_for(examiner(NEW)), recipe("quantized_operator", the_operator="Split")
+    assert catalog.draft(split.plus(Twist("empty", "empty", -1)))
+    assert catalog.draft(split.plus(Twist("empty", "empty", -3))) is None

@@ -89,7 +89,8 @@ def _plainer(catalog: Catalog, whole: Draft, rest: Draft, twist: Twist) -> Itera
         yield Twist("edge", twist.where, (twist.how[0], "an Identity", twist.how[2]))
     if twist.kind == "precision":
         yield from (Twist("split", twist.where, slot) for slot in (0, 1))
-    if twist.kind == "form" and twist.how == "overridable":
+    if twist.kind == "computed" or (twist.kind, twist.how) == ("form", "overridable"):
+        # Feeding a constant may matter only because it changes the value.
         yield from [each for each in catalog.offers(rest, "constant") if each.where == twist.where][-2:]
         yield Twist("form", twist.where, "input")
     if twist.kind == "nest":
