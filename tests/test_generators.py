@@ -21,8 +21,8 @@ from ortfuzz.oracles.outcome import Target
 CLAIMS = [(name, optimizer) for name, pattern in all_patterns().items() for optimizer in pattern.optimizers]
 
 
-def sampled(catalog, patterns, count):
-    sampler = Sampler(recipes(catalog, Menu(patterns)))
+def sampled(catalog, patterns, count, parents=()):
+    sampler = Sampler(recipes(catalog, Menu(patterns, parents)))
     return [sampler.sample(7, index) for index in range(count)]
 
 
@@ -77,9 +77,11 @@ def test_98_percent_of_attention_cases_are_valid(examiner, build):
 @pytest.mark.parametrize("build", [OLD, NEW])
 def test_gqa_uses_every_slot_and_attribute_of_the_builds_schema(examiner, build):
     catalog = catalog_for(examiner(build))
+    # Some options appear only beside another, which a campaign reaches through its corpus.
+    corpus = [recipe("gqa", GQA_has_Q_and_K_norm_weights=True)]
     nodes = [
         node
-        for each in sampled(catalog, ["gqa"], 2500)
+        for each in sampled(catalog, ["gqa"], 2500, corpus)
         for node in catalog.draft(each).graph.nodes
         if node.name == "gqa"
     ]
