@@ -19,11 +19,9 @@ from ortfuzz.fuzz.cli.signals import stopping_on_signals
 from ortfuzz.fuzz.errors import BadInput, OrtfuzzError
 from ortfuzz.fuzz.harness.runtime import Runtime
 from ortfuzz.fuzz.store.crasher import is_crasher
-from ortfuzz.fuzz.store.history import Entry, History, State
+from ortfuzz.fuzz.store.history import LISTING_ORDER, Entry, History, State
 from ortfuzz.fuzz.store.store import Store, read_crashers, shipped_corpus
 from ortfuzz.oracles.workspace import has_workspace_options
-
-_ORDER = (State.NEW, State.REGRESSED, State.KNOWN, State.FIXED, State.SKIPPED)
 
 
 @contextlib.contextmanager
@@ -93,7 +91,7 @@ def replay_folders(output: Output, runtime: Runtime, folders: Sequence[Path], de
             except OrtfuzzError as error:
                 output.note(f"warning: {error}; these results will not be remembered")
     _show_entries(output, entries)
-    output.say(", ".join(f"{sum(entry.state is state for entry in entries)} {state}" for state in _ORDER[1:]))
+    output.say(", ".join(f"{sum(entry.state is state for entry in entries)} {state}" for state in LISTING_ORDER[1:]))
     output.result({"build": runtime.name, "cuda": runtime.cuda, **_listing(entries)})
     if all(entry.state is State.SKIPPED for entry in entries):
         output.note("error: this build could test none of the crashers")
@@ -112,7 +110,7 @@ def _listing(entries: Sequence[Entry]) -> dict[str, object]:
 
 def _show_entries(output: Output, entries: Sequence[Entry]) -> None:
     rows = []
-    for entry in sorted(entries, key=lambda each: (_ORDER.index(each.state), each.crasher.finding.culprit)):
+    for entry in sorted(entries, key=lambda each: (LISTING_ORDER.index(each.state), each.crasher.finding.culprit)):
         crasher, summary = entry.crasher, entry.summary()
         remarks = [
             entry.detail[:120],

@@ -1,7 +1,5 @@
 """Finds what is at fault when an optimizer's own rewrite is right, and its result is still wrong."""
 
-import onnx
-
 from ortfuzz.fuzz.examine.dry_results import by_reference, saved_case
 from ortfuzz.generators.case import InvalidGraph
 from ortfuzz.generators.protos import all_nodes
@@ -10,13 +8,13 @@ from ortfuzz.oracles.evidence import Evidence
 from ortfuzz.oracles.finding import Finding, Kind
 from ortfuzz.oracles.mismatch import judged
 from ortfuzz.oracles.optimizers import COPIER, hosts
-from ortfuzz.oracles.outcome import Target
+from ortfuzz.oracles.outcome import Outcome, Target
 from ortfuzz.oracles.reference.kernel import Unevaluable
 
 _GLUE = {"Cast", "Identity", "Reshape", "Transpose"}
 
 
-def accomplice(evidence: Evidence, finding: Finding, saved: onnx.ModelProto | None) -> str:
+def accomplice(evidence: Evidence, finding: Finding, saving: Outcome) -> str:
     """The kernel or mandatory pass that the optimizer brings in, or "". `evidence` covers every provider and level."""
     target = finding.symptom.target
     if finding.symptom.kind is not Kind.MISMATCH or not finding.optimizers:
@@ -28,7 +26,7 @@ def accomplice(evidence: Evidence, finding: Finding, saved: onnx.ModelProto | No
         also_fired = not set(hosts(finding.culprit)).isdisjoint(evidence.outcomes[on_cpu].fired)
         if also_fired and judgement and judgement.ruling is Ruling.RIGHT:
             return COPIER
-    rewritten = saved_case(evidence.case, saved)
+    rewritten = saved_case(evidence.case, saving)
     if rewritten is None or evidence.arbiter is None:
         return ""
     # ORT expands an operator that it has no kernel for, and marks the values in between.
@@ -36,8 +34,10 @@ def accomplice(evidence: Evidence, finding: Finding, saved: onnx.ModelProto | No
         node.op_type for node in all_nodes(rewritten.model) if "_inlfunc_" not in "".join([*node.input, *node.output])
     }
     brought = made - {node.op_type for node in all_nodes(evidence.case.model)} - _GLUE
+    if len(brought) != 1:
+        return ""
     try:
         right = evidence.arbiter.judge(by_reference(rewritten, evidence), outcome.fired).ruling is Ruling.RIGHT
     except (Unevaluable, InvalidGraph):
         return ""
-    return brought.pop() if right and len(brought) == 1 else ""
+    return brought.pop() if right else ""

@@ -2,18 +2,17 @@
 
 from dataclasses import replace
 
-import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
 from ortfuzz.fuzz.harness.harness import ERRORS, Harness
 from ortfuzz.generators.case import Case, Feeds, InvalidGraph, Settings
-from ortfuzz.generators.protos import all_graphs, copy_of
+from ortfuzz.generators.protos import all_graphs
 from ortfuzz.oracles import intended
 from ortfuzz.oracles.arbiter import Ruling
 from ortfuzz.oracles.evidence import Evidence
 from ortfuzz.oracles.outcome import Outcome, Status, Target
-from ortfuzz.oracles.reference.interpreter import Interpreter
+from ortfuzz.oracles.reference.interpreter import Interpreter, rounded
 from ortfuzz.oracles.reference.kernel import Unevaluable
 from ortfuzz.oracles.signatures import is_unsupported
 
@@ -24,7 +23,7 @@ def with_results(harness: Harness, evidence: Evidence, loaded: Outcome) -> Outco
     A fault is laid on CUDA's optimizers only if the reference does not clear the saved graph, since the CPU's
     kernels have limits and bugs of their own.
     """
-    saved = saved_case(evidence.case, saved_graph(loaded))
+    saved = saved_case(evidence.case, loaded)
     if saved is None:
         return loaded
     graph = saved.model.graph
@@ -57,11 +56,11 @@ def saved_graph(outcome: Outcome) -> onnx.ModelProto | None:
         return None
 
 
-def saved_case(case: Case, saved: onnx.ModelProto | None) -> Case | None:
+def saved_case(case: Case, outcome: Outcome) -> Case | None:
     """The optimized graph with the case's feeds, and without its copies between devices."""
-    if saved is None:
+    model = saved_graph(outcome)
+    if model is None:
         return None
-    model = copy_of(saved)
     for graph in all_graphs(model.graph):
         # Some releases save a new weight as a pointer into their own memory.
         if any(tensor.external_data for tensor in graph.initializer):
@@ -74,6 +73,4 @@ def saved_case(case: Case, saved: onnx.ModelProto | None) -> Case | None:
 
 def by_reference(saved: Case, evidence: Evidence) -> Feeds:
     """Raises Unevaluable or InvalidGraph if the reference has no result."""
-    results = Interpreter(saved, intended.window_extra(evidence.version)).evaluate().outputs
-    with np.errstate(all="ignore"):
-        return {name: tensor.values.astype(tensor.dtype) for name, tensor in results.items()}
+    return rounded(Interpreter(saved, intended.window_extra(evidence.version)).evaluate().outputs)

@@ -82,8 +82,8 @@ def _described(examiner: Examiner, reduction: Reduction, first: Finding) -> Cras
         first, symptom=seen[0], optimizers=optimizers, jointly=blamed.jointly, outline=outline(case.model)
     )
     target = finding.symptom.target
-    saved = saved_graph(examiner.harness.session(case, target, run=False, save=True))
-    finding = replace(finding, operator=blamed.operator or accomplice(evidence, finding, saved))
+    saving = examiner.harness.session(case, target, run=False, save=True)
+    finding = replace(finding, operator=blamed.operator or accomplice(evidence, finding, saving))
     cuda = runtime.cuda if target.provider == "cuda" else None
     record = Record(
         build=runtime.name,
@@ -93,7 +93,7 @@ def _described(examiner: Examiner, reduction: Reduction, first: Finding) -> Cras
         minimized=reduction.complete,
         notes=list(reduction.notes),
         grid=grid(evidence),
-        optimized_nodes=_wiring(saved),
+        optimized_nodes=_wiring(saved_graph(saving)),
         processor=processor(),
     )
     output = finding.symptom.output

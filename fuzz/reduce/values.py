@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
-import numpy as np
 import onnx
 
 from ortfuzz.generators.case import Array, Case, Feeds, InvalidGraph
@@ -13,7 +12,7 @@ from ortfuzz.generators.feeds import made_up
 from ortfuzz.generators.model_types import model_types
 from ortfuzz.generators.protos import copy_of
 from ortfuzz.generators.tensor_type import TensorType
-from ortfuzz.oracles.reference.interpreter import Interpreter
+from ortfuzz.oracles.reference.interpreter import Interpreter, rounded
 from ortfuzz.oracles.reference.kernel import Unevaluable
 
 
@@ -46,9 +45,7 @@ def observe(case: Case, run_unoptimized: Callable[[Case], Feeds | None] = lambda
         return Values(types, {})
     first_run = replace(case, feeds=case.steps()[0])
     try:
-        tensors = Interpreter(first_run).evaluate().values
-        with np.errstate(all="ignore"):
-            return Values(types, {name: tensor.values.astype(tensor.dtype) for name, tensor in tensors.items()})
+        return Values(types, rounded(Interpreter(first_run).evaluate().values))
     except (Unevaluable, InvalidGraph):
         model = copy_of(case.model)
         shown = {output.name for output in model.graph.output} | {""}

@@ -6,12 +6,11 @@ from typing import Any
 
 from ortfuzz.fuzz.report.drawing import Drawing, draw
 from ortfuzz.fuzz.store.crasher import Crasher
-from ortfuzz.fuzz.store.history import Entry, History, State
+from ortfuzz.fuzz.store.history import LISTING_ORDER, Entry, History, State
 from ortfuzz.fuzz.store.store import Store
 from ortfuzz.fuzz.store.templates import environment
 from ortfuzz.generators.protos import all_nodes
 
-_ORDER = (State.NEW, State.REGRESSED, State.KNOWN, State.FIXED)
 _MAX_SCRIPT_BYTES = 12_000
 _RUNS_SHOWN = 60
 
@@ -23,7 +22,7 @@ class Report:
         self._history = History(store)
         entries = [Entry(crasher, self._history.latest(crasher.id) or State.KNOWN) for crasher in store.crashers()]
         self.entries = sorted(
-            entries, key=lambda each: (not each.alarming, _ORDER.index(each.state), each.crasher.finding.title)
+            entries, key=lambda each: (not each.alarming, LISTING_ORDER.index(each.state), each.crasher.finding.title)
         )
 
     def render(self, kind: str) -> str:
@@ -35,7 +34,9 @@ class Report:
             .render(
                 entries=self.entries,
                 counts={
-                    state.value: count for state in _ORDER if (count := Counter(e.state for e in self.entries)[state])
+                    state.value: count
+                    for state in LISTING_ORDER
+                    if (count := Counter(e.state for e in self.entries)[state])
                 },
                 run=runs[-1] if runs else None,
                 runs=runs,

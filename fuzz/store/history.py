@@ -24,6 +24,9 @@ class State(StrEnum):
     SKIPPED = "skipped"
 
 
+LISTING_ORDER = (State.NEW, State.REGRESSED, State.KNOWN, State.FIXED, State.SKIPPED)
+
+
 @dataclass
 class Entry:
     """A crasher, and where it stands on one build."""

@@ -42,6 +42,12 @@ class Tensor(NamedTuple):
 Operands = Sequence[Tensor | None]
 
 
+def rounded(tensors: Mapping[str, Tensor]) -> dict[str, Array]:
+    """The values in the types that the model gives them."""
+    with np.errstate(all="ignore"):
+        return {name: tensor.values.astype(tensor.dtype) for name, tensor in tensors.items()}
+
+
 class Disturbance:
     """Hooks for evaluating a model slightly differently. The base class changes nothing."""
 
