@@ -1,72 +1,91 @@
 """The campaign's speed beside its limit and beside the naive way, its scaling, and its start-up time.
 
-The limit is a bare loop, in one process, over the very sessions that examining the same cases takes. The naive way
-starts a new process for each case. The campaign is run once beforehand so that its store knows the common bugs, as
-a nightly job's does; every failing case is still isolated and blamed.
+The limit is a bare loop, in one process, over the sessions that the same campaign opens, less those that crash. A
+stricter limit leaves out the sessions that isolate failures, and turns ORT's log off. The naive way starts a new
+process for each case. The store knows the common bugs, as a nightly job's does. Bare loops side by side show how far
+the machine itself scales.
 """
 
 import argparse
 import os
 import pickle
+import shutil
 import subprocess
 import tempfile
 import time
+from concurrent.futures import Future
 from pathlib import Path
 
 from common import ORTFUZZ, drawn, ortfuzz, runtime
 
+from ortfuzz.fuzz.campaign.campaign import Budget, Campaign
+from ortfuzz.fuzz.campaign.driver import Driver
+from ortfuzz.fuzz.campaign.plan import Plan
 from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.fuzz.harness import worker
+from ortfuzz.fuzz.harness.harness import ERRORS
 from ortfuzz.fuzz.harness.process import WorkerProcess
+from ortfuzz.fuzz.store.store import Store
 from ortfuzz.oracles.registry import symptoms
 
 BARE_LOOP = """
-import pickle, sys, time
+import os, pickle, sys, time
 sys.path[:0] = sys.argv[2:]
 import numpy, onnxruntime, worker
 worker.np, worker.ort = numpy, onnxruntime
-requests = pickle.load(open(sys.argv[1], "rb"))
+requests, saved = pickle.load(open(sys.argv[1], "rb")), f"/proc/self/fd/{os.memfd_create('saved')}"
 start = time.perf_counter()
 for request in requests:
-    worker.try_session({**request, "severity": 3})
+    worker.try_session({**request, "save": request["save"] and saved})
 print(time.perf_counter() - start)
 """
 
 
-def recorded_sessions(build, cases, folder):
-    """The requests for each case that shows no bug. One that does could kill the loop."""
-    sessions, original = [], WorkerProcess.request
+class InlinePool(Driver):
+    jobs = 1
+
+    def submit(self, method, *arguments):
+        future = Future()
+        future.set_result(getattr(self, method)(*arguments))
+        return future
+
+
+def sessions_of(work):
+    """The requests that some work makes and its workers survive."""
+    requests, original = [], WorkerProcess.request
 
     def request(self, message, limits):
-        sessions[-1].append({**message, "save": message["save"] and str(folder / "saved.onnx")})
-        return original(self, message, limits)
+        reply = original(self, message, limits)
+        requests.append(message)
+        return reply
 
     WorkerProcess.request = request
+    try:
+        work()
+    finally:
+        WorkerProcess.request = original
+    return requests
+
+
+def clean_sessions(build, count):
+    """For each case that shows no bug, its requests with the log off."""
     with Examiner(build) as examiner:
-        for _, case in cases:
-            sessions.append([])
-            if symptoms(examiner.examine(case)):
-                sessions.pop()
-    WorkerProcess.request = original
-    return sessions
+        batch = [examiner.evidence(case) for _, case in drawn(build, count)]
+        sessions = [(each, sessions_of(lambda each=each: examiner.examine(each))) for each in batch]
+    return [[{**one, "severity": ERRORS} for one in requests] for each, requests in sessions if not symptoms(each)]
 
 
-def bare_loop(build, requests, folder):
+def bare_loops(build, requests, folder, copies=1):
+    """The mean seconds of several loops that run at once."""
     (folder / "requests").write_bytes(pickle.dumps(requests))
-    command = [
-        build.build.python,
-        "-c",
-        BARE_LOOP,
-        folder / "requests",
-        Path(worker.__file__).parent,
-        *build.build.paths,
+    paths = [Path(worker.__file__).parent, *build.build.paths]
+    command = [build.build.python, "-c", BARE_LOOP, folder / "requests", *paths]
+    environment = {**os.environ, **build.environment, "ORT_DISABLE_TELEMETRY": "1", "OPENBLAS_NUM_THREADS": "1"}
+    loops = [
+        subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+        for _ in range(copies)
     ]
-    environment = {**os.environ, **build.environment, "ORT_DISABLE_TELEMETRY": "1"}
-    return float(
-        subprocess.run(
-            command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, check=True
-        ).stdout.split()[-1]
-    )
+    return sum(float(loop.communicate()[0].split()[-1]) for loop in loops) / copies
 
 
 def wall_time(*arguments):
@@ -75,37 +94,55 @@ def wall_time(*arguments):
     return time.perf_counter() - start
 
 
+def show_limits(build, count, rate, clean, store, folder):
+    plan = Plan(build, 0)
+    pool = InlinePool(plan)
+    same = sessions_of(Campaign(plan, Store(store), pool, Budget(cases=count)).run)
+    pool.close()
+    limits = {
+        "the same sessions": count / bare_loops(build, same, folder),
+        "clean cases with the log off": len(clean) / bare_loops(build, sum(clean, []), folder),  # noqa: RUF017
+    }
+    for name, limit in limits.items():
+        print(f"bare loop over {name}: {limit:.1f} cases/s, of which the campaign has {rate / limit:.2f}")
+    start = time.perf_counter()
+    for case in clean[:20]:
+        bare_loops(build, case, folder)
+    print(f"a process per case: {20 / (time.perf_counter() - start):.1f} cases/s")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ort", default="gpu@1.32.0")
-    parser.add_argument("--cases", type=int, default=3000, help="for each job")
-    parser.add_argument("--jobs", type=int, nargs="+", default=[1, 2])
+    parser.add_argument("--cases", type=int, default=4000, help="for each job")
+    parser.add_argument("--jobs", type=int, nargs="+", default=[2], help="to compare with one job")
+    parser.add_argument("--store", type=Path, default=Path(__file__).parents[1] / "crashers", help="to start from")
+    parser.add_argument("--scaling-only", action="store_true")
     args = parser.parse_args()
-    build = runtime(args.ort, "dry")
+    build, cores = runtime(args.ort, "dry"), sorted(os.sched_getaffinity(0))
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         common = ["run", "--ort", args.ort, "--cuda", "dry", "--seed", 0]
-        print(f"--help: {min(wall_time('--help') for _ in range(5)):.2f} s")
+
+        def store():
+            return Path(shutil.copytree(args.store, tempfile.mkdtemp(dir=folder), dirs_exist_ok=True))
+
+        print(f"--help: {min(wall_time('--help') for _ in range(3)):.2f} s")
         first = min(wall_time(*common, "--cases", 1, "--out", folder / f"first{n}") for n in range(3))
         print(f"start, first case and exit: {first:.2f} s")
-        sessions = recorded_sessions(build, drawn(build, args.cases), folder)
-        limit = len(sessions) / bare_loop(build, [request for case in sessions for request in case], folder)
-        start = time.perf_counter()
-        for case in sessions[:20]:
-            bare_loop(build, case, folder)
-        print(f"bare loop: {limit:.1f} cases/s; a process per case: {20 / (time.perf_counter() - start):.1f} cases/s")
-        ortfuzz(*common, "--cases", args.cases * max(args.jobs), "--jobs", max(args.jobs), "--out", folder / "store")
-        rates = {}
-        cores = sorted(os.sched_getaffinity(0))
-        for jobs in args.jobs:
+        clean, rates = clean_sessions(build, args.cases // 4), {}
+        for jobs in (1, *args.jobs):
             os.sched_setaffinity(0, cores[:jobs])
-            totals = ortfuzz(*common, "--cases", args.cases * jobs, "--jobs", jobs, "--out", folder / "store").result
-            rates[jobs] = totals["cases"] / totals["seconds"]
+            totals = ortfuzz(*common, "--cases", args.cases * jobs, "--jobs", jobs, "--out", store()).result
+            bare = jobs / bare_loops(build, [request for case in clean for request in case], folder, jobs)
+            rate, _ = rates[jobs] = totals["cases"] / totals["seconds"], bare
             print(
-                f"campaign, {jobs} jobs: {rates[jobs]:.1f} cases/s, {rates[jobs] / jobs:.1f} per core, "
-                f"{rates[jobs] / jobs / limit:.2f} of the bare loop, "
-                f"{rates[jobs] / rates[args.jobs[0]]:.2f} times {args.jobs[0]} job"
+                f"campaign on {jobs} cores: {rate:.1f} cases/s, {rate / rates[1][0]:.2f} times one core; "
+                f"bare loops scale {bare / rates[1][1]:.2f} times",
+                flush=True,
             )
+            if jobs == 1 and not args.scaling_only:
+                show_limits(build, args.cases, rate, clean, store(), folder)
 
 
 if __name__ == "__main__":

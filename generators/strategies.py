@@ -20,6 +20,7 @@ T = TypeVar("T")
 # How many twists a fresh case gets. Most bugs lie one or two away from a pattern.
 _TWIST_COUNTS = (0, *[1] * 6, *[2] * 7, *[3] * 4, 4, 5)
 _TRIES_PER_TWIST = 4
+_GROUP = 16
 _WORD = st.integers(0, 2**24 - 1)
 
 
@@ -115,14 +116,32 @@ class Sampler(Generic[T]):
 
     def __init__(self, strategy: st.SearchStrategy[T]) -> None:
         self._drawn: list[T] = []
+        self._count = 1
+
+        @st.composite
+        def several(draw: st.DrawFn) -> None:
+            self._drawn = [draw(strategy) for _ in range(self._count)]
 
         @settings(database=None, deadline=None, suppress_health_check=list(HealthCheck))
-        @given(strategy)
-        def keep(value: T) -> None:
-            self._drawn.append(value)
+        @given(several())
+        def keep(_: None) -> None:
+            pass
 
         self._feed = keep.hypothesis.fuzz_one_input  # type: ignore[attr-defined]
 
     def sample(self, seed: int, index: int, attempt: int = 0) -> T:
-        self._feed(hashlib.shake_128(f"{seed} {index} {attempt}".encode()).digest(1024))
-        return self._drawn.pop()
+        return self._sample(f"{seed} {index} {attempt}", 1)[0]
+
+    def samples(self, seed: int, indices: range) -> list[T]:
+        """A value for each index. They are drawn in groups, since entering Hypothesis costs a third of a draw."""
+        first = indices.start - indices.start % _GROUP
+        groups = (
+            self._sample(f"{seed} {at}", min(_GROUP, indices.stop - at)) for at in range(first, indices.stop, _GROUP)
+        )
+        return [value for group in groups for value in group][indices.start - first :]
+
+    def _sample(self, key: str, count: int) -> list[T]:
+        self._count, self._drawn = count, []
+        self._feed(hashlib.shake_128(key.encode()).digest(1024 * count))
+        assert len(self._drawn) == count, "the strategy drew more than its share of bytes"
+        return self._drawn

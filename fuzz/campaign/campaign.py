@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 from ortfuzz.fuzz.campaign import checkpoint
 from ortfuzz.fuzz.campaign.checkpoint import Progress
 from ortfuzz.fuzz.campaign.driver import Batch, BatchResult
+from ortfuzz.fuzz.campaign.failures import Failures
 from ortfuzz.fuzz.campaign.feedback import Feedback
 from ortfuzz.fuzz.campaign.isolate import Suspect
 from ortfuzz.fuzz.campaign.plan import Plan
@@ -24,7 +25,6 @@ from ortfuzz.fuzz.errors import OrtfuzzError
 from ortfuzz.fuzz.store.crasher import Crasher
 from ortfuzz.fuzz.store.history import Entry, History, State
 from ortfuzz.fuzz.store.store import Store, causes_of, shipped_corpus
-from ortfuzz.generators.recipe import Recipe
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +33,6 @@ T = TypeVar("T")
 _MAX_INTERNAL_ERRORS = 20
 _CHECKPOINT_SECONDS = 2
 _CORPUS_SECONDS = 30
-_FAILING_KEPT = 1500
 
 
 @dataclass(frozen=True)
@@ -68,7 +67,7 @@ class Campaign:
             self._feedback = checkpoint.load_feedback(store) if progress else checkpoint.starting_feedback(store, plan)
         self._menu: list[str] = []
         self._causes = causes_of([])
-        self._failing: tuple[Recipe, ...] = ()
+        self._failures = Failures()
         self._unbroken = True
         self._dealt = self.progress.next_batch
         self._waiting: deque[Batch] = deque()
@@ -171,7 +170,7 @@ class Campaign:
                 return
             tried = bytes(self._feedback.tried.bits) if plan.feedback else b""
             parents = self._feedback.sample(self._menu, size, f"{plan.seed} {start}")
-            self._waiting.append(Batch(indices, causes, parents, tried, self._failing))
+            self._waiting.append(Batch(indices, causes, parents, tried, self._failures))
             self._dealt += 1
 
     def _submit(self) -> bool:
@@ -222,8 +221,7 @@ class Campaign:
         for recipe, features in result.reached if self.plan.feedback else ():
             self._feedback.learn(recipe, features)
         for suspect in result.suspects:
-            if (failing := suspect.recipe._replace(seed=0)) not in self._failing:
-                self._failing = (*self._failing, failing)[-_FAILING_KEPT:]
+            self._failures = self._failures.plus(suspect.recipe)
             known = self._causes.match(suspect.finding)
             self._causes.add(known or suspect.finding.id, suspect.finding)
             if known is None:

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import gc
 import hashlib
-import itertools
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import onnx
 
+from ortfuzz.fuzz.campaign.failures import Failures
 from ortfuzz.fuzz.campaign.feedback import BitSet, feature, tried_feature
 from ortfuzz.fuzz.campaign.isolate import Suspect, is_sound, isolate
 from ortfuzz.fuzz.campaign.plan import Plan
@@ -47,7 +48,7 @@ class Batch:
     causes: Causes
     parents: Sequence[Recipe] = ()
     tried: bytes = b""
-    failing: Sequence[Recipe] = ()
+    failures: Failures = field(default_factory=Failures)
 
 
 @dataclass
@@ -88,22 +89,18 @@ class Driver:
         self.menu()
         tried = BitSet(1, batch.tried)
         self._menu.parents, self._menu.is_stale = batch.parents, lambda name, twist: tried_feature(name, twist) in tried
-        drawn = []
-        for index in batch.indices:
-            for attempt in itertools.count():
-                recipe = self._sampler.sample(self.plan.seed, index, attempt)
-                if self.plan.feedback:
-                    recipe = self._avoiding(recipe, batch.failing)
-                case = self.catalog.case(recipe)
-                evidence = self.examiner.evidence(case) if case else None
-                # A user's own pattern may hold operators that the reference lacks.
-                if evidence and (is_sound(evidence) or attempt >= 8):
-                    drawn.append((recipe, evidence))
-                    break
-                if attempt >= 200:
+        drawn = [self._built(recipe, batch.failures) for recipe in self._sampler.samples(self.plan.seed, batch.indices)]
+        sound = []
+        for index, (recipe, evidence) in zip(batch.indices, drawn, strict=True):
+            attempt = 0
+            # A user's own pattern may hold operators that the reference lacks.
+            while not (evidence and (is_sound(evidence) or attempt >= 8)):
+                if (attempt := attempt + 1) > 200:
                     raise UnusableBuild(f"no valid case could be drawn for {self.plan.runtime.name}")
                 tally.counts["redrawn"] += 1
-        return drawn
+                recipe, evidence = self._built(self._sampler.sample(self.plan.seed, index, attempt), batch.failures)
+            sound.append((recipe, evidence))
+        return sound
 
     def explore(self, batch: Batch, deadline: float) -> BatchResult:
         result, sessions, causes = BatchResult(), self._sessions(), batch.causes.copy()
@@ -122,9 +119,9 @@ class Driver:
                 if self._screen and self._should_stop(deadline):
                     return BatchResult(suspects=result.suspects, complete=False)
                 examiner = self._cheapest(evidence.case, symptom)
-                failing = [*batch.failing, *(each.recipe for each in result.suspects)] if self.plan.feedback else []
+                failures = functools.reduce(Failures.plus, (each.recipe for each in result.suspects), batch.failures)
                 # Where twists that are known to fail explain the symptom, isolating it again would only cost time.
-                rest = self._avoiding(recipe, failing)
+                rest = self._avoiding(recipe, failures)
                 case = self.catalog.case(rest) if rest != recipe else None
                 if case is None or examiner.ask(case, symptom):
                     result.suspects += self._investigate(examiner, rest if case else recipe, symptom, causes)
@@ -144,6 +141,11 @@ class Driver:
             if examiner is self._screen and record.cuda and self.recheck(crasher).result is Result.SAME:
                 record.cuda, record.device = "gpu", self.plan.runtime.device
         return crasher
+
+    def _built(self, recipe: Recipe, failures: Failures) -> tuple[Recipe, Evidence | None]:
+        recipe = self._avoiding(recipe, failures)
+        case = self.catalog.case(recipe)
+        return recipe, self.examiner.evidence(case) if case else None
 
     def _cheapest(self, case: Case, symptom: Symptom) -> Examiner:
         """A crash costs seconds on a GPU and milliseconds under dry CUDA, so what shows there is worked out there."""
@@ -179,11 +181,11 @@ class Driver:
         hidden = distinct_bugs(symptoms(examiner.examine(remainder))) if remainder else []
         return [suspect, *(found for each in hidden[:1] for found in self._investigate(examiner, rest, each, causes))]
 
-    def _avoiding(self, recipe: Recipe, failing: Sequence[Recipe]) -> Recipe:
+    def _avoiding(self, recipe: Recipe, failures: Failures) -> Recipe:
         """The recipe without one twist of each set that is known to fail."""
-        for known in failing:
-            if known.pattern == recipe.pattern and known.twists and set(known.twists) <= set(recipe.twists):
-                rest = self.catalog.draft(recipe.without([known.twists[recipe.seed % len(known.twists)]]))
+        for known in failures.of(recipe.pattern) if self.plan.feedback else ():
+            if all(twist in recipe.twists for twist in known):
+                rest = self.catalog.draft(recipe.without([known[recipe.seed % len(known)]]))
                 recipe = rest.recipe(recipe.seed) if rest else recipe
         return recipe
 

@@ -22,6 +22,9 @@ def examine_all(
     With a `screen`, a case that fails there goes no further, and those that pass share their GPU sessions.
     Whatever looks wrong in a shared session is examined again by itself.
     """
+    (screen or examiner).open_matrix(batch, should_stop)
+    if should_stop():
+        return False
     alone = list(batch) if screen is None else _screen_and_share(examiner, screen, batch)
     for evidence in alone:
         if should_stop():
