@@ -1,6 +1,7 @@
 """Screened and batched GPU sessions against one session per graph, on the same cases and workers. Needs a GPU."""
 
 import argparse
+import itertools
 import multiprocessing
 import time
 
@@ -19,34 +20,41 @@ COMPARISONS = ("one optimized GPU run of each graph", "the whole matrix, with th
 def worker(args, dry, gpu, seed, barrier, results):
     """Reports its number of cases, and the seconds that each loop took all the workers."""
 
-    def timed(work):
+    def timed(work, batches):
         barrier.wait()
         start = time.perf_counter()
-        work()
+        for batch in batches:
+            work(batch)
         barrier.wait()
         return time.perf_counter() - start
 
-    cases = [case for _, case in drawn(dry, args.cases, seed, args.generator)]
-    target = Target("cuda", "all")
+    size, target = gpu_batch.BATCH_CASES, Target("cuda", "all")
+    all_cases = [case for _, case in drawn(gpu, args.batches * size, seed, args.generator)]
     with Examiner(gpu) as examiner, Examiner(dry) as screen:
         harness = examiner.harness
-        # A case that fails costs the naive loop up to a new CUDA context. Leaving those out is the harder test.
-        cases = [case for case in cases if not symptoms(screen.examine(case)) and gpu_batch.can_share_a_session(case)]
-        # This pass also loads each kernel's code, which would otherwise count against whichever loop came first.
-        cases = [case for case, ran in zip(cases, gpu_batch.run_together(harness, cases, target), strict=True) if ran]
+
+        def passing(cases):
+            # A case that fails costs the naive loop up to a new CUDA context. Leaving those out is the harder test.
+            cases = [
+                each for each in cases if not symptoms(screen.examine(each)) and gpu_batch.can_share_a_session(each)
+            ]
+            # This also loads each kernel's code, which would otherwise count against whichever loop came first.
+            return list(itertools.compress(cases, gpu_batch.run_together(harness, cases, target)))
+
+        batches = [passing(all_cases[at : at + size]) for at in range(0, len(all_cases), size)]
         loops = [
-            lambda: [harness.session(case, target, severity=ERRORS) for case in cases],
-            lambda: gpu_batch.run_together(harness, cases, target),
-            lambda: examine_all(examiner, None, list(map(examiner.evidence, cases))),
-            lambda: examine_all(examiner, screen, list(map(examiner.evidence, cases))),
+            lambda cases: [harness.session(case, target, severity=ERRORS) for case in cases],
+            lambda cases: gpu_batch.run_together(harness, cases, target),
+            lambda cases: examine_all(examiner, None, list(map(examiner.evidence, cases))),
+            lambda cases: examine_all(examiner, screen, list(map(examiner.evidence, cases))),
         ]
-        results.put((len(cases), [timed(loop) for loop in loops[: 4 if args.matrix else 2]]))
+        results.put((sum(map(len, batches)), [timed(loop, batches) for loop in loops[: 4 if args.matrix else 2]]))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ort", default="gpu")
-    parser.add_argument("--cases", type=int, default=gpu_batch.BATCH_CASES, help="for each worker")
+    parser.add_argument("--batches", type=int, default=4, help="for each worker; four cover the attention backends")
     parser.add_argument("--jobs", type=int, nargs="+", default=[1, 8])
     parser.add_argument("--generator", action="append", default=[])
     parser.add_argument("--matrix", action="store_true", help="also time the whole matrix")

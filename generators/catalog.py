@@ -63,6 +63,7 @@ class Catalog:
     def __init__(self, capabilities: Capabilities, probe: KernelProbe, library: Mapping[str, Pattern]) -> None:
         self.capabilities = capabilities
         self.library = {name: found for name, found in library.items() if capabilities.since(found.since)}
+        self.opsets = range(_OLDEST_OPSET, capabilities.max_opset + 1)
         self._validator = Validator(capabilities, probe)
         self._chainable = [
             name
@@ -149,7 +150,7 @@ class Catalog:
 
     def _from_pattern(self, pattern: Pattern, twists: Sequence[Twist]) -> Draft:
         g = Builder(self.capabilities, {twist.where: twist.how for twist in twists})
-        opsets = range(_OLDEST_OPSET, self.capabilities.max_opset + 1)
+        opsets = self.opsets
         default = min(pattern.opset, opsets[-1])
         g.opset = g.knob(
             "opset", Knob("opset", (default, *(n for n in opsets if n != default)), "", "the opset is {}", True)

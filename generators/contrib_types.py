@@ -28,7 +28,8 @@ def _simplified_layer_norm(node: Operands, dtype: int) -> list[TensorType]:
     require(-len(x) <= axis < len(x) and all(x[axis:]), "there must be something to normalize")
     require(all(broadcasts_to(node.shape(slot), x) for slot in (1, 2)), "scale and bias must broadcast to the input")
     statistics = TensorType(FLOAT, (*x[:axis], *(1,) * len(x[axis:])))
-    return [TensorType(dtype, x), statistics, statistics]
+    scale = node.type(1)
+    return [TensorType(scale.dtype if scale else dtype, x), statistics, statistics]
 
 
 def _skip_layer_norm(node: Operands, dtype: int) -> list[TensorType]:

@@ -70,6 +70,8 @@ class Symptom:
 
 
 REFERENCE_ALONE = "the float64 reference alone"
+# Operators that ORT implements with another's kernel.
+_SAME_KERNEL = dict.fromkeys(["RMSNormalization", "SimplifiedLayerNormalization"], "LayerNormalization")
 
 
 def code_of(optimizer: str) -> str:
@@ -106,7 +108,7 @@ class Finding:
         """The piece of ORT at fault. Each provider has its own kernels."""
         if self.optimizers:
             return code_of(self.culprit)
-        return f"{self.culprit} on {self.symptom.target.provider}"
+        return f"{_SAME_KERNEL.get(self.culprit, self.culprit)} on {self.symptom.target.provider}"
 
     @property
     def to_disable(self) -> tuple[str, ...]:
@@ -127,6 +129,9 @@ class Finding:
         if not self.optimizers and sum(theme.startswith("attribute") for theme in self.themes) > 1:
             # Kernels that get the same pair of attributes wrong share the code that reads them.
             keys.append(f"a kernel on {symptom.target.provider} {symptom.effect} with {', '.join(self.themes)}")
+        if self.themes == ("zero size",) and symptom.kind in (Kind.CRASH, Kind.RUN_FAILURE) and not symptom.at_load:
+            # A kernel with no check for empty tensors divides by zero for one axis, and fails to launch for another.
+            keys.append(f"{culprit} cannot run with zero size")
         if self.outline and symptom.kind is not Kind.WORKSPACE:
             keys.append(f"{culprit} {symptom.kind} in {self.outline}")
         return tuple(keys) or (f"{culprit} {symptom.kind}",)

@@ -6,7 +6,9 @@ import numpy as np
 from support import NEW, OLD_CPU, PADDED_MAX_POOL, case_of, catalog_for, crasher_of, recipe
 
 from ortfuzz.fuzz.campaign.isolate import isolate
+from ortfuzz.fuzz.examine.blame import blame
 from ortfuzz.fuzz.examine.recheck import Result, recheck_crasher
+from ortfuzz.fuzz.reduce.finish import finish
 from ortfuzz.generators.recipe import Twist
 from ortfuzz.oracles.registry import distinct_bugs, symptoms
 
@@ -57,3 +59,27 @@ def test_a_fed_constant_that_only_changes_a_value_is_named_for_the_value(examine
     fed = recipe("layer_norm").plus(*twists)
     (symptom,) = distinct_bugs(symptoms(on.examine(catalog_for(on).case(fed))))
     assert isolate(on, catalog_for(on), fed, symptom).finding.themes == ("operand value",)
+
+
+def test_a_kernels_title_says_what_its_reduced_node_is_given(examiner):
+    on = examiner(NEW)
+    strings = recipe("between_transposes", the_node_between_the_Transposes="Gather").plus(
+        Twist("dtype", "dtype", "string")
+    )
+    case = catalog_for(on).case(strings)
+    suspect = isolate(on, catalog_for(on), strings, symptoms(on.examine(case))[0])
+    title = finish([on], catalog_for(on).case(suspect.recipe), suspect.finding).finding.title
+    assert title.startswith("Gather on CPU gives a wrong result when it is given string[")
+
+
+def test_a_wrong_result_that_needs_its_subgraph_is_laid_on_the_control_flow(examiner):
+    on = examiner(NEW)
+    strings = recipe("between_transposes", the_node_between_the_Transposes="Gather").plus(
+        Twist("dtype", "dtype", "string")
+    )
+    nested = strings.plus(Twist("nest", "", "an If"))
+    case = catalog_for(on).case(nested)
+    symptom = symptoms(on.examine(case))[0]
+    assert blame(on, case, symptom).culprit == "If"
+    assert isolate(on, catalog_for(on), nested, symptom).finding.culprit == "Gather"
+    assert crasher_of(on, case).finding.culprit == "Gather"

@@ -103,3 +103,19 @@ def test_two_optimizers_that_lead_to_one_wrong_kernel_are_one_cause():
         None,
         None,
     ]
+
+
+def test_a_kernel_that_cannot_take_empty_tensors_is_one_cause_however_it_fails():
+    causes = Causes()
+    causes.add("known", finding(Kind.CRASH, ("zero size",), "SIGFPE"))
+    assert causes.match(finding(Kind.RUN_FAILURE, ("zero size",), "CUDA error: invalid argument")) == "known"
+    assert causes.match(finding(Kind.MISMATCH, ("zero size",))) is None
+
+
+def test_operators_that_share_a_kernel_share_its_causes():
+    def wrong(operator):
+        return Finding(Symptom(Kind.MISMATCH, Target("cuda", "disable"), ""), operator=operator, pattern="p")
+
+    causes = Causes()
+    causes.add("known", wrong("LayerNormalization"))
+    assert [causes.match(wrong(op)) for op in ("SimplifiedLayerNormalization", "BatchNormalization")] == ["known", None]

@@ -3,18 +3,21 @@
 import json
 from collections import Counter
 
+import onnx
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import NEW, OLD, catalog_for, recipe
+from support import NEW, OLD, case_of, catalog_for, recipe
 
 from ortfuzz.fuzz.examine.standing import standing
 from ortfuzz.generators.catalog import KNOB_WEIGHTS
+from ortfuzz.generators.model_types import model_types
 from ortfuzz.generators.patterns import all_patterns
 from ortfuzz.generators.recipe import Recipe, Twist
 from ortfuzz.generators.strategies import Menu, Sampler, recipes
 from ortfuzz.generators.twists import twist_kinds
 from ortfuzz.generators.validator import checker_error
+from ortfuzz.oracles.arbiter import Ruling
 from ortfuzz.oracles.optimizers import RULES, hosts
 from ortfuzz.oracles.outcome import Target
 
@@ -96,7 +99,7 @@ def test_gqa_uses_every_slot_and_attribute_of_the_builds_schema(examiner, build)
 def test_every_kind_of_twist_is_drawn(examiner):
     catalog = catalog_for(examiner(NEW))
     kinds = {twist.kind for each in sampled(catalog, list(catalog.library), 1200) for twist in each.twists}
-    assert kinds == {*twist_kinds(), *KNOB_WEIGHTS}
+    assert kinds == {*(name for name, kind in twist_kinds().items() if kind.weight), *KNOB_WEIGHTS}
 
 
 @given(data=st.data())
@@ -132,3 +135,19 @@ def test_an_empty_axis_is_not_split_into_a_negative_part(examiner):
     catalog, split = catalog_for(examiner(NEW)), recipe("quantized_operator", the_operator="Split")
     assert catalog.draft(split.plus(Twist("empty", "empty", -1)))
     assert catalog.draft(split.plus(Twist("empty", "empty", -3))) is None
+
+
+def test_a_norm_has_the_type_of_its_scale_in_the_rules_the_reference_and_ort(examiner):
+    case = case_of(
+        "g (float16[2,3] x) => (float[2,3] y) <float[3] s = {1, 2, 3}> { y = SimplifiedLayerNormalization(x, s) }"
+    )
+    evidence = examiner(NEW).examine(case)
+    assert model_types(case.model, {}).types["y"].dtype == onnx.TensorProto.FLOAT
+    assert evidence.judgements[Target("cpu", "disable")].ruling is Ruling.RIGHT
+
+
+def test_a_case_does_not_depend_on_the_range_that_it_is_drawn_in():
+    sampler = Sampler(st.lists(st.integers(0, 999), max_size=5))
+    whole = sampler.samples(7, range(50))
+    assert sampler.samples(7, range(3)) + sampler.samples(7, range(3, 37)) + sampler.samples(7, range(37, 50)) == whole
+    assert len(set(map(tuple, whole))) > 25

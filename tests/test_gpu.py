@@ -5,11 +5,11 @@ import os
 import pytest
 from support import HARMLESS, NEW, catalog_for, crasher_of, ortfuzz, recipe, run_repro, saved
 
-from ortfuzz.fuzz.campaign.gpu_batch import run_together
+from ortfuzz.fuzz.campaign.gpu_batch import BATCH_CASES, aligned, can_share_a_session, run_together
 from ortfuzz.fuzz.examine.sanitizer import find_sanitizer
 from ortfuzz.fuzz.store.crasher import load_crasher
 from ortfuzz.fuzz.store.store import Store
-from ortfuzz.generators.recipe import Recipe
+from ortfuzz.generators.recipe import Recipe, Twist
 from ortfuzz.oracles.arbiter import Arbiter, Ruling
 from ortfuzz.oracles.logs import attention_backends
 from ortfuzz.oracles.outcome import Target
@@ -29,6 +29,29 @@ def test_a_batch_gives_each_case_its_own_outputs_and_ejects_one_that_fails(exami
     assert {Arbiter(case).judge(each.outputs).ruling for case, each in zip(cases, outcomes, strict=True)} == {
         Ruling.RIGHT
     }
+
+
+def test_aligned_batches_need_few_sessions_and_together_cover_the_backends(examiner):
+    on = examiner(BUILD, "dry")
+    catalog, backends = catalog_for(on), set()
+    drawn = [recipe("gqa").plus(Twist("opset", "opset", n)) for n in range(13, 23) if n != 17] + [recipe("rms_norm")]
+    for batch in range(4):
+        cases = [catalog.case(aligned(catalog, each, 0, batch * BATCH_CASES)) for each in drawn]
+        backends.add(cases[0].settings.cuda_options.get("sdpa_kernel"))
+        before = on.harness.sessions
+        assert all(map(can_share_a_session, cases))
+        assert all(run_together(on.harness, cases, Target("cpu", "disable")))
+        assert on.harness.sessions - before <= 2
+    assert len(backends) == 4
+
+
+def test_cases_with_different_backends_never_share_a_session(examiner):
+    on = examiner(BUILD, "dry")
+    drawn = [recipe("gqa"), *(recipe("gqa").plus(Twist("backend", "", name)) for name in ("math", "flash", "math"))]
+    cases = list(map(catalog_for(on).case, drawn))
+    before = on.harness.sessions
+    assert all(run_together(on.harness, cases, Target("cpu", "disable")))
+    assert on.harness.sessions - before == 3
 
 
 @pytest.mark.gpu

@@ -14,6 +14,7 @@ import onnx
 
 from ortfuzz.fuzz.campaign.failures import Failures
 from ortfuzz.fuzz.campaign.feedback import BitSet, feature, tried_feature
+from ortfuzz.fuzz.campaign.gpu_batch import aligned
 from ortfuzz.fuzz.campaign.isolate import Suspect, is_sound, isolate
 from ortfuzz.fuzz.campaign.plan import Plan
 from ortfuzz.fuzz.campaign.screening import examine_all
@@ -89,7 +90,8 @@ class Driver:
         self.menu()
         tried = BitSet(1, batch.tried)
         self._menu.parents, self._menu.is_stale = batch.parents, lambda name, twist: tried_feature(name, twist) in tried
-        drawn = [self._built(recipe, batch.failures) for recipe in self._sampler.samples(self.plan.seed, batch.indices)]
+        sampled = zip(batch.indices, self._sampler.samples(self.plan.seed, batch.indices), strict=True)
+        drawn = [self._built(index, recipe, batch.failures) for index, recipe in sampled]
         sound = []
         for index, (recipe, evidence) in zip(batch.indices, drawn, strict=True):
             attempt = 0
@@ -98,7 +100,9 @@ class Driver:
                 if (attempt := attempt + 1) > 200:
                     raise UnusableBuild(f"no valid case could be drawn for {self.plan.runtime.name}")
                 tally.counts["redrawn"] += 1
-                recipe, evidence = self._built(self._sampler.sample(self.plan.seed, index, attempt), batch.failures)
+                recipe, evidence = self._built(
+                    index, self._sampler.sample(self.plan.seed, index, attempt), batch.failures
+                )
             sound.append((recipe, evidence))
         return sound
 
@@ -142,7 +146,9 @@ class Driver:
                 record.cuda, record.device = "gpu", self.plan.runtime.device
         return crasher
 
-    def _built(self, recipe: Recipe, failures: Failures) -> tuple[Recipe, Evidence | None]:
+    def _built(self, index: int, recipe: Recipe, failures: Failures) -> tuple[Recipe, Evidence | None]:
+        if self.plan.runtime.cuda == "gpu":
+            recipe = aligned(self.catalog, recipe, self.plan.seed, index)
         recipe = self._avoiding(recipe, failures)
         case = self.catalog.case(recipe)
         return recipe, self.examiner.evidence(case) if case else None

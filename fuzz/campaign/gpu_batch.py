@@ -1,5 +1,6 @@
 """Runs many cases in one GPU session, since sessions are what a GPU's time goes on."""
 
+import random
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,8 +9,11 @@ import onnx
 
 from ortfuzz.fuzz.harness.harness import ERRORS, Harness
 from ortfuzz.fuzz.reduce.surgery import rename
-from ortfuzz.generators.case import Case
-from ortfuzz.generators.protos import all_graphs, copy_of, opsets
+from ortfuzz.generators.attention_backends import ATTENTION_OPERATORS, UNBOUND_BACKENDS
+from ortfuzz.generators.case import Case, Settings
+from ortfuzz.generators.catalog import Catalog
+from ortfuzz.generators.protos import all_graphs, all_nodes, copy_of, opsets
+from ortfuzz.generators.recipe import Recipe, Twist
 from ortfuzz.oracles.outcome import Outcome, Status, Target
 from ortfuzz.oracles.signatures import is_unsupported
 
@@ -20,12 +24,46 @@ MAX_MEMBERS = 48
 Form = tuple[str, tuple[bool, ...], tuple[bool, ...], tuple[str, ...]]
 
 
+def aligned(catalog: Catalog, recipe: Recipe, seed: int, index: int) -> Recipe:
+    """The recipe with its batch's attention backend, and with its batch's opset if it has left its pattern's.
+
+    Cases need the same of both to share a session. Batches take turns, so a campaign still covers them all.
+    """
+    batch = index // BATCH_CASES
+    opset = random.Random(f"{seed} {batch}").choice(catalog.opsets)
+    twists = tuple(twist._replace(how=opset) if twist.kind == "opset" else twist for twist in recipe.twists)
+    backend = [Twist("backend", "", name) for name in UNBOUND_BACKENDS][batch % (len(UNBOUND_BACKENDS) + 1) :][:1]
+    own = recipe._replace(twists=twists) if catalog.draft(recipe._replace(twists=twists)) else recipe
+    draft = catalog.draft(own.without([twist for twist in own.twists if twist.kind == "backend"]).plus(*backend))
+    return draft.recipe(recipe.seed) if draft else recipe
+
+
 def can_share_a_session(case: Case) -> bool:
-    return not case.settings.to_json() and not case.model.functions
+    return case.settings == _backend(case) and not case.model.functions
+
+
+def _backend(case: Case) -> Settings:
+    return Settings(cuda_options=case.settings.cuda_options, environment=case.settings.environment)
+
+
+def _groups(cases: Sequence[Case]) -> list[list[int]]:
+    """The cases that can be in one session. Those without attention go with any backend."""
+    groups: dict[int, dict[str, list[int]]] = {}
+    for index, case in sorted(enumerate(cases), key=lambda each: not _minds_its_backend(each[1])):
+        by_backend = groups.setdefault(opsets(case.model)[""], {})
+        backend = repr(case.settings)
+        by_backend.setdefault(backend if _minds_its_backend(case) else next(iter(by_backend), backend), []).append(
+            index
+        )
+    return [group for by_backend in groups.values() for group in by_backend.values()]
+
+
+def _minds_its_backend(case: Case) -> bool:
+    return case.settings != Settings() or any(node.op_type in ATTENTION_OPERATORS for node in all_nodes(case.model))
 
 
 def merged(cases: Sequence[Case]) -> Case:
-    """One model that holds all the graphs side by side. They must have one opset."""
+    """One model that holds all the graphs side by side. They must have one opset, and get the first one's settings."""
     model, feeds, versions = onnx.ModelProto(ir_version=max(case.model.ir_version for case in cases)), {}, {}
     for member, case in enumerate(cases):
         graph = copy_of(case.model).graph
@@ -39,7 +77,7 @@ def merged(cases: Sequence[Case]) -> Case:
         feeds.update({f"m{member}/{name}": array for name, array in (case.feeds or {}).items()})
         versions.update(opsets(case.model))
     model.opset_import.extend(onnx.OperatorSetIdProto(domain=domain, version=n) for domain, n in versions.items())
-    return Case(model, feeds)
+    return Case(model, feeds, cases[0].settings)
 
 
 def _form(node: onnx.NodeProto) -> Form:
@@ -60,10 +98,7 @@ def run_together(
     """
     results: list[Outcome | None] = [None] * len(cases)
     declined = set() if declined is None else declined
-    groups: dict[int, list[int]] = {}
-    for index, case in enumerate(cases):
-        groups.setdefault(opsets(case.model)[""], []).append(index)
-    pending = [group[at : at + MAX_MEMBERS] for group in groups.values() for at in range(0, len(group), MAX_MEMBERS)]
+    pending = [group[at : at + MAX_MEMBERS] for group in _groups(cases) for at in range(0, len(group), MAX_MEMBERS)]
     while pending:
         members = [index for index in pending.pop() if declined.isdisjoint(map(_form, cases[index].model.graph.node))]
         if not members:

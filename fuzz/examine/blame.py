@@ -92,12 +92,17 @@ def _guilty_operator(examiner: Examiner, case: Case, symptom: Symptom) -> str:
         for count in range(1, len(nodes)):
             with contextlib.suppress(InvalidGraph):
                 if examiner.ask(cutter.keep(range(count)), symptom):
-                    return _operator(case, nodes[count - 1])
-    return _operator(case, nodes[-1]) if nodes else ""
+                    return _operator(case, nodes[count - 1], symptom)
+    return _operator(case, nodes[-1], symptom) if nodes else ""
 
 
-def _operator(case: Case, node: onnx.NodeProto) -> str:
-    """A function or a subgraph is known by its main operator: one of ORT's own if it has any, else its last."""
+def _operator(case: Case, node: onnx.NodeProto, symptom: Symptom) -> str:
+    """A function or a subgraph is known by its main operator: one of ORT's own if it has any, else its last.
+
+    A kernel computes the same in a subgraph. So a wrong result that keeps its If or Loop through reduction is theirs.
+    """
+    if symptom.kind is Kind.MISMATCH and any(subgraphs(node)):
+        return node.op_type
     bodies = [each.node for each in case.model.functions if (each.domain, each.name) == (node.domain, node.op_type)]
     inner = [each for body in [*bodies, *(graph.node for graph in subgraphs(node))] for each in body]
-    return _operator(case, max(reversed(inner), key=lambda each: bool(each.domain))) if inner else node.op_type
+    return _operator(case, max(reversed(inner), key=lambda each: bool(each.domain)), symptom) if inner else node.op_type

@@ -1,6 +1,5 @@
 """Takes a finding from first sight to a repro that is ready to save: confirm, reduce, blame again, describe."""
 
-import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -15,18 +14,16 @@ from ortfuzz.fuzz.examine.grid import grid
 from ortfuzz.fuzz.harness.harness import ERRORS
 from ortfuzz.fuzz.harness.processor import processor
 from ortfuzz.fuzz.reduce import values
+from ortfuzz.fuzz.reduce.description import kernel_conditions, outline
 from ortfuzz.fuzz.reduce.problem import Problem, node_count
 from ortfuzz.fuzz.reduce.reducer import Reduction, reduce
 from ortfuzz.fuzz.reduce.same_finding import SameFinding
 from ortfuzz.fuzz.store.crasher import Crasher, Record
 from ortfuzz.generators.case import Case, Feeds
-from ortfuzz.generators.dtypes import dtype_name
-from ortfuzz.generators.protos import all_nodes
 from ortfuzz.oracles.finding import Finding, Kind, Symptom
 from ortfuzz.oracles.outcome import Target
 from ortfuzz.oracles.registry import symptoms
 
-_OUTLINED_OPERATORS = 6
 _DESCRIBED_NODES = 200
 
 
@@ -84,6 +81,9 @@ def _described(examiner: Examiner, reduction: Reduction, first: Finding) -> Cras
     target = finding.symptom.target
     saving = examiner.harness.session(case, target, run=False, save=True)
     finding = replace(finding, operator=blamed.operator or accomplice(evidence, finding, saving))
+    if finding.pattern and not finding.symptom.optimized:
+        # The twists tell how a kernel's bug was reached. The reduced node tells what it takes.
+        finding = replace(finding, twists=kernel_conditions(case, finding.operator) or finding.twists)
     cuda = runtime.cuda if target.provider == "cuda" else None
     record = Record(
         build=runtime.name,
@@ -99,20 +99,6 @@ def _described(examiner: Examiner, reduction: Reduction, first: Finding) -> Cras
     output = finding.symptom.output
     expected = evidence.arbiter.expected(output) if evidence.arbiter and output else None
     return Crasher(finding.id, finding, case, record, expected)
-
-
-def outline(model: onnx.ModelProto) -> str:
-    """The operators of a reduced graph, and a digest of its wiring, attribute names and element types."""
-    nodes, graph = list(all_nodes(model)), model.graph
-    wiring = [(node.op_type, [*node.input], [*node.output], sorted(a.name for a in node.attribute)) for node in nodes]
-    leaves = (
-        [value.type.tensor_type.elem_type for value in graph.input],
-        [tensor.data_type for tensor in graph.initializer],
-    )
-    digest = hashlib.sha256(repr((wiring, leaves, [value.name for value in graph.output])).encode()).hexdigest()[:8]
-    operators = list(dict.fromkeys(node.op_type for node in nodes))
-    dtype = next(filter(None, [*leaves[0], *leaves[1]]), 0)
-    return f"{', '.join(operators[:_OUTLINED_OPERATORS])} in {dtype_name(dtype)} with wiring {digest}"
 
 
 def _wiring(model: onnx.ModelProto | None) -> list[list[object]] | None:

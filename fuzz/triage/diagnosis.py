@@ -10,7 +10,7 @@ from ortfuzz.fuzz.examine.confirm import reproductions
 from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.fuzz.examine.grid import grid
 from ortfuzz.fuzz.examine.standing import Standing, reached_cuda, standing
-from ortfuzz.fuzz.reduce.finish import outline
+from ortfuzz.fuzz.reduce.description import outline
 from ortfuzz.generators.case import Case, InvalidGraph
 from ortfuzz.oracles import signatures
 from ortfuzz.oracles.arbiter import Ruling

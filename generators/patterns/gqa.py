@@ -73,7 +73,7 @@ def gqa_norm_block(g: Builder) -> list[Value]:
         )
         per_head = g.Reshape(x, shape=layout, name=f"{name}_split")
         scale = g.weight(
-            f"{name}_scale",
+            f"{name}_gamma",
             *split[g.option(f"{name}'s norm weights start at axis", 3, 2, theme="weights per head") :],
             span=(0.5, 1.5),
         )

@@ -1,21 +1,11 @@
 """GroupQueryAttention as a server runs it: a chosen backend, bound cache buffers, and workspace options."""
 
 from ortfuzz.generators import workspace_keys as keys
+from ortfuzz.generators.attention_backends import BACKENDS
 from ortfuzz.generators.builder import Builder, Value
 from ortfuzz.generators.dtypes import BFLOAT16, FLOAT, FLOAT16, INT32
 from ortfuzz.generators.patterns import pattern
 from ortfuzz.generators.patterns.gqa_node import Geometry, GqaNode
-
-# The `sdpa_kernel` provider option and the environment that make each backend the first eligible one.
-BACKENDS: dict[str, tuple[str, dict[str, str]]] = {
-    "the default": ("", {}),
-    "XQA": ("16", {"ORT_ENABLE_XQA": "1"}),
-    "cuDNN": ("8", {"ORT_ENABLE_XQA": "0"}),
-    "flash": ("1", {"ORT_ENABLE_XQA": "0", "ORT_DISABLE_FLASH_DECODE": "1"}),
-    "fast decode": ("1", {"ORT_ENABLE_XQA": "0"}),
-    "memory-efficient": ("2", {"ORT_ENABLE_XQA": "0"}),
-    "math": ("16", {"ORT_ENABLE_XQA": "0"}),
-}
 
 
 def _choose_backend(g: Builder, *names: str) -> None:

@@ -24,6 +24,7 @@ from ortfuzz.oracles.reference.kernel import KERNELS, Invocation, Kernel, Undefi
 _MAX_TRIPS = 1000
 # The operators whose shape rules depend on the values of their integer inputs, and whose kernels trust them.
 _CHECKED = frozenset(["GroupQueryAttention", "RotaryEmbedding", "MatMulNBits"])
+_TYPED_BY_SECOND = frozenset(["CastLike", "LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization"])
 
 
 class Tensor(NamedTuple):
@@ -205,13 +206,13 @@ def _check(call: Call) -> None:
 
 
 def _float_type(call: Invocation, operands: Operands, slot: int) -> np.dtype[Any]:
-    """A float result's type in the model: the one its attributes name, else that of its first float operand."""
+    """A float result's type in the model: the one its attributes name, else that of a float operand."""
     if "LayerNorm" in call.op and slot in (1, 2) and "Embed" not in call.op:
         return numpy_dtype(FLOAT)
     named = call.get("to") or call.get("dtype") or call.get("output_dtype")
     if call.op in ("Constant", "ConstantOfShape") and call.get("value") is not None:
         named = call.get("value").data_type
-    typed_by = operands[1:] if call.op == "CastLike" else operands
+    typed_by = operands[1:] if call.op in _TYPED_BY_SECOND else operands
     first = next((tensor.dtype for tensor in typed_by if tensor and is_float(tensor.dtype)), numpy_dtype(FLOAT))
     return numpy_dtype(named) if named else first
 
