@@ -78,7 +78,9 @@ class Catalog:
         if recipe.pattern not in self.library:
             return None
         knobs = sorted((twist for twist in recipe.twists if twist.kind in KNOB_WEIGHTS), key=lambda twist: twist.where)
-        return self._draft(recipe.pattern, (*knobs, *(twist for twist in recipe.twists if twist not in knobs)))
+        return self._draft(
+            recipe.pattern, (*knobs, *(twist for twist in recipe.twists if twist.kind not in KNOB_WEIGHTS))
+        )
 
     def case(self, recipe: Recipe) -> Case | None:
         """None unless the model passes the validator and onnx's full checker."""

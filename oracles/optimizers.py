@@ -1,5 +1,7 @@
 """What ORT's log does not say about its optimizers."""
 
+from collections.abc import Mapping
+
 import onnx
 
 from ortfuzz.generators import contrib_types
@@ -56,3 +58,8 @@ def anchors(name: str) -> list[str]:
     """The operators that an optimizer is likely to start from. ORT names most optimizers after them."""
     operators = {schema.name for schema in onnx.defs.get_all_schemas()} | set(contrib_types.RULES)
     return sorted(op for op in operators if len(op) > 2 and op.lower().removesuffix("alization") in name.lower())
+
+
+def runtime_fusions(config: Mapping[str, str]) -> list[str]:
+    """The session's keys that switch on a fusion inside the CUDA provider. No log tells of those."""
+    return [key for key, value in config.items() if key.startswith("ep.cuda.runtime_fusion.") and value == "1"]

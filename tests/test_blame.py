@@ -83,3 +83,9 @@ def test_a_wrong_result_that_needs_its_subgraph_is_laid_on_the_control_flow(exam
     assert blame(on, case, symptom).culprit == "If"
     assert isolate(on, catalog_for(on), nested, symptom).finding.culprit == "Gather"
     assert crasher_of(on, case).finding.culprit == "Gather"
+
+
+def test_a_fusion_inside_the_provider_is_named_and_not_the_node_that_completes_it(examiner):
+    on, name = examiner(NEW), "convolution_with_history"
+    case = catalog_for(on).case(recipe(name).plus(Twist("chain", "then", (name, "follows with the same weights"))))
+    assert blame(on, case, symptoms(on.examine(case))[0]).culprit == "The causal_conv_with_state fusion"

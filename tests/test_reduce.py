@@ -7,13 +7,29 @@ import onnx
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import NEW_CPU, OLD, OLD_CPU, PADDED_MAX_POOL, case_of, catalog_for, crasher_of, ortfuzz, recipe, saved
+from support import (
+    NEW,
+    NEW_CPU,
+    OLD,
+    OLD_CPU,
+    PADDED_MAX_POOL,
+    case_of,
+    catalog_for,
+    crasher_of,
+    ortfuzz,
+    recipe,
+    saved,
+)
 
+from ortfuzz.fuzz.campaign.resizing import resized
+from ortfuzz.fuzz.examine.blame import blame
 from ortfuzz.fuzz.reduce.problem import Problem, node_count, size
 from ortfuzz.fuzz.reduce.reducer import reduce
+from ortfuzz.fuzz.reduce.same_finding import SameFinding
 from ortfuzz.fuzz.reduce.values import observe
 from ortfuzz.generators.recipe import Recipe, Twist
 from ortfuzz.generators.validator import checker_error
+from ortfuzz.oracles.registry import symptoms
 
 
 def chain(ops):
@@ -97,3 +113,13 @@ def test_a_check_that_cannot_run_is_refused(tmp_path):
     )
     assert run.status == 2
     assert "cannot be run" in run.text
+
+
+def test_sizes_that_go_together_shrink_through_the_pattern(examiner):
+    on = examiner(NEW)
+    catalog, exposed = catalog_for(on), recipe("bert_attention").plus(Twist("dtype", "dtype", "float16"))
+    case = catalog.case(exposed)
+    finding = blame(on, case, symptoms(on.examine(case))[0])
+    smaller = resized(catalog, exposed, case, SameFinding(on, case, finding))
+    assert len(smaller.serialized) < 0.85 * len(case.serialized)
+    assert on.ask(smaller, finding.symptom)

@@ -17,6 +17,7 @@ from ortfuzz.fuzz.campaign.feedback import BitSet, feature, tried_feature
 from ortfuzz.fuzz.campaign.gpu_batch import aligned
 from ortfuzz.fuzz.campaign.isolate import Suspect, is_sound, isolate
 from ortfuzz.fuzz.campaign.plan import Plan
+from ortfuzz.fuzz.campaign.resizing import resized
 from ortfuzz.fuzz.campaign.screening import examine_all
 from ortfuzz.fuzz.campaign.tally import Tally
 from ortfuzz.fuzz.errors import UnusableBuild
@@ -26,6 +27,7 @@ from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.fuzz.examine.recheck import Recheck, Result, is_new_since, recheck_crasher
 from ortfuzz.fuzz.harness.runtime import open_runtime
 from ortfuzz.fuzz.reduce.finish import finish
+from ortfuzz.fuzz.reduce.same_finding import SameFinding
 from ortfuzz.fuzz.store.crasher import Crasher
 from ortfuzz.generators.case import Case
 from ortfuzz.generators.catalog import Catalog
@@ -138,6 +140,8 @@ class Driver:
         if case is None:
             return None
         examiner = self._cheapest(case, suspect.finding.symptom)
+        if isinstance(suspect, Suspect) and not self._should_stop(deadline):
+            case = resized(self.catalog, suspect.recipe, case, SameFinding(examiner, case, suspect.finding))
         crasher = finish([examiner], case, suspect.finding, should_stop=lambda: self._should_stop(deadline))
         if crasher:
             record = crasher.record

@@ -14,7 +14,7 @@ from ortfuzz.generators.case import Case, InvalidGraph
 from ortfuzz.generators.protos import subgraphs
 from ortfuzz.oracles import logs
 from ortfuzz.oracles.finding import Finding, Kind, Symptom
-from ortfuzz.oracles.optimizers import COPIER, RULES, is_enabler
+from ortfuzz.oracles.optimizers import COPIER, RULES, is_enabler, runtime_fusions
 from ortfuzz.oracles.outcome import Outcome, Status
 from ortfuzz.oracles.registry import symptoms
 from ortfuzz.oracles.signatures import failing_operator
@@ -83,8 +83,12 @@ def _jointly_sufficient(examiner: Examiner, case: Case, symptom: Symptom, names:
 
 
 def _guilty_operator(examiner: Examiner, case: Case, symptom: Symptom) -> str:
-    """The operator that an error names, or else the one that ends the shortest failing prefix of the graph."""
-    nodes = case.model.graph.node
+    """The provider's own fusion, the operator that an error names, or the one that ends the shortest failing prefix."""
+    nodes, config = case.model.graph.node, case.settings.config
+    for key in runtime_fusions(config):
+        unfused = replace(case, settings=replace(case.settings, config={**config, key: "0"}))
+        if examiner.ask(unfused, symptom).verdict is Verdict.NO:
+            return f"The {key.rpartition('.')[2]} fusion"
     if named := failing_operator(symptom.message):
         return named
     if 1 < len(nodes) <= _MAX_PREFIXES and not symptom.optimized:

@@ -24,7 +24,7 @@ from ortfuzz.oracles.arbiter import RIGHT, Ruling, nudge
 from ortfuzz.oracles.evidence import Evidence
 from ortfuzz.oracles.finding import Kind, Symptom
 from ortfuzz.oracles.mismatch import judged
-from ortfuzz.oracles.optimizers import COPIER
+from ortfuzz.oracles.optimizers import COPIER, runtime_fusions
 from ortfuzz.oracles.outcome import LEVELS, Outcome, Status, Target
 from ortfuzz.oracles.registry import symptoms
 
@@ -156,8 +156,7 @@ class Examiner:
         levels = self._levels_that_fired(outcome)
         # Basic optimizers ignore providers, so the CPU's own run has judged their work, if there was one.
         judged_on_cpu = levels == ["basic"] and self.observe(evidence, Target("cpu", "disable")).outputs is not None
-        # The provider's own fusions are in no log.
-        fuses_itself = any(key.startswith("ep.cuda.runtime_fusion.") for key in evidence.case.settings.config)
+        fuses_itself = runtime_fusions(evidence.case.settings.config)
         # Placing copies between devices leaves values alone, unless it duplicates an initializer that is also fed.
         copies_defaults = COPIER in outcome.fired and evidence.case.overrides_initializers
         optimized = target.level != "disable" and (fuses_itself or (levels and not judged_on_cpu))

@@ -13,7 +13,8 @@ _DTYPES = (FLOAT, FLOAT16)
 
 @pattern("AttentionFusion", dtypes=_DTYPES, opset=12, weight=3)
 def bert_attention(g: Builder) -> Value:
-    hidden, heads, head_size = 8, 2, 4
+    heads, head_size = g.option("(heads, head size)", (2, 4), (1, 4), (2, 1), (1, 2), (1, 1), theme="")
+    hidden = heads * head_size
     normal = layer_normalized(g, g.input("x", 1, 3, hidden))
 
     def dense(name: str, x: Value) -> Value:
@@ -26,7 +27,7 @@ def bert_attention(g: Builder) -> Value:
     query, key, value = head("q", [0, 2, 1, 3]), head("k", [0, 2, 3, 1]), head("v", [0, 2, 1, 3])
     mask = g.Unsqueeze(g.Unsqueeze(g.constant("mask", [[1, 1, 0]], INT64, form="input"), axes=[1]), axes=[2])
     penalty = g.Mul(g.Sub(g.scalar(1), g.Cast(mask, to=g.dtype)), g.scalar(-10000))
-    weights = g.Softmax(g.Add(g.Div(g.MatMul(query, key), g.scalar(2)), penalty), axis=3)
+    weights = g.Softmax(g.Add(g.Div(g.MatMul(query, key), g.scalar(head_size**0.5)), penalty), axis=3)
     joined = g.Reshape(g.Transpose(g.MatMul(weights, value), perm=[0, 2, 1, 3]), shape=[0, 0, hidden])
     return g.Add(dense("out", joined), normal)
 
