@@ -7,7 +7,7 @@ from typing import NamedTuple
 import onnx
 from onnx import numpy_helper
 
-from ortfuzz.generators.case import InvalidGraph
+from ortfuzz.generators.case import Case, InvalidGraph
 from ortfuzz.generators.dtypes import FLOAT
 from ortfuzz.generators.inference import Call, UnknownOperator, infer
 from ortfuzz.generators.protos import domain_of, opsets, subgraphs
@@ -70,3 +70,8 @@ def _from_subgraph(node: onnx.NodeProto) -> tuple[TensorType | None, ...] | None
     if not graphs:
         return None
     return tuple(TensorType.from_proto(value.type) for value in graphs[0].output) if node.op_type == "If" else ()
+
+
+def broken_rule(case: Case) -> str | None:
+    """As in ModelTypes, for the feeds of a case's first run."""
+    return model_types(case.model, {name: TensorType.of(array) for name, array in case.steps()[0].items()}).broken_rule

@@ -22,7 +22,7 @@ from ortfuzz.oracles.intended import Allowance, allowances
 from ortfuzz.oracles.reference.interpreter import Disturbance, Interpreter, Operands, Tensor
 from ortfuzz.oracles.reference.kernel import Invocation, Unevaluable
 
-_TRIALS = 12
+_TRIALS = 13
 _FIRST_TRIALS = 3
 # Tolerances in last bits of an output's largest element. Single and double precision kernels use polynomial
 # approximations and long sums; half precision ones compute in float32 and round once.
@@ -118,6 +118,13 @@ def worst(judgements: Sequence[Judgement]) -> Judgement:
 
 class _MarkUndefined(Disturbance):
     undefined = float("nan")
+
+
+class _Round(Disturbance):
+    """The model's own arithmetic. It can cancel to exactly zero, which no nudge ever does."""
+
+    def result(self, call: Invocation, operands: Operands, tensor: Tensor) -> Array:
+        return tensor.values.astype(tensor.dtype).astype(np.float64) if is_float(tensor.dtype) else tensor.values
 
 
 class _Nudge(Disturbance):
@@ -232,8 +239,9 @@ class Arbiter:
             rows, [{name: np.zeros(each.values.shape) for name, each in expected.items()}]
         )
         while len(spreads) <= trials:
+            disturbance = _Round() if len(spreads) == _TRIALS else _Nudge(len(spreads) - 1, rows)
             try:
-                nudged = self._interpreter.evaluate(_Nudge(len(spreads) - 1, rows)).outputs
+                nudged = self._interpreter.evaluate(disturbance).outputs
             except Unevaluable:
                 nudged = {}
             spreads.append(

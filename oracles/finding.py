@@ -9,7 +9,7 @@ from enum import StrEnum
 
 from ortfuzz.oracles.optimizers import COPIER
 from ortfuzz.oracles.outcome import Target
-from ortfuzz.oracles.signatures import is_from_kernel, is_shape_conflict, same, signature, similar
+from ortfuzz.oracles.signatures import is_from_kernel, is_shape_conflict, lost_value, same, signature, similar
 
 
 class Kind(StrEnum):
@@ -108,7 +108,10 @@ class Finding:
         """The piece of ORT at fault. Each provider has its own kernels."""
         if self.optimizers:
             return code_of(self.culprit)
-        return f"{_SAME_KERNEL.get(self.culprit, self.culprit)} on {self.symptom.target.provider}"
+        provider = self.symptom.target.provider
+        # CUDA hands every reduction to one cuDNN routine.
+        kernel = "Reduce" if provider == "cuda" and self.culprit.startswith("Reduce") else self.culprit
+        return f"{_SAME_KERNEL.get(kernel, kernel)} on {provider}"
 
     @property
     def to_disable(self) -> tuple[str, ...]:
@@ -129,6 +132,8 @@ class Finding:
         if not self.optimizers and sum(theme.startswith("attribute") for theme in self.themes) > 1:
             # Kernels that get the same pair of attributes wrong share the code that reads them.
             keys.append(f"a kernel on {symptom.target.provider} {symptom.effect} with {', '.join(self.themes)}")
+        if self.optimizers and (lost := lost_value(symptom.message)):
+            keys.append(f"{culprit} loses {lost}")
         if self.themes == ("zero size",) and symptom.kind in (Kind.CRASH, Kind.RUN_FAILURE) and not symptom.at_load:
             # A kernel with no check for empty tensors divides by zero for one axis, and fails to launch for another.
             keys.append(f"{culprit} cannot run with zero size")
@@ -137,11 +142,14 @@ class Finding:
         return tuple(keys) or (f"{culprit} {symptom.kind}",)
 
     def extends(self, other: Finding) -> bool:
-        """Whether this is `other`'s symptom, met with all of its twists and some more."""
+        """Whether this is `other`'s symptom, met with all of its twists and some more, or with one of three changed."""
         kinds = {self.symptom.kind, other.symptom.kind}
         # Patterns that aim elsewhere put a fault among other neighbours, where it fails in other ways.
         alike = len(kinds) == 1 or (self.stray and other.stray and Kind.CRASH not in kinds)
-        return self.code == other.code and alike and bool(other.themes) and set(other.themes) <= set(self.themes)
+        alike = alike or (not self.optimizers and self.symptom.effect == other.symptom.effect)
+        shared = len(set(self.themes) & set(other.themes))
+        related = 0 < shared == len(other.themes) or (shared == 2 and len(self.themes) == len(other.themes) == 3)
+        return self.code == other.code and alike and related
 
     @property
     def operators(self) -> str:

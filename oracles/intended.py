@@ -49,6 +49,13 @@ def _asks_for_int8(call: Invocation, operands: Operands) -> Array | float:
     return _int8_rounding(0)(call, operands) if call.get("accuracy_level", 0) > 1 else 0.0
 
 
+def _bias_step(call: Invocation, operands: Operands) -> Array | float:
+    """Half of the input's scale times the weights'. No input but zero is smaller than its scale."""
+    x, weights, bias = (np.abs(_values(operands, slot)) for slot in range(3))
+    weight_scale = float(weights.max(initial=0)) / 127 or 1.0
+    return float(min(x.min(initial=np.inf, where=x > 0) * weight_scale / 2, bias.max(initial=0)))
+
+
 def _cache_step(slot: int) -> Slack:
     return lambda call, operands: float(_values(operands, slot).max(initial=0)) / 2
 
@@ -117,6 +124,13 @@ ALLOWANCES = (
         1,
         _int8_rounding(1),
         "Float weights between DQ and Q are rounded to int8, so that an integer kernel can run.",
+    ),
+    Allowance(
+        ("WeightBiasQuantization",),
+        ("Conv", "Gemm"),
+        2,
+        _bias_step,
+        "Their bias is rounded to int32 in steps of the two scales' product. Weights that are all zero get scale 1.",
     ),
     Allowance(
         ("GeluApproximation",),

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 _FINISHED = re.compile(r"GraphTransformer (\S+) modified: (\d)")
 _MODIFIED = re.compile(r"GraphTransformer (\S+) modified: 1")
 _STARTED = re.compile(r"Applying graph transformer (\S+) on step")
+_FAILED = re.compile(r"GraphTransformer (\S+) modified: \d with status: (?!OK)\S")
 _PLACED = re.compile(r"placed on \[(\w+)ExecutionProvider\]\. Number of nodes: (\d+)")
 _BACKEND = re.compile(r"Operator=GroupQueryAttention.*?SdpaKernel=(\w+)")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
@@ -27,10 +28,12 @@ def fired_transformers(log: str) -> tuple[str, ...]:
 def interrupted_transformers(log: str, order: Sequence[str]) -> list[str]:
     """The passes that may have been running when a log breaks off, likeliest first.
 
-    Releases from 1.29 announce a pass before it starts. Earlier ones log only its end, so the suspect is the
-    successor in `order`, which comes from a harmless model. A name can occur there more than once; the
-    occurrence whose predecessors match the log best wins.
+    A pass that returns an error says so. Releases from 1.29 announce a pass before it starts. Earlier ones log only
+    its end, so the suspect is the successor in `order`, which comes from a harmless model. A name can occur there
+    more than once; the occurrence whose predecessors match the log best wins.
     """
+    if failed := _FAILED.search(log):
+        return [failed[1]]
     started = list(_STARTED.finditer(log))
     if started and not _FINISHED.search(log, started[-1].end()):
         return [started[-1][1]]

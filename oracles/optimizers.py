@@ -33,8 +33,8 @@ RULES: dict[str, tuple[str, ...]] = {
     "Level2_RuleBasedTransformer": ("ClipQuantRewrite", "ReluQuantRewrite", "GemmTransposeFusion"),
 }
 
-# It runs at every level and cannot be disabled, so it is blamed as a kernel is.
-COPIER = "MemcpyTransformer"
+# These run at every level and cannot be disabled, so they are blamed as a kernel is.
+COPIER, CAST_MERGER = "MemcpyTransformer", "RemoveDuplicateCastTransformer"
 
 _TIDYING = (
     "ConstantFolding",

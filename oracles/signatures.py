@@ -44,8 +44,11 @@ _UNSUPPORTED = re.compile(
 _NO_KERNEL = re.compile(
     r"Could not find an implementation|Failed to find kernel|Kernel not found|Provider type for .* is not set"
 )
-
-
+# In the main graph these show at load, and in a subgraph only when it runs.
+_LOST = {
+    "an operand": "is not a graph input|Missing Input",
+    "an output": "Failed to find node output|no longer produces|Unsupported OrtValue type",
+}
 _MISSING_KERNEL = re.compile(r"(?:find an implementation for|find kernel for|Provider type for) (?:[\w.]+\.)?(\w+)")
 
 
@@ -85,9 +88,13 @@ def is_from_kernel(message: str) -> bool:
     return bool(re.search(r"(contrib_ops|core/providers)/\w+/", message))
 
 
+def lost_value(message: str) -> str | None:
+    """Whether nothing produces "an operand" that a graph reads, or "an output" that it returns."""
+    return next((what for what, words in _LOST.items() if re.search(words, message)), None)
+
+
 def loses_value(message: str) -> bool:
-    """Whether a graph reads or returns a value that nothing produces."""
-    return bool(re.search(r"Failed to find node output|is not a graph input|Missing Input|no longer produces", message))
+    return lost_value(message) is not None
 
 
 def lacks_kernel(message: str) -> bool:

@@ -7,14 +7,19 @@ from support import NEW, OLD_CPU, PADDED_MAX_POOL, case_of, catalog_for, crasher
 
 from ortfuzz.fuzz.campaign.isolate import isolate
 from ortfuzz.fuzz.examine.blame import blame
-from ortfuzz.fuzz.examine.recheck import Result, recheck_crasher
+from ortfuzz.fuzz.examine.recheck import Result, recheck, recheck_crasher
 from ortfuzz.fuzz.reduce.finish import finish
 from ortfuzz.generators.recipe import Twist
+from ortfuzz.oracles.finding import Finding, Kind, Symptom
+from ortfuzz.oracles.outcome import Target
 from ortfuzz.oracles.registry import distinct_bugs, symptoms
 
 # The CPU alone has this MatMulInteger, so both devices read `a`.
 SPLIT_OVER_DEVICES = """g (uint8[1,1] a) => (int32[1,1] e, uint8[1,1] f) <uint8[1,1] a = {33}, uint8[1,1] b = {80}> {
     e = MatMulInteger(a, b)  f = Abs(a) }"""
+GATHERED_STRINGS = recipe("between_transposes", the_node_between_the_Transposes="Gather").plus(
+    Twist("dtype", "dtype", "string")
+)
 
 
 def test_a_wrong_rewrite_is_the_optimizers_alone(examiner):
@@ -63,29 +68,45 @@ def test_a_fed_constant_that_only_changes_a_value_is_named_for_the_value(examine
 
 def test_a_kernels_title_says_what_its_reduced_node_is_given(examiner):
     on = examiner(NEW)
-    strings = recipe("between_transposes", the_node_between_the_Transposes="Gather").plus(
-        Twist("dtype", "dtype", "string")
-    )
+    strings = GATHERED_STRINGS
     case = catalog_for(on).case(strings)
     suspect = isolate(on, catalog_for(on), strings, symptoms(on.examine(case))[0])
     title = finish([on], catalog_for(on).case(suspect.recipe), suspect.finding).finding.title
     assert title.startswith("Gather on CPU gives a wrong result when it is given string[")
 
 
-def test_a_wrong_result_that_needs_its_subgraph_is_laid_on_the_control_flow(examiner):
+def test_a_subgraph_that_a_kernels_bug_does_not_need_takes_no_blame(examiner):
     on = examiner(NEW)
-    strings = recipe("between_transposes", the_node_between_the_Transposes="Gather").plus(
-        Twist("dtype", "dtype", "string")
-    )
-    nested = strings.plus(Twist("nest", "", "an If"))
-    case = catalog_for(on).case(nested)
-    symptom = symptoms(on.examine(case))[0]
-    assert blame(on, case, symptom).culprit == "If"
+    nested = GATHERED_STRINGS.plus(Twist("nest", "", "an If"))
+    symptom = symptoms(on.examine(catalog_for(on).case(nested)))[0]
     assert isolate(on, catalog_for(on), nested, symptom).finding.culprit == "Gather"
-    assert crasher_of(on, case).finding.culprit == "Gather"
+
+
+def test_a_pass_that_returns_an_error_is_blamed_and_not_the_one_that_prepared_for_it(examiner):
+    case = case_of("""g (float[2,0] a) => (float[?,?] y) <float[0,4] b = {}, float s = {0.0625}> {
+        q = QuantizeLinear(b, s)  d = DequantizeLinear(q, s)  y = MatMul(a, d) }""")
+    symptom = symptoms(examiner(NEW).examine(case))[0]
+    assert blame(examiner(NEW), case, symptom).optimizers == ("QDQSelectorActionTransformer", "ConstantFolding")
 
 
 def test_a_fusion_inside_the_provider_is_named_and_not_the_node_that_completes_it(examiner):
     on, name = examiner(NEW), "convolution_with_history"
     case = catalog_for(on).case(recipe(name).plus(Twist("chain", "then", (name, "follows with the same weights"))))
     assert blame(on, case, symptoms(on.examine(case))[0]).culprit == "The causal_conv_with_state fusion"
+
+
+def test_dry_cuda_goes_on_judging_what_it_found_after_a_gpu_has_confirmed_it(examiner):
+    crasher = crasher_of(examiner(NEW), replace(case_of(SPLIT_OVER_DEVICES), feeds={"a": np.uint8([[10]])}))
+    crasher.record.confirm("some GPU")
+    assert recheck_crasher(examiner(NEW), crasher).result is Result.SAME
+    crasher.record.shows_dry = False
+    assert recheck_crasher(examiner(NEW), crasher).detail == "it needs a GPU"
+
+
+def test_a_cpu_kernels_error_is_recognized_without_the_gpu_that_showed_it_to_be_one(examiner):
+    on, case = examiner(NEW), case_of('g (float[2,1] x) => (float[2] y) { y = Squeeze(x, "") }')
+    evidence = on.examine(case)
+    assert symptoms(evidence) == []
+    error = Symptom(Kind.RUN_FAILURE, Target("cpu", "disable"), evidence.baselines["cpu"].message)
+    assert recheck(on, case, Finding(error, operator="Squeeze")).result is Result.SAME
+    assert recheck(on, case, Finding(replace(error, message="Other words"))).result is Result.UNSUPPORTED

@@ -119,3 +119,17 @@ def test_operators_that_share_a_kernel_share_its_causes():
     causes = Causes()
     causes.add("known", wrong("LayerNormalization"))
     assert [causes.match(wrong(op)) for op in ("SimplifiedLayerNormalization", "BatchNormalization")] == ["known", None]
+
+
+def test_a_lost_value_is_one_cause_whether_it_shows_at_load_or_in_a_subgraph():
+    causes = Causes()
+    causes.add("known", finding(Kind.LOAD_FAILURE, ("no-op",), DANGLING.format("d")))
+    assert causes.match(finding(Kind.RUN_FAILURE, ("subgraph",), "Missing Input: g")) == "known"
+    assert causes.match(finding(Kind.RUN_FAILURE, ("subgraph",), "Unsupported OrtValue type.")) is None
+
+
+@pytest.mark.parametrize(("themes", "same"), [(("a", "b", "d"), True), (("a", "d", "e"), False), (("a", "d"), False)])
+def test_two_of_three_twists_in_common_make_one_cause(themes, same):
+    causes = Causes()
+    causes.add("known", finding(Kind.MISMATCH, ("a", "b", "c")))
+    assert (causes.match(finding(Kind.MISMATCH, themes)) == "known") is same

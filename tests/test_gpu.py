@@ -86,7 +86,7 @@ def test_check_on_a_gpu_confirms_a_dry_crasher_and_its_script_shows_it(examiner,
     assert ortfuzz("check", crasher.path, "--ort", BUILD, "--cuda", "gpu").status == 1
     runtime = examiner(BUILD, "gpu").runtime
     record = load_crasher(crasher.path).record
-    assert (record.cuda, record.device) == ("gpu", runtime.device)
+    assert (record.cuda, record.device, record.shows_dry) == ("gpu", runtime.device, True)
     assert [run_repro(runtime, crasher.path, *flags).returncode for flags in ([], ["--disable"])] == [-11, 0]
 
 

@@ -29,7 +29,7 @@ class Probe:
     def __init__(self, case: Case, cuda: str, limits: Limits, crasher: Crasher | None = None) -> None:
         self._case, self._cuda, self._limits = case, cuda, limits
         self.finding: Finding | None = crasher.finding if crasher else None
-        self.found_with = crasher.record.cuda if crasher else None
+        self.found_with = crasher.record.found_with if crasher else None
         self._tries = tries_for(*crasher.record.reproduced) if crasher else 1
         self.takes_doubtful = self.met_doubtful = False
 

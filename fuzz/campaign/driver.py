@@ -147,7 +147,7 @@ class Driver:
             record = crasher.record
             record.recipe = suspect.record.recipe if isinstance(suspect, Crasher) else suspect.recipe.to_json()
             if examiner is self._screen and record.cuda and self.recheck(crasher).result is Result.SAME:
-                record.cuda, record.device = "gpu", self.plan.runtime.device
+                record.confirm(self.plan.runtime.device)
         return crasher
 
     def _built(self, index: int, recipe: Recipe, failures: Failures) -> tuple[Recipe, Evidence | None]:

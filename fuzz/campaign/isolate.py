@@ -11,6 +11,7 @@ from ortfuzz.fuzz.examine.blame import blame
 from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.generators.case import Case
 from ortfuzz.generators.catalog import Catalog, Draft
+from ortfuzz.generators.protos import subgraphs
 from ortfuzz.generators.recipe import Recipe, Twist
 from ortfuzz.oracles.evidence import Evidence
 from ortfuzz.oracles.finding import Finding, Kind, Symptom, code_of
@@ -41,6 +42,10 @@ def isolate(
     draft = catalog.draft(recipe)
     assert draft
     finding = blame(examiner, case, symptom)
+    control_flow = next((node.op_type for node in case.model.graph.node if subgraphs(node)), None)
+    if control_flow and not symptom.optimized and finding.operator in {node.op for node in draft.graph.nodes}:
+        # The same nodes are right outside a subgraph, or that twist would be gone.
+        finding = replace(finding, operator=control_flow)
     themes, twists = draft.themes, tuple(draft.words)
     guilty = next((node for node in draft.graph.nodes if node.op == finding.operator and not node.domain), None)
     if guilty and not symptom.optimized:

@@ -22,7 +22,7 @@ from ortfuzz.fuzz.reduce import values
 from ortfuzz.fuzz.reduce.command_test import SameStatus
 from ortfuzz.fuzz.reduce.problem import Problem, node_count
 from ortfuzz.fuzz.reduce.reducer import reduce
-from ortfuzz.fuzz.store.crasher import Crasher, Record, summary
+from ortfuzz.fuzz.store.crasher import Crasher, summary
 from ortfuzz.fuzz.store.npz import npz_bytes
 from ortfuzz.fuzz.store.store import Store, shipped_corpus
 from ortfuzz.fuzz.triage.diagnosis import Fault, diagnose
@@ -69,11 +69,7 @@ def _check_crasher(
     answer = recheck_crasher(examiner, replace(crasher, case=subject.case))
     shows = answer.result is Result.SAME
     if shows and runtime.cuda == "gpu" and record.cuda == "dry" and crasher.path:
-
-        def confirm(record: Record) -> None:
-            record.cuda, record.device = "gpu", runtime.device
-
-        Store(crasher.path.absolute().parent).update(crasher.path, confirm)
+        Store(crasher.path.absolute().parent).update(crasher.path, lambda stored: stored.confirm(runtime.device))
         output.note(f"the crasher is now marked as confirmed on {runtime.device}")
     seen = replace(crasher.finding, symptom=answer.symptom) if shows and answer.symptom else None
     findings = [{**summary(seen, runtime.cuda), "id": crasher.id, "path": str(crasher.path)}] if seen else []

@@ -2,6 +2,7 @@
 
 from ortfuzz.fuzz.examine.dry_results import by_reference, saved_case
 from ortfuzz.generators.case import InvalidGraph
+from ortfuzz.generators.model_types import broken_rule
 from ortfuzz.generators.protos import all_nodes
 from ortfuzz.oracles.arbiter import Ruling
 from ortfuzz.oracles.evidence import Evidence
@@ -14,13 +15,17 @@ from ortfuzz.oracles.reference.kernel import Unevaluable
 _GLUE = {"Cast", "Identity", "Reshape", "Transpose"}
 
 
-def accomplice(evidence: Evidence, finding: Finding, saving: Outcome) -> str:
-    """The kernel or mandatory pass that the optimizer brings in, or "". `evidence` covers every provider and level."""
-    target = finding.symptom.target
-    if finding.symptom.kind is not Kind.MISMATCH or not finding.optimizers:
+def accomplice(evidence: Evidence, finding: Finding, saving: Outcome, *, on_gpu: bool = False) -> str:
+    """The kernel or mandatory pass that the optimizer brings in, or "". `evidence` covers every provider and level.
+
+    A kernel that fails is at fault only on a GPU, where it may refuse what the operator's rules and the CPU accept.
+    """
+    symptom, target = finding.symptom, finding.symptom.target
+    fails = on_gpu and not symptom.at_load and symptom.kind in (Kind.RUN_FAILURE, Kind.CRASH)
+    if not finding.optimizers or not (fails or symptom.kind is Kind.MISMATCH):
         return ""
     outcome, on_cpu = evidence.outcomes[target], Target("cpu", target.level)
-    if COPIER in outcome.fired and evidence.case.overrides_initializers and on_cpu in evidence.outcomes:
+    if not fails and COPIER in outcome.fired and evidence.case.overrides_initializers and on_cpu in evidence.outcomes:
         # The same rewrite is right where there is one device.
         judgement = judged(evidence, evidence.outcomes[on_cpu])
         also_fired = not set(hosts(finding.culprit)).isdisjoint(evidence.outcomes[on_cpu].fired)
@@ -34,7 +39,7 @@ def accomplice(evidence: Evidence, finding: Finding, saving: Outcome) -> str:
         node.op_type for node in all_nodes(rewritten.model) if "_inlfunc_" not in "".join([*node.input, *node.output])
     }
     brought = made - {node.op_type for node in all_nodes(evidence.case.model)} - _GLUE
-    if len(brought) != 1:
+    if len(brought) != 1 or (fails and broken_rule(rewritten)):
         return ""
     try:
         right = evidence.arbiter.judge(by_reference(rewritten, evidence), outcome.fired).ruling is Ruling.RIGHT

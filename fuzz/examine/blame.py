@@ -14,7 +14,7 @@ from ortfuzz.generators.case import Case, InvalidGraph
 from ortfuzz.generators.protos import subgraphs
 from ortfuzz.oracles import logs
 from ortfuzz.oracles.finding import Finding, Kind, Symptom
-from ortfuzz.oracles.optimizers import COPIER, RULES, is_enabler, runtime_fusions
+from ortfuzz.oracles.optimizers import CAST_MERGER, COPIER, RULES, is_enabler, runtime_fusions
 from ortfuzz.oracles.outcome import Outcome, Status
 from ortfuzz.oracles.registry import symptoms
 from ortfuzz.oracles.signatures import failing_operator
@@ -30,7 +30,10 @@ def blame(examiner: Examiner, case: Case, symptom: Symptom) -> Finding:
     if not symptom.optimized:
         # No kernel runs under dry CUDA, so a wrong result there comes from the one pass that changed the graph.
         in_graph = examiner.is_dry(symptom.target) and symptom.kind is Kind.MISMATCH
-        return Finding(symptom, operator=COPIER if in_graph else _guilty_operator(examiner, case, symptom))
+        operator = COPIER if in_graph else _guilty_operator(examiner, case, symptom)
+        if operator == "Cast" and CAST_MERGER in examiner.harness.session(case, symptom.target, run=False).fired:
+            operator = CAST_MERGER
+        return Finding(symptom, operator=operator)
     outcome = examiner.observe(examiner.evidence(case), symptom.target, run=not symptom.at_load)
     candidates = suspects(examiner, case, outcome)
     guilty = _each_sufficient(examiner, case, symptom, candidates)
@@ -96,17 +99,12 @@ def _guilty_operator(examiner: Examiner, case: Case, symptom: Symptom) -> str:
         for count in range(1, len(nodes)):
             with contextlib.suppress(InvalidGraph):
                 if examiner.ask(cutter.keep(range(count)), symptom):
-                    return _operator(case, nodes[count - 1], symptom)
-    return _operator(case, nodes[-1], symptom) if nodes else ""
+                    return _operator(case, nodes[count - 1])
+    return _operator(case, nodes[-1]) if nodes else ""
 
 
-def _operator(case: Case, node: onnx.NodeProto, symptom: Symptom) -> str:
-    """A function or a subgraph is known by its main operator: one of ORT's own if it has any, else its last.
-
-    A kernel computes the same in a subgraph. So a wrong result that keeps its If or Loop through reduction is theirs.
-    """
-    if symptom.kind is Kind.MISMATCH and any(subgraphs(node)):
-        return node.op_type
+def _operator(case: Case, node: onnx.NodeProto) -> str:
+    """A function or a subgraph is known by its main operator: one of ORT's own if it has any, else its last."""
     bodies = [each.node for each in case.model.functions if (each.domain, each.name) == (node.domain, node.op_type)]
     inner = [each for body in [*bodies, *(graph.node for graph in subgraphs(node))] for each in body]
-    return _operator(case, max(reversed(inner), key=lambda each: bool(each.domain)), symptom) if inner else node.op_type
+    return _operator(case, max(reversed(inner), key=lambda each: bool(each.domain))) if inner else node.op_type

@@ -14,7 +14,7 @@ from ortfuzz.oracles.mismatch import judged
 from ortfuzz.oracles.optimizers import hosts
 from ortfuzz.oracles.outcome import Status
 from ortfuzz.oracles.registry import symptoms
-from ortfuzz.oracles.signatures import is_shape_conflict, loses_value, signature
+from ortfuzz.oracles.signatures import is_shape_conflict, loses_value, same, signature
 from ortfuzz.oracles.workspace import rulings
 
 
@@ -69,7 +69,9 @@ def recheck(examiner: Examiner, case: Case, finding: Finding, found_with: str | 
 
 
 def recheck_crasher(examiner: Examiner, crasher: Crasher) -> Recheck:
-    return recheck(examiner, crasher.case, crasher.finding, crasher.record.cuda, tries_for(*crasher.record.reproduced))
+    return recheck(
+        examiner, crasher.case, crasher.finding, crasher.record.found_with, tries_for(*crasher.record.reproduced)
+    )
 
 
 def _once(examiner: Examiner, case: Case, finding: Finding) -> Recheck:
@@ -89,6 +91,8 @@ def _once(examiner: Examiner, case: Case, finding: Finding) -> Recheck:
             return Recheck(Result.SAME, symptom.message, symptom)
     if seen:
         return Recheck(Result.OTHER, seen[0].message, seen[0])
+    if _fails_alone_as_before(evidence, wanted):
+        return Recheck(Result.SAME, evidence.baselines[wanted.target.provider].message, wanted)
     if reason := _untestable(evidence, wanted):
         return Recheck(Result.UNSUPPORTED, reason)
     if later := _at_run_time(examiner, case, finding):
@@ -101,6 +105,13 @@ def _once(examiner: Examiner, case: Case, finding: Finding) -> Recheck:
     }
     silent = culprits and fired.isdisjoint(hosts(culprits[0]))
     return Recheck(Result.NOT_FIRED if silent else Result.CLEAN)
+
+
+def _fails_alone_as_before(evidence: Evidence, wanted: Symptom) -> bool:
+    """It took a second provider to show that the model should run. It takes none to see the same error again."""
+    baseline = evidence.baselines[wanted.target.provider]
+    unoptimized = wanted.kind is Kind.RUN_FAILURE and not wanted.optimized
+    return unoptimized and baseline.status is Status.ERROR and same(signature(baseline.message), wanted.signature)
 
 
 def _at_run_time(examiner: Examiner, case: Case, finding: Finding) -> Symptom | None:

@@ -24,6 +24,8 @@ CUDA_OPTIONS = {"use_tf32": "0", "cudnn_conv_algo_search": "HEURISTIC"}
 # A worker is replaced after this many sessions, so that whatever ORT leaks stays bounded.
 _SESSIONS_PER_WORKER = 5000
 _POISONED_CONTEXT = re.compile(r"(CUDA|CUBLAS|CUDNN) (failure|error)|cudaError|illegal memory access")
+# A launch or a descriptor that was refused never reached the device. A new context would cost seconds.
+_REFUSED_CALL = re.compile(r"CUDNN_STATUS_BAD_PARAM|(?:CUDA failure 1|cudaErrorInvalidValue): ?invalid argument")
 _LAST_WORDS = re.compile(r"Assertion .* failed|what\(\): .*|terminate called.*|stack smashing.*|^\w+\(\): .*|"
                          r"^(?:double free|corrupted).*", re.MULTILINE)  # fmt: skip
 
@@ -89,7 +91,7 @@ class Harness:
         loaded = LOADED_MARK in log
         placement = logs.placement(log) if severity == VERBOSE else {}
         if "error" in reply:
-            if _POISONED_CONTEXT.search(reply["error"]):
+            if _POISONED_CONTEXT.search(reply["error"]) and not _REFUSED_CALL.search(reply["error"]):
                 self.refresh()
             return Outcome(target, Status.ERROR, loaded, reply["error"].strip(), None, log, placement)
         outputs = reply["outputs"] and {

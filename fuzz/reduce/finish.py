@@ -1,5 +1,6 @@
 """Takes a finding from first sight to a repro that is ready to save: confirm, reduce, blame again, describe."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -20,6 +21,7 @@ from ortfuzz.fuzz.reduce.reducer import Reduction, reduce
 from ortfuzz.fuzz.reduce.same_finding import SameFinding
 from ortfuzz.fuzz.store.crasher import Crasher, Record
 from ortfuzz.generators.case import Case, Feeds
+from ortfuzz.generators.protos import subgraphs
 from ortfuzz.oracles.finding import Finding, Kind, Symptom
 from ortfuzz.oracles.outcome import Target
 from ortfuzz.oracles.registry import symptoms
@@ -80,10 +82,18 @@ def _described(examiner: Examiner, reduction: Reduction, first: Finding) -> Cras
     )
     target = finding.symptom.target
     saving = examiner.harness.session(case, target, run=False, save=True)
-    finding = replace(finding, operator=blamed.operator or accomplice(evidence, finding, saving))
+    # Only isolation can tell that control flow is at fault, and not a node within it.
+    nests = any(node.op_type == first.operator and subgraphs(node) for node in case.model.graph.node)
+    on_gpu = target.provider == "cuda" and runtime.cuda == "gpu"
+    operator = first.operator if nests else blamed.operator or accomplice(evidence, finding, saving, on_gpu=on_gpu)
+    finding = replace(finding, operator=operator)
     if finding.pattern and not finding.symptom.optimized:
         # The twists tell how a kernel's bug was reached. The reduced node tells what it takes.
-        finding = replace(finding, twists=kernel_conditions(case, finding.operator) or finding.twists)
+        conditions = kernel_conditions(case, finding.operator)
+        constants = [
+            says for says in finding.twists if re.fullmatch(rf"{re.escape(finding.operator)}'s \w+ is \[.*", says)
+        ]
+        finding = replace(finding, twists=(*conditions, *constants) if conditions else finding.twists)
     cuda = runtime.cuda if target.provider == "cuda" else None
     record = Record(
         build=runtime.name,

@@ -6,8 +6,7 @@ from typing import Self
 
 from ortfuzz.fuzz.examine.examiner import Examiner, Verdict
 from ortfuzz.generators.case import Case
-from ortfuzz.generators.model_types import model_types
-from ortfuzz.generators.tensor_type import TensorType
+from ortfuzz.generators.model_types import broken_rule
 from ortfuzz.generators.validator import checker_error
 from ortfuzz.oracles.evidence import Evidence
 from ortfuzz.oracles.finding import Finding, Symptom
@@ -16,8 +15,7 @@ from ortfuzz.oracles.registry import symptoms
 
 
 def _obeys_rules(case: Case) -> bool:
-    fed = {name: TensorType.of(array) for name, array in case.steps()[0].items()}
-    return model_types(case.model, fed).broken_rule is None
+    return broken_rule(case) is None
 
 
 def static_promises(original: Case) -> list[Callable[[Case], bool]]:

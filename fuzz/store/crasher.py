@@ -47,6 +47,16 @@ class Record:
     ranges: list[dict[str, Any]] = field(default_factory=list)
     upstream: str | None = None
     muted: str | None = None
+    shows_dry: bool = False
+
+    @property
+    def found_with(self) -> str | None:
+        """The least CUDA mode that is known to show the bug."""
+        return "dry" if self.shows_dry else self.cuda
+
+    def confirm(self, device: str | None) -> None:
+        """Note that a GPU shows what dry CUDA found."""
+        self.cuda, self.device, self.shows_dry = "gpu", device, True
 
 
 @dataclass(eq=False)

@@ -106,7 +106,10 @@ class _Cache:
         """All of one batch entry's tokens; those evicted from a windowed cache read as zeros."""
         added, held = self._new[entry, :, :new], self._resident(past)
         if self._scale is not None:
-            added = np.clip(np.rint(added / self._scale), -128, 127)
+            steps = np.rint(added / self._scale)
+            if np.abs(steps).max(initial=0) > 128:
+                raise Unevaluable("new keys or values overflow the int8 cache, and may be attended to unclipped")
+            added = np.clip(steps, -128, 127)
         evicted = np.zeros((len(added), past - held, added.shape[2]))
         rows = np.concatenate([evicted, self._past[entry, :, :held], added], 1)
         kept = self._resident(past + new)

@@ -47,6 +47,8 @@ def _quantize(call: Invocation, x: Array, scale: Array, zero: Array | None = Non
 def _dequantize(call: Invocation, x: Array, scale: Array, zero: Array | None = None) -> Array:
     if x.dtype == np.int32 and zero is not None and zero.any():
         raise Undefined("int32 has no zero point")
+    if scale.size == 1 and not scale.any():
+        raise Undefined("a quantization scale is zero")
     return (x.astype(np.float64) - spread(call, zero, x)) * spread(call, scale, x)
 
 
