@@ -123,3 +123,9 @@ def test_sizes_that_go_together_shrink_through_the_pattern(examiner):
     smaller = resized(catalog, exposed, case, SameFinding(on, case, finding))
     assert len(smaller.serialized) < 0.85 * len(case.serialized)
     assert on.ask(smaller, finding.symptom)
+
+
+def test_a_reduction_keeps_to_the_first_of_two_optimizers_that_make_one_mistake(examiner):
+    twists = Twist("opset", "opset", 24), Twist("attribute", "LayerNormalization", ("axis", 1))
+    crasher = crasher_of(examiner(NEW), catalog_for(examiner(NEW)).case(recipe("embeddings").plus(*twists)))
+    assert crasher.finding.optimizers == ("EmbedLayerNormFusion", "SkipLayerNormFusion")

@@ -51,6 +51,10 @@ class SameFinding:
             lambda _, evidence: evidence.arbiter is not None,
             lambda _, evidence: evidence.arbiter is not None and not evidence.arbiter.overflows,
         ]
+        if finding.jointly:
+            # Several optimizers make the same mistake. The reduction must not slip from the culprit to another.
+            others = finding.optimizers[1:]
+            dynamic.append(lambda examiner, evidence: bool(examiner.ask(evidence.case, finding.symptom, others)))
         evidence = examiner.evidence(original)
         self._static = static_promises(original)
         self._dynamic = [holds for holds in dynamic if holds(examiner, evidence)]
