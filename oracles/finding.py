@@ -142,14 +142,13 @@ class Finding:
         return tuple(keys) or (f"{culprit} {symptom.kind}",)
 
     def extends(self, other: Finding) -> bool:
-        """Whether this is `other`'s symptom, met with all of its twists and some more, or with one of three changed."""
-        kinds = {self.symptom.kind, other.symptom.kind}
-        # Patterns that aim elsewhere put a fault among other neighbours, where it fails in other ways.
-        alike = len(kinds) == 1 or (self.stray and other.stray and Kind.CRASH not in kinds)
-        alike = alike or (not self.optimizers and self.symptom.effect == other.symptom.effect)
-        shared = len(set(self.themes) & set(other.themes))
-        related = 0 < shared == len(other.themes) or (shared == 2 and len(self.themes) == len(other.themes) == 3)
-        return self.code == other.code and alike and related
+        """Whether this is `other`'s symptom, met with all of its twists and some more, or with two of its three."""
+        kinds, mine, theirs = {self.symptom.kind, other.symptom.kind}, set(self.themes), set(other.themes)
+        # Among other neighbours a fault fails in other ways: a kernel's in any pattern, an optimizer's in a stray one.
+        elsewhere = (self.stray and other.stray) or not self.optimizers
+        alike = len(kinds) == 1 or (elsewhere and Kind.CRASH not in kinds)
+        two_of_three = len(theirs) == 3 <= len(mine) and len(mine & theirs) == 2
+        return self.code == other.code and alike and bool(theirs) and (mine >= theirs or two_of_three)
 
     @property
     def operators(self) -> str:

@@ -170,3 +170,13 @@ def test_the_reference_declines_where_new_keys_overflow_an_int8_cache(examiner):
 def test_dequantizing_with_a_scale_of_zero_is_undefined():
     with pytest.raises(Undefined, match="zero"):
         Arbiter(case_of("g (uint8[2] x) => (float[2] y) <float s = {0}> { y = DequantizeLinear(x, s) }"))
+
+
+@pytest.mark.parametrize("largest", [0, 1])
+def test_top_k_breaks_ties_as_ort_does_and_has_no_order_unless_sorted(examiner, largest):
+    text = "g (float[2,4] x) => (float[2,3] y, int64[2,3] i) <int64[1] k = {3}> { y, i = TopK<largest = %d, sorted = %d>(x, k) }"
+    case = replace(case_of(text % (largest, 1)), feeds={"x": np.float32([[1, 2, 2, 0], [3, 3, 3, 3]])})
+    theirs = examiner(NEW_CPU).examine(case).baselines["cpu"].outputs
+    assert Arbiter(case).evaluation.outputs["i"].values.tolist() == theirs["i"].tolist()
+    with pytest.raises(Undefined):
+        Arbiter(case_of(text % (largest, 0)))

@@ -110,3 +110,12 @@ def test_a_cpu_kernels_error_is_recognized_without_the_gpu_that_showed_it_to_be_
     error = Symptom(Kind.RUN_FAILURE, Target("cpu", "disable"), evidence.baselines["cpu"].message)
     assert recheck(on, case, Finding(error, operator="Squeeze")).result is Result.SAME
     assert recheck(on, case, Finding(replace(error, message="Other words"))).result is Result.UNSUPPORTED
+
+
+def test_a_pass_that_trips_over_an_earlier_ones_wrong_shape_is_not_blamed(examiner):
+    case = case_of("""g (float[1] a, float[2,1] b) => (float[?] y) <float two = {2}, float tiny = {0.01}, float[2] w = {1, 3}> {
+        p = Pow(a, two)  m = ReduceMean<axes = [-1]>(p)  e = Add(m, tiny)  r = Sqrt(e)  n = Div(a, r)  s = Mul(n, w)
+        t = Mul(s, two)  y = MatMul(t, b) }""")
+    symptom = symptoms(examiner(NEW).examine(case))[0]
+    assert symptom.at_load
+    assert blame(examiner(NEW), case, symptom).optimizers == ("SimplifiedLayerNormFusion",)

@@ -66,6 +66,7 @@ def finding(kind, themes, message="", optimizer="Fusion"):
             ),
             True,
         ),
+        (finding(Kind.RUN_FAILURE, ("bias", "rank"), "Dimension mismatch"), False),
         (finding(Kind.MISMATCH, ("alpha",)), False),
         (finding(Kind.CRASH, ("perm",), "SIGSEGV"), False),
         (finding(Kind.MISMATCH, ("perm",), optimizer="Other"), False),

@@ -64,7 +64,14 @@ def _each_sufficient(examiner: Examiner, case: Case, symptom: Symptom, names: Se
     """The names that each avoid the symptom. Those that merely trade it for another count only if no others do."""
     answers = {name: examiner.ask(case, symptom, (name,)) for name in names}
     avoiding = [name for name, answer in answers.items() if answer.verdict is Verdict.NO]
-    clean = [name for name in avoiding if not any(seen.optimized for seen in symptoms(answers[name].evidence))]
+    if len(avoiding) < 2:
+        return avoiding
+    # A pass that only trips over an earlier one's broken graph lets it load when disabled. So the case is run too.
+    runs = {
+        name: examiner.examine(case, disabled=(name,)) if symptom.at_load else answers[name].evidence
+        for name in avoiding
+    }
+    clean = [name for name in avoiding if not any(seen.optimized for seen in symptoms(runs[name]))]
     return clean or avoiding
 
 

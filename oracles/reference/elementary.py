@@ -183,6 +183,20 @@ def _unique(call: Invocation, x: Array) -> list[Array]:
     return [values.take(order, axis or 0), first[order], order.argsort()[inverse.ravel()], counts[order]]
 
 
+@kernel("TopK")
+def _top_k(call: Invocation, x: Array, k: Array | None = None) -> list[Array]:
+    count, axis = call.get("k") if k is None else int(k.item()), call.get("axis", -1)
+    if count > 1 and not call.get("sorted", 1):
+        raise Undefined("the order of an unsorted TopK is left open")
+    # Of equal elements, the one with the lower index comes first.
+    if call.get("largest", 1):
+        order = x.shape[axis] - 1 - np.flip(np.flip(x, axis).argsort(axis, kind="stable"), axis)
+    else:
+        order = x.argsort(axis, kind="stable")
+    chosen = order.take(np.arange(count), axis).astype(np.int64)
+    return [np.take_along_axis(x, chosen, axis), chosen]
+
+
 @kernel("ai.onnx.ml:LabelEncoder")
 def _label_encoder(call: Invocation, x: Array) -> Array:
     def listed(prefix: str) -> tuple[str, list[Any]]:
