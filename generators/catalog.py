@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
@@ -109,6 +110,17 @@ class Catalog:
             if twist.where.startswith("next.") or twist.kind not in KNOB_WEIGHTS
         ]
         return Recipe(following, tuple(own), recipe.seed)
+
+    def in_default_type(self, recipe: Recipe) -> Recipe | None:
+        """The recipe without its choice of element type. A scalar's name holds its type, so twists on one follow it."""
+        chosen = next((twist for twist in recipe.twists if twist.kind == "dtype"), None)
+        if chosen is None:
+            return None
+        scalar, default = rf"^(c[-+.e\d]+)_{dtype_named(chosen.how)}(?=_|$)", self.library[recipe.pattern].dtypes[0]
+        rest = recipe.without([chosen]).twists
+        return recipe._replace(
+            twists=tuple(twist._replace(where=re.sub(scalar, rf"\1_{default}", twist.where)) for twist in rest)
+        )
 
     def offers(self, draft: Draft, kind: str) -> list[Twist]:
         """The twists of one kind that could be added to a draft."""

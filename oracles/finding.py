@@ -47,6 +47,11 @@ class Symptom:
         return "miscomputes" if met_early or self.kind in (Kind.MISMATCH, Kind.RUN_FAILURE) else self.kind.value
 
     @property
+    def is_refusal(self) -> bool:
+        """Whether a kernel complains, as it may when it is created or when it runs."""
+        return self.kind is Kind.RUN_FAILURE or (self.kind is Kind.LOAD_FAILURE and is_from_kernel(self.message))
+
+    @property
     def confidence(self) -> str:
         return "low" if self.witness == REFERENCE_ALONE else "high"
 
@@ -146,7 +151,8 @@ class Finding:
         kinds, mine, theirs = {self.symptom.kind, other.symptom.kind}, set(self.themes), set(other.themes)
         # Among other neighbours a fault fails in other ways: a kernel's in any pattern, an optimizer's in a stray one.
         elsewhere = (self.stray and other.stray) or not self.optimizers
-        alike = len(kinds) == 1 or (elsewhere and Kind.CRASH not in kinds)
+        refused = self.symptom.is_refusal and other.symptom.is_refusal
+        alike = len(kinds) == 1 or refused or (elsewhere and Kind.CRASH not in kinds)
         two_of_three = len(theirs) == 3 <= len(mine) and len(mine & theirs) == 2
         return self.code == other.code and alike and bool(theirs) and (mine >= theirs or two_of_three)
 

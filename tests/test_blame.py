@@ -119,3 +119,11 @@ def test_a_pass_that_trips_over_an_earlier_ones_wrong_shape_is_not_blamed(examin
     symptom = symptoms(examiner(NEW).examine(case))[0]
     assert symptom.at_load
     assert blame(examiner(NEW), case, symptom).optimizers == ("SimplifiedLayerNormFusion",)
+
+
+def test_a_type_that_only_hid_a_case_from_the_cpu_is_left_out_of_the_cause(examiner):
+    on = examiner(NEW)
+    halved = recipe("layer_norm").plus(Twist("dtype", "dtype", "bfloat16"), Twist("broadcast", "c2_16", (1, 1, 1)))
+    (symptom,) = distinct_bugs(symptoms(on.examine(catalog_for(on).case(halved))))
+    assert symptom.target.provider == "cuda"
+    assert isolate(on, catalog_for(on), halved, symptom).finding.themes == ("operand shape",)

@@ -134,3 +134,10 @@ def test_two_of_three_twists_in_common_make_one_cause(themes, same):
     causes = Causes()
     causes.add("known", finding(Kind.MISMATCH, ("a", "b", "c")))
     assert (causes.match(finding(Kind.MISMATCH, themes)) == "known") is same
+
+
+def test_a_kernels_refusal_is_one_cause_at_load_and_at_run_time():
+    causes = Causes()
+    causes.add("known", finding(Kind.LOAD_FAILURE, ("per-channel",), "/src/contrib_ops/cpu/table.cc:9 no scalar"))
+    assert causes.match(finding(Kind.RUN_FAILURE, ("absent input", "per-channel"), "scale must be 1D")) == "known"
+    assert causes.match(finding(Kind.MISMATCH, ("attribute axis", "per-channel"))) is None

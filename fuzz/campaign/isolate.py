@@ -65,8 +65,7 @@ def _simpler(catalog: Catalog, recipe: Recipe) -> Iterator[Recipe]:
     if len(twists) > 2:
         yield from (recipe._replace(twists=kept) for kept in ((), twists[-1:]))
     yield from (recipe.without([twist]) for twist in reversed(twists))
-    if alone := catalog.second_pattern_alone(recipe):
-        yield alone
+    yield from filter(None, (catalog.in_default_type(recipe), catalog.second_pattern_alone(recipe)))
     whole = catalog.draft(recipe)
     for twist in twists:
         rest = catalog.draft(recipe.without([twist]))

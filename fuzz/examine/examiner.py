@@ -154,8 +154,9 @@ class Examiner:
             # Saving has failures of its own, which a user who does not save never meets.
             return self.harness.session(evidence.case, target, run=False, severity=severity)
         levels = self._levels_that_fired(outcome)
-        # Basic optimizers ignore providers, so the CPU's own run has judged their work, if there was one.
-        judged_on_cpu = levels == ["basic"] and self.observe(evidence, Target("cpu", "disable")).outputs is not None
+        # Basic optimizers ignore providers, so the CPU's own optimized run has judged their work, if there was one.
+        on_cpu = [baseline for each, baseline in evidence.optimized() if each.target.provider == "cpu"]
+        judged_on_cpu = levels == ["basic"] and any(baseline.outputs is not None for baseline in on_cpu)
         fuses_itself = runtime_fusions(evidence.case.settings.config)
         # Placing copies between devices leaves values alone, unless it duplicates an initializer that is also fed.
         copies_defaults = COPIER in outcome.fired and evidence.case.overrides_initializers
