@@ -7,9 +7,19 @@ import re
 from dataclasses import dataclass
 from enum import StrEnum
 
-from ortfuzz.oracles.optimizers import COPIER
+from ortfuzz.oracles.optimizers import COPIER, RULES, is_enabler
 from ortfuzz.oracles.outcome import Target
-from ortfuzz.oracles.signatures import is_from_kernel, is_shape_conflict, lost_value, same, signature, similar
+from ortfuzz.oracles.signatures import (
+    is_from_kernel,
+    is_shape_conflict,
+    is_unsupported,
+    lacks_kernel,
+    loses_value,
+    lost_value,
+    same,
+    signature,
+    similar,
+)
 
 
 class Kind(StrEnum):
@@ -117,6 +127,13 @@ class Finding:
         # CUDA hands every reduction to one cuDNN routine.
         kernel = "Reduce" if provider == "cuda" and self.culprit.startswith("Reduce") else self.culprit
         return f"{_SAME_KERNEL.get(kernel, kernel)} on {provider}"
+
+    @property
+    def is_declared_limit(self) -> bool:
+        """Whether tidying up only led a kernel to a form that it says it does not support."""
+        message = self.symptom.message
+        tidying = bool(self.optimizers) and all(is_enabler(name) or name in RULES for name in self.optimizers)
+        return tidying and is_unsupported(message) and not (lacks_kernel(message) or loses_value(message))
 
     @property
     def to_disable(self) -> tuple[str, ...]:

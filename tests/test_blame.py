@@ -127,3 +127,16 @@ def test_a_type_that_only_hid_a_case_from_the_cpu_is_left_out_of_the_cause(exami
     (symptom,) = distinct_bugs(symptoms(on.examine(catalog_for(on).case(halved))))
     assert symptom.target.provider == "cuda"
     assert isolate(on, catalog_for(on), halved, symptom).finding.themes == ("operand shape",)
+
+
+def test_twin_passes_are_blamed_before_the_folding_that_prepared_for_them(examiner):
+    case = case_of("""g () => (float[?,?] y) <float[1,2] a = {0.2, 0.4}, float s = {0.0625}, int8 z = {0}> {
+        q = QuantizeLinear(a, s, z)  d = DequantizeLinear(q, s, "")  y = Transpose(d) }""")
+    assert blame(examiner(NEW), case, symptoms(examiner(NEW).examine(case))[0]).code == "TransposeOptimizer"
+
+
+def test_a_declared_limit_that_folding_only_uncovers_is_no_finding_of_a_campaign(examiner):
+    on, twists = examiner(NEW), (Twist("empty", "empty", -1), Twist("edge", "product", (1, "an Identity", True)))
+    empty = recipe("four_bit_matmul_add").plus(*twists)
+    (symptom,) = symptoms(on.examine(catalog_for(on).case(empty)))
+    assert isolate(on, catalog_for(on), empty, symptom) is None

@@ -29,7 +29,7 @@ class Suspect:
 def isolate(
     examiner: Examiner, catalog: Catalog, recipe: Recipe, symptom: Symptom, *, thorough: bool = False
 ) -> Suspect | None:
-    """None if the symptom does not show again. A cause that seems new is worth a `thorough` look."""
+    """None if the symptom does not show again, or is no bug. A cause that seems new is worth a `thorough` look."""
     showing = partial(_showing, examiner, catalog, symptom, _THOROUGH_DATA_SEEDS if thorough else _DATA_SEEDS)
     # One wrong result looks like another, so only a symptom with words of its own can be followed to other shapes.
     steps = (_simpler, _reshaped) if thorough and symptom.signature else (_simpler,)
@@ -42,6 +42,8 @@ def isolate(
     draft = catalog.draft(recipe)
     assert draft
     finding = blame(examiner, case, symptom)
+    if finding.is_declared_limit:
+        return None
     control_flow = next((node.op_type for node in case.model.graph.node if subgraphs(node)), None)
     if control_flow and not symptom.optimized and finding.operator in {node.op for node in draft.graph.nodes}:
         # The same nodes are right outside a subgraph, or that twist would be gone.

@@ -37,6 +37,8 @@ def blame(examiner: Examiner, case: Case, symptom: Symptom) -> Finding:
     outcome = examiner.observe(examiner.evidence(case), symptom.target, run=not symptom.at_load)
     candidates = suspects(examiner, case, outcome)
     guilty = _each_sufficient(examiner, case, symptom, candidates)
+    if all(map(is_enabler, guilty)) and examiner.ask(case, symptom, _TWINS).verdict is Verdict.NO:
+        return Finding(symptom, tuple(sorted(_TWINS, key=lambda name: name not in candidates[:1])), True)
     if guilty:
         named = [
             rule for name in guilty for rule in _each_sufficient(examiner, case, symptom, RULES.get(name, ())) or [name]
@@ -79,8 +81,6 @@ def _jointly_sufficient(examiner: Examiner, case: Case, symptom: Symptom, names:
     def avoids(disabled: Sequence[str]) -> bool:
         return examiner.ask(case, symptom, tuple(disabled)).verdict is Verdict.NO
 
-    if avoids(_TWINS):
-        return list(_TWINS)
     if not avoids(names):
         return []
     step = len(names) // 2
