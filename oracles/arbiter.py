@@ -132,6 +132,7 @@ class _Nudge(Disturbance):
         self._rng, self._rows = np.random.default_rng(trial), rows
         # The first two trials push every value one way, so that each tie is seen from both sides.
         self._direction = (1.0, -1.0)[trial] if trial < 2 else None
+        self._to_zero = trial == _FIRST_TRIALS
 
     def _signs(self, shape: tuple[int, ...]) -> Array | float:
         return self._direction or np.sign(self._rng.random(shape) - 0.5)
@@ -144,7 +145,10 @@ class _Nudge(Disturbance):
     def _loosened(self, call: Invocation, operands: Operands, slot: int | None, values: Array) -> Array:
         for row in self._rows:
             if row.operand == slot and call.op in row.ops:
-                values = values + 1.01 * row.slack(call, operands) * self._signs(values.shape)
+                slack = 1.01 * row.slack(call, operands)
+                moved = values + slack * self._signs(values.shape)
+                # A small value may be lost altogether, which a Cast to bool tells from any other error.
+                values = np.where(np.abs(values) <= slack, 0.0, moved) if self._to_zero else moved
         return values
 
     def feed(self, tensor: Tensor) -> Array:

@@ -118,12 +118,13 @@ def test_an_undefined_result_is_no_finding_though_ort_dies_of_it(examiner):
         "g (float[3] x) => (float[?] y) <int64[1] s = {1}, int64[1] e = {9223372036854775807}, int64[1] a = {0}, int64[1] t = {-1}> { y = Slice(x, s, e, a, t) }",
         # The approximation's error is absolute, and the result small.
         "g (float[1] x) => (float[1] y) <float k = {-6.625}, float z = {0}> { n = Mul(x, z)  t = Add(n, k)  y = Sigmoid(t) }",
+        "g (float[1] x) => (bool[1] y) <float k = {-30}, float z = {0}> { n = Mul(x, z)  t = Add(n, k)  s = Sigmoid(t)  y = Cast<to = 9>(s) }",
         # The sum is exactly zero in float32 alone.
         "g (float[1] x) => (bool[1] y) <float z = {0}, float a = {0.1}, float b = {0.7}, float c = {-0.8}> { n = Mul(x, z)  s = Add(n, a)  t = Add(s, b)  u = Add(t, c)  y = Cast<to = 9>(u) }",
         # The bias is rounded to the product of the scales, and weights of zero have scale 1.
         "g (float[1,1,1,1] x) => (uint8[1,1,1,1] y) <float s = {1.0625}, uint8 z = {128}, float[1,1,1,1] w = {0}, float[1] b = {0.221}, float t = {0.0625}> { q = QuantizeLinear(x, s, z)  d = DequantizeLinear(q, s, z)  c = Conv(d, w, b)  y = QuantizeLinear(c, t, z) }",
     ],
-    ids=["slice", "sigmoid", "exact zero", "rounded bias"],
+    ids=["slice", "sigmoid", "sigmoid to bool", "exact zero", "rounded bias"],
 )
 def test_a_kernels_deliberate_ways_are_no_finding(examiner, text):
     assert symptoms(examiner(NEW_CPU).examine(case_of(text))) == []
