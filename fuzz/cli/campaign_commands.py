@@ -135,7 +135,7 @@ def _show_totals(output: Output, campaign: Campaign) -> None:
         f"{totals['cuda_cases']:,} placed on CUDA"
     )
     output.say(f"{len(totals['optimizers_fired'])} of {len(totals['optimizers_known'])} optimizers fired")
-    if totals["optimizers_missed"] and not (campaign.plan.generators or campaign.plan.optimizers):
+    if totals["optimizers_missed"]:
         output.say(f"Never fired: {', '.join(totals['optimizers_missed'])}")
     if totals["gqa_backends"]:
         output.say(f"GQA backends that ran: {', '.join(f'{name} ({n})' for name, n in totals['gqa_backends'].items())}")
