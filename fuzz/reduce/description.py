@@ -1,6 +1,8 @@
 """Says what a reduced graph is, for a finding's keys and title."""
 
 import hashlib
+import re
+from collections.abc import Sequence
 
 import onnx
 
@@ -29,8 +31,11 @@ def outline(model: onnx.ModelProto) -> str:
     return f"{', '.join(operators[:_OUTLINED_OPERATORS])} in {dtype_name(dtype)} with wiring {digest}"
 
 
-def kernel_conditions(case: Case, operator: str) -> tuple[str, ...]:
-    """What the only node of an operator is given. Empty if there is no such node, or if that takes too many words."""
+def kernel_conditions(case: Case, operator: str, twists: Sequence[str]) -> tuple[str, ...]:
+    """What the only node of an operator is given, with the twists that spell out its constants.
+
+    Empty if there is no such node, or if that takes too many words.
+    """
     nodes = [node for node in case.model.graph.node if node.op_type == operator]
     if len(nodes) != 1 or len(nodes[0].input) > _SPELLED_INPUTS or any(subgraphs(nodes[0])) or case.settings.to_json():
         return ()
@@ -44,4 +49,5 @@ def kernel_conditions(case: Case, operator: str) -> tuple[str, ...]:
         for name, value in attribute_values(nodes[0]).items()
         if isinstance(value, int | str | list) and len(str(value)) <= 30
     )
-    return f"it is given {inputs}", *([f"it has {attributes}"] if attributes else [])
+    constants = [says for says in twists if re.fullmatch(rf"{re.escape(operator)}'s \w+ is \[.*", says)]
+    return f"it is given {inputs}", *([f"it has {attributes}"] if attributes else []), *constants

@@ -1,6 +1,5 @@
 """Takes a finding from first sight to a repro that is ready to save: confirm, reduce, blame again, describe."""
 
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -89,11 +88,7 @@ def _described(examiner: Examiner, reduction: Reduction, first: Finding) -> Cras
     finding = replace(finding, operator=operator)
     if finding.pattern and not finding.symptom.optimized:
         # The twists tell how a kernel's bug was reached. The reduced node tells what it takes.
-        conditions = kernel_conditions(case, finding.operator)
-        constants = [
-            says for says in finding.twists if re.fullmatch(rf"{re.escape(finding.operator)}'s \w+ is \[.*", says)
-        ]
-        finding = replace(finding, twists=(*conditions, *constants) if conditions else finding.twists)
+        finding = replace(finding, twists=kernel_conditions(case, finding.operator, finding.twists) or finding.twists)
     cuda = runtime.cuda if target.provider == "cuda" else None
     record = Record(
         build=runtime.name,
