@@ -68,9 +68,8 @@ def test_a_fed_constant_that_only_changes_a_value_is_named_for_the_value(examine
 
 def test_a_kernels_title_says_what_its_reduced_node_is_given(examiner):
     on = examiner(NEW)
-    strings = GATHERED_STRINGS
-    case = catalog_for(on).case(strings)
-    suspect = isolate(on, catalog_for(on), strings, symptoms(on.examine(case))[0])
+    case = catalog_for(on).case(GATHERED_STRINGS)
+    suspect = isolate(on, catalog_for(on), GATHERED_STRINGS, symptoms(on.examine(case))[0])
     title = finish([on], catalog_for(on).case(suspect.recipe), suspect.finding).finding.title
     assert title.startswith("Gather on CPU gives a wrong result when it is given string[")
 
@@ -78,8 +77,9 @@ def test_a_kernels_title_says_what_its_reduced_node_is_given(examiner):
 def test_a_subgraph_that_a_kernels_bug_does_not_need_takes_no_blame(examiner):
     on = examiner(NEW)
     nested = GATHERED_STRINGS.plus(Twist("nest", "", "an If"))
-    symptom = symptoms(on.examine(catalog_for(on).case(nested)))[0]
-    assert isolate(on, catalog_for(on), nested, symptom).finding.culprit == "Gather"
+    case = catalog_for(on).case(nested)
+    assert isolate(on, catalog_for(on), nested, symptoms(on.examine(case))[0]).finding.culprit == "Gather"
+    assert crasher_of(on, case).finding.culprit == "Gather"
 
 
 def test_a_pass_that_returns_an_error_is_blamed_and_not_the_one_that_prepared_for_it(examiner):
