@@ -16,7 +16,6 @@ from ortfuzz.fuzz.campaign.plan import Plan
 from ortfuzz.fuzz.campaign.tally import Tally
 from ortfuzz.fuzz.harness.runtime import open_runtime
 from ortfuzz.fuzz.triage.subject import Request, open_subject
-from ortfuzz.oracles.causes import Causes
 
 ORTFUZZ = [sys.executable, "-m", "ortfuzz.fuzz"]
 KNOWN_BUGS = Path(os.environ.get("ORTFUZZ_KNOWN_BUGS") or Path(__file__).parents[2] / "shared" / "known-bugs")
@@ -82,6 +81,6 @@ def drawn(of, count, seed=0, generators=()):
     """(recipe, case) pairs, the same as `ortfuzz run --no-feedback` tries."""
     driver = Driver(Plan(of, seed, generators=tuple(generators), feedback=False))
     try:
-        return [(recipe, evidence.case) for recipe, evidence in driver.draw(Batch(range(count), Causes()), Tally())]
+        return [(recipe, evidence.case) for recipe, evidence in driver.draw(Batch(range(count)), Tally())]
     finally:
         driver.close()

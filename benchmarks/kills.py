@@ -50,7 +50,7 @@ def main():
             process.kill()
             assert not strays(mark), "a process outlived the campaign"
             announced.update(line for line in process.communicate()[1].splitlines() if line.startswith("new: "))
-            ids = {crasher.id for crasher in Store(Path(folder)).crashers()}
+            ids = {crasher.id for crasher in Store(Path(folder)).read().all}
             assert seen <= ids, f"{seen - ids} were lost"
             seen = ids
             for path in Path(folder).glob("[!.]*"):

@@ -15,8 +15,8 @@ from onnx import helper
 from ortfuzz.generators.dtypes import epsilon, is_float
 from ortfuzz.generators.inference import attribute_values
 from ortfuzz.generators.protos import copy_of
-from ortfuzz.oracles.arbiter import Arbiter, Ruling, distance, magnitude
-from ortfuzz.oracles.outcome import Target
+from ortfuzz.oracles.arbiter import Arbiter, distance, magnitude
+from ortfuzz.oracles.outcome import Target, Verdict
 
 BIAS_SLOTS = {"GroupQueryAttention": 10, "MatMulNBits": 5, "Conv": 2, "LayerNormalization": 2, "MultiHeadAttention": 5}
 
@@ -59,8 +59,10 @@ def scale_by_5_percent(node, values):
 
 
 def beyond_rounding(correct, faulty):
-    for name, (values, dtype) in correct.evaluation.outputs.items():
-        gap = np.where(correct.undefined[name], 0, distance(faulty.evaluation.outputs[name].values, values))
+    for name, (values, dtype, _) in correct.evaluation.outputs.items():
+        gap = np.where(
+            np.isnan(correct.expected((name, 0))), 0, distance(faulty.evaluation.outputs[name].values, values)
+        )
         if is_float(dtype) and gap.max(initial=0) > 4 * epsilon(dtype) * magnitude(values):
             return True
     return False
@@ -77,7 +79,7 @@ def main():
         for _, case in drawn(build, args.cases, generators=generators):
             correct = Arbiter(case)
             baseline = harness.session(case, Target("cpu", "disable")).outputs
-            if not baseline or correct.judge(baseline).ruling is not Ruling.RIGHT:
+            if not baseline or correct.judge_all(baseline).verdict is not Verdict.CLEAN:
                 continue
             for fault in (drop_bias, swap_cos_and_sin, widen_window, scale_by_5_percent):
                 faulty = replace(case, model=copy_of(case.model))
@@ -86,7 +88,7 @@ def main():
                     if outputs and beyond_rounding(correct, Arbiter(faulty)):
                         key = fault.__name__, str(next(iter(outputs.values())).dtype)
                         planted[key] += 1
-                        caught[key] += correct.judge(outputs, (), baseline).ruling is Ruling.WRONG
+                        caught[key] += correct.judge_all(outputs, (), baseline).verdict is Verdict.FAILS
     for key, count in sorted(planted.items()):
         print(f"{key[0]:20} {key[1]:8} {caught[key]:5} of {count:5}  {caught[key] / count:.1%}")
     print(f"all: {caught.total()} of {planted.total()}, {caught.total() / planted.total():.1%}")

@@ -9,10 +9,13 @@ from pathlib import Path
 
 from common import known_bugs, known_case, ortfuzz, runtime
 
-from ortfuzz.fuzz.examine.examiner import Examiner, Verdict
-from ortfuzz.fuzz.examine.recheck import recheck
-from ortfuzz.fuzz.store.store import read_crashers
-from ortfuzz.fuzz.triage.diagnosis import diagnose
+from ortfuzz.fuzz.examine.examiner import Examiner
+from ortfuzz.fuzz.investigate.diagnosis import diagnose
+from ortfuzz.fuzz.investigate.investigator import Investigator
+from ortfuzz.fuzz.investigate.recheck import recheck
+from ortfuzz.fuzz.store.reading import read_folder
+from ortfuzz.oracles.identity import same_words
+from ortfuzz.oracles.outcome import Verdict
 
 RELEASES = ("1.20.1", "1.23.2", "1.27.0")
 PROFILE = (*RELEASES, "1.25.1", "1.29.0", "1.32.0")
@@ -20,9 +23,7 @@ PROFILE = (*RELEASES, "1.25.1", "1.29.0", "1.32.0")
 
 def same_failure(first, second, telling_profile):
     """One wrong shape is a wrong result in one graph and an error in the next. Only releases can prove that."""
-    return first.resembles(second, loosely=True) or (
-        telling_profile and {first.kind, second.kind} == {"mismatch", "run-failure"}
-    )
+    return same_words(first, second) or (telling_profile and {first.kind, second.kind} == {"mismatch", "run-failure"})
 
 
 def main():
@@ -40,8 +41,8 @@ def main():
             )
     examiners = {release: Examiner(runtime(f"cpu@{release}")) for release in PROFILE}
 
-    def profile(case, finding):
-        return [recheck(examiner, case, finding).result.verdict for examiner in examiners.values()]
+    def profile(bug):
+        return [recheck(examiner, bug).verdict for examiner in examiners.values()]
 
     bugs = {name: record for name, record in known_bugs("bug").items() if record["build"] == "cpu"}
     faces = {name: [name] for name in bugs}
@@ -52,13 +53,13 @@ def main():
         matches = []
         for release in (each for each in RELEASES if record["releases"][each] == "fail"):
             for case in map(known_case, faces[name]):
-                for known in diagnose(examiners[release], case).findings:
-                    wanted = profile(case, known)
-                    for crasher in read_crashers(args.stores / release):
-                        alike = same_failure(crasher.finding.symptom, known.symptom, Verdict.NO in wanted)
-                        if alike and crasher.finding.code == known.code:
-                            pairs = zip(wanted, profile(crasher.case, crasher.finding), strict=True)
-                            if all(a is b or Verdict.UNKNOWN in (a, b) for a, b in pairs):
+                for known in diagnose(Investigator([examiners[release]]), case).bugs:
+                    wanted = profile(known)
+                    for crasher in read_folder(args.stores / release).all:
+                        alike = same_failure(crasher.finding.symptom, known.finding.symptom, Verdict.CLEAN in wanted)
+                        if alike and crasher.finding.code == known.finding.code:
+                            pairs = zip(wanted, profile(crasher), strict=True)
+                            if all(a is b or not (a.decisive and b.decisive) for a, b in pairs):
                                 matches.append(crasher.finding.title.partition(" when ")[2] or crasher.finding.title)
         found += bool(matches)
         print(f"{'found ' if matches else 'MISSED'} {name}: {'; '.join(dict.fromkeys(matches))[:400]}")

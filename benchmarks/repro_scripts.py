@@ -10,7 +10,7 @@ from pathlib import Path
 from common import runtime
 
 from ortfuzz.fuzz.campaign.pool import cores
-from ortfuzz.fuzz.store.store import read_crashers
+from ortfuzz.fuzz.store.reading import read_folder
 
 
 def main():
@@ -37,7 +37,7 @@ def main():
         return f"ok on {symptom.target.provider}"
 
     with ThreadPoolExecutor(cores()) as pool:
-        print(dict(Counter(pool.map(verdict, read_crashers(args.store)))))
+        print(dict(Counter(pool.map(verdict, read_folder(args.store).crashers))))
 
 
 if __name__ == "__main__":

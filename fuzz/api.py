@@ -1,5 +1,6 @@
 """The public Python API. docs/python.md describes it."""
 
+import logging
 import os
 from pathlib import Path
 
@@ -7,9 +8,10 @@ from ortfuzz.fuzz.builds.resolve import resolve_build
 from ortfuzz.fuzz.errors import BadInput, OrtfuzzError
 from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.fuzz.harness.runtime import open_runtime
+from ortfuzz.fuzz.investigate.diagnosis import Diagnosis, Fault, diagnose
+from ortfuzz.fuzz.investigate.investigator import Investigator
 from ortfuzz.fuzz.store.crasher import Crasher
 from ortfuzz.fuzz.store.store import Store
-from ortfuzz.fuzz.triage.diagnosis import Diagnosis, Fault, diagnose
 from ortfuzz.fuzz.triage.subject import Request, open_subject
 from ortfuzz.oracles.finding import Finding
 
@@ -26,11 +28,12 @@ def check(model: AnyPath, *, inputs: AnyPath | None = None, ort: str | None = No
         open_subject(Request(Path(model), Path(inputs) if inputs else None)) as subject,
         Examiner(open_runtime(resolve_build(ort), cuda), subject.limits()) as examiner,
     ):
-        return diagnose(examiner, subject.case, invented=subject.invented)
+        return diagnose(Investigator([examiner]), subject.case, invented=subject.invented)
 
 
 def crashers(store: AnyPath) -> list[Crasher]:
-    """The crashers in a store."""
-    if not Path(store).is_dir():
-        raise BadInput(f"{os.fspath(store)} is not a store of crashers: there is no such folder")
-    return Store(Path(store)).crashers()
+    """The crashers in a store. One that is damaged is logged, and left out."""
+    contents = Store.existing(Path(store)).read()
+    for damaged in contents.damaged:
+        logging.getLogger(__name__).warning("%s is damaged: %s", damaged.path, damaged.reason)
+    return contents.crashers

@@ -3,7 +3,7 @@
 import json
 import os
 import shutil
-import uuid
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,9 +12,10 @@ from typing import Any
 STAGING_PREFIX = ".partial-"
 
 
-def _beside(path: Path) -> Path:
+def _beside(path: Path) -> tempfile.TemporaryDirectory[str]:
+    """Python removes it at exit, even if the thread that made it is abandoned."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    return path.with_name(f"{STAGING_PREFIX}{uuid.uuid4().hex}")
+    return tempfile.TemporaryDirectory(prefix=STAGING_PREFIX, dir=path.parent, ignore_cleanup_errors=True)
 
 
 def write_durably(path: Path, content: bytes) -> None:
@@ -25,12 +26,19 @@ def write_durably(path: Path, content: bytes) -> None:
 
 
 def write_atomically(path: Path, content: bytes) -> None:
-    staging = _beside(path)
-    try:
-        write_durably(staging, content)
+    with _beside(path) as folder:
+        write_durably(staging := Path(folder, "file"), content)
+        if path.is_file():
+            shutil.copymode(path, staging)
         staging.replace(path)
-    finally:
-        staging.unlink(missing_ok=True)
+
+
+def write_output(path: Path, content: bytes) -> None:
+    """Write where a user points: through a symbolic link, and into a pipe."""
+    if path.is_symlink() or (path.exists() and not path.is_file()):
+        path.write_bytes(content)
+    else:
+        write_atomically(path, content)
 
 
 def json_bytes(data: Any) -> bytes:
@@ -40,13 +48,10 @@ def json_bytes(data: Any) -> bytes:
 @contextmanager
 def staged_folder(destination: Path) -> Iterator[Path]:
     """Yield an empty folder, and rename it to `destination` if the block succeeds."""
-    staging = _beside(destination)
-    staging.mkdir()
-    try:
+    with _beside(destination) as folder:
+        (staging := Path(folder, "folder")).mkdir()
         yield staging
         staging.rename(destination)
-    finally:
-        shutil.rmtree(staging, ignore_errors=True)
 
 
 def sweep_staging(folder: Path) -> None:

@@ -27,9 +27,15 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
-    if file_path.name == "finding.json" and file_path.with_name("model.onnx").exists():
-        return CrasherFile.from_parent(parent, path=file_path)
-    return None
+    # One that has lost its finding.json is still collected, and is an error.
+    present = (name for name in ("finding.json", "repro.py") if file_path.with_name(name).exists())
+    if file_path.name not in ("finding.json", "repro.py") or file_path.name != next(present):
+        return None
+    from ortfuzz.fuzz.store.crasher import is_crasher
+
+    folder = file_path.parent
+    is_ours = is_crasher(folder) and any((folder / name).exists() for name in ("model.onnx", "repro.py"))
+    return CrasherFile.from_parent(parent, path=file_path) if is_ours and folder.parent.name != "variants" else None
 
 
 def _examiner(config: pytest.Config) -> Examiner:
@@ -75,14 +81,15 @@ class CrasherItem(pytest.Item):
             self.add_marker(pytest.mark.xfail(reason=self._crasher.finding.title, raises=BugShows, strict=True))
 
     def runtest(self) -> None:
-        from ortfuzz.fuzz.examine.recheck import Result, recheck_crasher
+        from ortfuzz.fuzz.investigate.recheck import recheck
+        from ortfuzz.oracles.outcome import Verdict
 
-        answer = recheck_crasher(_examiner(self.config), self._crasher)
-        if answer.result is Result.SAME:
+        answer = recheck(_examiner(self.config), self._crasher)
+        if answer.verdict is Verdict.FAILS:
             raise BugShows(f"{self._crasher.finding.title}: {answer.detail}")
-        if answer.result is Result.OTHER:
+        if answer.verdict is Verdict.UNJUDGED:
             pytest.fail(f"it fails in another way: {answer.detail}", pytrace=False)
-        if answer.result is Result.UNSUPPORTED:
+        if answer.verdict is Verdict.UNSUPPORTED:
             pytest.skip(answer.detail)
 
     def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:

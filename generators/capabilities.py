@@ -37,12 +37,11 @@ class Capabilities:
         return self.version.release >= Version(release).release
 
     @classmethod
-    def from_description(cls, description: Mapping[str, Any], cuda: str) -> Capabilities:
-        """`description` is a worker's account of its build; `cuda` is `gpu`, `dry` or `off`."""
-        providers = ("cpu",) if cuda == "off" else ("cpu", "cuda")
+    def from_description(cls, description: Mapping[str, Any], providers: tuple[str, ...], gpu: bool) -> Capabilities:
+        """`description` is a worker's account of its build."""
         signatures = {
             (domain, op): Signature(tuple(ins), tuple(outs), least, frozenset(attrs), tuple(in_types), tuple(out_types))
             for domain, op, ins, outs, least, attrs, in_types, out_types in description["signatures"]
         }
         version = Version(description["version"])
-        return cls(version, description["max_opset"], providers, signatures, cuda == "gpu")
+        return cls(version, description["max_opset"], providers, signatures, gpu)

@@ -9,11 +9,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy.typing as npt
 import onnx
 
-Array = npt.NDArray[Any]
-Feeds = Mapping[str, Array]
+from ortfuzz.generators.script import Bind, Pass, Run, Step
+from ortfuzz.generators.value import Feeds, Value
 
 _STEP = re.compile(r"(.*)@step(\d+)", re.DOTALL)
 
@@ -68,17 +67,20 @@ class Case:
     def serialized(self) -> bytes:
         return self.model.SerializeToString(deterministic=True)
 
-    @cached_property
-    def overrides_initializers(self) -> bool:
-        return any(tensor.name in (self.feeds or ()) for tensor in self.model.graph.initializer)
-
-    def steps(self) -> list[dict[str, Array]]:
+    def runs(self) -> list[dict[str, Value]]:
         """The feeds of each run. A later run holds only those that change."""
-        steps: dict[int, dict[str, Array]] = {0: {}}
+        runs: dict[int, dict[str, Value]] = {0: {}}
         for key, value in (self.feeds or {}).items():
             name, step = split_step(key) if self.settings.carries else (key, 0)
-            steps.setdefault(step, {})[name] = value
-        return [steps[step] for step in sorted(steps)]
+            runs.setdefault(step, {})[name] = value
+        return [runs[step] for step in sorted(runs)]
+
+    def script(self) -> list[Step]:
+        carries = self.settings.carries
+        steps: list[Step] = [Bind(carry.input, carry.output) for carry in carries if carry.shared]
+        for feeds in self.runs():
+            steps += [Run(feeds), *(Pass(carry.input, carry.output) for carry in carries)]
+        return steps
 
 
 def at_step(name: str, step: int) -> str:

@@ -25,7 +25,7 @@ def _biased(node: Operands, dtype: int) -> list[TensorType]:
 
 def _simplified_layer_norm(node: Operands, dtype: int) -> list[TensorType]:
     x, axis = node.shape(0), node.attributes.get("axis", -1)
-    require(-len(x) <= axis < len(x) and all(x[axis:]), "there must be something to normalize")
+    require(-len(x) <= axis < len(x), "axis must be in range")
     require(all(broadcasts_to(node.shape(slot), x) for slot in (1, 2)), "scale and bias must broadcast to the input")
     statistics = TensorType(FLOAT, (*x[:axis], *(1,) * len(x[axis:])))
     scale = node.type(1)

@@ -5,14 +5,15 @@ from collections.abc import Mapping
 import numpy as np
 import onnx
 
-from ortfuzz.generators.case import Array, InvalidGraph
+from ortfuzz.generators.case import InvalidGraph
 from ortfuzz.generators.dtypes import FLOATS, numpy_dtype
 from ortfuzz.generators.graph import Leaf
 from ortfuzz.generators.inference import attribute_values
 from ortfuzz.generators.lowering import leaf_data
-from ortfuzz.generators.model_types import ModelTypes, model_types
+from ortfuzz.generators.model_types import ModelTypes, fed_types
 from ortfuzz.generators.protos import fed_inputs
 from ortfuzz.generators.tensor_type import Shape, TensorType
+from ortfuzz.generators.value import Array, Value, tensors_of
 
 MAX_INVENTED_ELEMENTS = 1 << 26
 # (tokens, cached tokens). The first with which every node's rules hold is taken.
@@ -22,6 +23,8 @@ _GQA = "GroupQueryAttention"
 
 def made_up(name: str, tensor: TensorType) -> Array:
     """Values of a type that are harmless for most operators: small floats, and integers that are valid indices."""
+    if not tensor.dtype:
+        raise InvalidGraph(f"{name!r} is not a tensor of a known type, so no value can be invented for it")
     if tensor.values is not None:
         return tensor.array()
     shape = tuple(size if size >= 0 else 1 for size in tensor.dims)
@@ -31,29 +34,36 @@ def made_up(name: str, tensor: TensorType) -> Array:
     return leaf_data(Leaf(name, tensor.dtype, shape, "input", span=span), 0)
 
 
-def invent_feeds(model: onnx.ModelProto, shapes: Mapping[str, Shape]) -> tuple[dict[str, Array], ModelTypes]:
+def invent_feeds(model: onnx.ModelProto, shapes: Mapping[str, Shape]) -> tuple[dict[str, Value], ModelTypes]:
     """`shapes` overrides the shape of an input, or the size of a symbolic dimension, by name."""
     inputs = fed_inputs(model.graph)
-    if odd := next((value for value in inputs if not value.type.tensor_type.elem_type), None):
-        raise InvalidGraph(f"input {odd.name!r} is not a tensor, so no value can be invented for it")
     attention = [node for node in model.graph.node if node.op_type in (_GQA, "RotaryEmbedding")]
     attempts = []
     for tokens, past in _PLANS:
-        feeds = {}
-        for value in inputs:
-            shape = shapes.get(value.name) or _shape(value, shapes, tokens, past)
-            feeds[value.name] = made_up(value.name, TensorType(value.type.tensor_type.elem_type, shape))
+        feeds = {value.name: _invented(value.name, value.type, shapes, tokens, past) for value in inputs}
         if attention:
-            _fit_attention(
-                model, attention, feeds, past, {value.name: value for value in inputs if value.name not in shapes}
-            )
-        attempts.append((feeds, model_types(model, {name: TensorType.of(array) for name, array in feeds.items()})))
+            free, tensors = {value.name: value for value in inputs if value.name not in shapes}, tensors_of(feeds)
+            _fit_attention(model, attention, tensors, past, free)
+            feeds.update(tensors)
+        attempts.append((feeds, fed_types(model, feeds)))
         if attempts[-1][1].broken_rule is None or len(model.graph.node) > 20_000:
             return attempts[-1]
     return attempts[0]
 
 
-def _shape(value: onnx.ValueInfoProto, sizes: Mapping[str, Shape], tokens: int, past: int) -> Shape:
+def _invented(name: str, declared: onnx.TypeProto, shapes: Mapping[str, Shape], tokens: int, past: int) -> Value:
+    if declared.HasField("sequence_type"):
+        return [_invented(f"{name}{n}", declared.sequence_type.elem_type, shapes, tokens, past) for n in range(2)]
+    if declared.HasField("optional_type"):
+        return _invented(name, declared.optional_type.elem_type, shapes, tokens, past)
+    if declared.HasField("map_type"):
+        keys = made_up(name, TensorType(declared.map_type.key_type, ()))
+        return {keys.item(): made_up(name, TensorType(declared.map_type.value_type.tensor_type.elem_type, ())).item()}
+    tensor = declared.tensor_type
+    return made_up(name, TensorType(tensor.elem_type, shapes.get(name) or _shape(tensor, shapes, tokens, past)))
+
+
+def _shape(tensor: onnx.TypeProto.Tensor, sizes: Mapping[str, Shape], tokens: int, past: int) -> Shape:
     def size(axis: int, dim: onnx.TensorShapeProto.Dimension) -> int:
         symbol = dim.dim_param.lower()
         if dim.HasField("dim_value") and dim.dim_value >= 0:
@@ -66,7 +76,6 @@ def _shape(value: onnx.ValueInfoProto, sizes: Mapping[str, Shape], tokens: int, 
             return 32
         return past if "past" in symbol else 1 if "batch" in symbol or (axis == 0 and not symbol) else tokens
 
-    tensor = value.type.tensor_type
     return (
         tuple(size(axis, dim) for axis, dim in enumerate(tensor.shape.dim)) if tensor.HasField("shape") else (1, tokens)
     )
@@ -80,7 +89,7 @@ def _fit_attention(
     free: Mapping[str, onnx.ValueInfoProto],
 ) -> None:
     """Give the caches, lengths and positions that are fed the values that the queries imply."""
-    types = model_types(model, {name: TensorType.of(array) for name, array in feeds.items()}).types
+    types = fed_types(model, feeds).types
 
     def feed(name: str, values: Array | int) -> None:
         if name in feeds:

@@ -104,6 +104,8 @@ def _infer(call: Call) -> tuple[TensorType | None, ...]:
     node = call.node()
     attributes = attribute_values(node)
     standard = schema(call.op, call.domain, call.opset)
+    if any(tensor and not tensor.dtype for tensor in call.inputs):
+        raise UnknownOperator("type rules are known for tensors alone")
     if standard is None:
         if call.op not in contrib_types.RULES:
             raise UnknownOperator("no type rule is known")

@@ -8,10 +8,11 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from ortfuzz.generators.case import Array, Case, at_step
+from ortfuzz.generators.case import Case, at_step
 from ortfuzz.generators.dtypes import BOOL, FLOATS, INT64, STRING, integer_range, numpy_dtype
 from ortfuzz.generators.graph import DOMAIN_VERSIONS, Graph, Leaf, Node, serialized_attribute
 from ortfuzz.generators.tensor_type import TensorType
+from ortfuzz.generators.value import Array
 
 _FUNCTION_DOMAIN = "local"
 # The lowest IR version that every release loads and that has every element type we use.

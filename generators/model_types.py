@@ -12,6 +12,7 @@ from ortfuzz.generators.dtypes import FLOAT
 from ortfuzz.generators.inference import Call, UnknownOperator, infer
 from ortfuzz.generators.protos import domain_of, opsets, subgraphs
 from ortfuzz.generators.tensor_type import MAX_TRACKED_ELEMENTS, TensorType
+from ortfuzz.generators.value import Feeds, tensors_of
 
 
 class ModelTypes(NamedTuple):
@@ -72,6 +73,10 @@ def _from_subgraph(node: onnx.NodeProto) -> tuple[TensorType | None, ...] | None
     return tuple(TensorType.from_proto(value.type) for value in graphs[0].output) if node.op_type == "If" else ()
 
 
-def broken_rule(case: Case) -> str | None:
-    """As in ModelTypes, for the feeds of a case's first run."""
-    return model_types(case.model, {name: TensorType.of(array) for name, array in case.steps()[0].items()}).broken_rule
+def fed_types(model: onnx.ModelProto, feeds: Feeds) -> ModelTypes:
+    return model_types(model, {name: TensorType.of(array) for name, array in tensors_of(feeds).items()})
+
+
+def case_types(case: Case) -> ModelTypes:
+    """In the case's first run."""
+    return fed_types(case.model, case.runs()[0])

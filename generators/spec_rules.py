@@ -44,7 +44,6 @@ def broadcasts_to(shape: Shape, target: Shape) -> bool:
 
 
 def _window(node: Operands, kernel: Sequence[int]) -> None:
-    require(all(node.shape(0)[1:]) and all(node.output[1:]), "channels and spatial axes must not be empty")
     pads = node.attributes.get("pads", [0] * 2 * len(kernel))
     dilations = node.attributes.get("dilations", [1] * len(kernel))
     if node.attributes.get("auto_pad", "NOTSET") != "NOTSET":
@@ -84,7 +83,7 @@ def _batch_norm(node: Operands) -> None:
 
 def _layer_norm(node: Operands) -> None:
     x, axis = node.shape(0), node.attributes.get("axis", -1)
-    require(-len(x) <= axis < len(x) and all(x[axis:]), "there must be something to normalize")
+    require(-len(x) <= axis < len(x), "axis must be in range")
     require(all(broadcasts_to(node.shape(slot), x) for slot in (1, 2)), "scale and bias must broadcast to the input")
 
 
@@ -111,7 +110,7 @@ def _dropout(node: Operands) -> None:
 
 def _gather(node: Operands) -> None:
     size = node.shape(0)[node.attributes.get("axis", 0)]
-    require(all(-size <= index < size for index in node.values(1)) and size, "indices must be in range")
+    require(all(-size <= index < size for index in node.values(1)), "indices must be in range")
 
 
 def _reshape(node: Operands) -> None:
@@ -126,12 +125,8 @@ def _pad(node: Operands) -> None:
     if not node.has(3):
         for size, before, after in zip(x, pads, pads[len(x) :], strict=False):
             kept = size + min(before, 0) + min(after, 0)
-            limit = {"reflect": kept - 1, "wrap": kept}.get(node.attributes.get("mode", ""), max(before, after))
-            require(kept > 0 and max(before, after) <= limit, "there must be something to pad with")
-
-
-def _reduce_nonempty(node: Operands) -> None:
-    require(all(node.shape(0)) or not all(node.output), "the reduction of no elements is undefined")
+            repeats = node.attributes.get("mode", "constant") != "constant" and max(before, after) > 0
+            require(kept >= int(repeats), "there must be something to pad with")
 
 
 def _split(node: Operands) -> None:
@@ -152,6 +147,17 @@ def _attention(node: Operands) -> None:
     require(
         node.attributes.get("softcap", 0) >= 0 and node.attributes.get("scale", 1) > 0, "scores must keep their sign"
     )
+    query, key, value = map(node.shape, range(3))
+    require(query[0] == key[0] and key[:-1] == value[:-1], "Q, K and V must agree in their batch, heads and length")
+    require(len(query) != 4 or query[1] % key[1] == 0, "heads must form whole groups")
+
+
+def _cumulative(node: Operands) -> None:
+    require(all(-len(node.shape(0)) <= axis < len(node.shape(0)) for axis in node.values(1)), "axis must be in range")
+
+
+def _global_pool(node: Operands) -> None:
+    require(len(node.shape(0)) > 2, "the input needs a batch, channels and a spatial axis")
 
 
 def _prelu(node: Operands) -> None:
@@ -176,6 +182,7 @@ _RULES: dict[str, Callable[[Operands], None]] = {
     "Gemm": _gemm,
     "BatchNormalization": _batch_norm,
     "Clip": _scalar_operands,
+    "CumSum": _cumulative,
     "Dropout": _dropout,
     "Gather": _gather,
     "Reshape": _reshape,
@@ -189,7 +196,7 @@ _RULES: dict[str, Callable[[Operands], None]] = {
     **dict.fromkeys(["AveragePool", "MaxPool", "LpPool"], _pool),
     **dict.fromkeys(["LayerNormalization", "RMSNormalization"], _layer_norm),
     **dict.fromkeys(["QuantizeLinear", "DequantizeLinear"], quantization),
-    **dict.fromkeys(["ReduceMean", "ArgMax", "ArgMin", "GlobalAveragePool", "GlobalMaxPool"], _reduce_nonempty),
+    **dict.fromkeys(["GlobalAveragePool", "GlobalMaxPool"], _global_pool),
 }
 
 

@@ -9,8 +9,8 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from ortfuzz.generators.case import Array
 from ortfuzz.generators.dtypes import numpy_dtype, onnx_dtype
+from ortfuzz.generators.value import Array
 
 # Shapes, axes and pads are this small, and later shapes depend on their values.
 MAX_TRACKED_ELEMENTS = 16

@@ -6,8 +6,9 @@ import onnx
 from onnx import helper
 
 from ortfuzz.generators.capabilities import Capabilities
-from ortfuzz.generators.case import InvalidGraph
+from ortfuzz.generators.case import Case, InvalidGraph
 from ortfuzz.generators.graph import DOMAIN_VERSIONS, Graph, Node
+from ortfuzz.generators.model_types import case_types
 from ortfuzz.generators.spec_rules import require
 
 # Says whether some provider of the build has a kernel for a model's only node.
@@ -69,3 +70,12 @@ def checker_error(model: onnx.ModelProto | bytes) -> str | None:
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError, RuntimeError) as error:
         return str(error).strip() or type(error).__name__
     return None
+
+
+def static_promises(original: Case) -> list[Callable[[Case], bool]]:
+    """Those of onnx's checker and the kernels' shape rules that the original passes."""
+    checks: list[Callable[[Case], bool]] = [
+        lambda case: checker_error(case.serialized) is None,
+        lambda case: case_types(case).broken_rule is None,
+    ]
+    return [holds for holds in checks if holds(original)]

@@ -7,19 +7,20 @@ moves is how far a correct kernel could be off, ties and cancellation included.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from enum import Enum
-from functools import cached_property
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 
-from ortfuzz.generators.case import Array, Case, Feeds
+from ortfuzz.generators.case import Case, InvalidGraph
 from ortfuzz.generators.dtypes import epsilon, is_float
+from ortfuzz.generators.value import Array, Feeds, Value, parts
 from ortfuzz.oracles.intended import Allowance, allowances
-from ortfuzz.oracles.reference.interpreter import Disturbance, Interpreter, Operands, Tensor
+from ortfuzz.oracles.outcome import Verdict
+from ortfuzz.oracles.reference.interpreter import Disturbance, Evaluation, Interpreter, Operands, Tensor
 from ortfuzz.oracles.reference.kernel import Invocation, Unevaluable
 
 _TRIALS = 13
@@ -32,25 +33,28 @@ _SPREAD_FACTOR = 2.0
 _BASELINE_FACTOR = 4.0
 # An element that nudging moves by this share of the output's scale cannot tell right from wrong.
 _UNSTABLE_SHARE = 0.25
+# A difference between two sessions of this share is no rounding, whatever nudging does.
+_GROSS_SHARE = 0.01
 
-
-class Ruling(Enum):
-    RIGHT = "right"
-    WRONG = "wrong"
-    UNSTABLE = "unstable"
+REFERENCE = "the float64 reference"
+# An output, and the position of one of its tensors among its `parts`.
+Part = tuple[str, int]
 
 
 @dataclass(frozen=True)
 class Judgement:
-    """For a wrong output: its name, what is wrong, and the tolerance that it exceeded."""
+    """Of one output. Unless it is clean, `message` says why. `intended` marks a loss of precision that was allowed."""
 
-    ruling: Ruling
-    output: str = ""
+    verdict: Verdict
     message: str = ""
     tolerance: float = 0.0
+    part: int = 0
+    witness: str = REFERENCE
+    intended: bool = False
 
 
-RIGHT = Judgement(Ruling.RIGHT)
+RIGHT = Judgement(Verdict.CLEAN)
+_UNSTABLE = Judgement(Verdict.UNJUDGED, "it changes with the last bit of the inputs")
 
 
 def precision(dtype: np.dtype[Any]) -> float:
@@ -87,33 +91,60 @@ def magnitude(values: Array) -> float:
     return float(sizes.max(initial=0, where=np.isfinite(sizes)))
 
 
-def misfit(name: str, actual: Array | None, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Judgement | None:
-    if actual is None:
-        return Judgement(Ruling.WRONG, name, f"output {name!r} is missing")
+def misfit(actual: Array, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Judgement | None:
     if actual.dtype != dtype:
-        return Judgement(Ruling.WRONG, name, f"output {name!r} has type {actual.dtype}, not {dtype}")
+        return Judgement(Verdict.FAILS, f"has type {actual.dtype}, not {dtype}")
     if actual.shape != shape:
-        return Judgement(Ruling.WRONG, name, f"output {name!r} has shape {list(actual.shape)}, not {list(shape)}")
+        return Judgement(Verdict.FAILS, f"has shape {list(actual.shape)}, not {list(shape)}")
     return None
 
 
-def rule(name: str, actual: Array, expected: Array, floor: Array | float, spread: Array) -> Judgement:
-    """Compare one output, given the error that rounding explains and how far nudging moves each element."""
+def rule(actual: Array, expected: Array, floor: Array | float, spread: Array) -> Judgement:
+    """Compare one tensor, given the error that rounding explains and how far nudging moves each element."""
     error, tolerance = distance(actual, expected), floor + _SPREAD_FACTOR * spread
     excess = np.where(error > tolerance, error, -1.0)
     if (excess >= 0).any():
         at = np.unravel_index(int(excess.argmax()), excess.shape)
         got, wanted = (repr(x[at]) if x.dtype == object else f"{float(x[at]):.6g}" for x in (actual, expected))
-        message = f"output {name!r} is {got} at {[int(i) for i in at]}, not {wanted}"
-        return Judgement(Ruling.WRONG, name, message, float(np.broadcast_to(tolerance, error.shape)[at]))
+        message = f"is {got} at {[int(i) for i in at]}, not {wanted}"
+        return Judgement(Verdict.FAILS, message, float(np.broadcast_to(tolerance, error.shape)[at]))
     excused = (error > floor) & (spread > _UNSTABLE_SHARE * magnitude(expected))
-    return Judgement(Ruling.UNSTABLE, name) if excused.any() else RIGHT
+    return _UNSTABLE if excused.any() else RIGHT
 
 
-def worst(judgements: Sequence[Judgement]) -> Judgement:
-    return min(
-        judgements, key=lambda each: (Ruling.WRONG, Ruling.UNSTABLE, Ruling.RIGHT).index(each.ruling), default=RIGHT
+def unless_gross(judgement: Judgement, actual: Array, baseline: Array, ignored: Array | bool = False) -> Judgement:
+    """A tolerance that lets two sessions differ grossly has proved nothing."""
+    if judgement.verdict is not Verdict.CLEAN or baseline.shape != actual.shape or not is_float(actual.dtype):
+        return judgement
+    gap = float(np.where(ignored, 0, distance(actual, baseline)).max(initial=0))
+    if gap <= _GROSS_SHARE * magnitude(baseline):
+        return judgement
+    message = f"optimizing moves it by {gap:.2g}, but the model amplifies rounding as far"
+    return replace(judgement, verdict=Verdict.UNJUDGED, message=message)
+
+
+def worst(judgements: Iterable[Judgement]) -> Judgement:
+    return min(judgements, key=lambda each: (list(Verdict).index(each.verdict), not each.intended), default=RIGHT)
+
+
+def of_parts(name: str, actual: Value, count: int, judge: Callable[[int, Array], Judgement]) -> Judgement:
+    """The worst judgement of an output's tensors, of which `count` are expected, with a failure put into words."""
+    judgement = worst(replace(judge(at, array), part=at) for at, array in enumerate(parts(actual)[:count]))
+    if judgement.verdict is not Verdict.FAILS:
+        return judgement
+    inner = f"part {judgement.part} of " if judgement.part else "the length of "
+    return replace(
+        judgement, message=f"{'' if isinstance(actual, np.ndarray) else inner}output {name!r} {judgement.message}"
     )
+
+
+def _flat(evaluation: Evaluation) -> dict[Part, Tensor]:
+    return {
+        (name, at): part if isinstance(part, Tensor) else Tensor.of(part)
+        for name, held in evaluation.outputs.items()
+        if not isinstance(held, Unevaluable)
+        for at, part in enumerate(parts(held))
+    }
 
 
 class _MarkUndefined(Disturbance):
@@ -176,82 +207,91 @@ class _Nudge(Disturbance):
 
 
 class Arbiter:
-    """The judge for one case. Construction raises Unevaluable or InvalidGraph if there is no reference result."""
+    """The reference's judge for one case. Construction raises what Interpreter does."""
 
     def __init__(self, case: Case, window_extra: int = 0) -> None:
         self._interpreter = Interpreter(case, window_extra)
         self.evaluation = self._interpreter.evaluate()
-        self._spreads: dict[tuple[Allowance, ...], list[dict[str, Array]]] = {}
+        self._expected = _flat(self.evaluation)
+        self._spreads: dict[tuple[Allowance, ...], list[dict[Part, Array]]] = {}
 
     @cached_property
     def overflows(self) -> bool:
         """Whether some value is NaN or infinite in the type that the model gives it."""
         return any(
             not (np.abs(tensor.values) <= float(ml_dtypes.finfo(tensor.dtype).max)).all()
-            for _, tensor in self.evaluation.trace
-            if is_float(tensor.dtype)
+            for tensor in self.evaluation.trace
+            if is_float(tensor.dtype) and not tensor.arbitrary
         )
 
     @cached_property
-    def undefined(self) -> dict[str, Array]:
-        """For each output, the elements that the spec leaves undefined."""
-        expected = self.evaluation.outputs
-        try:
-            marked = self._interpreter.evaluate(_MarkUndefined()).outputs
-        except Unevaluable:
-            return {name: np.ones(tensor.values.shape, bool) for name, tensor in expected.items()}
-        return {name: distance(marked[name].values, tensor.values) > 0 for name, tensor in expected.items()}
+    def _undefined(self) -> dict[Part, Array]:
+        """The elements that the spec leaves undefined."""
+        marked = self._evaluated(_MarkUndefined())
+        return {
+            part: distance(marked[part].values, values) > 0 if part in marked else np.ones(values.shape, bool)
+            for part, (values, *_) in self._expected.items()
+        }
 
-    def expected(self, name: str) -> Array:
-        """The reference's value of one output, with NaN where it is undefined."""
-        values = self.evaluation.outputs[name].values
-        return np.where(self.undefined[name], np.nan, values) if self.undefined[name].any() else values
+    def expected(self, part: Part) -> Array | None:
+        """The reference's value of one tensor, with NaN where it is undefined."""
+        if part not in self._expected:
+            return None
+        values, undefined = self._expected[part].values, self._undefined[part]
+        return np.where(undefined, np.nan, values) if undefined.any() else values
 
-    def judge(self, outputs: Feeds, fired: tuple[str, ...] = (), baseline: Feeds | None = None) -> Judgement:
+    def judge(self, name: str, actual: Value, fired: tuple[str, ...] = (), baseline: Value = None) -> Judgement:
         """`baseline` is the output of an unoptimized session that was judged right; its own error is allowed too."""
-        return worst([self._judge(name, outputs, fired, baseline) for name in self.evaluation.outputs])
+        held = self.evaluation.outputs[name]
+        if isinstance(held, Unevaluable):
+            return Judgement(Verdict.UNJUDGED, str(held), witness="")
+        own = dict(enumerate(parts(baseline) if baseline is not None else ()))
+        return of_parts(name, actual, len(parts(held)), lambda at, x: self._judge((name, at), x, fired, own.get(at)))
 
-    def _judge(self, name: str, outputs: Feeds, fired: tuple[str, ...], baseline: Feeds | None) -> Judgement:
-        expected, dtype = self.evaluation.outputs[name]
-        judgement = misfit(name, outputs.get(name), expected.shape, dtype)
-        if judgement and "shape" in judgement.message and self._spread(allowances(fired))[name].shape != expected.shape:
-            return Judgement(Ruling.UNSTABLE, name)
-        if judgement:
-            return judgement
-        actual, floor = outputs[name], last_bits(dtype, magnitude(expected))
-        error = distance(actual, expected)
-        if (error <= floor).all() or (self.undefined[name] | (error <= floor)).all():
+    def judge_all(self, outputs: Feeds, fired: tuple[str, ...] = ()) -> Judgement:
+        """The worst judgement of the outputs that the reference has a value for."""
+        judgements = [self.judge(name, outputs[name], fired) for name in self.evaluation.outputs if name in outputs]
+        return worst([each for each in judgements if each.witness] or [Judgement(Verdict.UNJUDGED)])
+
+    def _judge(self, part: Part, actual: Array, fired: tuple[str, ...], baseline: Array | None) -> Judgement:
+        expected, dtype, arbitrary = self._expected[part]
+        if arbitrary:
+            return Judgement(Verdict.UNJUDGED, arbitrary, witness="")
+        if wrong := misfit(actual, expected.shape, dtype):
+            shape_moves = actual.dtype == dtype and self._spread(part, allowances(fired)).shape != expected.shape
+            return _UNSTABLE if shape_moves else wrong
+        floor, error = last_bits(dtype, magnitude(expected)), distance(actual, expected)
+        if (error <= floor).all() or (self._undefined[part] | (error <= floor)).all():
             return RIGHT
-        undefined = self.undefined[name]
+        undefined = self._undefined[part]
         if baseline is not None and is_float(dtype):
-            own = np.where(undefined, 0, distance(baseline[name], expected))
+            own = np.where(undefined, 0, distance(baseline, expected))
             floor = max(floor, _BASELINE_FACTOR * float(own.max(initial=0, where=own < 16 * floor)))
-        floors = np.where(undefined, np.inf, floor)
+        ruling = partial(rule, actual, expected, np.where(undefined, np.inf, floor))
         # Most outputs are cleared by the first few trials, since more trials only widen the tolerance.
-        if rule(name, actual, expected, floors, self._spread(allowances(()), _FIRST_TRIALS)[name]) is RIGHT:
-            return RIGHT
-        judgement = rule(name, actual, expected, floors, self._spread(allowances(()))[name])
-        if judgement.ruling is Ruling.WRONG and allowances(fired) != allowances(()):
-            judgement = rule(name, actual, expected, floors, self._spread(allowances(fired))[name])
-            return judgement if judgement.ruling is Ruling.WRONG else RIGHT
-        return judgement
-
-    def _spread(self, rows: tuple[Allowance, ...], trials: int = _TRIALS) -> Mapping[str, Array]:
-        """How far each element moves under nudging. Where the shape itself moves, one infinite value."""
-        expected = self.evaluation.outputs
-        spreads = self._spreads.setdefault(
-            rows, [{name: np.zeros(each.values.shape) for name, each in expected.items()}]
+        judgement = ruling(self._spread(part, allowances(()), _FIRST_TRIALS))
+        if judgement is not RIGHT:
+            judgement = ruling(self._spread(part, allowances(())))
+        if judgement.verdict is Verdict.FAILS and allowances(fired) != allowances(()):
+            judgement = replace(ruling(self._spread(part, allowances(fired))), intended=True)
+        return (
+            judgement if baseline is None else unless_gross(judgement, actual, baseline, undefined | (error <= floor))
         )
+
+    def _evaluated(self, disturbance: Disturbance) -> dict[Part, Tensor]:
+        try:
+            return _flat(self._interpreter.evaluate(disturbance))
+        except (Unevaluable, InvalidGraph):
+            return {}
+
+    def _spread(self, part: Part, rows: tuple[Allowance, ...], trials: int = _TRIALS) -> Array:
+        """How far each element moves under nudging. Where the shape itself moves, one infinite value."""
+        expected = self._expected
+        spreads = self._spreads.setdefault(rows, [{key: np.zeros(each.values.shape) for key, each in expected.items()}])
         while len(spreads) <= trials:
-            disturbance = _Round() if len(spreads) == _TRIALS else _Nudge(len(spreads) - 1, rows)
-            try:
-                nudged = self._interpreter.evaluate(disturbance).outputs
-            except Unevaluable:
-                nudged = {}
-            spreads.append(
-                {name: _widened(spreads[-1][name], nudged.get(name), each) for name, each in expected.items()}
-            )
-        return {name: _pooled(spread, expected[name]) for name, spread in spreads[trials].items()}
+            nudged = self._evaluated(_Round() if len(spreads) == _TRIALS else _Nudge(len(spreads) - 1, rows))
+            spreads.append({key: _widened(spreads[-1][key], nudged.get(key), each) for key, each in expected.items()})
+        return _pooled(spreads[trials][part], expected[part])
 
 
 def _widened(spread: Array, nudged: Tensor | None, expected: Tensor) -> Array:

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from packaging.version import Version
 
-from ortfuzz.generators.case import Case, Feeds, InvalidGraph
+from ortfuzz.generators.case import Case, InvalidGraph
+from ortfuzz.generators.model_types import case_types
+from ortfuzz.generators.validator import checker_error
+from ortfuzz.generators.value import Feeds
 from ortfuzz.oracles import intended
 from ortfuzz.oracles.arbiter import Arbiter, Judgement
-from ortfuzz.oracles.outcome import Outcome, Status, Target
+from ortfuzz.oracles.outcome import HOST, Outcome, Status, Target
 from ortfuzz.oracles.reference.kernel import Undefined, Unevaluable
 
 
@@ -19,8 +22,9 @@ from ortfuzz.oracles.reference.kernel import Undefined, Unevaluable
 class Evidence:
     """`nudged` has unoptimized outputs for nudged feeds, by provider.
 
-    `unbounded` is CUDA's unoptimized session without the case's workspace bound, if it has one. `previous` has an
-    older build's unoptimized sessions, by provider, when two builds are compared.
+    `unbounded` is the device's unoptimized session without the case's workspace bound, if it has one. `previous` has
+    an older build's unoptimized sessions, by provider, when two builds are compared. `bad_options` says that even a
+    harmless model fails to load with the case's settings.
     """
 
     case: Case
@@ -29,10 +33,11 @@ class Evidence:
     nudged: dict[str, list[Feeds]] = field(default_factory=dict)
     unbounded: Outcome | None = None
     previous: dict[str, Outcome] = field(default_factory=dict)
-    judgements: dict[Target, Judgement | None] = field(default_factory=dict)
+    bad_options: bool = False
+    judgements: dict[Target, dict[str, Judgement]] = field(default_factory=dict)
 
     @cached_property
-    def _reference(self) -> Arbiter | Exception:
+    def reference(self) -> Arbiter | Exception:
         if self.case.feeds is None:
             return Unevaluable("there are no inputs")
         try:
@@ -42,35 +47,48 @@ class Evidence:
 
     @property
     def arbiter(self) -> Arbiter | None:
-        return self._reference if isinstance(self._reference, Arbiter) else None
+        return self.reference if isinstance(self.reference, Arbiter) else None
 
     @property
-    def reference_error(self) -> Exception | None:
-        return self._reference if isinstance(self._reference, Exception) else None
+    def gaps(self) -> list[Exception]:
+        """Why the reference has no result for some nodes, or for any."""
+        return [*self.reference.evaluation.gaps] if isinstance(self.reference, Arbiter) else [self.reference]
 
     @property
     def meaningless(self) -> bool:
-        """Whether the feeds break a rule or have no defined result, so that no run can be held against ORT."""
-        return isinstance(self._reference, InvalidGraph | Undefined)
+        """Whether the feeds break a rule or lead to an undefined result, so that a run may rightly fail."""
+        return any(isinstance(gap, InvalidGraph | Undefined) for gap in self.gaps)
+
+    @property
+    def sound(self) -> bool:
+        """Whether the reference evaluates every node, and finds every value finite."""
+        return self.arbiter is not None and not self.gaps and not self.arbiter.overflows
+
+    @cached_property
+    def broken_rule(self) -> str | None:
+        """A rule that the model or its feeds can be shown to break."""
+        unchecked = None if self.case.path else checker_error(self.case.serialized)
+        # onnx's checker does not know the operators that ORT adds to the default domain.
+        by_checker = None if "No Op registered" in (unchecked or "") else unchecked
+        by_reference = next((str(gap) for gap in self.gaps if isinstance(gap, InvalidGraph)), None)
+        return by_checker or by_reference or case_types(self.case).broken_rule
 
     @property
     def baselines(self) -> Mapping[str, Outcome]:
-        return {target.provider: outcome for target, outcome in self.outcomes.items() if target.level == "disable"}
+        return {target.provider: outcome for target, outcome in self.outcomes.items() if not target.optimized}
 
-    def optimized(self) -> Iterator[tuple[Outcome, Outcome]]:
-        """Each optimized outcome whose baseline loaded, with that baseline."""
-        for target, outcome in self.outcomes.items():
-            baseline = self.outcomes.get(target.baseline)
-            if target.level != "disable" and baseline and baseline.loaded:
-                yield outcome, baseline
+    @property
+    def device(self) -> Outcome | None:
+        """The unoptimized session of the provider that is not the host."""
+        return next((outcome for name, outcome in self.baselines.items() if name != HOST), None)
 
     def runs_elsewhere(self, provider: str) -> bool:
-        """Whether another provider ran the case unoptimized. A dry session that was only evaluated did not."""
+        """Whether another provider ran the case unoptimized. A session that was only evaluated did not."""
         others = (outcome for name, outcome in self.baselines.items() if name != provider)
         return any(each.status is Status.OK and each.outputs is not None and not each.evaluated_by for each in others)
 
-    def should_run(self, baseline: Outcome) -> bool:
-        """Whether the feeds are known to be good: by the baseline, or where that was only loaded, by other means."""
-        if baseline.status is not Status.OK or self.meaningless:
-            return False
-        return baseline.outputs is not None or self.runs_elsewhere(baseline.target.provider) or bool(self.arbiter)
+    def forget(self, provider: str) -> dict[Target, Outcome]:
+        """Take out a provider's sessions."""
+        targets = [target for target in self.outcomes if target.provider == provider]
+        self.unbounded, self.judgements = None, {}
+        return {target: self.outcomes.pop(target) for target in targets}

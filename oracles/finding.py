@@ -4,22 +4,18 @@ from __future__ import annotations
 
 import hashlib
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import cached_property
 
-from ortfuzz.oracles.optimizers import COPIER, RULES, is_enabler
-from ortfuzz.oracles.outcome import Target
-from ortfuzz.oracles.signatures import (
-    is_from_kernel,
-    is_shape_conflict,
-    is_unsupported,
-    lacks_kernel,
-    loses_value,
-    lost_value,
-    same,
-    signature,
-    similar,
-)
+from ortfuzz.oracles.optimizers import code_of
+from ortfuzz.oracles.outcome import HOST, Target
+from ortfuzz.oracles.signatures import is_from_kernel, is_shape_conflict, signature
+
+REFERENCE_ALONE = "the float64 reference alone"
+# Operators that ORT implements with another's kernel.
+_SAME_KERNEL = dict.fromkeys(["RMSNormalization", "SimplifiedLayerNormalization"], "LayerNormalization")
 
 
 class Kind(StrEnum):
@@ -33,7 +29,7 @@ class Kind(StrEnum):
 
 @dataclass(frozen=True)
 class Symptom:
-    """`witness` says what a mismatch rests on. With the reference alone, the confidence is low."""
+    """`witness` says what a mismatch rests on, and `part` which of the output's tensors is wrong."""
 
     kind: Kind
     target: Target
@@ -42,13 +38,22 @@ class Symptom:
     witness: str = ""
     output: str = ""
     tolerance: float = 0.0
+    part: int = 0
 
-    @property
+    @cached_property
     def signature(self) -> str:
         """Empty for wrong results, which have no words of their own."""
         if self.kind is Kind.WORKSPACE:
             return self.message.partition(":")[0]
         return "" if self.kind in (Kind.MISMATCH, Kind.HANG) else signature(self.message)
+
+    @property
+    def words(self) -> str:
+        """What ORT itself says of the cause. A bare signal, an exit status or a memory cap says nothing."""
+        if self.kind is Kind.CRASH and ":" not in self.message:
+            return ""
+        # A kernel can make one complaint when it is created, or when it runs.
+        return re.sub(r"^Non-zero status code returned while running \w+ node\. Name _ ", "", self.signature)
 
     @property
     def effect(self) -> str:
@@ -57,41 +62,17 @@ class Symptom:
         return "miscomputes" if met_early or self.kind in (Kind.MISMATCH, Kind.RUN_FAILURE) else self.kind.value
 
     @property
-    def is_refusal(self) -> bool:
-        """Whether a kernel complains, as it may when it is created or when it runs."""
-        return self.kind is Kind.RUN_FAILURE or (self.kind is Kind.LOAD_FAILURE and is_from_kernel(self.message))
-
-    @property
     def confidence(self) -> str:
         return "low" if self.witness == REFERENCE_ALONE else "high"
 
     @property
     def optimized(self) -> bool:
-        return self.target.level != "disable"
+        return self.target.optimized
 
     @property
     def needs_inputs(self) -> bool:
-        """A refusal to load unoptimized is a bug only if another provider runs the model."""
+        """A refusal to load unoptimized is a bug only if inputs show the model to be valid."""
         return not self.at_load or (self.kind is Kind.LOAD_FAILURE and not self.optimized)
-
-    def resembles(self, other: Symptom, *, loosely: bool = False) -> bool:
-        """`loosely` allows for the drift of messages between releases."""
-        if (self.kind, self.optimized) != (other.kind, other.optimized):
-            return False
-        if loosely:
-            # An index past the end aborts in one build and segfaults in another.
-            return self.kind is Kind.CRASH or similar(self.signature, other.signature)
-        return same(self.signature, other.signature)
-
-
-REFERENCE_ALONE = "the float64 reference alone"
-# Operators that ORT implements with another's kernel.
-_SAME_KERNEL = dict.fromkeys(["RMSNormalization", "SimplifiedLayerNormalization"], "LayerNormalization")
-
-
-def code_of(optimizer: str) -> str:
-    """One optimizer can be registered under several names."""
-    return re.sub(r"(L\d|_CPUExecutionProvider)$", "", optimizer)
 
 
 @dataclass(frozen=True)
@@ -100,8 +81,9 @@ class Finding:
 
     The likeliest culprit comes first. `operator` stands in for it when the bug shows with optimization off. Beside
     `optimizers`, it names what goes wrong after they have done their own work correctly.
-    `themes` and `twists` say how the case departs from its pattern, if it has one. A `stray` finding is in an
-    optimizer that its pattern does not aim at, so those say less of its cause than the reduced graph does.
+    `themes` and `twists` say how the case departs from its pattern, if it has one; `stray`, that the pattern aims
+    at another optimizer. `trigger` has the places in the reduced case where one change makes it pass. It is None in
+    a crasher that was saved before triggers were sought.
     """
 
     symptom: Symptom
@@ -113,27 +95,24 @@ class Finding:
     twists: tuple[str, ...] = ()
     outline: str = ""
     stray: bool = False
+    trigger: tuple[str, ...] | None = ()
 
     @property
     def culprit(self) -> str:
         return self.optimizers[0] if self.optimizers else self.operator or "ORT"
 
     @property
-    def code(self) -> str:
-        """The piece of ORT at fault. Each provider has its own kernels."""
-        if self.optimizers:
-            return code_of(self.culprit)
-        provider = self.symptom.target.provider
-        # CUDA hands every reduction to one cuDNN routine.
-        kernel = "Reduce" if provider == "cuda" and self.culprit.startswith("Reduce") else self.culprit
-        return f"{_SAME_KERNEL.get(kernel, kernel)} on {provider}"
+    def places(self) -> list[str]:
+        """The pieces of ORT at fault: an optimizer, a kernel, or both. Each provider has its own kernels."""
+        provider, operator = self.symptom.target.provider, self.operator or "ORT"
+        # On a device, one library routine serves every reduction.
+        kernel = "Reduce" if provider != HOST and operator.startswith("Reduce") else operator
+        kernels = [f"{_SAME_KERNEL.get(kernel, kernel)} on {provider}"] if self.operator or not self.optimizers else []
+        return [*map(code_of, self.optimizers[:1]), *kernels]
 
     @property
-    def is_declared_limit(self) -> bool:
-        """Whether tidying up only led a kernel to a form that it says it does not support."""
-        message = self.symptom.message
-        tidying = bool(self.optimizers) and all(is_enabler(name) or name in RULES for name in self.optimizers)
-        return tidying and is_unsupported(message) and not (lacks_kernel(message) or loses_value(message))
+    def code(self) -> str:
+        return self.places[0]
 
     @property
     def to_disable(self) -> tuple[str, ...]:
@@ -141,58 +120,36 @@ class Finding:
         return self.optimizers if self.jointly else self.optimizers[:1]
 
     @property
-    def keys(self) -> tuple[str, ...]:
-        """Two findings that share any key have the same cause."""
-        symptom = self.symptom
-        culprit = self.code
-        # A kernel can make one complaint when it is created, or when it runs.
-        words = re.sub(r"^Non-zero status code returned while running \w+ node\. Name _ ", "", symptom.signature)
-        keys = [f"{culprit} says {words}"] if words else []
-        untwisted = f"no twist in {self.pattern}" if self.optimizers else "any input"
-        if self.pattern and symptom.kind is not Kind.WORKSPACE:
-            keys.append(f"{culprit} {symptom.effect} with {', '.join(self.themes) or untwisted}")
-        if not self.optimizers and sum(theme.startswith("attribute") for theme in self.themes) > 1:
-            # Kernels that get the same pair of attributes wrong share the code that reads them.
-            keys.append(f"a kernel on {symptom.target.provider} {symptom.effect} with {', '.join(self.themes)}")
-        if self.optimizers and (lost := lost_value(symptom.message)):
-            keys.append(f"{culprit} loses {lost}")
-        if self.themes == ("zero size",) and symptom.kind in (Kind.CRASH, Kind.RUN_FAILURE) and not symptom.at_load:
-            # A kernel with no check for empty tensors divides by zero for one axis, and fails to launch for another.
-            keys.append(f"{culprit} cannot run with zero size")
-        if self.outline and symptom.kind is not Kind.WORKSPACE:
-            keys.append(f"{culprit} {symptom.kind} in {self.outline}")
-        return tuple(keys) or (f"{culprit} {symptom.kind}",)
+    def keys(self) -> list[str]:
+        """The evidence of its cause, strongest first. Stores hold keys, so their spelling is fixed.
 
-    def extends(self, other: Finding) -> bool:
-        """Whether this is `other`'s symptom, met with all of its twists and some more, or with two of its three."""
-        kinds, mine, theirs = {self.symptom.kind, other.symptom.kind}, set(self.themes), set(other.themes)
-        # Among other neighbours a fault fails in other ways: a kernel's in any pattern, an optimizer's in a stray one.
-        elsewhere = (self.stray and other.stray) or not self.optimizers
-        refused = self.symptom.is_refusal and other.symptom.is_refusal
-        alike = len(kinds) == 1 or refused or (elsewhere and Kind.CRASH not in kinds)
-        two_of_three = len(theirs) == 3 <= len(mine) and len(mine & theirs) == 2
-        return self.code == other.code and alike and bool(theirs) and (mine >= theirs or two_of_three)
+        Each names a place in ORT and one of three things: what ORT says there, the change that makes the case pass,
+        or the reduced graph.
+        """
+        symptom = self.symptom
+        keys = [f"{self.code} says {symptom.words}"] if symptom.words else []
+        if symptom.kind is Kind.WORKSPACE:
+            return keys
+        if self.pattern:
+            keys += self.twist_keys(self.themes)
+        if self.trigger:
+            keys.append(f"{self.code} {symptom.effect} by {', '.join(self.trigger)} in {self.operators}")
+        if self.outline:
+            keys.append(f"{self.code} {symptom.kind} in {self.outline}")
+        return keys
 
     @property
     def operators(self) -> str:
         """Those of the reduced graph, with its element type."""
         return self.outline.partition(" with ")[0]
 
-    def strayed_onto(self, other: Finding) -> bool:
-        """Whether this stray finding reduced to `other`'s operators, with the same effect."""
-        mine, theirs = (
-            (each.code, each.symptom.effect, re.sub(r"u?int\d+$", "int", each.operators)) for each in (self, other)
-        )
-        return self.stray and bool(self.operators) and mine == theirs
-
-    def leads_to(self, other: Finding) -> bool:
-        """Whether this is one more way to reach the kernel or pass that goes wrong in `other`."""
-        mine, theirs = ((each.operator, each.symptom.target.provider, each.symptom.effect) for each in (self, other))
-        return (self.operator == COPIER or bool(self.optimizers and self.operator)) and mine == theirs
+    def twist_keys(self, themes: Sequence[str]) -> list[str]:
+        untwisted = f"no twist in {self.pattern}" if self.optimizers else "any input"
+        return [f"{place} {self.symptom.effect} with {', '.join(themes) or untwisted}" for place in self.places]
 
     @property
     def id(self) -> str:
-        return hashlib.sha256(self.keys[0].encode()).hexdigest()[:8]
+        return id_of(next(iter(self.keys), f"{self.code} {self.symptom.kind}"))
 
     @property
     def title(self) -> str:
@@ -212,3 +169,7 @@ class Finding:
         graph = f" on {self.operators or self.pattern or 'this model'}" if self.stray or not self.twists else ""
         condition = f" when {' and '.join(self.twists[:3])}" if self.twists else ""
         return f"{subject} {effect}{graph}{condition}"
+
+
+def id_of(key: str) -> str:
+    return hashlib.sha256(key.encode()).hexdigest()[:8]

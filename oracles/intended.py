@@ -1,4 +1,4 @@
-"""Differences that ORT intends, each as narrow as it can be made."""
+"""The precision that ORT gives up on purpose, each loss bounded as narrowly as it can be."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from packaging.version import Version
 
-from ortfuzz.generators.case import Array
+from ortfuzz.generators.value import Array
 from ortfuzz.oracles.reference.interpreter import Operands
 from ortfuzz.oracles.reference.kernel import Invocation
 from ortfuzz.oracles.reference.quantized import spread
@@ -71,6 +71,15 @@ def _cancellation(call: Invocation, operands: Operands) -> Array | float:
     return np.asarray(rounding / np.maximum(x.std(-1, keepdims=True), 1e-3))
 
 
+def _centring(call: Invocation, operands: Operands) -> Array | float:
+    """The same, at a Sub that takes its mean from a row. Any other Sub is no part of a norm."""
+    x, mean = np.atleast_1d(_values(operands, 0)), _values(operands, 1)
+    if not x.size or mean.shape != (*x.shape[:-1], 1):
+        return 0.0
+    centres = np.allclose(mean, x.mean(-1, keepdims=True), 1e-2, 1e-6)
+    return _cancellation(call, operands) if centres else 0.0
+
+
 _ONE_PASS = "Kernels may take the variance as E[x²] - E[x]², which loses digits when the mean dwarfs the deviation."
 
 ALLOWANCES = (
@@ -89,7 +98,7 @@ ALLOWANCES = (
         "The same, where such a function is multiplied by its argument.",
     ),
     Allowance((), ("LayerNormalization", "SkipLayerNormalization"), 0, _cancellation, _ONE_PASS),
-    Allowance(("LayerNormFusionL1", "LayerNormFusionL2"), ("Sub",), 0, _cancellation, _ONE_PASS, lossy=False),
+    Allowance(("LayerNormFusionL1", "LayerNormFusionL2"), ("Sub",), 0, _centring, _ONE_PASS, lossy=False),
     Allowance(
         ("DoubleQDQPairsRemover",),
         ("DequantizeLinear",),
@@ -197,6 +206,11 @@ def switches(fired: tuple[str, ...], config: Mapping[str, str]) -> list[Switch]:
 
 def allowances(fired: tuple[str, ...]) -> tuple[Allowance, ...]:
     return tuple(row for row in ALLOWANCES if not row.optimizers or not set(fired).isdisjoint(row.optimizers))
+
+
+def lossy(fired: tuple[str, ...]) -> tuple[str, ...]:
+    """Those of the optimizers that give up precision on purpose."""
+    return tuple(name for name in fired if any(row.lossy and name in row.optimizers for row in ALLOWANCES))
 
 
 def window_extra(version: Version) -> int:

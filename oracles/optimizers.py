@@ -1,5 +1,6 @@
 """What ORT's log does not say about its optimizers."""
 
+import re
 from collections.abc import Mapping
 
 import onnx
@@ -33,9 +34,6 @@ RULES: dict[str, tuple[str, ...]] = {
     "Level2_RuleBasedTransformer": ("ClipQuantRewrite", "ReluQuantRewrite", "GemmTransposeFusion"),
 }
 
-# These run at every level and cannot be disabled, so they are blamed as a kernel is.
-COPIER, CAST_MERGER = "MemcpyTransformer", "RemoveDuplicateCastTransformer"
-
 _TIDYING = (
     "ConstantFolding",
     "ConstantSharing",
@@ -47,6 +45,11 @@ _TIDYING = (
 def is_enabler(name: str) -> bool:
     """Whether a pass mostly tidies up. When it shares the blame with a fusion, it has only opened the way."""
     return "Eliminat" in name or name in _TIDYING
+
+
+def code_of(optimizer: str) -> str:
+    """One optimizer can be registered under several names."""
+    return re.sub(r"(L\d|_CPUExecutionProvider)$", "", optimizer)
 
 
 def hosts(name: str) -> list[str]:

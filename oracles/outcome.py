@@ -7,15 +7,24 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
 
-from ortfuzz.generators.case import Feeds
+from ortfuzz.generators.value import Feeds
 from ortfuzz.oracles.logs import finished_transformers, fired_transformers
 
-LEVELS = ("disable", "basic", "extended", "layout", "all")
+# The provider that every build has, and that ORT falls back to.
+HOST = "cpu"
+LEVEL_NAMES = {
+    "disable": "ORT_DISABLE_ALL",
+    "basic": "ORT_ENABLE_BASIC",
+    "extended": "ORT_ENABLE_EXTENDED",
+    "layout": "ORT_ENABLE_LAYOUT",
+    "all": "ORT_ENABLE_ALL",
+}
+LEVELS = tuple(LEVEL_NAMES)
 
 
 @dataclass(frozen=True)
 class Target:
-    """A provider (`cpu` or `cuda`) at one of `LEVELS`, with some optimizers switched off."""
+    """A provider at one of `LEVELS`, with some optimizers switched off."""
 
     provider: str
     level: str
@@ -24,6 +33,27 @@ class Target:
     @property
     def baseline(self) -> Target:
         return Target(self.provider, "disable")
+
+    @property
+    def optimized(self) -> bool:
+        return self.level != "disable"
+
+
+ON_HOST = Target(HOST, "disable")
+
+
+class Verdict(StrEnum):
+    """The one scale for an output, a case, and a build that is asked about a bug."""
+
+    FAILS = "fails"
+    UNJUDGED = "unjudged"
+    UNSUPPORTED = "unsupported"
+    INVALID = "invalid"
+    CLEAN = "clean"
+
+    @property
+    def decisive(self) -> bool:
+        return self in (Verdict.FAILS, Verdict.CLEAN)
 
 
 class Status(StrEnum):
@@ -37,7 +67,7 @@ class Status(StrEnum):
 class Outcome:
     """One session. `outputs` is None unless it ran to the end.
 
-    `placement` counts nodes by provider. Under dry CUDA, `optimized` is the saved graph, and `evaluated_by`
+    `placement` counts nodes by provider. Where kernels do not run, `optimized` is the saved graph, and `evaluated_by`
     says what computed `outputs` from it.
     """
 
@@ -50,6 +80,15 @@ class Outcome:
     placement: Mapping[str, int] = field(default_factory=dict)
     optimized: bytes | None = None
     evaluated_by: str | None = None
+
+    @property
+    def refused(self) -> bool:
+        return self.status is Status.ERROR and not self.loaded
+
+    @property
+    def placed(self) -> bool:
+        """Whether the provider got a node. A session that fell back to the host is no test of it."""
+        return self.target.provider in self.placement
 
     @cached_property
     def passes(self) -> list[tuple[str, bool]]:

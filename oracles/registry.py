@@ -1,44 +1,54 @@
 """Every oracle, and the symptoms that they see together."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 
-from ortfuzz.oracles.crash import crashes
 from ortfuzz.oracles.evidence import Evidence
+from ortfuzz.oracles.excuses import INTENDED, Excuse, excuse_for
+from ortfuzz.oracles.failure import failures
 from ortfuzz.oracles.finding import Symptom
-from ortfuzz.oracles.hang import hangs
-from ortfuzz.oracles.load_failure import load_failures
+from ortfuzz.oracles.identity import same_symptom
 from ortfuzz.oracles.mismatch import mismatches
-from ortfuzz.oracles.outcome import LEVELS
-from ortfuzz.oracles.run_failure import run_failures
+from ortfuzz.oracles.outcome import HOST, LEVELS, Verdict
+from ortfuzz.oracles.witnesses import judged
 from ortfuzz.oracles.workspace import broken_promises
 
-ORACLES: tuple[Callable[[Evidence], Iterator[Symptom]], ...] = (
-    crashes,
-    hangs,
-    load_failures,
-    run_failures,
-    mismatches,
-    broken_promises,
-)
+ORACLES: tuple[Callable[[Evidence], Iterator[Symptom]], ...] = (failures, mismatches, broken_promises)
 
 
-def symptoms(evidence: Evidence) -> list[Symptom]:
-    """Each distinct symptom of each provider, at the lowest level that shows it. The CPU's come first."""
-    seen = [symptom for oracle in ORACLES for symptom in oracle(evidence)]
-    distinct: list[Symptom] = []
-    for symptom in sorted(seen, key=lambda each: (each.target.provider, LEVELS.index(each.target.level))):
-        if not any(symptom.target.provider == other.target.provider and symptom.resembles(other) for other in distinct):
-            distinct.append(symptom)
+def screened(evidence: Evidence) -> list[tuple[Symptom, Excuse | None]]:
+    """Each distinct symptom of each provider, at the lowest level that shows it. The host's come first."""
+
+    def order(symptom: Symptom) -> tuple[bool, int]:
+        return symptom.target.provider != HOST, LEVELS.index(symptom.target.level)
+
+    distinct: list[tuple[Symptom, Excuse | None]] = []
+    for symptom in sorted((symptom for oracle in ORACLES for symptom in oracle(evidence)), key=order):
+        earlier = (other for other, _ in distinct if other.target.provider == symptom.target.provider)
+        if not any(same_symptom(symptom, other) and symptom.output == other.output for other in earlier):
+            distinct.append((symptom, excuse_for(symptom, evidence)))
     return distinct
 
 
-def distinct_bugs(seen: list[Symptom]) -> list[Symptom]:
-    """An optimizer that serves both providers fails alike on each, and one look at it is enough."""
-    return [
-        symptom
-        for at, symptom in enumerate(seen)
-        if not any(
-            other.optimized and (other.kind, other.target.level) == (symptom.kind, symptom.target.level)
-            for other in seen[:at]
-        )
-    ]
+def symptoms(evidence: Evidence) -> list[Symptom]:
+    return [symptom for symptom, excuse in screened(evidence) if excuse is None]
+
+
+def sightings(evidence: Evidence, discarded: Counter[str]) -> list[Symptom]:
+    """The symptoms to investigate. Those that are excused are counted in `discarded`."""
+    seen: list[Symptom] = []
+    for symptom, excuse in screened(evidence):
+        if excuse:
+            discarded[excuse.name] += 1
+        # An optimizer that serves two providers fails alike on each, and one look at it is enough.
+        elif not any(_repeats(symptom, other) for other in seen):
+            seen.append(symptom)
+    judgements = (each for outcome in evidence.outcomes.values() for each in judged(evidence, outcome).values())
+    if any(each.intended and each.verdict is Verdict.CLEAN for each in judgements):
+        discarded[INTENDED.name] += 1
+    return seen
+
+
+def _repeats(symptom: Symptom, other: Symptom) -> bool:
+    at_one_level = other.optimized and other.target.level == symptom.target.level
+    return same_symptom(symptom, other) and (at_one_level or other.target == symptom.target)

@@ -17,7 +17,7 @@ _NOISE = [
     # Source locations move with every release, and C++ signatures with every compiler.
     (r"\S+\.(?:cc|h|cu|cpp):\d+:? (?:[^\n]*?\)(?: const)?(?: \[with [^\n]*?\](?= ))? |\w+ )?", ""),
     # Names come from the model. The quoted condition of an assertion is kept, since it names the bug.
-    (r"(?<!Assertion )'[^'\s]*'|\"[^\"\s]*\"", "_"),
+    (r"(?<!Assertion )'[^'\s]*'|\"[^\"\s]*\"|(?<!Assertion )(?<=[\s:(])'[^']*'(?!\w)", "_"),
     (r"\b(node|Node|arg|input|output|parameter|Name)[: ] ?\([^()]*\)", r"\1 _"),
     (r"\b(Node|node|name|Name|weight|scale|initializer):\s?\S*", r"\1 _"),
     (r"(does not exist|Missing Input|producing output):.*|\S*/\S+/\S*", "_"),
@@ -33,22 +33,10 @@ _NO_KERNEL_FOR = "there is no kernel for "
 _SAME_SHARE = 0.7
 _NEARLY_ALL = 0.88
 
-# What a build says when it lacks an opset, an operator, a slot or a kernel, or declines a legal combination.
-_UNSUPPORTED = re.compile(
-    r"NOT_IMPLEMENTED|Unsupported model IR version|official released onnx opset|is under development"
-    r"|not a registered function/op|No Op registered|Unrecognized attribute|(input|output) size \d+ not in range"
-    r"|[Nn]ot (yet |currently )?(be )?(supported|implemented)|[Uu]nsupported|(does not|doesn't|do not) support"
-    r"|[Oo]nly support|supports? only|(is|are) only (supported|available|implemented)|NOT_SUPPORTED|is only used for"
-    r"|both shared or both separate| requires | (is|are) required|must be provided"
-)
-_NO_KERNEL = re.compile(
-    r"Could not find an implementation|Failed to find kernel|Kernel not found|Provider type for .* is not set"
-)
 # In the main graph these show at load, and in a subgraph only when it runs.
-_LOST = {
-    "an operand": "is not a graph input|Missing Input",
-    "an output": "Failed to find node output|no longer produces|Unsupported OrtValue type",
-}
+_LOST = re.compile(
+    "is not a graph input|Missing Input|Failed to find node output|no longer produces|Unsupported OrtValue type"
+)
 _MISSING_KERNEL = re.compile(r"(?:find an implementation for|find kernel for|Provider type for) (?:[\w.]+\.)?(\w+)")
 
 
@@ -76,10 +64,6 @@ def same(first: str, second: str) -> bool:
     return len(a & b) >= _NEARLY_ALL * len(a | b)
 
 
-def is_unsupported(message: str) -> bool:
-    return bool(_UNSUPPORTED.search(message)) or lacks_kernel(message)
-
-
 def is_shape_conflict(message: str) -> bool:
     return "ShapeInferenceError" in message
 
@@ -88,17 +72,9 @@ def is_from_kernel(message: str) -> bool:
     return bool(re.search(r"(contrib_ops|core/providers)/\w+/", message))
 
 
-def lost_value(message: str) -> str | None:
-    """Whether nothing produces "an operand" that a graph reads, or "an output" that it returns."""
-    return next((what for what, words in _LOST.items() if re.search(words, message)), None)
-
-
 def loses_value(message: str) -> bool:
-    return lost_value(message) is not None
-
-
-def lacks_kernel(message: str) -> bool:
-    return bool(_NO_KERNEL.search(message))
+    """Whether nothing produces a value that a graph reads or returns."""
+    return bool(_LOST.search(message))
 
 
 def failing_operator(message: str) -> str | None:

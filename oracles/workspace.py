@@ -5,14 +5,15 @@ from collections.abc import Callable, Iterator
 
 from ortfuzz.generators import workspace_keys as keys
 from ortfuzz.generators.inference import attribute_values
-from ortfuzz.oracles.arbiter import Ruling
+from ortfuzz.generators.value import tensors_of
 from ortfuzz.oracles.evidence import Evidence
 from ortfuzz.oracles.finding import Kind, Symptom
-from ortfuzz.oracles.mismatch import judged
-from ortfuzz.oracles.outcome import Outcome, Status
+from ortfuzz.oracles.outcome import HOST, Outcome, Status, Verdict
+from ortfuzz.oracles.reference.interpreter import rounded
 
 _FIRST_RELEASE = (1, 31)
 _INT32_MAX = 2**31 - 1
+ILLEGAL_BOUND = "an illegal bound is accepted"
 
 
 class _Session:
@@ -26,9 +27,9 @@ class _Session:
 
     def longest_total(self) -> int | None:
         """The largest total_sequence_length that any GroupQueryAttention without a windowed cache is given."""
-        values = self.evidence.arbiter.evaluation.values if self.evidence.arbiter else {}
+        values = tensors_of(rounded(self.evidence.arbiter.evaluation.values)) if self.evidence.arbiter else {}
         totals = [
-            int(values[node.input[6]].values.item())
+            int(values[node.input[6]].item())
             for node in self.evidence.case.model.graph.node
             if node.op_type == "GroupQueryAttention" and len(node.input) > 6 and node.input[6] in values
             if not attribute_values(node).get("sliding_window_cache")
@@ -52,19 +53,15 @@ class _Session:
         over = next(((needed, limit) for needed, limit in sums if int(needed) > int(limit)), None)
         if over is None or not self.outcome.loaded:
             return None
-        refused = "Halting assignment" in self.outcome.log and "cpu" in self.outcome.placement
+        refused = "Halting assignment" in self.outcome.log and HOST in self.outcome.placement
         return "" if refused else f"{over[0]} bytes are needed, and {over[1]} allowed"
 
     def results(self) -> str | None:
-        arbiter, unbounded, judgement = (
-            self.evidence.arbiter,
-            self.evidence.unbounded,
-            judged(self.evidence, self.outcome),
-        )
-        if not (arbiter and judgement and unbounded and unbounded.outputs):
+        arbiter, unbounded, outputs = self.evidence.arbiter, self.evidence.unbounded, self.outcome.outputs
+        if not (arbiter and outputs and unbounded and unbounded.outputs):
             return None
-        changed = judgement.ruling is Ruling.WRONG and arbiter.judge(unbounded.outputs).ruling is Ruling.RIGHT
-        return judgement.message if changed else ""
+        with_bound, without = arbiter.judge_all(outputs), arbiter.judge_all(unbounded.outputs)
+        return with_bound.message if (with_bound.verdict, without.verdict) == (Verdict.FAILS, Verdict.CLEAN) else ""
 
     def illegal_bound(self) -> str | None:
         if self.legal:
@@ -74,7 +71,7 @@ class _Session:
     def enforcement(self) -> str | None:
         total, outcome = self.longest_total() or 0, self.outcome
         ran = outcome.outputs is not None or (outcome.loaded and outcome.status is Status.ERROR)
-        if not (0 < self.bound < total and ran and "cuda" in outcome.placement):
+        if not (0 < self.bound < total and ran and outcome.placed):
             return None
         return f"total_sequence_length is {total}, and the bound {self.bound}" if outcome.outputs is not None else ""
 
@@ -85,7 +82,7 @@ RULES: dict[str, Callable[[_Session], str | None]] = {
     "strict mode refuses an honest bound": _Session.strict_mode,
     "a node stays on CUDA beyond the budget": _Session.budget,
     "a bound changes the result": _Session.results,
-    "an illegal bound is accepted": _Session.illegal_bound,
+    ILLEGAL_BOUND: _Session.illegal_bound,
     "a run past the bound goes unchecked": _Session.enforcement,
 }
 
@@ -96,7 +93,7 @@ def has_workspace_options(release: tuple[int, ...]) -> bool:
 
 def rulings(evidence: Evidence) -> dict[str, str]:
     """For each rule that applies: "" if it holds, or the details of the breach."""
-    outcome = evidence.baselines.get("cuda")
+    outcome = evidence.device
     configured = {keys.BOUND, keys.STRICT, keys.BUDGET} & evidence.case.settings.config.keys()
     if outcome is None or not configured or not has_workspace_options(evidence.version.release):
         return {}
@@ -106,5 +103,5 @@ def rulings(evidence: Evidence) -> dict[str, str]:
 
 def broken_promises(evidence: Evidence) -> Iterator[Symptom]:
     for name, details in rulings(evidence).items():
-        if details:
-            yield Symptom(Kind.WORKSPACE, evidence.baselines["cuda"].target, f"{name}: {details}")
+        if details and evidence.device:
+            yield Symptom(Kind.WORKSPACE, evidence.device.target, f"{name}: {details}", evidence.case.feeds is None)

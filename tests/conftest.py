@@ -8,7 +8,7 @@ from hypothesis import settings
 from support import KNOWN_BUGS, runtime_for
 
 from ortfuzz.fuzz.examine.examiner import Examiner
-from ortfuzz.fuzz.harness.gpus import gpus
+from ortfuzz.fuzz.providers.gpus import gpus
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)

@@ -15,13 +15,15 @@ from ortfuzz.fuzz.builds import cache as build_cache
 from ortfuzz.fuzz.builds.index import Index
 from ortfuzz.fuzz.builds.interpreters import RUNNING
 from ortfuzz.fuzz.builds.resolve import resolve_build
-from ortfuzz.fuzz.examine.blame import blame
 from ortfuzz.fuzz.harness.runtime import open_runtime
-from ortfuzz.fuzz.reduce.finish import finish
+from ortfuzz.fuzz.investigate.investigator import Investigator
+from ortfuzz.fuzz.investigate.isolate import Sighting
 from ortfuzz.fuzz.reduce.surgery import rename
+from ortfuzz.fuzz.store.store import Store
 from ortfuzz.generators.case import Case
 from ortfuzz.generators.catalog import Catalog
 from ortfuzz.generators.feeds import invent_feeds
+from ortfuzz.generators.pattern_source import PatternSource
 from ortfuzz.generators.patterns import all_patterns
 from ortfuzz.generators.protos import copy_of
 from ortfuzz.generators.recipe import Recipe, Twist
@@ -29,6 +31,7 @@ from ortfuzz.oracles.registry import symptoms
 
 ROOT = Path(__file__).parents[1]
 KNOWN_BUGS = Path(os.environ.get("ORTFUZZ_KNOWN_BUGS") or ROOT.parent / "shared" / "known-bugs")
+MISJUDGED = KNOWN_BUGS.with_name("misjudged")
 ORTFUZZ = [sys.executable, "-m", "ortfuzz.fuzz"]
 OLD, NEW, OLD_CPU, NEW_CPU = "gpu@1.27.0", "gpu@1.32.0", "cpu@1.27.0", "cpu@1.32.0"
 
@@ -61,7 +64,9 @@ def recipe(pattern, **options):
 
 
 def model_of(text, opset=17, ir=9):
-    return onnx.parser.parse_model(f'<ir_version: {ir}, opset_import: ["": {opset}, "com.microsoft": 1]> {text}')
+    return onnx.parser.parse_model(
+        f'<ir_version: {ir}, opset_import: ["": {opset}, "com.microsoft": 1, "ai.onnx.ml": 3]> {text}'
+    )
 
 
 def case_of(text, opset=17):
@@ -74,8 +79,25 @@ def saved(path, text, **options):
     return path
 
 
-def crasher_of(examiner, case):
-    return finish([examiner], case, blame(examiner, case, symptoms(examiner.examine(case))[0]))
+@cache
+def source_for(examiner):
+    return PatternSource(catalog_for(examiner))
+
+
+def explained(examiner, made):
+    """The first bug in a case or a recipe, not yet shrunk."""
+    source, drawn = (source_for(examiner), made) if isinstance(made, Recipe) else (None, None)
+    case = source.case(made) if source else made
+    return Investigator([examiner], source).explain(Sighting(case, symptoms(examiner.examine(case))[0], drawn))
+
+
+def crasher_of(examiner, made):
+    return Investigator([examiner], source_for(examiner)).shrink(explained(examiner, made))
+
+
+def stored(folder, bug):
+    """The crasher of a bug's cause, once the bug is added to a store."""
+    return Store(folder).add([bug])[0][0]
 
 
 @dataclass

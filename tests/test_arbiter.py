@@ -8,19 +8,25 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import NEW, NEW_CPU, OLD_CPU, case_of, catalog_for, recipe
 
-from ortfuzz.fuzz.examine.standing import standing
+from ortfuzz.fuzz.campaign.tally import category
 from ortfuzz.generators.case import Case, InvalidGraph
 from ortfuzz.generators.recipe import Recipe, Twist
-from ortfuzz.oracles.arbiter import Arbiter, Ruling, distance
-from ortfuzz.oracles.outcome import Target
-from ortfuzz.oracles.reference.kernel import Undefined, Unevaluable
+from ortfuzz.oracles.arbiter import Arbiter, distance
+from ortfuzz.oracles.outcome import Target, Verdict
+from ortfuzz.oracles.reference import interpreter
+from ortfuzz.oracles.reference.kernel import Undefined
 from ortfuzz.oracles.registry import symptoms
 
 FLOOR = "g (float[2] x) => (float[2] y) { y = Floor(x) }"
 
 
 def rounded(arbiter):
-    return {name: tensor.values.astype(tensor.dtype) for name, tensor in arbiter.evaluation.outputs.items()}
+    return interpreter.rounded(arbiter.evaluation.outputs)
+
+
+def gap(case):
+    (reason,) = {*Arbiter(case).evaluation.gaps}
+    return reason
 
 
 @given(st.lists(st.floats(width=32), min_size=1, max_size=6), st.floats(width=32))
@@ -51,7 +57,7 @@ def test_each_gqa_feature_agrees_with_ort_and_its_absence_is_caught_in_fp16(exam
     outputs = [
         on.harness.session(case, Target("cpu", "disable")).outputs for case in (featured, catalog_for(on).case(chunk))
     ]
-    assert [Arbiter(featured).judge(each).ruling for each in outputs] == [Ruling.RIGHT, Ruling.WRONG]
+    assert [Arbiter(featured).judge_all(each).verdict for each in outputs] == [Verdict.CLEAN, Verdict.FAILS]
 
 
 @pytest.mark.parametrize(
@@ -66,16 +72,16 @@ def test_each_gqa_feature_agrees_with_ort_and_its_absence_is_caught_in_fp16(exam
 )
 def test_wrong_shapes_types_and_values_are_named(change, words):
     arbiter = Arbiter(case_of("g (float[2] x) => (float[2] y) { y = Exp(x) }"))
-    assert arbiter.judge(rounded(arbiter)).ruling is Ruling.RIGHT
-    judgement = arbiter.judge({"y": change(rounded(arbiter)["y"])})
-    assert judgement.ruling is Ruling.WRONG
+    assert arbiter.judge_all(rounded(arbiter)).verdict is Verdict.CLEAN
+    judgement = arbiter.judge_all({"y": change(rounded(arbiter)["y"])})
+    assert judgement.verdict is Verdict.FAILS
     assert words in judgement.message
 
 
 def test_a_tie_is_unstable_and_not_wrong():
     arbiter = Arbiter(replace(case_of(FLOOR), feeds={"x": np.float32([2, 0.5])}))
-    assert arbiter.judge({"y": np.float32([1, 0])}).ruling is Ruling.UNSTABLE
-    assert arbiter.judge({"y": np.float32([2, 1])}).ruling is Ruling.WRONG
+    assert arbiter.judge_all({"y": np.float32([1, 0])}).verdict is Verdict.UNJUDGED
+    assert arbiter.judge_all({"y": np.float32([2, 1])}).verdict is Verdict.FAILS
 
 
 def test_a_one_pass_variance_is_rounding_and_a_lost_epsilon_is_not():
@@ -85,17 +91,19 @@ def test_a_one_pass_variance_is_rounding_and_a_lost_epsilon_is_not():
     x = np.float32([8.178, 8.175, 8.191, 8.022])
     arbiter = Arbiter(replace(case_of(text), feeds={"x": x}))
     variance = np.square(x).mean() - np.square(x.mean())
-    rulings = [arbiter.judge({"y": (x - x.mean()) / np.sqrt(variance + np.float32(e))}).ruling for e in (1e-3, 1e-5)]
-    assert rulings == [Ruling.RIGHT, Ruling.WRONG]
+    rulings = [
+        arbiter.judge_all({"y": (x - x.mean()) / np.sqrt(variance + np.float32(e))}).verdict for e in (1e-3, 1e-5)
+    ]
+    assert rulings == [Verdict.CLEAN, Verdict.FAILS]
 
 
 def test_cache_rows_past_the_length_are_ignored(examiner):
     arbiter = Arbiter(catalog_for(examiner(NEW)).case(recipe("gqa", spare_room_in_the_cache=3)))
     outputs = rounded(arbiter)
     outputs["gqa_1"][:, :, 3:] = 99
-    assert arbiter.judge(outputs).ruling is Ruling.RIGHT
+    assert arbiter.judge_all(outputs).verdict is Verdict.CLEAN
     outputs["gqa_1"][:, :, 2] = 99
-    assert arbiter.judge(outputs).ruling is Ruling.WRONG
+    assert arbiter.judge_all(outputs).verdict is Verdict.FAILS
 
 
 def test_feeds_that_break_a_kernels_rule_are_the_models_fault(examiner):
@@ -106,8 +114,7 @@ def test_feeds_that_break_a_kernels_rule_are_the_models_fault(examiner):
 
 def test_an_undefined_result_is_no_finding_though_ort_dies_of_it(examiner):
     case = case_of("g (int32[2] x) => (int32[2] y) { z = Sub(x, x)  y = Div(x, z) }")
-    with pytest.raises(Undefined):
-        Arbiter(case)
+    assert isinstance(gap(case), Undefined)
     assert symptoms(examiner(OLD_CPU).examine(case)) == []
 
 
@@ -143,14 +150,14 @@ def test_what_ort_intends_is_judged_and_no_finding(examiner, name):
     on = examiner(NEW_CPU)
     for seed in range(5):
         evidence = on.examine(catalog_for(on).case(Recipe(name, seed=seed)))
-        assert (symptoms(evidence), standing(evidence)) == ([], "judged")
+        assert (symptoms(evidence), category(evidence)) == ([], "judged")
 
 
 def test_bfloat16_is_judged_through_the_reference_under_dry_cuda(examiner):
     on = examiner(NEW)
     evidence = on.examine(catalog_for(on).case(Recipe("swiglu", (Twist("dtype", "dtype", "bfloat16"),))))
     assert evidence.outcomes[Target("cuda", "all")].evaluated_by == "the reference"
-    assert (symptoms(evidence), standing(evidence)) == ([], "judged")
+    assert (symptoms(evidence), category(evidence)) == ([], "judged")
 
 
 def test_without_a_reference_the_unoptimized_session_judges(examiner):
@@ -163,14 +170,13 @@ def test_without_a_reference_the_unoptimized_session_judges(examiner):
 
 def test_the_reference_declines_where_new_keys_overflow_an_int8_cache(examiner):
     case = catalog_for(examiner(NEW)).case(recipe("gqa", the_cache_is_int8=True))
-    assert Arbiter(case).evaluation.outputs
-    with pytest.raises(Unevaluable, match="overflow"):
-        Arbiter(Case(case.model, {**case.feeds, "k": case.feeds["k"] * 100}))
+    assert Arbiter(case).evaluation.gaps == []
+    assert "overflow" in str(gap(Case(case.model, {**case.feeds, "k": case.feeds["k"] * 100})))
 
 
 def test_dequantizing_with_a_scale_of_zero_is_undefined():
-    with pytest.raises(Undefined, match="zero"):
-        Arbiter(case_of("g (uint8[2] x) => (float[2] y) <float s = {0}> { y = DequantizeLinear(x, s) }"))
+    reason = gap(case_of("g (uint8[2] x) => (float[2] y) <float s = {0}> { y = DequantizeLinear(x, s) }"))
+    assert (type(reason), "zero" in str(reason)) == (Undefined, True)
 
 
 @pytest.mark.parametrize("largest", [0, 1])
@@ -179,5 +185,4 @@ def test_top_k_breaks_ties_as_ort_does_and_has_no_order_unless_sorted(examiner, 
     case = replace(case_of(text % (largest, 1)), feeds={"x": np.float32([[1, 2, 2, 0], [3, 3, 3, 3]])})
     theirs = examiner(NEW_CPU).examine(case).baselines["cpu"].outputs
     assert Arbiter(case).evaluation.outputs["i"].values.tolist() == theirs["i"].tolist()
-    with pytest.raises(Undefined):
-        Arbiter(case_of(text % (largest, 0)))
+    assert isinstance(gap(case_of(text % (largest, 0))), Undefined)

@@ -17,16 +17,17 @@ from support import (
     ortfuzz,
     runtime_for,
     saved,
+    stored,
     wheel_of,
 )
 
 from ortfuzz.fuzz.bisect.search import next_probes, spans
-from ortfuzz.fuzz.examine.confirm import tries_for
-from ortfuzz.fuzz.examine.examiner import Verdict
-from ortfuzz.fuzz.store.store import Store
+from ortfuzz.fuzz.bug import Record
+from ortfuzz.fuzz.investigate.confirm import passes_needed
+from ortfuzz.oracles.outcome import Verdict
 
-YES, NO, UNKNOWN = Verdict.YES, Verdict.NO, Verdict.UNKNOWN
-truths = st.lists(st.sampled_from(Verdict), min_size=1, max_size=30)
+YES, NO, UNKNOWN = Verdict.FAILS, Verdict.CLEAN, Verdict.UNSUPPORTED
+truths = st.lists(st.sampled_from([YES, NO, UNKNOWN]), min_size=1, max_size=30)
 
 
 def searched(truth, free=()):
@@ -62,7 +63,8 @@ def test_a_bug_is_never_missed_and_each_edge_is_real(truth):
 
 
 def test_a_flaky_bug_needs_more_clean_tries():
-    assert tries_for(5, 5) == 1 < tries_for(4, 5) < tries_for(1, 5)
+    counts = [passes_needed(runtime_for(OLD_CPU), Record("cpu@0", reproduced=[shown, 5])) for shown in (5, 4, 1)]
+    assert 1 < counts[0] < counts[1] < counts[2] < passes_needed(runtime_for(OLD_CPU), Record(OLD_CPU))
 
 
 def bounds(run):
@@ -70,7 +72,7 @@ def bounds(run):
 
 
 def test_a_range_between_clean_releases_is_written_into_the_crasher(examiner, tmp_path):
-    crasher, _ = Store(tmp_path).add(crasher_of(examiner(OLD_CPU), case_of(WHERE_WITHOUT_ZERO_POINT)))
+    crasher = stored(tmp_path, crasher_of(examiner(OLD_CPU), case_of(WHERE_WITHOUT_ZERO_POINT)))
     run = ortfuzz("bisect", crasher.path, "--from", "1.23.2", "--to", "1.32.0")
     assert (run.status, bounds(run)) == (1, [("1.24.1", "1.29.0", "1.30.0")])
     assert run.data["builds"][0]["result"] == "clean, the optimizer does not fire"

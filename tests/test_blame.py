@@ -3,16 +3,15 @@
 from dataclasses import replace
 
 import numpy as np
-from support import NEW, OLD_CPU, PADDED_MAX_POOL, case_of, catalog_for, crasher_of, recipe
+from support import NEW, OLD_CPU, PADDED_MAX_POOL, case_of, catalog_for, crasher_of, explained, recipe
 
-from ortfuzz.fuzz.campaign.isolate import isolate
-from ortfuzz.fuzz.examine.blame import blame
-from ortfuzz.fuzz.examine.recheck import Result, recheck, recheck_crasher
-from ortfuzz.fuzz.reduce.finish import finish
+from ortfuzz.fuzz.bug import Bug, Record
+from ortfuzz.fuzz.investigate.blame import blame
+from ortfuzz.fuzz.investigate.recheck import recheck
 from ortfuzz.generators.recipe import Twist
-from ortfuzz.oracles.finding import Finding, Kind, Symptom
-from ortfuzz.oracles.outcome import Target
-from ortfuzz.oracles.registry import distinct_bugs, symptoms
+from ortfuzz.oracles.finding import Finding
+from ortfuzz.oracles.outcome import Verdict
+from ortfuzz.oracles.registry import symptoms
 
 # The CPU alone has this MatMulInteger, so both devices read `a`.
 SPLIT_OVER_DEVICES = """g (uint8[1,1] a) => (int32[1,1] e, uint8[1,1] f) <uint8[1,1] a = {33}, uint8[1,1] b = {80}> {
@@ -39,38 +38,33 @@ def test_dry_cuda_sees_a_mandatory_pass_lose_a_fed_initializer(examiner):
     assert [each.target.level for each in symptoms(examiner(NEW).examine(case))] == ["disable"]
     crasher = crasher_of(examiner(NEW), case)
     assert (crasher.finding.culprit, crasher.finding.optimizers) == ("MemcpyTransformer", ())
-    assert recheck_crasher(examiner(NEW), crasher).result is Result.SAME
+    assert recheck(examiner(NEW), crasher).verdict is Verdict.FAILS
 
 
 def test_a_kernels_cause_leaves_out_the_twists_that_only_led_to_it(examiner):
     on = examiner(OLD_CPU)
     twists = Twist("dtype", "dtype", "float16"), Twist("opset", "opset", 21)
     long_way = recipe("where_not").plus(*twists, Twist("edge", "Where", (1, "a Q/DQ pair in int8", False)))
-    (symptom,) = symptoms(on.examine(catalog_for(on).case(long_way)))
-    finding = isolate(on, catalog_for(on), long_way, symptom).finding
-    assert (finding.culprit, finding.themes) == ("QuantizeLinear", ())
+    finding = explained(on, long_way).finding
+    assert (finding.culprit, finding.themes) == ("QuantizeLinear", ("dtype float16",))
     assert "Where" not in finding.title
 
 
 def test_a_size_that_only_set_the_scene_is_left_out_of_the_cause(examiner):
     on = examiner(NEW)
     empty = recipe("biased_skip_layer_norm").plus(Twist("size", "axis -3", 0), Twist("axis", "w", (2, 1)))
-    (symptom,) = distinct_bugs(symptoms(on.examine(catalog_for(on).case(empty))))
-    assert isolate(on, catalog_for(on), empty, symptom, thorough=True).finding.themes == ("operand shape",)
+    assert explained(on, empty).finding.themes == ("operand shape",)
 
 
 def test_a_fed_constant_that_only_changes_a_value_is_named_for_the_value(examiner):
     on, twists = examiner(NEW), (Twist("computed", "c2_1", "Identity"), Twist("form", "c2_1_fed", "overridable"))
     fed = recipe("layer_norm").plus(*twists)
-    (symptom,) = distinct_bugs(symptoms(on.examine(catalog_for(on).case(fed))))
-    assert isolate(on, catalog_for(on), fed, symptom).finding.themes == ("operand value",)
+    assert explained(on, fed).finding.themes == ("operand value",)
 
 
 def test_a_kernels_title_says_what_its_reduced_node_is_given(examiner):
     on = examiner(NEW)
-    case = catalog_for(on).case(GATHERED_STRINGS)
-    suspect = isolate(on, catalog_for(on), GATHERED_STRINGS, symptoms(on.examine(case))[0])
-    title = finish([on], catalog_for(on).case(suspect.recipe), suspect.finding).finding.title
+    title = crasher_of(on, GATHERED_STRINGS).finding.title
     assert title.startswith("Gather on CPU gives a wrong result when it is given string[")
 
 
@@ -78,7 +72,7 @@ def test_a_subgraph_that_a_kernels_bug_does_not_need_takes_no_blame(examiner):
     on = examiner(NEW)
     nested = GATHERED_STRINGS.plus(Twist("nest", "", "an If"))
     case = catalog_for(on).case(nested)
-    assert isolate(on, catalog_for(on), nested, symptoms(on.examine(case))[0]).finding.culprit == "Gather"
+    assert explained(on, nested).finding.culprit == "Gather"
     assert crasher_of(on, case).finding.culprit == "Gather"
 
 
@@ -98,18 +92,19 @@ def test_a_fusion_inside_the_provider_is_named_and_not_the_node_that_completes_i
 def test_dry_cuda_goes_on_judging_what_it_found_after_a_gpu_has_confirmed_it(examiner):
     crasher = crasher_of(examiner(NEW), replace(case_of(SPLIT_OVER_DEVICES), feeds={"a": np.uint8([[10]])}))
     crasher.record.confirm("some GPU")
-    assert recheck_crasher(examiner(NEW), crasher).result is Result.SAME
+    assert recheck(examiner(NEW), crasher).verdict is Verdict.FAILS
     crasher.record.shows_dry = False
-    assert recheck_crasher(examiner(NEW), crasher).detail == "it needs a GPU"
+    assert recheck(examiner(NEW), crasher).detail == "it needs a GPU"
 
 
-def test_a_cpu_kernels_error_is_recognized_without_the_gpu_that_showed_it_to_be_one(examiner):
+def test_a_kernel_that_refuses_a_valid_node_is_known_again_by_its_words(examiner):
     on, case = examiner(NEW), case_of('g (float[2,1] x) => (float[2] y) { y = Squeeze(x, "") }')
     evidence = on.examine(case)
-    assert symptoms(evidence) == []
-    error = Symptom(Kind.RUN_FAILURE, Target("cpu", "disable"), evidence.baselines["cpu"].message)
-    assert recheck(on, case, Finding(error, operator="Squeeze")).result is Result.SAME
-    assert recheck(on, case, Finding(replace(error, message="Other words"))).result is Result.UNSUPPORTED
+    (error,) = symptoms(evidence)
+    assert (error.kind, error.confidence) == ("run-failure", "low")
+    bug = Bug(Finding(error, operator="Squeeze"), case, Record("gpu@1.32.0"))
+    assert recheck(on, bug).verdict is Verdict.FAILS
+    assert recheck(on, replace(bug, finding=Finding(replace(error, message="Other words")))).result == "another failure"
 
 
 def test_a_pass_that_trips_over_an_earlier_ones_wrong_shape_is_not_blamed(examiner):
@@ -124,9 +119,8 @@ def test_a_pass_that_trips_over_an_earlier_ones_wrong_shape_is_not_blamed(examin
 def test_a_type_that_only_hid_a_case_from_the_cpu_is_left_out_of_the_cause(examiner):
     on = examiner(NEW)
     halved = recipe("layer_norm").plus(Twist("dtype", "dtype", "bfloat16"), Twist("broadcast", "c2_16", (1, 1, 1)))
-    (symptom,) = distinct_bugs(symptoms(on.examine(catalog_for(on).case(halved))))
-    assert symptom.target.provider == "cuda"
-    assert isolate(on, catalog_for(on), halved, symptom).finding.themes == ("operand shape",)
+    assert symptoms(on.examine(catalog_for(on).case(halved)))[0].target.provider == "cuda"
+    assert explained(on, halved).finding.themes == ("operand shape",)
 
 
 def test_twin_passes_are_blamed_before_the_folding_that_prepared_for_them(examiner):
@@ -135,8 +129,18 @@ def test_twin_passes_are_blamed_before_the_folding_that_prepared_for_them(examin
     assert blame(examiner(NEW), case, symptoms(examiner(NEW).examine(case))[0]).code == "TransposeOptimizer"
 
 
-def test_a_declared_limit_that_folding_only_uncovers_is_no_finding_of_a_campaign(examiner):
+def test_a_declared_limit_that_folding_only_uncovers_is_no_finding(examiner):
     on, twists = examiner(NEW), (Twist("empty", "empty", -1), Twist("edge", "product", (1, "an Identity", True)))
     empty = recipe("four_bit_matmul_add").plus(*twists)
-    (symptom,) = symptoms(on.examine(catalog_for(on).case(empty)))
-    assert isolate(on, catalog_for(on), empty, symptom) is None
+    assert [explained(on, each) for each in (empty, catalog_for(on).case(empty))] == [None, None]
+
+
+def test_a_loop_that_a_crash_needs_is_blamed_and_not_a_node_of_its_body(examiner):
+    case = case_of("""g (float[1] x) => (float[2,1] s) <int64 n = {2}> { "", s = Loop<body = b (int64 i, bool c, float[1] a) =>
+        (bool d, float[1] e, float[1] f) { d = Identity(c)  e = Sin(a)  f = Abs(a) }>(n, "", x) }""")
+    assert explained(examiner(NEW), case).finding.culprit == "Loop"
+
+
+def test_any_mandatory_pass_is_blamed_for_its_wrong_rewrite(examiner):
+    case = case_of("g (float[40] x) => (bool[40] y) { i = Cast<to = 6>(x)  y = Cast<to = 9>(i) }")
+    assert explained(examiner("cpu@1.23.2"), case).finding.culprit == "RemoveDuplicateCastTransformer"

@@ -12,7 +12,7 @@ import psutil
 import pytest
 from support import HARMLESS, NEW, NEW_CPU, OLD, OLD_CPU, ORTFUZZ, ROOT, ortfuzz, run_repro, runtime_for, saved
 
-from ortfuzz.fuzz.store.store import read_crashers
+from ortfuzz.fuzz.store.reading import read_folder
 
 GQA = ("--generator", "gqa_rotary_block", "--cuda", "dry", "--seed", 1)
 REPORTED = ("'__n < this->size()'", "sum of input arg count")
@@ -82,7 +82,7 @@ def test_jobs_change_nothing_and_every_script_shows_its_bug(tmp_path):
     )
     assert one.data["cases_digest"] == three.data["cases_digest"]
     assert ids(one) == ids(three)
-    models = [[each.case.serialized for each in read_crashers(tmp_path / jobs)] for jobs in "13"]
+    models = [[each.case.serialized for each in read_folder(tmp_path / jobs).crashers] for jobs in "13"]
     assert models[0] == models[1]
     assert {each["kind"] for each in one.findings} >= {"crash", "mismatch", "load-failure"}
     for finding in one.findings:
@@ -127,7 +127,7 @@ def test_a_stopped_campaign_keeps_its_findings_leaves_no_process_and_resumes(tmp
     # A terminal sends Ctrl-C to the whole group.
     (os.killpg if number == signal.SIGINT else os.kill)(process.pid, number)
     output = process.communicate(timeout=60)[0]
-    before = {each.id for each in read_crashers(tmp_path)}
+    before = {each.id for each in read_folder(tmp_path).crashers}
     if number != signal.SIGKILL:
         assert process.returncode == 1
         assert {each["id"] for each in json.loads(output)["findings"]} == before
@@ -137,7 +137,7 @@ def test_a_stopped_campaign_keeps_its_findings_leaves_no_process_and_resumes(tmp
     assert "resuming" in resumed.text
     assert resumed.status == 1
     assert before <= {each["id"] for each in resumed.findings if each["state"] == "new"}
-    assert all(each.record.minimized for each in read_crashers(tmp_path))
+    assert all(each.record.minimized for each in read_folder(tmp_path).crashers)
 
 
 def test_two_runs_share_a_store(tmp_path):
@@ -145,7 +145,7 @@ def test_two_runs_share_a_store(tmp_path):
     processes = [subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) for _ in range(2)]
     found = {each["id"] for process in processes for each in json.loads(process.communicate()[0])["findings"]}
     assert found
-    assert sorted(found) == sorted(each.id for each in read_crashers(tmp_path))
+    assert sorted(found) == sorted(each.id for each in read_folder(tmp_path).crashers)
 
 
 def test_a_baseline_leaves_only_what_is_new(tmp_path):

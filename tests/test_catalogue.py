@@ -2,9 +2,11 @@
 
 import shutil
 
+import pytest
 from support import NEW, ROOT, ortfuzz
 
-from ortfuzz.fuzz.store.store import read_crashers
+from ortfuzz.fuzz.harness.processor import processor
+from ortfuzz.fuzz.store.reading import read_folder
 
 # These depend on which kernels and layouts ORT picks for the processor.
 BY_PROCESSOR = (
@@ -21,14 +23,41 @@ def test_the_committed_crashers_show_and_are_in_the_index(tmp_path):
     ortfuzz("report", store, "--markdown", tmp_path / "index.md")
     assert (tmp_path / "index.md").read_text() == (store / "README.md").read_text()
     run = ortfuzz("replay", store, "--ort", NEW, "--cuda", "dry")
-    gpu_only = {each.id for each in read_crashers(store) if each.record.found_with == "gpu"}
+    gpu_only = {each.id for each in read_folder(store).crashers if each.record.found_with == "gpu"}
     assert {each["id"] for each in run.data["skipped"] if each["detail"].endswith("it needs a GPU")} == gpu_only
     absent = [each["title"] for each in run.data["fixed"] + run.data["skipped"] if each["id"] not in gpu_only]
-    # A bug that reads freed memory can fail in another way on another machine.
-    assert len([title for title in absent if not title.startswith(BY_PROCESSOR)]) <= 2, absent
-    assert (run.status, len(run.findings) >= 30) == (0, True)
+    same_processor = {each.record.processor for each in read_folder(store).crashers} >= {processor()}
+    assert [title for title in absent if same_processor or not title.startswith(BY_PROCESSOR)] == []
+    assert (run.status, run.data["damaged"]) == (0, [])
 
 
 def test_every_committed_crasher_is_minimized_and_bisected_and_those_on_cuda_are_confirmed():
-    records = {each.id: each.record for each in read_crashers(ROOT / "crashers")}
+    records = {each.id: each.record for each in read_folder(ROOT / "crashers").crashers}
     assert [name for name, each in records.items() if each.cuda == "dry" or not (each.ranges and each.minimized)] == []
+
+
+def test_no_committed_crasher_is_lost_by_regrouping_or_merging(tmp_path):
+    ids = sorted(each.id for each in read_folder(ROOT / "crashers").crashers)
+    store = shutil.copytree(ROOT / "crashers", tmp_path / "crashers", ignore=shutil.ignore_patterns(".*"))
+    for out in (tmp_path / "empty", store):
+        assert sorted(each["id"] for each in ortfuzz("merge", ROOT / "crashers", "--out", out).findings) == ids
+
+
+@pytest.mark.parametrize("pair", [("cc01b19b", "b95fd0b7"), ("ad4a72ce", "145265bb")], ids="-".join)
+def test_two_repros_that_pass_by_a_change_in_one_place_are_one_cause(tmp_path, pair):
+    for name in pair:
+        (folder,) = (ROOT / "crashers").glob(f"*-{name}")
+        ortfuzz(
+            "reduce",
+            folder / "model.onnx",
+            "--inputs",
+            folder / "inputs.npz",
+            "--ort",
+            NEW,
+            "--cuda",
+            "dry",
+            "--out",
+            tmp_path,
+        )
+    (crasher,) = read_folder(tmp_path).crashers
+    assert len(crasher.variants) == 1

@@ -9,17 +9,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import NEW, OLD, case_of, catalog_for, recipe
 
-from ortfuzz.fuzz.examine.standing import standing
+from ortfuzz.fuzz.campaign.tally import category
 from ortfuzz.generators.catalog import KNOB_WEIGHTS
+from ortfuzz.generators.lowering import to_case
 from ortfuzz.generators.model_types import model_types
 from ortfuzz.generators.patterns import all_patterns
 from ortfuzz.generators.recipe import Recipe, Twist
 from ortfuzz.generators.strategies import Menu, Sampler, recipes
 from ortfuzz.generators.twists import twist_kinds
 from ortfuzz.generators.validator import checker_error
-from ortfuzz.oracles.arbiter import Ruling
 from ortfuzz.oracles.optimizers import RULES, hosts
-from ortfuzz.oracles.outcome import Target
+from ortfuzz.oracles.outcome import Target, Verdict
+from ortfuzz.oracles.witnesses import verdict_of
 
 CLAIMS = [(name, optimizer) for name, pattern in all_patterns().items() for optimizer in pattern.optimizers]
 
@@ -54,7 +55,7 @@ def test_every_rule_and_nearly_every_transformer_has_a_pattern(examiner):
 
 @pytest.mark.parametrize("name", [name for name, pattern in all_patterns().items() if not pattern.optimizers])
 def test_a_kernel_pattern_is_judged_without_twists(examiner, name):
-    assert standing(examiner(NEW).examine(catalog_for(examiner(NEW)).case(Recipe(name)))) == "judged"
+    assert category(examiner(NEW).examine(catalog_for(examiner(NEW)).case(Recipe(name)))) == "judged"
 
 
 @pytest.mark.parametrize(
@@ -72,7 +73,7 @@ def test_98_percent_of_attention_cases_are_valid(examiner, build):
     cases = filter(
         None, map(catalog.case, sampled(catalog, ["gqa", "gqa_rotary_block", "gqa_norm_block", "rotary"], 400))
     )
-    valid = Counter(standing(examiner(build).examine(case)).valid for case in cases)
+    valid = Counter(category(examiner(build).examine(case)) not in ("invalid", "unsupported") for case in cases)
     assert valid.total() > 380
     assert valid[True] / valid.total() >= 0.98
 
@@ -108,8 +109,9 @@ def test_a_drawn_case_passes_the_checker_and_its_recipe_rebuilds_it(examiner, da
     drawn = data.draw(recipes(catalog, Menu(["matmul_add", "rms_norm", "padded_window", "quantized_product"])))
     stored = Recipe.from_json(json.loads(json.dumps(drawn.to_json())))
     assert stored == drawn
-    case = catalog.case(drawn)
-    assert case is None or (checker_error(case.model) is None and catalog.case(stored).serialized == case.serialized)
+    case = to_case(catalog.draft(drawn).graph, drawn.seed)
+    assert checker_error(case.model) is None
+    assert catalog.case(stored).serialized == case.serialized
 
 
 def test_a_twist_whose_site_is_gone_is_left_out(examiner):
@@ -143,7 +145,7 @@ def test_a_norm_has_the_type_of_its_scale_in_the_rules_the_reference_and_ort(exa
     )
     evidence = examiner(NEW).examine(case)
     assert model_types(case.model, {}).types["y"].dtype == onnx.TensorProto.FLOAT
-    assert evidence.judgements[Target("cpu", "disable")].ruling is Ruling.RIGHT
+    assert verdict_of(evidence, evidence.outcomes[Target("cpu", "disable")]) is Verdict.CLEAN
 
 
 def test_a_case_does_not_depend_on_the_range_that_it_is_drawn_in():

@@ -3,17 +3,17 @@
 import os
 
 import pytest
-from support import HARMLESS, NEW, catalog_for, crasher_of, ortfuzz, recipe, run_repro, saved
+from support import HARMLESS, NEW, catalog_for, crasher_of, ortfuzz, recipe, run_repro, saved, source_for, stored
 
-from ortfuzz.fuzz.campaign.gpu_batch import BATCH_CASES, aligned, can_share_a_session, run_together
+from ortfuzz.fuzz.campaign.gpu_batch import can_share_a_session, run_together
 from ortfuzz.fuzz.examine.sanitizer import find_sanitizer
 from ortfuzz.fuzz.store.crasher import load_crasher
-from ortfuzz.fuzz.store.store import Store
 from ortfuzz.generators.recipe import Recipe, Twist
-from ortfuzz.oracles.arbiter import Arbiter, Ruling
+from ortfuzz.oracles.arbiter import Arbiter
 from ortfuzz.oracles.logs import attention_backends
-from ortfuzz.oracles.outcome import Target
+from ortfuzz.oracles.outcome import Target, Verdict
 from ortfuzz.oracles.registry import symptoms
+from ortfuzz.oracles.witnesses import verdict_of
 
 BUILD = os.environ.get("ORTFUZZ_GPU_BUILD", NEW)
 
@@ -26,8 +26,8 @@ def test_a_batch_gives_each_case_its_own_outputs_and_ejects_one_that_fails(exami
     outcomes = run_together(on.harness, cases, Target("cuda" if cuda == "gpu" else "cpu", "disable"))
     assert outcomes.pop(1) is None
     del cases[1]
-    assert {Arbiter(case).judge(each.outputs).ruling for case, each in zip(cases, outcomes, strict=True)} == {
-        Ruling.RIGHT
+    assert {Arbiter(case).judge_all(each.outputs).verdict for case, each in zip(cases, outcomes, strict=True)} == {
+        Verdict.CLEAN
     }
 
 
@@ -36,7 +36,7 @@ def test_aligned_batches_need_few_sessions_and_together_cover_the_backends(exami
     catalog, backends = catalog_for(on), set()
     drawn = [recipe("gqa").plus(Twist("opset", "opset", n)) for n in range(13, 23) if n != 17] + [recipe("rms_norm")]
     for batch in range(4):
-        cases = [catalog.case(aligned(catalog, each, 0, batch * BATCH_CASES)) for each in drawn]
+        cases = [catalog.case(source_for(on).aligned(each, 0, batch)) for each in drawn]
         backends.add(cases[0].settings.cuda_options.get("sdpa_kernel"))
         before = on.harness.sessions
         assert all(map(can_share_a_session, cases))
@@ -72,15 +72,15 @@ def test_each_backend_decodes_correctly_with_a_shared_cache(examiner, backend, l
         catalog_for(examiner(BUILD, "dry")).case(recipe("gqa_decode", the_backend=backend, the_number_of_runs=4))
     )
     assert logged in attention_backends(evidence.baselines["cuda"].log)
-    assert evidence.judgements[Target("cuda", "disable")].ruling is Ruling.RIGHT
+    assert verdict_of(evidence, evidence.outcomes[Target("cuda", "disable")]) is Verdict.CLEAN
     assert symptoms(evidence) == []
 
 
 @pytest.mark.gpu
 def test_check_on_a_gpu_confirms_a_dry_crasher_and_its_script_shows_it(examiner, tmp_path):
     dry = examiner(BUILD, "dry")
-    crasher, _ = Store(tmp_path).add(
-        crasher_of(dry, catalog_for(dry).case(recipe("gqa_rotary_block", there_is_no_past=True)))
+    crasher = stored(
+        tmp_path, crasher_of(dry, catalog_for(dry).case(recipe("gqa_rotary_block", there_is_no_past=True)))
     )
     assert crasher.record.cuda == "dry"
     assert ortfuzz("check", crasher.path, "--ort", BUILD, "--cuda", "gpu").status == 1

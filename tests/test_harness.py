@@ -21,10 +21,10 @@ from support import (
 
 from ortfuzz.fuzz.builds.build import Build
 from ortfuzz.fuzz.errors import UnusableBuild
-from ortfuzz.fuzz.examine.standing import reached_cuda
-from ortfuzz.fuzz.harness.gpus import gpus
 from ortfuzz.fuzz.harness.process import Limits
 from ortfuzz.fuzz.harness.runtime import open_runtime
+from ortfuzz.fuzz.providers.cuda import CUDA
+from ortfuzz.fuzz.providers.gpus import gpus
 from ortfuzz.generators.recipe import Recipe, Twist
 from ortfuzz.oracles.outcome import Status, Target
 
@@ -63,7 +63,7 @@ def test_unusual_element_types_cross_the_pipe_both_ways(examiner, dtype):
 def test_a_fallback_to_the_cpu_is_no_cuda_test(examiner):
     on = examiner(NEW)
     half, single = (catalog_for(on).case(recipe("gqa", the_data=name)) for name in ("float16", "float"))
-    assert [reached_cuda(on.examine(case)) for case in (half, single)] == [True, False]
+    assert [on.examine(case).device.placed for case in (half, single)] == [True, False]
 
 
 def test_a_dry_session_never_runs(examiner):
@@ -82,7 +82,8 @@ def test_a_level_is_skipped_only_if_it_adds_nothing(examiner):
 
 
 def test_cuda_without_its_libraries_fails_and_does_not_pass_as_cuda():
-    with replace(runtime_for(NEW), environment={"CUDA_VISIBLE_DEVICES": ""}).harness() as harness:
+    bare = replace(CUDA, environment={"CUDA_VISIBLE_DEVICES": ""})
+    with replace(runtime_for(NEW), loaded=(bare,)).harness() as harness:
         assert harness.session(case_of(HARMLESS), Target("cuda", "all")).status is not Status.OK
 
 

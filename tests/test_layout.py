@@ -12,7 +12,7 @@ from support import NEW_CPU, ROOT
 
 
 def imports(folder):
-    for path in (ROOT / folder).rglob("*.py"):
+    for path in [*(ROOT / folder).rglob("*.py"), *ROOT.glob(f"{folder}.py")]:
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.Import | ast.ImportFrom):
                 yield from (
@@ -24,6 +24,40 @@ def imports(folder):
 def test_imports_run_one_way_and_start_no_process(folder, forbidden):
     banned = (*forbidden, "ortfuzz.fuzz", "subprocess", "multiprocessing", "onnxruntime")
     assert [each for each in imports(folder) if each[1].startswith(banned)] == []
+
+
+# Each part of `fuzz` may import those before it.
+ORDER = "errors files bug builds providers store report harness examine reduce investigate bisect triage campaign cli api pytest_plugin".split()
+
+
+def test_imports_run_one_way_within_fuzz():
+    assert {path.stem for path in (ROOT / "fuzz").glob("[!_]*")} - {"py"} == set(ORDER)
+    for position, part in enumerate(ORDER):
+        used = {name.split(".")[2] for _, name in imports(f"fuzz/{part}") if name.startswith("ortfuzz.fuzz.")}
+        assert used <= set(ORDER[: position + 1]), part
+
+
+@pytest.mark.parametrize("part", ["examine", "reduce", "investigate"])
+def test_nothing_that_judges_or_shrinks_knows_of_the_store(part):
+    assert [each for each in imports(f"fuzz/{part}") if each[1].startswith("ortfuzz.fuzz.store")] == []
+
+
+def test_no_code_that_judges_or_runs_cases_spells_a_provider():
+    folders = [
+        "generators",
+        "oracles",
+        *(f"fuzz/{name}" for name in ("examine", "harness", "investigate", "reduce", "triage")),
+    ]
+    spelling = [
+        path.name
+        for folder in folders
+        for path in (ROOT / folder).rglob("*.py")
+        if any(
+            isinstance(node, ast.Constant) and node.value in ("cpu", "cuda")
+            for node in ast.walk(ast.parse(path.read_text()))
+        )
+    ]
+    assert spelling == ["outcome.py"]
 
 
 def test_only_the_worker_imports_ort_and_it_stands_alone():

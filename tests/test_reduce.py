@@ -19,13 +19,14 @@ from support import (
     ortfuzz,
     recipe,
     saved,
+    source_for,
 )
 
-from ortfuzz.fuzz.campaign.resizing import resized
-from ortfuzz.fuzz.examine.blame import blame
+from ortfuzz.fuzz.investigate.blame import blame
+from ortfuzz.fuzz.investigate.isolate import resized
+from ortfuzz.fuzz.investigate.same_finding import SameFinding
 from ortfuzz.fuzz.reduce.problem import Problem, node_count, size
 from ortfuzz.fuzz.reduce.reducer import reduce
-from ortfuzz.fuzz.reduce.same_finding import SameFinding
 from ortfuzz.fuzz.reduce.values import observe
 from ortfuzz.generators.recipe import Recipe, Twist
 from ortfuzz.generators.validator import checker_error
@@ -120,7 +121,7 @@ def test_sizes_that_go_together_shrink_through_the_pattern(examiner):
     catalog, exposed = catalog_for(on), recipe("bert_attention").plus(Twist("dtype", "dtype", "float16"))
     case = catalog.case(exposed)
     finding = blame(on, case, symptoms(on.examine(case))[0])
-    smaller = resized(catalog, exposed, case, SameFinding(on, case, finding))
+    smaller = resized(source_for(on), exposed, case, SameFinding(on, case, finding))
     assert len(smaller.serialized) < 0.85 * len(case.serialized)
     assert on.ask(smaller, finding.symptom)
 

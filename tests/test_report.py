@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 
 import pytest
 from markdown_it import MarkdownIt
-from support import HOSTILE, INTEGER_RECIPROCAL, OLD_CPU, PADDED_MAX_POOL, case_of, crasher_of, hostile, ortfuzz
+from support import HOSTILE, INTEGER_RECIPROCAL, OLD_CPU, PADDED_MAX_POOL, case_of, crasher_of, hostile, ortfuzz, stored
 
 from ortfuzz.fuzz.store.store import Store
 
@@ -14,8 +14,8 @@ from ortfuzz.fuzz.store.store import Store
 def folder(examiner, tmp_path_factory):
     """A store with two known crashers, one of them hostile, and a run that adds new ones."""
     folder = tmp_path_factory.mktemp("store")
-    Store(folder).add(hostile(crasher_of(examiner(OLD_CPU), case_of(PADDED_MAX_POOL))))
-    Store(folder).add(crasher_of(examiner(OLD_CPU), case_of(INTEGER_RECIPROCAL)))
+    stored(folder, hostile(crasher_of(examiner(OLD_CPU), case_of(PADDED_MAX_POOL))))
+    stored(folder, crasher_of(examiner(OLD_CPU), case_of(INTEGER_RECIPROCAL)))
     ortfuzz("run", "--ort", OLD_CPU, "--generator", "signed_pair", "--cases", 150, "--seed", 0, "--out", folder)
     assert ortfuzz("report", folder, "--markdown", folder / "r.md", "--junit", folder / "r.xml").status == 0
     return folder
@@ -46,7 +46,7 @@ def test_the_page_needs_no_network_puts_new_first_and_keeps_names_as_text(folder
 
 @pytest.mark.xdist_group("report")
 def test_markdown_and_junit_hold_every_crasher_as_text(folder):
-    count = len(Store(folder).crashers())
+    count = len(Store(folder).read().crashers)
     html = MarkdownIt().enable("table").render((folder / "r.md").read_text())
     assert (html.count("<tr>"), "<script" in html) == (count + 1, False)
     suite = ElementTree.parse(folder / "r.xml").find("testsuite")

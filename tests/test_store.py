@@ -4,9 +4,11 @@ import ast
 import errno
 import json
 import os
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -28,18 +30,20 @@ from support import (
     hostile,
     ortfuzz,
     run_repro,
+    stored,
 )
 
 from ortfuzz.fuzz.campaign import checkpoint
 from ortfuzz.fuzz.errors import BadInput, OrtfuzzError
-from ortfuzz.fuzz.examine.recheck import Result, recheck_crasher
+from ortfuzz.fuzz.investigate.recheck import recheck
 from ortfuzz.fuzz.store.crasher import load_crasher
-from ortfuzz.fuzz.store.history import History
 from ortfuzz.fuzz.store.model_source import model_source
-from ortfuzz.fuzz.store.npz import npz_bytes, read_npz
-from ortfuzz.fuzz.store.store import Store, read_crashers
+from ortfuzz.fuzz.store.npz import load_npz, npz_bytes
+from ortfuzz.fuzz.store.reading import read_folder
+from ortfuzz.fuzz.store.store import Store
 from ortfuzz.generators.protos import copy_of
 from ortfuzz.generators.strategies import Menu, recipes
+from ortfuzz.oracles.outcome import Verdict
 
 
 @pytest.fixture
@@ -59,21 +63,21 @@ def bloated(crasher):
 
 def test_a_crasher_is_replaced_only_by_a_smaller_one_and_keeps_its_link(tmp_path, crasher):
     store = Store(tmp_path)
-    assert [store.add(each)[1] for each in (bloated(crasher), replace(crasher), bloated(crasher))] == [
+    assert [store.add([each])[0][1] for each in (bloated(crasher), replace(crasher), bloated(crasher))] == [
         True,
         False,
         False,
     ]
-    (stored,) = store.crashers()
-    assert (stored.case.serialized, stored.finding) == (crasher.case.serialized, crasher.finding)
-    assert stored.record.upstream == "https://example.invalid/1"
+    (kept,) = store.read().crashers
+    assert (kept.case.serialized, kept.finding) == (crasher.case.serialized, crasher.finding)
+    assert kept.record.upstream == "https://example.invalid/1"
 
 
 @pytest.mark.parametrize(
     ("function", "fails_at"), [*(("fsync", n) for n in range(5)), *(("rename", n) for n in range(3))]
 )
 def test_a_failure_at_any_write_leaves_one_whole_crasher(tmp_path, crasher, monkeypatch, function, fails_at):
-    Store(tmp_path).add(bloated(crasher))
+    stored(tmp_path, bloated(crasher))
     real, calls = getattr(os, function), iter(range(99))
 
     def failing(*arguments):
@@ -83,20 +87,45 @@ def test_a_failure_at_any_write_leaves_one_whole_crasher(tmp_path, crasher, monk
 
     with monkeypatch.context() as patch, pytest.raises(OrtfuzzError, match="No space left"):
         patch.setattr(os, function, failing)
-        Store(tmp_path).add(crasher)
-    (stored,) = Store(tmp_path).crashers()
-    assert len(list(stored.path.iterdir())) == 5
+        stored(tmp_path, crasher)
+    (kept,) = Store(tmp_path).read().crashers
+    assert len(list(kept.path.iterdir())) == 5
 
 
 def test_a_store_of_format_1_opens_whole():
     store = Store(ROOT / "tests/stores/format-1")
-    assert len(store.crashers()) == len(list(store.root.glob("*/finding.json"))) > 0
-    assert {History(store).latest(each.id) for each in store.crashers()} == {"new"}
+    assert len(store.read().crashers) == len(list(store.root.glob("*/finding.json"))) > 0
+    assert {store.history().latest(each.id) for each in store.read().crashers} == {"new"}
     assert checkpoint.load_feedback(store).parents
 
 
+def test_a_store_with_marks_and_a_killed_campaign_opens_whole_and_resumes(tmp_path):
+    store = shutil.copytree(ROOT / "tests/stores/format-1-unfinished", tmp_path / "store")
+    before = {each.name.rpartition("-")[2] for each in store.glob("[!.]*")}
+    options = ("--ort", OLD_CPU, "--out", store, "--generator", "arithmetic", "--cases", 192)
+    run = ortfuzz("run", *options, "--resume")
+    found = {each["id"]: each for each in run.findings}
+    assert ("resuming after 176 cases" in run.text, run.data["seed"], run.data["cases"], run.status) == (
+        True,
+        3,
+        192,
+        1,
+    )
+    assert {name: found[name]["state"] for name in before} == {**dict.fromkeys(before, "known"), "16d0b576": "new"}
+    assert (found["a01bbca6"]["muted"], found["a01bbca6"]["upstream"]) == (
+        "accepted for this release",
+        "https://example.invalid/issues/1",
+    )
+    # The campaign had found this one, and not yet saved it.
+    assert ["FuseReluClip"] in [each["optimizers"] for each in run.findings if each["state"] == "new"]
+    assert len(Store(store).history().runs) == 2
+    (folded,) = read_folder(store / ".state/duplicates").crashers
+    assert stored(store, replace(folded, path=None)).id == "d0521bf6"
+    assert load_crasher(Path(found["d0521bf6"]["path"])).record.ranges[0]["fixed_in"] == "1.32.0"
+
+
 def test_a_newer_format_is_refused_by_name(tmp_path, crasher):
-    path = Store(tmp_path).add(crasher)[0].path / "finding.json"
+    path = stored(tmp_path, crasher).path / "finding.json"
     path.write_text(json.dumps({**json.loads(path.read_text()), "format": 99}))
     with pytest.raises(BadInput, match="format 99"):
         load_crasher(path.parent)
@@ -122,14 +151,14 @@ def test_source_and_npz_rebuild_a_case_exactly(examiner, tmp_path_factory, data)
         ).reshape(shape)
         assert onnx.printer.to_text(eval(model_source(case.model), scope)) == onnx.printer.to_text(case.model)
         (path := tmp_path_factory.mktemp("npz") / "x.npz").write_bytes(npz_bytes(case.feeds))
-        feeds = read_npz(path, case.model)
+        feeds = load_npz(path, case.model)
         assert {k: (v.dtype, v.tolist()) for k, v in feeds.items()} == {
             k: (v.dtype, v.tolist()) for k, v in case.feeds.items()
         }
 
 
 def test_hostile_names_stay_text_in_the_script_the_readme_and_the_path(examiner, tmp_path, crasher):
-    folder = Store(tmp_path).add(hostile(crasher))[0].path
+    folder = stored(tmp_path, hostile(crasher)).path
     assert folder.parent == tmp_path
     assert HOSTILE in [
         node.value for node in ast.walk(ast.parse((folder / "repro.py").read_text())) if isinstance(node, ast.Constant)
@@ -137,11 +166,11 @@ def test_hostile_names_stay_text_in_the_script_the_readme_and_the_path(examiner,
     results = [run_repro(examiner(OLD_CPU).runtime, folder, *flags) for flags in ([], ["--disable"])]
     assert ("Not equal to tolerance" in results[0].stderr, results[1].returncode) == (True, 0)
     assert "<script" not in MarkdownIt().render((folder / "README.md").read_text())
-    assert set(read_crashers(folder)[0].case.feeds) == set(hostile(crasher).case.feeds)
+    assert set(read_folder(folder).crashers[0].case.feeds) == set(hostile(crasher).case.feeds)
 
 
 def test_replay_remembers_and_a_muted_crasher_fails_no_run(tmp_path, crasher):
-    folder = Store(tmp_path).add(crasher)[0].path
+    folder = stored(tmp_path, crasher).path
 
     def replayed(build):
         run = ortfuzz("replay", tmp_path, "--ort", build)
@@ -160,20 +189,19 @@ def test_replay_remembers_and_a_muted_crasher_fails_no_run(tmp_path, crasher):
     assert "example.invalid/7" in (folder / "README.md").read_text()
 
 
-def test_a_folded_duplicate_is_kept_aside_and_never_new_again(examiner, tmp_path, crasher):
+def test_a_folded_duplicate_is_kept_as_a_variant_and_never_new_again(examiner, tmp_path, crasher):
     store, other = Store(tmp_path), crasher_of(examiner(OLD_CPU), case_of(INTEGER_RECIPROCAL))
-    kept, folded = store.add(crasher)[0].path, store.add(replace(other))[0].path
+    kept, folded = stored(tmp_path, crasher).path, stored(tmp_path, replace(other)).path
     assert ortfuzz("mark", kept, "--same-as", kept, as_json=False).status == 2
     assert ortfuzz("mark", folded, "--same-as", kept, as_json=False).status == 0
-    assert store.add(other)[1] is False
-    assert [each.finding for each in store.crashers()] == [crasher.finding]
-    assert [each.id for each in read_crashers(store.state / "duplicates")] == [other.id]
+    assert store.add([other])[0][1] is False
+    (group,) = store.read().crashers
+    assert [each.finding for each in (group, *group.variants)] == [crasher.finding, other.finding]
 
 
 def test_pytest_treats_open_bugs_as_strict_expected_failures(examiner, tmp_path, crasher):
-    store = Store(tmp_path)
-    store.add(crasher_of(examiner(OLD_CPU), case_of(INTEGER_RECIPROCAL)))
-    folder = store.add(crasher)[0].path
+    stored(tmp_path, crasher_of(examiner(OLD_CPU), case_of(INTEGER_RECIPROCAL)))
+    folder = stored(tmp_path, crasher).path
 
     def summary(build):
         command = [sys.executable, "-m", "pytest", "-q", "-n", "2", f"--ort={build}", "."]
@@ -187,7 +215,7 @@ def test_pytest_treats_open_bugs_as_strict_expected_failures(examiner, tmp_path,
 
 def test_a_model_that_only_cuda_refuses_still_shows_once_it_is_saved(examiner, tmp_path):
     text = "g (uint8[2] x) => (float[2] y) <float s = {0.5}> { n = Cast<to = 21>(x)  y = DequantizeLinear(n, s) }"
-    folder = Store(tmp_path).add(crasher_of(examiner(NEW), case_of(text, opset=21)))[0].path
+    folder = stored(tmp_path, crasher_of(examiner(NEW), case_of(text, opset=21))).path
     crasher = load_crasher(folder)
     assert (crasher.finding.culprit, crasher.finding.symptom.target.level) == ("MemcpyFromHost", "disable")
-    assert recheck_crasher(examiner(NEW), crasher).result is Result.SAME
+    assert recheck(examiner(NEW), crasher).verdict is Verdict.FAILS

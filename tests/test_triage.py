@@ -25,7 +25,8 @@ from support import (
 )
 
 from ortfuzz.fuzz.errors import BadInput
-from ortfuzz.fuzz.triage.diagnosis import diagnose
+from ortfuzz.fuzz.investigate.diagnosis import diagnose
+from ortfuzz.fuzz.investigate.investigator import Investigator
 from ortfuzz.fuzz.triage.subject import Request, open_subject
 from ortfuzz.generators.recipe import Twist
 from ortfuzz.oracles.outcome import Target
@@ -87,7 +88,8 @@ def test_a_shape_conflict_that_folding_reveals_is_not_blamed_on_ort(examiner, tm
     text = """g (float[1,1] a, float[1,1,1] b) => (float[?,?,?] y) <bool[1] c = {0}, int64[3] d = {1,1,1}, int64[3] e = {1,2,1}> {
         s = Where(c, d, e)  w = Expand(a, s)  y = Concat<axis = 2>(b, w) }"""
     case = opened(saved(tmp_path / "m.onnx", text)).case
-    assert [diagnose(examiner(NEW_CPU), case, invented=each).fault for each in (False, True)] == ["model", "unknown"]
+    faults = [diagnose(Investigator([examiner(NEW_CPU)]), case, invented=each).fault for each in (False, True)]
+    assert faults == ["model", "unknown"]
 
 
 def test_a_cuda_crasher_is_beyond_a_cpu_build():
@@ -151,7 +153,7 @@ def test_invented_lengths_let_gqa_run_with_symbolic_shapes(examiner, tmp_path):
     symbolic = [Twist("dimensions", name, (None, "unknown")) for name in ("past_key", "past_value")]
     case = catalog_for(on).case(recipe("gqa_rotary_block", the_step="a later chunk").plus(*symbolic))
     subject = opened(saved(tmp_path / "m.onnx", case.model))
-    assert diagnose(on, subject.case, invented=True).grid["cpu"]["disable"] == "ok"
+    assert diagnose(Investigator([on]), subject.case, invented=True).grid["cpu"]["disable"] == "ok"
 
 
 @pytest.mark.parametrize(

@@ -53,7 +53,8 @@ jobs:
         if: always()
         run: |
           mkdir -p report
-          ortfuzz report store --html report/index.html --markdown report/summary.md --junit report/junit.xml
+          ortfuzz report store --html report/index.html --markdown report/summary.md --junit report/junit.xml ||
+            [ -s report/summary.md ]  # A damaged crasher gives status 2, and is in the report.
           cat report/summary.md >> "$GITHUB_STEP_SUMMARY"
       - name: Save the store
         if: always()

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from multiprocessing.pool import ThreadPool
 from typing import Any
 
 from ortfuzz.fuzz.bisect.candidates import Candidate
 from ortfuzz.fuzz.bisect.probe import Probe
 from ortfuzz.fuzz.bisect.search import Span, next_probes, spans
-from ortfuzz.fuzz.examine.recheck import Recheck, Result
+from ortfuzz.fuzz.investigate.recheck import Recheck
 
 log = logging.getLogger(__name__)
 
@@ -29,14 +29,14 @@ class Bisection:
         return [
             {
                 "build": each.name,
-                "result": answer.result.value if answer else NOT_TESTED,
+                "result": answer.result if answer else NOT_TESTED,
                 "detail": answer.detail if answer else "",
             }
             for each, answer in zip(self.candidates, answers, strict=True)
         ]
 
     def ranges(self) -> list[dict[str, Any]]:
-        return [self._range(span) for span in spans({at: answer.result.verdict for at, answer in self.answers.items()})]
+        return [self._range(span) for span in spans({at: answer.verdict for at, answer in self.answers.items()})]
 
     def _range(self, span: Span) -> dict[str, Any]:
         first, last, good, fixed = (None if at is None else self.candidates[at].name for at in span)
@@ -46,14 +46,14 @@ class Bisection:
             words.append("No older build was tested, so it may be older.")
         elif span.last_good != span.first_bad - 1:
             words.append(f"It may be older: {self.candidates[span.first_bad - 1].name} can't tell ({before.result}).")
-        elif before.result is Result.NOT_FIRED:
+        elif not before.fires:
             words.append(f"In {good} the optimizer does not fire yet.")
         if after and span.fixed_in != span.last_bad + 1:
             words.append(f"It may last longer: {self.candidates[span.last_bad + 1].name} can't tell ({after.result}).")
         if span.fixed_in is None:
             words.append("No fixed build is known.")
         else:
-            silent = self.answers[span.fixed_in].result is Result.NOT_FIRED
+            silent = not self.answers[span.fixed_in].fires
             words.append(f"Fixed in {fixed}{', where the optimizer no longer fires on this graph' * silent}.")
         tagged = all(self.candidates[at].release for at in span if at is not None)
         pairs = {"what brought it": (good, first), "what fixed it": (last, fixed)}
@@ -74,26 +74,27 @@ def bisect(candidates: Sequence[Candidate], probe: Probe, *, jobs: int = 1, ever
     blind: set[int] = set()
 
     def test(position: int) -> Recheck:
-        if probe.finding is None:
+        if probe.bug is None:
             blind.add(position)
         answer = probe(candidates[position].fetch)
         log.info("%s: %s", candidates[position].name, answer.result)
         return answer
 
-    with ThreadPoolExecutor(jobs) as pool:
-        while positions := next_probes(
-            len(candidates), {at: each.result.verdict for at, each in answers.items()}, free
-        ):
+    with ThreadPool(jobs) as pool:
+        while positions := next_probes(len(candidates), {at: each.verdict for at, each in answers.items()}, free):
             # A model can meet different bugs in different builds. The newest that fails says which is sought.
-            while positions and probe.finding is None:
+            while positions and probe.bug is None:
                 newest = positions.pop()
                 answers[newest] = test(newest)
-            answers.update(zip(positions, pool.map(test, positions), strict=True))
+            # A build that gave no result to judge can still say whether it has that bug.
+            if probe.bug and (unsure := sorted(at for at in blind if not answers[at].verdict.decisive)):
+                positions, blind = positions + unsure, blind - {*unsure}
+            answers.update(zip(positions, pool.map(test, positions, 1), strict=True))
         # A clean build that was tried before the bug was known can now say whether the optimizer fires.
-        edges = {at for span in spans({at: each.result.verdict for at, each in answers.items()}) for at in span[2:]}
+        edges = {at for span in spans({at: each.verdict for at, each in answers.items()}) for at in span[2:]}
         again = sorted(blind & edges)
-        answers.update(zip(again, pool.map(test, again), strict=True))
-    if probe.finding is None and probe.met_doubtful and not probe.takes_doubtful:
+        answers.update(zip(again, pool.map(test, again, 1), strict=True))
+    if probe.bug is None and probe.met_doubtful and not probe.takes_doubtful:
         probe.takes_doubtful = True
         return bisect(candidates, probe, jobs=jobs, every_build=every_build)
     return Bisection(candidates, answers)

@@ -19,8 +19,8 @@ from ortfuzz.fuzz.builds import cache
 from ortfuzz.fuzz.builds.build import Build
 from ortfuzz.fuzz.builds.resolve import resolve_build
 from ortfuzz.fuzz.errors import BadInput, BuildUnavailable, OrtfuzzError
-from ortfuzz.fuzz.examine.examiner import Verdict
-from ortfuzz.fuzz.examine.recheck import Recheck
+from ortfuzz.fuzz.investigate.recheck import Recheck
+from ortfuzz.oracles.outcome import Verdict
 
 log = logging.getLogger(__name__)
 
@@ -77,22 +77,18 @@ def _search(tree: Path, good: str, bad: str, command: str, probe: Probe, search:
     def verdict(commit: str) -> Verdict:
         answer = search.answers[commit] = probe(partial(_build, tree, commit, command))
         log.info("%s: %s %s", commit[:10], answer.result, answer.detail[:200])
-        return answer.result.verdict
+        return answer.verdict
 
-    for commit, expected, name in ((bad, Verdict.YES, "--bad"), (good, Verdict.NO, "--good")):
+    for commit, expected, name in ((bad, Verdict.FAILS, "--bad"), (good, Verdict.CLEAN, "--good")):
         if verdict(commit) is not expected:
             answer = search.answers[commit]
             raise BadInput(f"the {name} commit {commit[:10]} is not {name[2:]}: {answer.result}. {answer.detail}")
     old, new = (bad, good) if search.finds_fix else (good, bad)
-    marks = {
-        Verdict.UNKNOWN: "skip",
-        search.answers[old].result.verdict: "old",
-        search.answers[new].result.verdict: "new",
-    }
+    marks = {search.answers[old].verdict: "old", search.answers[new].verdict: "new"}
     said = _git(tree, "bisect", "start", "--no-checkout", "--term-old=old", "--term-new=new", new, old, "--")
     while not re.search(r"is the first '?new'? commit|only 'skip'ped commits left", said):
         commit = _git(tree, "rev-parse", "BISECT_HEAD")
-        said = _git(tree, "bisect", marks[verdict(commit)], commit, allowed=(0, 2))
+        said = _git(tree, "bisect", marks.get(verdict(commit), "skip"), commit, allowed=(0, 2))
     search.suspects = re.findall(r"^([0-9a-f]{40,64})\b", said, re.MULTILINE)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from itertools import pairwise
 from typing import NamedTuple
 
-from ortfuzz.fuzz.examine.examiner import Verdict
+from ortfuzz.oracles.outcome import Verdict
 
 
 class Span(NamedTuple):
@@ -28,16 +28,16 @@ def next_probes(count: int, verdicts: Mapping[int, Verdict], free: Collection[in
     if ends:
         return ends
     gaps = [(low, high) for low, high in pairwise(sorted(verdicts)) if high - low > 1]
-    if Verdict.YES not in verdicts.values():
+    if Verdict.FAILS not in verdicts.values():
         return [sum(max(gaps, key=lambda gap: gap[1] - gap[0])) // 2] if gaps else []
-    decided = sorted(position for position, verdict in verdicts.items() if verdict is not Verdict.UNKNOWN)
+    decided = sorted(position for position, verdict in verdicts.items() if verdict.decisive)
 
     def on_an_edge(low: int, high: int) -> bool:
         before = next((verdicts[position] for position in reversed(decided) if position <= low), None)
         after = next((verdicts[position] for position in decided if position >= high), None)
         if before is None or after is None:
             # Beyond the last build that can tell, only the gap next to a bad one matters.
-            return Verdict.YES in (verdicts[low], verdicts[high])
+            return Verdict.FAILS in (verdicts[low], verdicts[high])
         return before is not after
 
     return [(low + high) // 2 for low, high in gaps if on_an_edge(low, high)]
@@ -49,11 +49,11 @@ def spans(verdicts: Mapping[int, Verdict]) -> list[Span]:
     last_good = None
     for position, verdict in sorted(verdicts.items()):
         is_open = bool(found) and found[-1].fixed_in is None
-        if verdict is Verdict.YES:
+        if verdict is Verdict.FAILS:
             found[len(found) - is_open :] = [
                 found[-1]._replace(last_bad=position) if is_open else Span(position, position, last_good, None)
             ]
-        elif verdict is Verdict.NO:
+        elif verdict is Verdict.CLEAN:
             last_good = position
             if is_open:
                 found[-1] = found[-1]._replace(fixed_in=position)

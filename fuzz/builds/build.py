@@ -23,6 +23,10 @@ class Build:
         return next(self.package.glob("capi/*onnxruntime_providers_cuda.[sd]*"), None)
 
     @property
+    def flavour(self) -> str:
+        return "gpu" if self.cuda_provider else "cpu"
+
+    @property
     def bindings(self) -> list[Path]:
         return sorted(self.package.glob("capi/onnxruntime_pybind11_state*.[sp][oy]*"))
 

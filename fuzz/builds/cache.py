@@ -1,15 +1,18 @@
 """The folder of unpacked builds and of what is derived from them. An entry is either whole or absent."""
 
+import base64
+import csv
+import hashlib
 import os
-import shutil
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import platformdirs
 from filelock import FileLock
 
-from ortfuzz.fuzz.errors import BuildUnavailable
-from ortfuzz.fuzz.files import staged_folder, sweep_staging
+from ortfuzz.fuzz.errors import BuildUnavailable, DamagedBuild
+from ortfuzz.fuzz.files import STAGING_PREFIX, staged_folder, sweep_staging
 
 _CONTENT = "content"
 
@@ -44,11 +47,34 @@ def remove(section: str, name: str) -> None:
     home = cache_root() / section / name
     with FileLock(home / "lock"):
         # Moved aside first, so that an interrupted removal leaves no half build under the real name.
-        with staged_folder(home / "removed") as staging:
-            (home / _CONTENT).rename(staging / _CONTENT)
-            shutil.rmtree(staging / _CONTENT)
-        (home / "removed").rmdir()
         sweep_staging(home)
+        (home / _CONTENT).rename(home / STAGING_PREFIX)
+        sweep_staging(home)
+
+
+def is_unused(name: str) -> bool:
+    """A wheel's C library and TensorRT provider are never loaded through Python, and take 20 to 40 MB."""
+    return "capi/libonnxruntime.so" in name or "providers_tensorrt" in name
+
+
+def verify(folder: Path, label: str, *, content: bool = False) -> None:
+    """Raise DamagedBuild unless an unpacked wheel in the cache has the sizes, and the `content`, that it records."""
+    if folder.name != _CONTENT or folder.parent.parent not in (cache_root() / "releases", cache_root() / "wheels"):
+        return
+    damaged = partial(DamagedBuild, label, entry=(folder.parent.parent.name, folder.parent.name))
+    rows = [row for record in folder.glob("*.dist-info/RECORD") for row in csv.reader(record.read_text().splitlines())]
+    files = {row[0]: row[1:] for row in rows if len(row) == 3 and row[2] and not is_unused(row[0])}
+    for name in ["onnxruntime/__init__.py", *files]:
+        if not (path := folder / name).is_file():
+            raise damaged(f"{name} is missing")
+        digest, size = files.get(name, ("", ""))
+        if size and (str(path.stat().st_size) != size or (content and digest != _digest(path))):
+            raise damaged(f"{name} is truncated or changed")
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return "sha256=" + base64.urlsafe_b64encode(hashlib.file_digest(file, "sha256").digest()).decode().rstrip("=")
 
 
 def size(folder: Path) -> int:

@@ -1,10 +1,13 @@
 """Talks to the user's package index, through pip and its configuration."""
 
+import os
 import re
 import subprocess
 import sys
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from packaging.version import Version
 
@@ -52,9 +55,12 @@ def _wheels_for(interpreter: Interpreter) -> list[str]:
 
 def _pip(purpose: str, *arguments: str) -> str:
     command = [sys.executable, "-m", "pip", "--disable-pip-version-check", "--no-input", *arguments]
-    result = subprocess.run(command, capture_output=True, text=True, errors="replace", stdin=subprocess.DEVNULL)
+    # pip leaves its temporary files behind when it is killed.
+    with tempfile.TemporaryDirectory(prefix="ortfuzz-", ignore_cleanup_errors=True) as scratch:
+        options: dict[str, Any] = {"stdin": subprocess.DEVNULL, "env": {**os.environ, "TMPDIR": scratch}}
+        result = subprocess.run(command, capture_output=True, text=True, errors="replace", **options)
     if result.returncode == 0:
-        return result.stdout
+        return str(result.stdout)
     lines = result.stderr.strip().splitlines()
     if any("Retrying (Retry" in line for line in lines):
         reason = "the package index cannot be reached"

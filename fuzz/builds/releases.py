@@ -19,8 +19,6 @@ log = logging.getLogger(__name__)
 SECTION = "releases"
 # Earlier wheels were compiled against numpy 1, though their metadata does not always say so.
 _FIRST_WITH_NUMPY_2 = Version("1.19")
-# The C library and the TensorRT provider are never loaded through Python, and take 20 to 40 MB.
-_UNUSED = ("capi/libonnxruntime.so", "providers_tensorrt")
 
 
 def cached_releases(flavour: str) -> dict[Version, str]:
@@ -74,6 +72,7 @@ def _fetch(flavour: str, version: Version, index: Index, interpreter: Interprete
             unpack(index.download(flavour, version, interpreter, Path(downloads)), folder)
 
     folder = cache.entry(SECTION, f"{flavour}-{version}-{interpreter.tag}", fill)
+    cache.verify(folder, f"{flavour}@{version}")
     paths = (folder, *needs(version, interpreter))
     return Build(f"{flavour}@{version}", folder / "onnxruntime", interpreter.path, paths)
 
@@ -81,7 +80,7 @@ def _fetch(flavour: str, version: Version, index: Index, interpreter: Interprete
 def unpack(wheel: Path, folder: Path) -> None:
     try:
         with zipfile.ZipFile(wheel) as archive:
-            archive.extractall(folder, [name for name in archive.namelist() if not any(x in name for x in _UNUSED)])
+            archive.extractall(folder, [name for name in archive.namelist() if not cache.is_unused(name)])
     except (zipfile.BadZipFile, zlib.error, EOFError) as error:
         raise BuildUnavailable(f"{wheel.name} is corrupt: {error}") from error
     if not (folder / "onnxruntime" / "__init__.py").is_file():

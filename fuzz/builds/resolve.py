@@ -75,6 +75,7 @@ def _wheel(path: Path) -> Build:
     with path.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()[:16]
     folder = cache.entry("wheels", f"{version}-{digest}", lambda empty: releases.unpack(path, empty))
+    cache.verify(folder, str(path))
     return Build(str(path), folder / "onnxruntime", interpreter.path, (folder, *releases.needs(version, interpreter)))
 
 

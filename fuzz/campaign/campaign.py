@@ -2,35 +2,42 @@
 
 from __future__ import annotations
 
+import itertools
 import logging
 import math
 import re
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
+from ortfuzz.fuzz.bug import Bug
 from ortfuzz.fuzz.campaign import checkpoint
 from ortfuzz.fuzz.campaign.checkpoint import Progress
 from ortfuzz.fuzz.campaign.driver import Batch, BatchResult
 from ortfuzz.fuzz.campaign.failures import Failures
 from ortfuzz.fuzz.campaign.feedback import Feedback
-from ortfuzz.fuzz.campaign.isolate import Suspect
 from ortfuzz.fuzz.campaign.plan import Plan
 from ortfuzz.fuzz.campaign.pool import Pool
 from ortfuzz.fuzz.campaign.replay import replay
-from ortfuzz.fuzz.errors import OrtfuzzError
+from ortfuzz.fuzz.errors import Interrupted, OrtfuzzError
+from ortfuzz.fuzz.investigate.investigator import NOT_AGAIN
+from ortfuzz.fuzz.investigate.recheck import Recheck
 from ortfuzz.fuzz.store.crasher import Crasher
-from ortfuzz.fuzz.store.history import Entry, History, State
-from ortfuzz.fuzz.store.store import Store, causes_of, shipped_corpus
+from ortfuzz.fuzz.store.history import Entry, State
+from ortfuzz.fuzz.store.reading import Damaged
+from ortfuzz.fuzz.store.store import Store, shipped_corpus
+from ortfuzz.generators.recipe import Recipe
+from ortfuzz.oracles.finding import id_of
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
 _MAX_INTERNAL_ERRORS = 20
+_POLL_SECONDS = 0.1
 _CHECKPOINT_SECONDS = 2
 _CORPUS_SECONDS = 30
 
@@ -51,28 +58,31 @@ def _lookahead(merged: int) -> int:
 class Campaign:
     """`entries` holds the crashers by id, with their states on this build.
 
-    `shipped` is the same for the package's corpus.
+    `shipped` is the same for the package's corpus. `damaged` is what the store holds that cannot be read.
     """
 
     def __init__(self, plan: Plan, store: Store, pool: Pool, budget: Budget, progress: Progress | None = None) -> None:
-        self.plan, self.progress = plan, progress or Progress(plan.seed)
+        # What an unfinished campaign had found is taken up, whether or not that one goes on.
+        self.plan, left = plan, checkpoint.load_progress(store, plan)
+        self.progress = progress or Progress(plan.seed, pending=left.pending if left else [])
         self.entries: dict[str, Entry] = {}
         self.shipped: list[Entry] = []
+        self.damaged: list[Damaged] = []
         self.interrupted = False
-        self.store, self._pool, self._budget, self._history = store, pool, budget, History(store)
+        self.store, self._pool, self._budget = store, pool, budget
         self._started = time.time() - self.progress.seconds
         self._deadline = self._started + (math.inf if budget.seconds is None else budget.seconds)
         self._feedback = Feedback()
         if plan.feedback:
             self._feedback = checkpoint.load_feedback(store) if progress else checkpoint.starting_feedback(store, plan)
-        self._menu: list[str] = []
-        self._causes = causes_of([])
+        self._menu: Sequence[str] = []
+        self._known: set[str] = set()
         self._failures = Failures()
         self._unbroken = True
         self._dealt = self.progress.next_batch
         self._waiting: deque[Batch] = deque()
         self._exploring: deque[Future[BatchResult]] = deque()
-        self._finishing: deque[tuple[Suspect | Crasher, Future[Crasher | None]]] = deque()
+        self._shrinking: deque[tuple[Bug, Future[Bug | None]]] = deque()
         self._saved_at = {"progress": time.time(), "corpus": time.time()}
 
     @property
@@ -82,19 +92,21 @@ class Campaign:
     def interrupt(self) -> None:
         """Wind up, saving what was found. Safe in a signal handler."""
         self.interrupted = True
-        self._pool.interrupt()
 
     def run(self, on_progress: Callable[[Campaign], None] = lambda campaign: None) -> None:
-        self._menu = self._pool.submit("menu").result()
-        self._checkpoint(force=True)
-        self._recheck_store()
-        self._deal()
-        while self._submit():
-            busy: list[Future[Any]] = [*self._exploring, *(future for _, future in self._finishing)]
-            wait([future for future in busy if not future.done()], 0.25, FIRST_COMPLETED)
-            self._collect()
-            self._checkpoint()
-            on_progress(self)
+        try:
+            self._menu = self._awaited(self._pool.submit("menu"))
+            self._checkpoint(force=True)
+            self._recheck_store()
+            self._deal()
+            while not self.interrupted and self._submit():
+                busy: list[Future[Any]] = [*self._exploring, *(future for _, future in self._shrinking)]
+                wait([future for future in busy if not future.done()], _POLL_SECONDS, FIRST_COMPLETED)
+                self._collect()
+                self._checkpoint()
+                on_progress(self)
+        except Interrupted:
+            self.interrupted = True
         self._wind_up()
 
     def summary(self) -> dict[str, Any]:
@@ -118,40 +130,39 @@ class Campaign:
             "optimizers_missed": [name for name in known if name not in tally.fired],
             "gqa_backends": dict(sorted(tally.backends.items())),
             "workspace_rules": dict(sorted(tally.workspace.items())),
+            "discarded": dict(tally.discarded.most_common()),
             "internal_errors": tally.counts["internal errors"],
             "interrupted": self.interrupted,
         }
 
+    def _awaited(self, future: Future[T]) -> T:
+        while not wait([future], _POLL_SECONDS).done:
+            if self.interrupted:
+                raise Interrupted
+        return future.result()
+
     def _recheck_store(self) -> None:
-        crashers = self.store.crashers()
-        ours = {crasher.id for crasher in crashers}
-        entries = replay(
-            self._pool, [*crashers, *(each for each in shipped_corpus() if each.id not in ours)], self._history
-        )
-        self.entries = {entry.crasher.id: entry for entry in entries[: len(crashers)]}
-        self.shipped = entries[len(crashers) :]
-        for cause, entry in self.entries.items():
-            if entry.state is State.KNOWN and cause in self.progress.states:
-                entry.state = State(self.progress.states[cause])
-            elif entry.state is State.KNOWN and any(
-                entry.crasher.finding.keys[0] in each.finding.keys for each in self.progress.pending
-            ):
-                entry.state = State.NEW
+        def recheck_all(crashers: Sequence[Crasher]) -> list[Recheck]:
+            return list(
+                map(self._awaited, [self._pool.submit("recheck", replace(each, variants=[])) for each in crashers])
+            )
+
+        crashers, build = self.store.read().crashers, self.plan.runtime.name
+        for entry in replay(recheck_all, crashers, self.store, build):
+            if entry.state is State.KNOWN:
+                entry.state = State(self.progress.states.get(entry.crasher.id, entry.state))
             self._note(entry)
+        shipped = [each for each in shipped_corpus() if each.id not in self.entries]
+        self.shipped = replay(recheck_all, shipped, self.store, build)
         # The cause of a crasher that no longer shows is unknown again, so that another case of it is noticed.
-        self._causes = causes_of(
-            [entry.crasher for entry in self.entries.values() if entry.state not in (State.FIXED, State.SKIPPED)]
-        )
-        unfinished = [
-            each.crasher
-            for each in self.entries.values()
-            if each.state is not State.FIXED and not each.crasher.record.minimized
-        ]
-        for suspect in self.progress.pending:
-            self._causes.add(self._causes.match(suspect.finding) or suspect.finding.id, suspect.finding)
-            self._finish(suspect)
-        for crasher in unfinished:
-            self._finish(crasher)
+        live = [entry.crasher for entry in self.entries.values() if entry.state not in (State.FIXED, State.SKIPPED)]
+        for crasher in (each for leader in live for each in (leader, *leader.variants)):
+            self._known.update(map(id_of, [*crasher.finding.keys, *crasher.record.keys]))
+            if not crasher.record.minimized:
+                self._shrink(crasher)
+        taken_up = [self._awaited(self._pool.submit("explain", *each)) for each in self.progress.pending]
+        self.progress.pending = []
+        self._take([bug for bug in taken_up if bug])
 
     def _note(self, entry: Entry) -> None:
         self.entries[entry.crasher.id] = entry
@@ -160,7 +171,7 @@ class Campaign:
 
     def _deal(self) -> None:
         """Prepare batches with what is known now. This happens only when a result is merged, and so at fixed points."""
-        plan, size, causes = self.plan, self.plan.batch_size, self._causes.copy()
+        plan, size, known = self.plan, self.plan.batch_size, frozenset(self._known)
         while self._dealt < self.progress.next_batch + _lookahead(self.progress.next_batch):
             start = (self._dealt * plan.shard[1] + plan.shard[0] - 1) * size
             indices = range(
@@ -170,33 +181,26 @@ class Campaign:
                 return
             tried = bytes(self._feedback.tried.bits) if plan.feedback else b""
             parents = self._feedback.sample(self._menu, size, f"{plan.seed} {start}")
-            self._waiting.append(Batch(indices, causes, parents, tried, self._failures))
+            self._waiting.append(Batch(indices, known, parents, tried, self._failures))
             self._dealt += 1
 
     def _submit(self) -> bool:
         """Keep every driver busy. Returns whether anything is still under way."""
         running = sum(not future.done() for future in self._exploring)
-        while self._waiting and running < self._pool.jobs + 1 + self._pool.jobs // 4 and not self._is_over():
+        while self._waiting and running < self._pool.jobs + 1 + self._pool.jobs // 4 and time.time() < self._deadline:
             self._exploring.append(self._pool.submit("explore", self._waiting.popleft(), self._deadline))
             running += 1
-        return bool(self._exploring or self._finishing)
+        return bool(self._exploring or self._shrinking)
 
-    def _is_over(self) -> bool:
-        return self.interrupted or time.time() >= self._deadline
-
-    def _finish(self, item: Suspect | Crasher) -> None:
-        self._finishing.append((item, self._pool.submit("finish", item, self._deadline)))
+    def _shrink(self, bug: Bug) -> None:
+        unwritten = replace(bug, variants=[], script=b"") if isinstance(bug, Crasher) else bug
+        self._shrinking.append((bug, self._pool.submit("shrink", unwritten, self._deadline)))
 
     def _collect(self) -> None:
         while self._exploring and self._exploring[0].done():
             self._merge(self._survived(self._exploring.popleft()) or BatchResult())
-        while self._finishing and self._finishing[0][1].done():
-            item, future = self._finishing.popleft()
-            crasher = self._survived(future)
-            if future.exception() and isinstance(item, Suspect):
-                # Past its deadline, a finding is confirmed and saved without being reduced.
-                crasher = self._survived(self._pool.submit("finish", item, 0))
-            self._save(item, crasher)
+        if done := sum(1 for _ in itertools.takewhile(lambda each: each[1].done(), self._shrinking)):
+            self._save(done)
 
     def _survived(self, future: Future[T]) -> T | None:
         """A fault of ortfuzz's own costs one task and is reported. Many of them end the campaign."""
@@ -220,29 +224,45 @@ class Campaign:
             self.progress.tally.add(result.tally)
         for recipe, features in result.reached if self.plan.feedback else ():
             self._feedback.learn(recipe, features)
-        for suspect in result.suspects:
-            self._failures = self._failures.plus(suspect.recipe)
-            known = self._causes.match(suspect.finding)
-            self._causes.add(known or suspect.finding.id, suspect.finding)
-            if known is None:
-                self.progress.pending.append(suspect)
-                self._finish(suspect)
-                self._saved_at["progress"] = 0
+        self._failures = self._failures.plus(result.bugs)
+        self._take(result.bugs)
         self._deal()
 
-    def _save(self, item: Suspect | Crasher, crasher: Crasher | None) -> None:
-        # The suspect is on disk before its crasher, so that a resumed run still knows the crasher to be new.
-        self._checkpoint()
-        if crasher is None:
-            self._causes.forget(item.finding.id if isinstance(item, Suspect) else "")
-        else:
-            fixed = {cause for cause, entry in self.entries.items() if entry.state is State.FIXED}
-            stored, is_new = self.store.add(crasher, apart_from=fixed)
-            before = self.entries.get(stored.id)
-            state = State.NEW if is_new else before.state if before else State.KNOWN
-            self._note(Entry(stored, State.KNOWN if state is State.SKIPPED else state))
-        if isinstance(item, Suspect):
-            self.progress.pending.remove(item)
+    def _take(self, bugs: list[Bug]) -> None:
+        for bug in bugs:
+            if bug.finding.id not in self._known and bug.record.recipe:
+                self._known.update(map(id_of, bug.finding.keys))
+                self.progress.pending.append((Recipe.from_json(bug.record.recipe), bug.finding.symptom))
+                self._shrink(bug)
+                self._saved_at["progress"] = 0
+
+    def _save(self, count: int) -> None:
+        """Store the oldest bugs that are being shrunk. One whose shrinking has not ended is saved as it is."""
+        taken = [self._shrinking.popleft() for _ in range(count)]
+        bugs = list(filter(None, itertools.starmap(self._shrunk, taken)))
+        # One at a time, so that which repro stands for a cause does not depend on which ended together.
+        for batch in [bugs] if self.interrupted else [[bug] for bug in bugs]:
+            for stored, is_new in self.store.add(batch, to_report=True):
+                before = self.entries.get(stored.id)
+                state = (
+                    State.NEW
+                    if is_new
+                    else before.state
+                    if before
+                    else self.store.history().state_after(stored.id, True)
+                )
+                self._note(Entry(stored, State.KNOWN if state is State.SKIPPED else state))
+                for variant in stored.variants:
+                    self.entries.pop(variant.id, None)
+        del self.progress.pending[: sum(not isinstance(bug, Crasher) for bug, _ in taken)]
+
+    def _shrunk(self, bug: Bug, future: Future[Bug | None]) -> Bug | None:
+        if not future.done() or isinstance(future.exception(), Interrupted):
+            return bug
+        if future.exception() is None and future.result() is None:
+            self.progress.tally.discarded[NOT_AGAIN] += 1
+            return None
+        return self._survived(future) or bug
 
     def _checkpoint(self, *, force: bool = False) -> None:
         self.progress.seconds = self.seconds
@@ -254,23 +274,14 @@ class Campaign:
             self._saved_at["corpus"] = time.time()
 
     def _wind_up(self) -> None:
-        for cause in self._causes.findings:
-            keys = self._causes.keys_of(cause)
-            entry = next(
-                (
-                    each
-                    for each in self.entries.values()
-                    if keys and keys[0] in each.crasher.record.keys and each.state is not State.FIXED
-                ),
-                None,
-            )
-            if entry:
-                entry.crasher = self.store.add_keys(entry.crasher, keys)
+        if self._shrinking:
+            self._save(len(self._shrinking))
         self._checkpoint(force=True)
+        self.damaged = self.store.read().damaged
         self.shipped = [entry for entry in self.shipped if entry.crasher.id not in self.entries]
-        entries = [*self.entries.values(), *self.shipped]
         counts = {state.value: sum(entry.state is state for entry in self.entries.values()) for state in State}
-        states = [(entry.crasher.id, entry.state) for entry in entries]
-        self._history.record(self.plan.runtime.name, states, {**self.summary(), "states": counts})
+        with self.store.changing_history() as history:
+            run = {**self.summary(), "states": counts}
+            history.record(self.plan.runtime.name, [*self.entries.values(), *self.shipped], run)
         if not self.interrupted:
             checkpoint.discard_progress(self.store, self.plan)

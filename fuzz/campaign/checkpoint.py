@@ -8,14 +8,13 @@ from typing import Any
 
 from ortfuzz.fuzz.campaign import feedback
 from ortfuzz.fuzz.campaign.feedback import Feedback
-from ortfuzz.fuzz.campaign.isolate import Suspect
 from ortfuzz.fuzz.campaign.plan import Plan
 from ortfuzz.fuzz.campaign.tally import Tally
 from ortfuzz.fuzz.files import write_atomically
 from ortfuzz.fuzz.store.history import read_state
 from ortfuzz.fuzz.store.store import Store
 from ortfuzz.generators.recipe import Recipe
-from ortfuzz.oracles.finding import Finding, Kind, Symptom
+from ortfuzz.oracles.finding import Kind, Symptom
 from ortfuzz.oracles.outcome import Target
 
 _FORMAT = 1
@@ -24,7 +23,7 @@ _CORPUS, _STARTING_CORPUS = "corpus.json", "corpus-at-start.json"
 
 @dataclass
 class Progress:
-    """Batches before `next_batch` are counted in `tally`. `pending` are suspects that are not in the store yet.
+    """Batches before `next_batch` are counted in `tally`. `pending` has the bugs that are not in the store yet.
 
     `states` has the crashers that this campaign found to be new or regressed.
     """
@@ -33,7 +32,7 @@ class Progress:
     next_batch: int = 0
     seconds: float = 0.0
     tally: Tally = field(default_factory=Tally)
-    pending: list[Suspect] = field(default_factory=list)
+    pending: list[tuple[Recipe, Symptom]] = field(default_factory=list)
     states: dict[str, str] = field(default_factory=dict)
 
 
@@ -45,26 +44,21 @@ def _file_name(plan: Plan) -> str:
 
 
 def load_progress(store: Store, plan: Plan) -> Progress | None:
-    data = read_state(store, _file_name(plan), _FORMAT)
+    data = read_state(store.state / _file_name(plan), _FORMAT)
     if data is None:
         return None
-    pending = [Suspect(Recipe.from_json(each["recipe"]), _finding(each["finding"])) for each in data["pending"]]
+    pending = [(Recipe.from_json(each["recipe"]), _symptom(each["finding"]["symptom"])) for each in data["pending"]]
     return Progress(
         data["seed"], data["next_batch"], data["seconds"], Tally.from_json(data["tally"]), pending, data["states"]
     )
 
 
-def _finding(data: dict[str, Any]) -> Finding:
-    seen = data["symptom"]
-    symptom = Symptom(
-        **{**seen, "kind": Kind(seen["kind"]), "target": Target(seen["target"]["provider"], seen["target"]["level"])}
-    )
-    lists = {name: tuple(data[name]) for name in ("optimizers", "themes", "twists")}
-    return Finding(**{**data, **lists, "symptom": symptom})
+def _symptom(data: dict[str, Any]) -> Symptom:
+    return Symptom(**{**data, "kind": Kind(data["kind"]), "target": Target(**{**data["target"], "disabled": ()})})
 
 
 def save_progress(store: Store, plan: Plan, progress: Progress) -> None:
-    pending = [{"recipe": each.recipe.to_json(), "finding": asdict(each.finding)} for each in progress.pending]
+    pending = [{"recipe": recipe.to_json(), "finding": {"symptom": asdict(seen)}} for recipe, seen in progress.pending]
     data = {"format": _FORMAT, **vars(progress), "tally": progress.tally.to_json(), "pending": pending}
     with store.writing():
         write_atomically(store.state / _file_name(plan), json.dumps(data).encode())
@@ -76,14 +70,14 @@ def discard_progress(store: Store, plan: Plan) -> None:
 
 
 def load_feedback(store: Store) -> Feedback:
-    return Feedback(read_state(store, _CORPUS, feedback.FORMAT))
+    return Feedback(read_state(store.state / _CORPUS, feedback.FORMAT))
 
 
 def starting_feedback(store: Store, plan: Plan) -> Feedback:
     """The store's corpus. A repeat of the last campaign, seed and all, gets the one that it had, and so its cases."""
     campaign = [_file_name(plan), plan.seed]
     with store.writing():
-        start = read_state(store, _STARTING_CORPUS, feedback.FORMAT)
+        start = read_state(store.state / _STARTING_CORPUS, feedback.FORMAT)
         if start is None or start.get("campaign") != campaign:
             start = {**load_feedback(store).to_json(), "campaign": campaign}
             write_atomically(store.state / _STARTING_CORPUS, json.dumps(start).encode())
@@ -94,6 +88,6 @@ def save_feedback(store: Store, learned: Feedback) -> None:
     """A repeat that stops sooner, or another run on the same store, does not shrink the corpus."""
     data = learned.to_json()
     with store.writing():
-        saved = read_state(store, _CORPUS, feedback.FORMAT) or {}
+        saved = read_state(store.state / _CORPUS, feedback.FORMAT) or {}
         if len(data["recipes"]) >= len(saved.get("recipes", ())):
             write_atomically(store.state / _CORPUS, json.dumps(data).encode())

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import pickle
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 
+from ortfuzz.fuzz.bug import Bug
 from ortfuzz.generators.recipe import Recipe, Twist
 
 _KEPT_PER_PATTERN = 200
@@ -21,12 +22,13 @@ class Failures:
     def of(self, pattern: str) -> tuple[tuple[Twist, ...], ...]:
         return _unpickled(self._by_pattern[pattern]) if pattern in self._by_pattern else ()
 
-    def plus(self, recipe: Recipe) -> Failures:
-        known = self.of(recipe.pattern)
-        if not recipe.twists or recipe.twists in known:
-            return self
-        kept = (*known, recipe.twists)[-_KEPT_PER_PATTERN:]
-        return Failures({**self._by_pattern, recipe.pattern: pickle.dumps(kept)})
+    def plus(self, bugs: Iterable[Bug]) -> Failures:
+        grown = self
+        for recipe in (Recipe.from_json(bug.record.recipe) for bug in bugs if bug.record.recipe):
+            if recipe.twists and recipe.twists not in (known := grown.of(recipe.pattern)):
+                kept = (*known, recipe.twists)[-_KEPT_PER_PATTERN:]
+                grown = Failures({**grown._by_pattern, recipe.pattern: pickle.dumps(kept)})
+        return grown
 
 
 @lru_cache(maxsize=256)

@@ -1,6 +1,5 @@
 """Runs many cases in one GPU session, since sessions are what a GPU's time goes on."""
 
-import random
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,33 +8,17 @@ import onnx
 
 from ortfuzz.fuzz.harness.harness import ERRORS, Harness
 from ortfuzz.fuzz.reduce.surgery import rename
-from ortfuzz.generators.attention_backends import ATTENTION_OPERATORS, UNBOUND_BACKENDS
+from ortfuzz.generators.attention_backends import ATTENTION_OPERATORS
 from ortfuzz.generators.case import Case, Settings
-from ortfuzz.generators.catalog import Catalog
 from ortfuzz.generators.protos import all_graphs, all_nodes, copy_of, opsets
-from ortfuzz.generators.recipe import Recipe, Twist
+from ortfuzz.oracles.excuses import is_unsupported
 from ortfuzz.oracles.outcome import Outcome, Status, Target
-from ortfuzz.oracles.signatures import is_unsupported
 
 BATCH_CASES = 128
 MAX_MEMBERS = 48
 
 # An operator, which of its inputs and outputs are present, and its attribute names.
 Form = tuple[str, tuple[bool, ...], tuple[bool, ...], tuple[str, ...]]
-
-
-def aligned(catalog: Catalog, recipe: Recipe, seed: int, index: int) -> Recipe:
-    """The recipe with its batch's attention backend, and with its batch's opset if it has left its pattern's.
-
-    Cases need the same of both to share a session. Batches take turns, so a campaign still covers them all.
-    """
-    batch = index // BATCH_CASES
-    opset = random.Random(f"{seed} {batch}").choice(catalog.opsets)
-    twists = tuple(twist._replace(how=opset) if twist.kind == "opset" else twist for twist in recipe.twists)
-    backend = [Twist("backend", "", name) for name in UNBOUND_BACKENDS][batch % (len(UNBOUND_BACKENDS) + 1) :][:1]
-    own = recipe._replace(twists=twists) if catalog.draft(recipe._replace(twists=twists)) else recipe
-    draft = catalog.draft(own.without([twist for twist in own.twists if twist.kind == "backend"]).plus(*backend))
-    return draft.recipe(recipe.seed) if draft else recipe
 
 
 def can_share_a_session(case: Case) -> bool:

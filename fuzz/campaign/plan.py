@@ -12,8 +12,11 @@ from ortfuzz.fuzz.errors import BadInput
 from ortfuzz.fuzz.harness.process import Limits
 from ortfuzz.fuzz.harness.runtime import Runtime
 from ortfuzz.generators.catalog import Catalog
+from ortfuzz.generators.pattern_source import PatternSource
 from ortfuzz.generators.patterns import Pattern, all_patterns
 from ortfuzz.generators.recipe import Recipe
+from ortfuzz.generators.source import Source
+from ortfuzz.generators.validator import KernelProbe
 
 
 @dataclass(frozen=True)
@@ -37,16 +40,16 @@ class Plan:
     @property
     def batch_size(self) -> int:
         """On a GPU a batch shares its sessions, so it is larger."""
-        return BATCH_CASES if self.runtime.cuda == "gpu" else 16
+        return BATCH_CASES if self.runtime.on_gpu else 16
 
     def library(self) -> dict[str, Pattern]:
         for path in self.pattern_files:
             _import_file(path)
         return {**all_patterns(), **{pattern.name: pattern for pattern in self.carved}}
 
-    def menu(self, catalog: Catalog) -> list[str]:
-        """The patterns to draw, each named once for every unit of its weight."""
+    def source(self, has_kernel: KernelProbe) -> Source:
         library = self.library()
+        catalog = Catalog(self.runtime.capabilities, has_kernel, library)
         _check_names("generator", self.generators, {*library, *(each.family for each in library.values())})
         _check_names("optimizer", self.optimizers, {name for each in library.values() for name in each.optimizers})
         generators = self.generators or tuple(pattern.name for pattern in self.carved)
@@ -59,8 +62,8 @@ class Plan:
         ]
         if not wanted:
             raise BadInput(f"{self.runtime.name} supports none of the patterns asked for, so there is nothing to test")
-        without_cuda = self.runtime.cuda == "off"
-        return [each.name for each in wanted for _ in range(1 if each.cuda_only and without_cuda else each.weight)]
+        weights = {each.name: 1 if each.cuda_only and self.runtime.why_off else each.weight for each in wanted}
+        return PatternSource(catalog, [name for name, weight in weights.items() for _ in range(weight)])
 
 
 def _check_names(what: str, given: tuple[str, ...], known: set[str]) -> None:

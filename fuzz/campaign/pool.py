@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
+import contextlib
 import multiprocessing
-import multiprocessing.util
 import os
 import signal
 import sys
 import threading
 import time
 import warnings
+from collections.abc import Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
 from typing import Any, Protocol
+
+import psutil
 
 from ortfuzz.fuzz.campaign.driver import Driver
 from ortfuzz.fuzz.campaign.plan import Plan
+from ortfuzz.fuzz.errors import Interrupted, OrtfuzzError
 
 _driver: Driver | None = None
+_in_task = threading.Lock()
 
 
 class Pool(Protocol):
@@ -26,10 +32,20 @@ class Pool(Protocol):
 
     def submit(self, method: str, *arguments: Any) -> Future[Any]: ...
 
-    def interrupt(self) -> None:
-        """Ask the drivers to wind up."""
+    def close(self) -> None:
+        """Stop the drivers at once."""
 
-    def close(self) -> None: ...
+
+@contextlib.contextmanager
+def closing(pool: Pool) -> Iterator[Pool]:
+    try:
+        yield pool
+    except BrokenProcessPool as error:
+        raise OrtfuzzError(
+            "a driver process was killed, perhaps for memory. What was found is saved; --resume goes on"
+        ) from error
+    finally:
+        pool.close()
 
 
 def cores() -> int:
@@ -40,8 +56,7 @@ class LocalPool:
     def __init__(self, plan: Plan, jobs: int) -> None:
         self.jobs = jobs
         context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
-        self._stop = context.RawValue("b", 0)
-        arguments = plan, jobs, os.getpid(), context.Value("i", 0), self._stop
+        arguments = plan, jobs, os.getpid(), context.Value("i", 0)
         self._executor = ProcessPoolExecutor(jobs, context, _start, arguments)
         # The processes fork at the first call. That has to come before a progress display starts its thread.
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
@@ -50,27 +65,26 @@ class LocalPool:
     def submit(self, method: str, *arguments: Any) -> Future[Any]:
         return self._executor.submit(_call, method, *arguments)
 
-    def interrupt(self) -> None:
-        self._stop.value = 1
-
     def close(self) -> None:
-        self.interrupt()
+        # A driver that is killed while it sends a result would leave the executor waiting for the rest.
+        for driver in multiprocessing.active_children():
+            with contextlib.suppress(psutil.Error):
+                psutil.Process(driver.pid).terminate()
         self._executor.shutdown(cancel_futures=True)
 
 
-def _start(plan: Plan, jobs: int, parent: int, slots: Any, stop: Any) -> None:
+def _start(plan: Plan, jobs: int, parent: int, slots: Any) -> None:
     global _driver
-    # Ctrl-C and SIGTERM may reach the whole process group. The campaign alone answers them.
+    # Ctrl-C may reach the whole process group. The campaign alone answers it.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, _stop)
     threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()
     with slots.get_lock():
         slot, slots.value = slots.value, slots.value + 1
     if sys.platform == "linux" and jobs == cores():
         # A driver and its worker take turns. On one core, neither waits for another core to wake up.
         os.sched_setaffinity(0, [sorted(os.sched_getaffinity(0))[slot]])
-    _driver = Driver(plan, slot, lambda: bool(stop.value))
-    multiprocessing.util.Finalize(None, _driver.close, exitpriority=1)
+    _driver = Driver(plan, slot)
 
 
 def _exit_with(parent: int) -> None:
@@ -79,5 +93,15 @@ def _exit_with(parent: int) -> None:
     os._exit(1)
 
 
+def _stop(*_: object) -> None:
+    global _driver
+    _driver, was_running = None, _driver and _in_task.locked()
+    if was_running:
+        raise Interrupted
+
+
 def _call(method: str, *arguments: Any) -> Any:
-    return getattr(_driver, method)(*arguments)
+    with _in_task:
+        if _driver is None:
+            raise Interrupted
+        return getattr(_driver, method)(*arguments)

@@ -47,9 +47,6 @@ class RayPool:
         future: Future[Any] = self._task.remote(*self._arguments, method, *arguments).future()
         return future
 
-    def interrupt(self) -> None:
-        """Tasks are short, so they are left to end."""
-
     def close(self) -> None:
         self._ray.shutdown()
 

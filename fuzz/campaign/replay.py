@@ -1,21 +1,41 @@
 """Rechecks saved crashers on a build, and says what has changed."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from ortfuzz.fuzz.campaign.pool import Pool
-from ortfuzz.fuzz.examine.examiner import Verdict
-from ortfuzz.fuzz.examine.recheck import Recheck, Result
+from ortfuzz.fuzz.investigate.recheck import Recheck
 from ortfuzz.fuzz.store.crasher import Crasher
 from ortfuzz.fuzz.store.history import Entry, History, State
+from ortfuzz.fuzz.store.store import Store
+from ortfuzz.oracles.outcome import Verdict
 
 
-def replay(pool: Pool, crashers: Sequence[Crasher], history: History) -> list[Entry]:
-    futures = [pool.submit("recheck", crasher) for crasher in crashers]
-    return [_entry(crasher, future.result(), history) for crasher, future in zip(crashers, futures, strict=True)]
+def replay(
+    recheck_all: Callable[[Sequence[Crasher]], list[Recheck]], crashers: Sequence[Crasher], store: Store, build: str
+) -> list[Entry]:
+    """A variant that outlives its group's fix has another cause, and becomes a crasher of its own."""
+    history = store.history()
+
+    def entries(chosen: Sequence[Crasher]) -> list[Entry]:
+        return [_entry(crasher, answer, history) for crasher, answer in zip(chosen, recheck_all(chosen), strict=True)]
+
+    found = entries(crashers)
+    fixed = [entry for entry in found if entry.state is State.FIXED]
+    variants = entries([variant for entry in fixed for variant in entry.crasher.variants])
+    alive = {entry.crasher.id: entry for entry in variants if entry.state not in (State.FIXED, State.SKIPPED)}
+    if not alive:
+        return found
+    with store.changing_history() as changing:
+        changing.record(build, [*fixed, *variants])
+    store.regroup()
+    regrouped, states = store.read().crashers, {entry.crasher.id: entry for entry in (*found, *alive.values())}
+    for crasher in regrouped:
+        if crasher.id in states:
+            states[crasher.id].crasher = crasher
+    return [*found, *(alive[crasher.id] for crasher in regrouped if crasher.id in alive)]
 
 
 def _entry(crasher: Crasher, answer: Recheck, history: History) -> Entry:
-    if answer.result.verdict is Verdict.UNKNOWN:
+    if not answer.verdict.decisive:
         return Entry(crasher, State.SKIPPED, f"{answer.result}: {answer.detail}")
-    state = history.state_after(crasher.id, shows=answer.result is Result.SAME)
-    return Entry(crasher, state, answer.result.value if answer.result is Result.NOT_FIRED else "")
+    state = history.state_after(crasher.id, shows=answer.verdict is Verdict.FAILS)
+    return Entry(crasher, state, "" if answer.fires else answer.result)

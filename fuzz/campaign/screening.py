@@ -5,9 +5,8 @@ from dataclasses import replace
 
 from ortfuzz.fuzz.campaign import gpu_batch
 from ortfuzz.fuzz.examine.examiner import Examiner
-from ortfuzz.fuzz.examine.standing import reached_cuda
 from ortfuzz.oracles.evidence import Evidence
-from ortfuzz.oracles.outcome import Outcome, Status, Target
+from ortfuzz.oracles.outcome import Status, Target
 from ortfuzz.oracles.registry import symptoms
 
 
@@ -35,17 +34,17 @@ def examine_all(
 
 def _screen_and_share(examiner: Examiner, screen: Examiner, batch: Sequence[Evidence]) -> list[Evidence]:
     """Returns the cases that still need GPU sessions of their own."""
-    alone, sharing = [], []
+    alone, sharing, device = [], [], examiner.runtime.providers[-1]
     for evidence in batch:
-        if not symptoms(screen.examine(evidence)) and reached_cuda(evidence):
-            dry = _forget_cuda(evidence)
+        if not symptoms(screen.examine(evidence)) and evidence.device and evidence.device.placed:
+            dry = evidence.forget(device)
             if gpu_batch.can_share_a_session(evidence.case) and all(each.status is Status.OK for each in dry.values()):
                 sharing.append((evidence, dry))
             else:
                 alone.append(evidence)
     declined: set[gpu_batch.Form] = set()
     for level in examiner.runtime.levels:
-        target = Target("cuda", level)
+        target = Target(device, level)
         members = [(evidence, dry) for evidence, dry in sharing if target in dry]
         members = [each for each in members if level == "disable" or target.baseline in each[0].outcomes]
         outcomes = gpu_batch.run_together(
@@ -58,14 +57,6 @@ def _screen_and_share(examiner: Examiner, screen: Examiner, batch: Sequence[Evid
                 )
     for evidence, dry in sharing:
         if not dry.keys() <= evidence.outcomes.keys() or symptoms(evidence):
-            _forget_cuda(evidence)
+            evidence.forget(device)
             alone.append(evidence)
     return alone
-
-
-def _forget_cuda(evidence: Evidence) -> dict[Target, Outcome]:
-    targets = [target for target in evidence.outcomes if target.provider == "cuda"]
-    evidence.unbounded = None
-    for target in targets:
-        evidence.judgements.pop(target, None)
-    return {target: evidence.outcomes.pop(target) for target in targets}

@@ -2,18 +2,35 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
-from ortfuzz.fuzz.examine.standing import Standing, reached_cuda, standing
 from ortfuzz.oracles import logs, workspace
+from ortfuzz.oracles.assessment import assess
 from ortfuzz.oracles.evidence import Evidence
+from ortfuzz.oracles.outcome import Status, Verdict
+
+
+def category(evidence: Evidence) -> str:
+    """What a case that shows no bug is counted as."""
+    verdict = assess(evidence).verdict
+    # To refuse an illegal bound is the right result.
+    if verdict is Verdict.CLEAN or workspace.rulings(evidence).get(workspace.ILLEGAL_BOUND) == "":
+        return "judged"
+    if verdict is not Verdict.UNJUDGED or any(each.outputs is not None for each in evidence.outcomes.values()):
+        return verdict.value
+    return (
+        "loaded only"
+        if any(each.status is Status.OK and each.placed for each in evidence.baselines.values())
+        else "invalid"
+    )
 
 
 @dataclass
 class Tally:
-    """`counts` has `cases`, `sessions`, `redrawn`, `on cuda` and each Standing. The others count cases by name.
+    """`counts` has `cases`, `sessions`, `redrawn`, `on cuda` and each `category`. The others count by name.
 
     `digest` is the sum of the models' hashes, so two runs with the same digest tried the same cases.
     """
@@ -22,6 +39,7 @@ class Tally:
     fired: Counter[str] = field(default_factory=Counter)
     backends: Counter[str] = field(default_factory=Counter)
     workspace: Counter[str] = field(default_factory=Counter)
+    discarded: Counter[str] = field(default_factory=Counter)
     digest: int = 0
 
     @property
@@ -30,19 +48,21 @@ class Tally:
 
     @property
     def valid(self) -> int:
-        return sum(self.counts[each] for each in Standing if each.valid)
+        return self.cases - self.counts["unsupported"] - self.counts["invalid"]
 
-    def count(self, evidence: Evidence) -> None:
-        self.counts.update(["cases", standing(evidence).value, *["on cuda"] * reached_cuda(evidence)])
+    def count(self, evidence: Evidence, *, failing: bool) -> None:
+        placed = bool(evidence.device and evidence.device.placed)
+        self.counts.update(["cases", "judged" if failing else category(evidence), *["on cuda"] * placed])
+        self.digest += int.from_bytes(hashlib.sha256(evidence.case.serialized).digest()[:8])
         self.fired.update({name for outcome in evidence.outcomes.values() for name in outcome.fired})
-        ran_on_cuda = [each for each in evidence.outcomes.values() if each.target.provider == "cuda" and each.outputs]
-        self.backends.update({name for outcome in ran_on_cuda for name in logs.attention_backends(outcome.log)})
+        ran = [each for each in evidence.outcomes.values() if each.outputs and not each.evaluated_by]
+        self.backends.update({name for outcome in ran if placed for name in logs.attention_backends(outcome.log)})
         self.workspace.update(
             f"{rule}: {'yes' if broken else 'no'}" for rule, broken in workspace.rulings(evidence).items()
         )
 
     def add(self, other: Tally) -> None:
-        for name in ("counts", "fired", "backends", "workspace"):
+        for name in ("counts", "fired", "backends", "workspace", "discarded"):
             getattr(self, name).update(getattr(other, name))
         self.digest = (self.digest + other.digest) % 2**64
 

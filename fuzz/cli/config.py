@@ -6,11 +6,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import typer
+
+from ortfuzz.fuzz.cli.commands import application
 from ortfuzz.fuzz.errors import BadInput
 
 
-def read_defaults(path: Path, commands: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+def read_defaults(path: Path) -> dict[str, dict[str, Any]]:
     """The defaults for each command, by the names of its parameters."""
+    group: Any = typer.main.get_command(application())
+    commands = group.commands
     try:
         data = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
@@ -25,10 +30,11 @@ def read_defaults(path: Path, commands: Mapping[str, Any]) -> dict[str, dict[str
     defaults: dict[str, dict[str, Any]] = {}
     for name, known in options.items():
         _refuse_unknown(path, f"{name}.", tables.get(name, {}), set(known))
-        given = {key: value for key, value in {**shared, **tables.get(name, {})}.items() if key in known}
-        defaults[name] = {
-            known[key].name: _shaped(path, key, value, known[key].multiple) for key, value in given.items()
-        }
+        # Outside a table, `out` is the store, which `report` takes as an argument.
+        meant = {**known, "out": commands[name].params[0]} if name == "report" else known
+        given = [(key, value, meant[key]) for key, value in shared.items() if key in meant]
+        given += [(key, value, known[key]) for key, value in tables.get(name, {}).items()]
+        defaults[name] = {option.name: _shaped(path, key, value, option.multiple) for key, value, option in given}
     return defaults
 
 

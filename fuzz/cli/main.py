@@ -5,33 +5,21 @@ import sys
 
 import typer
 
-from ortfuzz.fuzz.cli.commands import fuzzing, models, upkeep
-from ortfuzz.fuzz.errors import OrtfuzzError
-
-app = typer.Typer(
-    help="Finds ONNX Runtime bugs, and saves each as a repro of a few hundred bytes.\n\n"
-    "Exit status: 0 nothing new; 1 findings; 2 the job could not be done; 125 this build can't tell.",
-    no_args_is_help=True,
-    add_completion=False,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-)
-for command in (
-    *(fuzzing.run, fuzzing.replay),
-    *(models.check, models.reduce, models.triage, models.bisect),
-    *(upkeep.report, upkeep.merge, upkeep.mark, upkeep.builds, upkeep.doctor),
-):
-    app.command()(command)
+from ortfuzz.fuzz.cli.commands import application
+from ortfuzz.fuzz.cli.signals import end_children, interrupt_on_signals
+from ortfuzz.fuzz.errors import Interrupted, OrtfuzzError
 
 
 def main() -> None:
     # Tiny arrays gain nothing from threads, and a campaign has a process on every core already.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    interrupt_on_signals()
     try:
-        status = app(standalone_mode=False)
+        status = application([word for word in sys.argv[1:] if not word.startswith("-")][:1])(standalone_mode=False)
     except OrtfuzzError as error:
         status = _fail(str(error))
-    except (KeyboardInterrupt, typer.Abort):
+    except (Interrupted, typer.Abort):
+        end_children()
         status = _fail("interrupted")
     except Exception as error:
         if hasattr(error, "show"):  # a usage error

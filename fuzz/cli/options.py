@@ -1,10 +1,12 @@
-"""The options that several commands share. This module stays light, so that `--help` is quick."""
+"""The options that several commands share."""
 
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
+
+from ortfuzz.fuzz.cli.config import read_defaults
 
 
 class CudaMode(StrEnum):
@@ -70,10 +72,7 @@ Pre = Annotated[bool, typer.Option("--pre", help="Include pre-releases and night
 
 def _read_config(context: typer.Context, path: Path | None) -> None:
     if path:
-        from ortfuzz.fuzz.cli.config import read_defaults
-
-        group: Any = context.find_root().command
-        context.default_map = read_defaults(path, group.commands)[context.info_name or ""]
+        context.default_map = read_defaults(path)[context.info_name or ""]
 
 
 Config = Annotated[

@@ -9,7 +9,10 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from ortfuzz.fuzz.store.history import LISTING_ORDER, Entry, State
+from ortfuzz.fuzz.store.reading import Damaged
 from ortfuzz.fuzz.store.templates import one_line
+from ortfuzz.oracles.outcome import HOST
 
 _STYLES = {
     "new": "bold red",
@@ -62,16 +65,13 @@ class Output:
 
     def grid(self, grid: Mapping[str, Mapping[str, str]], cuda: str) -> None:
         levels = list(dict.fromkeys(level for row in grid.values() for level in row))
-        names = {"cpu": "CPU", "cuda": f"CUDA ({cuda})"}
-        self.table(
-            ["", *levels],
-            ([names[provider], *(row.get(level, "") for level in levels)] for provider, row in grid.items()),
-        )
+        rows = ([_named(provider, cuda), *(row.get(level, "") for level in levels)] for provider, row in grid.items())
+        self.table(["", *levels], rows)
 
     def finding(self, summary: Mapping[str, Any]) -> None:
         self.say()
         self.say(summary["title"], "bold red")
-        self.say(f"  {summary['kind']} on {where(summary)}: {summary['message'][:600]}")
+        self.say(f"  {summary['kind']} on {_where(summary)}: {summary['message'][:600]}")
         if summary["optimizers"]:
             self.say(f"  blamed, and proved by disabling: {', '.join(summary['optimizers'])}")
         if summary["confidence"] == "low":
@@ -79,11 +79,51 @@ class Output:
         if summary["path"]:
             self.say(f"  {summary['path']}")
 
+    def verdict(self, result: Mapping[str, Any]) -> None:
+        self.say()
+        self.discarded(result.get("discarded", {}))
+        self.say(result["verdict"][:1500])
+
+    def discarded(self, counts: Mapping[str, int]) -> None:
+        if counts:
+            self.say(f"Sightings discarded: {'; '.join(f'{reason} ({count:,})' for reason, count in counts.items())}")
+
+    def damaged(self, damaged: Sequence[Damaged]) -> list[dict[str, str]]:
+        """Print them for people, and return them for `--json`."""
+        for each in damaged:
+            self.say(f"{each.path} is damaged: {each.reason}", "bold red")
+        return [each.summary() for each in damaged]
+
+    def entries(self, entries: Sequence[Entry], damaged: Sequence[Damaged]) -> dict[str, object]:
+        """The same. `findings` are those that show on this build."""
+        rows = []
+        for entry in sorted(entries, key=lambda each: (LISTING_ORDER.index(each.state), each.crasher.finding.culprit)):
+            crasher, summary = entry.crasher, entry.summary()
+            remarks = [
+                entry.detail[:120],
+                "muted" * bool(crasher.record.muted),
+                "lower confidence" * (summary["confidence"] == "low"),
+            ]
+            title = "".join([summary["title"], *(f" ({remark})" for remark in remarks if remark)])
+            rows.append((entry.state, crasher.id, _where(summary), len(crasher.case.serialized), title))
+        if rows:
+            self.table(("state", "id", "where", "bytes", "finding"), rows)
+            self.say()
+        absent = (State.FIXED, State.SKIPPED)
+        return {
+            "findings": [entry.summary() for entry in entries if entry.state not in absent],
+            **{state.value: [entry.summary() for entry in entries if entry.state is state] for state in absent},
+            "damaged": self.damaged(damaged),
+        }
+
     def result(self, data: Mapping[str, Any]) -> None:
         if self.as_json:
             print(json.dumps(data, indent=2))
 
 
-def where(summary: Mapping[str, Any]) -> str:
-    provider = f"CUDA ({summary['cuda']})" if summary["provider"] == "cuda" else "CPU"
-    return f"{provider} at {summary['level']}"
+def _named(provider: str, mode: str | None) -> str:
+    return provider.upper() if provider == HOST else f"{provider.upper()} ({mode})"
+
+
+def _where(summary: Mapping[str, Any]) -> str:
+    return f"{_named(summary['provider'], summary['cuda'])} at {summary['level']}"

@@ -1,1 +1,1 @@
-"""Asking a build about one case: the matrix, the one question, and blame."""
+"""Trying one case on one build: the matrix of providers and levels, and the one question."""

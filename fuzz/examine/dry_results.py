@@ -6,15 +6,15 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from ortfuzz.fuzz.harness.harness import ERRORS, Harness
-from ortfuzz.generators.case import Case, Feeds, InvalidGraph, Settings
+from ortfuzz.generators.case import Case, InvalidGraph, Settings
 from ortfuzz.generators.protos import all_graphs
+from ortfuzz.generators.value import Feeds
 from ortfuzz.oracles import intended
-from ortfuzz.oracles.arbiter import Ruling
 from ortfuzz.oracles.evidence import Evidence
-from ortfuzz.oracles.outcome import Outcome, Status, Target
+from ortfuzz.oracles.excuses import is_unsupported
+from ortfuzz.oracles.outcome import ON_HOST, Outcome, Status, Verdict
 from ortfuzz.oracles.reference.interpreter import Interpreter, rounded
 from ortfuzz.oracles.reference.kernel import Unevaluable
-from ortfuzz.oracles.signatures import is_unsupported
 
 
 def with_results(harness: Harness, evidence: Evidence, loaded: Outcome) -> Outcome:
@@ -32,11 +32,11 @@ def with_results(harness: Harness, evidence: Evidence, loaded: Outcome) -> Outco
     if lost := next((output.name for output in graph.output if output.name not in produced), None):
         message = f"the optimized graph no longer produces the output {lost!r}"
         return replace(loaded, status=Status.ERROR, message=message, evaluated_by="the reference")
-    cpu = harness.session(saved, Target("cpu", "disable"), severity=ERRORS)
+    cpu = harness.session(saved, ON_HOST, severity=ERRORS)
     by_cpu = replace(loaded, outputs=cpu.outputs, evaluated_by="the CPU provider")
     arbiter = evidence.arbiter
     if cpu.outputs is not None and (
-        arbiter is None or arbiter.judge(cpu.outputs, loaded.fired).ruling is not Ruling.WRONG
+        arbiter is None or arbiter.judge_all(cpu.outputs, loaded.fired).verdict is not Verdict.FAILS
     ):
         return by_cpu
     refusal = cpu.message if cpu.loaded and cpu.status is Status.ERROR and not is_unsupported(cpu.message) else ""
@@ -45,7 +45,7 @@ def with_results(harness: Harness, evidence: Evidence, loaded: Outcome) -> Outco
     except InvalidGraph as error:
         refusal = refusal or f"the optimized graph breaks a kernel's rule. {error}"
     except Unevaluable:
-        refusal = refusal if evidence.runs_elsewhere("cuda") else ""
+        refusal = refusal if evidence.runs_elsewhere(loaded.target.provider) else ""
     return replace(by_cpu, status=Status.ERROR, message=refusal) if refusal and cpu.outputs is None else by_cpu
 
 
@@ -73,4 +73,7 @@ def saved_case(case: Case, outcome: Outcome) -> Case | None:
 
 def by_reference(saved: Case, evidence: Evidence) -> Feeds:
     """Raises Unevaluable or InvalidGraph if the reference has no result."""
-    return rounded(Interpreter(saved, intended.window_extra(evidence.version)).evaluate().outputs)
+    evaluation = Interpreter(saved, intended.window_extra(evidence.version)).evaluate()
+    if evaluation.gaps:
+        raise evaluation.gaps[0]
+    return rounded(evaluation.outputs)

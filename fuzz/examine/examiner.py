@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from enum import Enum
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -13,44 +15,39 @@ import onnx
 from packaging.version import Version
 
 from ortfuzz.fuzz.examine import dry_results
+from ortfuzz.fuzz.harness.canary import canary
 from ortfuzz.fuzz.harness.harness import ERRORS, INFO, VERBOSE
 from ortfuzz.fuzz.harness.process import Limits
 from ortfuzz.fuzz.harness.runtime import Runtime
 from ortfuzz.generators import workspace_keys
 from ortfuzz.generators.case import Case
 from ortfuzz.generators.dtypes import is_float
-from ortfuzz.oracles import intended, signatures
-from ortfuzz.oracles.arbiter import RIGHT, Ruling, nudge
+from ortfuzz.generators.value import Array, mapped
+from ortfuzz.oracles import intended
+from ortfuzz.oracles.arbiter import RIGHT, nudge
 from ortfuzz.oracles.evidence import Evidence
+from ortfuzz.oracles.excuses import is_absent, is_unsupported
 from ortfuzz.oracles.finding import Kind, Symptom
-from ortfuzz.oracles.mismatch import judged
-from ortfuzz.oracles.optimizers import COPIER, runtime_fusions
-from ortfuzz.oracles.outcome import LEVELS, Outcome, Status, Target
+from ortfuzz.oracles.identity import same_symptom
+from ortfuzz.oracles.optimizers import runtime_fusions
+from ortfuzz.oracles.outcome import HOST, LEVELS, ON_HOST, Outcome, Status, Target, Verdict
 from ortfuzz.oracles.registry import symptoms
+from ortfuzz.oracles.witnesses import judged, peer_of, verdict_of
 
 _NUDGED_RUNS = 3
-
-
-class Verdict(Enum):
-    YES = "yes"
-    NO = "no"
-    UNKNOWN = "can't tell"
+_BUSY_SECONDS = 0.15
 
 
 @dataclass(frozen=True)
 class Answer:
-    """With YES, `symptom` is the symptom as it showed this time."""
+    """If it fails, `symptom` is the symptom as it showed this time."""
 
     verdict: Verdict
     evidence: Evidence
     symptom: Symptom | None = None
 
     def __bool__(self) -> bool:
-        return self.verdict is Verdict.YES
-
-
-def _is_refused(outcome: Outcome) -> bool:
-    return outcome.status is Status.ERROR and not outcome.loaded
+        return self.verdict is Verdict.FAILS
 
 
 class Examiner:
@@ -63,6 +60,7 @@ class Examiner:
         self.harness = runtime.harness(limits, slot)
         self._ranks = {name: LEVELS.index(level) for name, level in runtime.transformer_levels.items()}
         self._version = Version(runtime.version)
+        self._last: Evidence | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -70,23 +68,38 @@ class Examiner:
     def __exit__(self, *_: object) -> None:
         self.harness.close()
 
+    @contextmanager
+    def impatient(self, when: bool = True) -> Iterator[None]:
+        """Take a busy session for hung long before its deadline. A generated or shrunk case needs milliseconds."""
+        limits = self.harness.limits
+        self.harness.limits = replace(
+            limits, busy_seconds=_BUSY_SECONDS if when and not self.runtime.on_gpu else math.inf
+        )
+        try:
+            yield
+        finally:
+            self.harness.limits = limits
+
     def evidence(self, case: Case) -> Evidence:
-        return Evidence(case, self._version)
+        """Blame asks about one case many times, and its reference is evaluated once."""
+        evidence, last = Evidence(case, self._version), self._last
+        if last and last.case is case and "reference" in vars(last):
+            evidence.reference = last.reference
+        self._last = evidence
+        return evidence
 
     def has_kernel(self, model: onnx.ModelProto) -> bool:
         target = Target(self.runtime.providers[-1], "disable")
         outcome = self.harness.session(Case(model), target, severity=ERRORS)
         # An operator without a kernel is expanded into its function body, which can fail in other words.
-        return outcome.loaded or not (
-            signatures.lacks_kernel(outcome.message) or signatures.is_unsupported(outcome.message)
-        )
+        return outcome.loaded or not is_unsupported(outcome.message)
 
     def examine(self, case: Case | Evidence, *, every_level: bool = False, disabled: tuple[str, ...] = ()) -> Evidence:
         """Fill in the matrix. Unless `every_level` is set, skip a level whose graph the log shows to be another's."""
         evidence = case if isinstance(case, Evidence) else self.evidence(case)
         for provider in self.runtime.providers:
             baseline = self.observe(evidence, Target(provider, "disable"))
-            if _is_refused(baseline) and not every_level:
+            if baseline.refused and not every_level:
                 continue
             highest = self.observe(evidence, Target(provider, "all", disabled))
             between = self.runtime.levels[1:-1]
@@ -104,64 +117,69 @@ class Examiner:
         """
         for provider, level in itertools.product(self.runtime.providers, ("disable", "all")):
             for evidence in itertools.takewhile(lambda _: not should_stop(), batch):
-                if level == "disable" or not _is_refused(evidence.baselines[provider]):
+                if level == "disable" or not evidence.baselines[provider].refused:
                     self.observe(evidence, Target(provider, level))
 
     def ask(self, case: Case, symptom: Symptom, disabled: tuple[str, ...] = ()) -> Answer:
         """Try only the sessions that bear on the symptom, the likeliest to say no first."""
         evidence, target = self.evidence(case), replace(symptom.target, disabled=disabled)
         if target.provider not in self.runtime.providers or target.level not in self.runtime.levels:
-            return Answer(Verdict.UNKNOWN, evidence)
+            return Answer(Verdict.UNSUPPORTED, evidence)
         about_values = symptom.kind in (Kind.MISMATCH, Kind.WORKSPACE)
         outcome = self.observe(evidence, target, run=not symptom.at_load)
         if outcome.status is Status.OK and not about_values and (symptom.at_load or outcome.outputs is not None):
-            return Answer(Verdict.NO, evidence)
+            return Answer(Verdict.CLEAN, evidence)
         self.observe(evidence, target.baseline)
         if not symptom.optimized and symptom.kind not in (Kind.CRASH, Kind.HANG):
             # Whether the unoptimized session is at fault depends on what the others do.
             for provider in self.runtime.providers:
                 self.observe(evidence, Target(provider, "disable"))
-            self.observe(evidence, Target("cpu", "all"))
-        elif self.is_dry(target) and not symptom.at_load:
-            self.observe(evidence, Target("cpu", "disable"))
+            self.observe(evidence, Target(HOST, "all"))
+        elif not self.runs_kernels(target) and not symptom.at_load:
+            self.observe(evidence, ON_HOST)
         self._complete(evidence)
         for seen in symptoms(evidence):
-            if seen.target.provider == target.provider and seen.resembles(symptom):
-                return Answer(Verdict.YES, evidence, replace(seen, target=replace(seen.target, disabled=())))
-        return Answer(Verdict.NO if evidence.baselines[target.provider].loaded else Verdict.UNKNOWN, evidence)
+            # With an optimizer disabled, another output may still be wrong for a reason of its own.
+            elsewhere = disabled and seen.output != symptom.output and symptom.output in (outcome.outputs or ())
+            if seen.target.provider == target.provider and same_symptom(seen, symptom) and not elsewhere:
+                return Answer(Verdict.FAILS, evidence, replace(seen, target=replace(seen.target, disabled=())))
+        return Answer(Verdict.CLEAN if evidence.baselines[target.provider].loaded else Verdict.UNSUPPORTED, evidence)
 
-    def is_dry(self, target: Target) -> bool:
-        return target.provider == "cuda" and self.runtime.cuda == "dry"
+    def runs_kernels(self, target: Target) -> bool:
+        return self.runtime.provider(target.provider).runs_kernels
+
+    def mandatory(self, outcome: Outcome) -> list[str]:
+        """The passes that changed the graph, of those that run at every level and cannot be disabled."""
+        return [name for name in outcome.fired if self._ranks.get(name) == 0]
 
     def observe(self, evidence: Evidence, target: Target, *, run: bool = True) -> Outcome:
         """The outcome on one target, from a new session unless the evidence has it."""
         if target not in evidence.outcomes:
-            case, unoptimized = evidence.case, target.level == "disable"
-            # Placement is logged only at verbose severity, and the CPU provider's is never in doubt.
-            severity = (VERBOSE if target.provider == "cuda" else ERRORS) if unoptimized else INFO
-            if not self.is_dry(target):
-                outcome = self.harness.session(case, target, run=run, severity=severity)
-            elif not run or case.feeds is None or case.path or (unoptimized and not case.overrides_initializers):
-                outcome = self.harness.session(case, target, run=False, severity=severity)
+            case = evidence.case
+            # Placement is logged only at verbose severity, and the host's is never in doubt.
+            severity = INFO if target.optimized else ERRORS if target.provider == HOST else VERBOSE
+            if self.runs_kernels(target) or not run or case.feeds is None or case.path:
+                outcome = self.harness.session(case, target, run=run and self.runs_kernels(target), severity=severity)
             else:
-                outcome = self._dry_with_results(evidence, target, severity)
+                outcome = self._evaluated(evidence, target, severity)
             evidence.outcomes[target] = outcome
         return evidence.outcomes[target]
 
-    def _dry_with_results(self, evidence: Evidence, target: Target, severity: int) -> Outcome:
-        outcome = self.harness.session(evidence.case, target, run=False, save=True, severity=severity)
+    def _evaluated(self, evidence: Evidence, target: Target, severity: int) -> Outcome:
+        """Where kernels do not run, a graph that was changed is saved and evaluated."""
+        load = partial(self.harness.session, evidence.case, target, run=False, severity=severity)
+        if not target.optimized and not (plain := load()).fired:
+            return plain
+        outcome = load(save=True)
         if outcome.status is not Status.OK:
             # Saving has failures of its own, which a user who does not save never meets.
-            return self.harness.session(evidence.case, target, run=False, severity=severity)
+            return load()
         levels = self._levels_that_fired(outcome)
-        # Basic optimizers ignore providers, so the CPU's own optimized run has judged their work, if there was one.
-        on_cpu = [baseline for each, baseline in evidence.optimized() if each.target.provider == "cpu"]
-        judged_on_cpu = levels == ["basic"] and any(baseline.outputs is not None for baseline in on_cpu)
-        fuses_itself = runtime_fusions(evidence.case.settings.config)
-        # Placing copies between devices leaves values alone, unless it duplicates an initializer that is also fed.
-        copies_defaults = COPIER in outcome.fired and evidence.case.overrides_initializers
-        optimized = target.level != "disable" and (fuses_itself or (levels and not judged_on_cpu))
-        changed = optimized or copies_defaults
+        # Basic optimizers ignore providers, so the host's own optimized run has judged their work, if there was one.
+        on_host = evidence.runs_elsewhere(target.provider) and Target(HOST, "all", target.disabled) in evidence.outcomes
+        by_optimizers = levels and not (levels == ["basic"] and on_host)
+        by_provider = target.optimized and runtime_fusions(evidence.case.settings.config)
+        changed = by_optimizers or by_provider or self.mandatory(outcome)
         return dry_results.with_results(self.harness, evidence, outcome) if changed else outcome
 
     def _levels_that_fired(self, outcome: Outcome) -> list[str]:
@@ -175,54 +193,72 @@ class Examiner:
         return [LEVELS[index] for index in sorted(fired)]
 
     def _is_wrong(self, evidence: Evidence, outcome: Outcome) -> bool:
-        self._nudge_if_needed(evidence, outcome)
-        judgement = judged(evidence, outcome)
-        if judgement and judgement.ruling is Ruling.WRONG and self._is_intended(evidence, outcome):
-            judgement = evidence.judgements[outcome.target] = RIGHT
-        return judgement is not None and judgement.ruling is Ruling.WRONG
+        """Judging an output may take more sessions: nudged ones, and ones in which ORT is told to be exact."""
+        if outcome.outputs is not None and outcome.target not in evidence.judgements:
+            self._nudge_if_needed(evidence, outcome)
+            self._excuse_intended(evidence, outcome)
+        return verdict_of(evidence, outcome) is Verdict.FAILS
 
-    def _is_intended(self, evidence: Evidence, wrong: Outcome) -> bool:
-        settings = evidence.case.settings
-        for row in intended.switches(wrong.fired, settings.config) if wrong.target.level != "disable" else ():
-            exact = self.evidence(
-                replace(evidence.case, settings=replace(settings, config={**settings.config, row.key: row.exact}))
-            )
-            exact.outcomes.update({outcome.target: outcome for outcome in evidence.baselines.values()})
-            outcome = self.observe(exact, wrong.target)
-            if outcome.status is Status.OK and not self._is_wrong(exact, outcome):
-                return True
-        return False
+    def _excuse_intended(self, evidence: Evidence, outcome: Outcome) -> None:
+        judgements, case, target = judged(evidence, outcome), evidence.case, outcome.target
+
+        def adopt(names: list[str], exact: Case, where: Target, acceptable: tuple[Verdict, ...]) -> None:
+            other = self.evidence(exact)
+            other.outcomes.update({each.target: each for each in evidence.baselines.values()})
+            self._is_wrong(other, again := self.observe(other, where))
+            # A dry session has no outputs if it leaves the graph as it was.
+            for name in names if again.status is Status.OK else ():
+                if (each := judged(other, again).get(name, RIGHT)).verdict in acceptable:
+                    judgements[name] = replace(each, intended=True)
+
+        for row in intended.switches(outcome.fired, case.settings.config) if target.optimized else ():
+            if wrong := [name for name, each in judgements.items() if each.verdict is Verdict.FAILS]:
+                settings = replace(case.settings, config={**case.settings.config, row.key: row.exact})
+                adopt(wrong, replace(case, settings=settings), target, (Verdict.CLEAN, Verdict.UNJUDGED))
+        # An allowance so wide that it proves nothing excuses its own optimizers alone. The rest must be right.
+        vague = [name for name, each in judgements.items() if each.intended and each.verdict is Verdict.UNJUDGED]
+        if vague and (lossy := tuple(name for name in intended.lossy(outcome.fired) if name not in target.disabled)):
+            adopt(vague, case, replace(target, disabled=target.disabled + lossy), (Verdict.CLEAN,))
 
     def _complete(self, evidence: Evidence) -> None:
         """Run the extra sessions that some oracles need."""
+        case, device = evidence.case, evidence.device
         for outcome in list(evidence.outcomes.values()):
             self._is_wrong(evidence, outcome)
-        for provider, baseline in evidence.baselines.items() if self.older else ():
+        for provider, baseline in evidence.baselines.items():
             suspicious = baseline.status is Status.ERROR or self._is_wrong(evidence, baseline)
             if suspicious and self.older and provider in self.older.runtime.providers:
-                evidence.previous[provider] = self.older.observe(self.older.evidence(evidence.case), baseline.target)
-        case, target = evidence.case, Target("cuda", "disable")
-        if workspace_keys.BOUND in case.settings.config and target in evidence.outcomes and evidence.unbounded is None:
+                evidence.previous[provider] = self.older.observe(self.older.evidence(case), baseline.target)
+            if baseline.refused and case.settings.config and not is_absent(baseline.message):
+                harmless = Case(canary().model, None, case.settings)
+                evidence.bad_options |= self.harness.session(harmless, baseline.target, severity=ERRORS).refused
+        if workspace_keys.BOUND in case.settings.config and device and evidence.unbounded is None:
             config = {key: value for key, value in case.settings.config.items() if key != workspace_keys.BOUND}
-            unbounded = replace(case, settings=replace(case.settings, config=config))
-            evidence.unbounded = self.harness.session(unbounded, target, run=not self.is_dry(target), severity=VERBOSE)
+            unbounded, run = (
+                replace(case, settings=replace(case.settings, config=config)),
+                self.runs_kernels(device.target),
+            )
+            evidence.unbounded = self.harness.session(unbounded, device.target, run=run, severity=VERBOSE)
 
     def _nudge_if_needed(self, evidence: Evidence, outcome: Outcome) -> None:
         """Without a reference, stability is measured on the unoptimized session itself."""
-        provider = "cpu" if outcome.evaluated_by else outcome.target.provider
-        if outcome.outputs is None or outcome.target.level == "disable" or provider in evidence.nudged:
+        peer = peer_of(evidence, outcome)
+        if not evidence.gaps or peer is None or peer.target.provider in evidence.nudged:
             return
-        if evidence.arbiter or evidence.meaningless:
-            return
-        rng, case, runs = np.random.default_rng(0), evidence.case, []
-        for _ in range(_NUDGED_RUNS):
-            feeds = {
-                name: nudge(array.astype(np.float64), array.dtype, rng).astype(array.dtype)
+        rng = np.random.default_rng(0)
+
+        def nudged(array: Array) -> Array:
+            return (
+                nudge(array.astype(np.float64), array.dtype, rng).astype(array.dtype)
                 if is_float(array.dtype)
                 else array
-                for name, array in (case.feeds or {}).items()
-            }
-            runs.append(
-                self.harness.session(replace(case, feeds=feeds), Target(provider, "disable"), severity=ERRORS).outputs
             )
-        evidence.nudged[provider] = [run for run in runs if run is not None]
+
+        feeds = (
+            {name: mapped(each, nudged) for name, each in (evidence.case.feeds or {}).items()}
+            for _ in range(_NUDGED_RUNS)
+        )
+        runs = [
+            self.harness.session(replace(evidence.case, feeds=each), peer.target, severity=ERRORS) for each in feeds
+        ]
+        evidence.nudged[peer.target.provider] = [run.outputs for run in runs if run.outputs is not None]

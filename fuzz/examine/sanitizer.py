@@ -10,6 +10,7 @@ from pathlib import Path
 from ortfuzz.fuzz.errors import OrtfuzzError
 from ortfuzz.fuzz.harness.process import Limits
 from ortfuzz.fuzz.harness.runtime import Runtime
+from ortfuzz.fuzz.providers.cuda import CUDA
 from ortfuzz.generators.case import Case
 from ortfuzz.oracles.finding import Finding, Kind, Symptom
 from ortfuzz.oracles.outcome import Target
@@ -29,15 +30,15 @@ def find_sanitizer() -> str | None:
 def sanitize(runtime: Runtime, case: Case, limits: Limits) -> Finding | None:
     """The first error, unoptimized and then fully optimized."""
     tool = find_sanitizer()
-    if runtime.cuda != "gpu" or tool is None:
+    if not runtime.on_gpu or tool is None:
         raise OrtfuzzError(
-            f"--sanitize needs {'compute-sanitizer, from the CUDA toolkit' if runtime.cuda == 'gpu' else 'a real GPU'}"
+            f"--sanitize needs {'compute-sanitizer, from the CUDA toolkit' if runtime.on_gpu else 'a real GPU'}"
         )
     # An arena would hide a small overrun inside its own large block.
     exact = replace(
         case.settings, cuda_options={**case.settings.cuda_options, "arena_extend_strategy": "kSameAsRequested"}
     )
-    for target in (Target("cuda", "disable"), Target("cuda", "all")):
+    for target in (Target(CUDA.name, "disable"), Target(CUDA.name, "all")):
         with tempfile.TemporaryDirectory(prefix="ortfuzz-") as folder:
             report = Path(folder, "report")
             wrapper = [tool, "--tool", "memcheck", "--report-api-errors", "no", "--log-file", str(report)]

@@ -10,12 +10,14 @@ from onnx import TensorProto, helper
 
 from ortfuzz.fuzz.builds import cache
 from ortfuzz.fuzz.builds.build import Build
-from ortfuzz.fuzz.errors import UnusableBuild
+from ortfuzz.fuzz.errors import DamagedBuild, UnusableBuild
 from ortfuzz.fuzz.harness.harness import VERBOSE, Harness
 from ortfuzz.fuzz.harness.process import WorkerDied
+from ortfuzz.fuzz.providers.provider import Provider
 from ortfuzz.generators.case import Case
+from ortfuzz.generators.value import tensors_of
 from ortfuzz.oracles import logs
-from ortfuzz.oracles.outcome import Status, Target
+from ortfuzz.oracles.outcome import HOST, LEVEL_NAMES, ON_HOST, Status, Target
 
 _SURVEY_FORMAT = 2
 
@@ -27,19 +29,19 @@ def canary(opset: int = 13) -> Case:
     return Case(model, {"x": np.array([[1, 2], [3, 4]], np.float32)})
 
 
-def prove(harness: Harness, provider: str, *, run: bool) -> None:
-    """Raise UnusableBuild unless the canary loads on `provider` and, with `run`, gives the right answer there."""
-    outcome = harness.session(canary(), Target(provider, "all"), run=run, severity=VERBOSE)
+def prove(harness: Harness, provider: Provider) -> None:
+    """Raise UnusableBuild unless the canary loads on `provider` and, if its kernels run, gives the right answer."""
+    outcome = harness.session(canary(), Target(provider.name, "all"), run=provider.runs_kernels, severity=VERBOSE)
     if outcome.status is not Status.OK:
         errors = [line for line in logs.without_colour(outcome.log).splitlines() if "[E:onnxruntime" in line]
         problem = " ".join([outcome.message, *(line.rpartition("] ")[2] for line in errors[:1])])
-    elif provider not in outcome.placement:
+    elif not outcome.placed:
         problem = "its node was placed on another provider"
-    elif run and (outcome.outputs or {})["y"].tolist() != [[7, 10], [15, 22]]:
+    elif provider.runs_kernels and tensors_of(outcome.outputs)["y"].tolist() != [[7, 10], [15, 22]]:
         problem = "its result is wrong"
     else:
         return
-    raise UnusableBuild(f"a known-good model fails on the {provider.upper()} provider: {problem}")
+    raise UnusableBuild(f"a known-good model fails on the {provider.name.upper()} provider: {problem}")
 
 
 def survey(build: Build, harness: Harness) -> dict[str, Any]:
@@ -53,15 +55,20 @@ def survey(build: Build, harness: Harness) -> dict[str, Any]:
         loads = (
             opset
             for opset in range(onnx.defs.onnx_opset_version(), 12, -1)
-            if harness.session(canary(opset), Target("cpu", "disable"), run=False).loaded
+            if harness.session(canary(opset), ON_HOST, run=False).loaded
         )
+        facts["levels"] = [level for level, name in LEVEL_NAMES.items() if name in facts["levels"]]
         facts["max_opset"] = next(loads)
         facts["transformers"] = {
-            level: [name for name, _ in logs.finished_transformers(harness.session(canary(), Target("cpu", level)).log)]
+            level: [name for name, _ in logs.finished_transformers(harness.session(canary(), Target(HOST, level)).log)]
             for level in facts["levels"]
         }
         (folder / "survey.json").write_text(json.dumps(facts))
 
     folder = cache.entry("surveys", f"{build.fingerprint}-{onnx.__version__}-{_SURVEY_FORMAT}", fill)
-    facts: dict[str, Any] = json.loads((folder / "survey.json").read_bytes())
-    return facts
+    try:
+        return dict(json.loads((folder / "survey.json").read_bytes()))
+    except (OSError, ValueError) as error:
+        raise DamagedBuild(
+            build.label, f"its survey is unreadable ({error})", ("surveys", folder.parent.name)
+        ) from error

@@ -10,22 +10,18 @@ from pathlib import Path
 from typing import Any, Self
 
 from ortfuzz.fuzz.builds.build import Build
-from ortfuzz.fuzz.harness import tensors
+from ortfuzz.fuzz.harness import wire
 from ortfuzz.fuzz.harness.process import Limits, WorkerDied, WorkerProcess
 from ortfuzz.fuzz.harness.worker import LOADED_MARK
+from ortfuzz.fuzz.providers import PROVIDERS
 from ortfuzz.generators.case import Case, at_step
 from ortfuzz.oracles import logs
-from ortfuzz.oracles.outcome import Outcome, Status, Target
+from ortfuzz.oracles.outcome import LEVEL_NAMES, Outcome, Status, Target
 
 VERBOSE, INFO, ERRORS = 0, 1, 3
 
-# TF32 rounds float32 products to 10 bits. Searching for the fastest convolution is slow and unrepeatable.
-CUDA_OPTIONS = {"use_tf32": "0", "cudnn_conv_algo_search": "HEURISTIC"}
 # A worker is replaced after this many sessions, so that whatever ORT leaks stays bounded.
 _SESSIONS_PER_WORKER = 5000
-_POISONED_CONTEXT = re.compile(r"(CUDA|CUBLAS|CUDNN) (failure|error)|cudaError|illegal memory access")
-# A launch or a descriptor that was refused never reached the device. A new context would cost seconds.
-_REFUSED_CALL = re.compile(r"CUDNN_STATUS_BAD_PARAM|(?:CUDA failure 1|cudaErrorInvalidValue): ?invalid argument")
 _LAST_WORDS = re.compile(r"Assertion .* failed|what\(\): .*|terminate called.*|stack smashing.*|^\w+\(\): .*|"
                          r"^(?:double free|corrupted).*", re.MULTILINE)  # fmt: skip
 
@@ -34,9 +30,9 @@ class Harness:
     """A warm worker for one build. Signals, hangs and memory blow-ups come back as outcomes."""
 
     def __init__(
-        self, build: Build, environment: Mapping[str, str], limits: Limits | None = None, wrapper: Sequence[str] = ()
+        self, build: Build, environment: Mapping[str, str], limits: Limits, wrapper: Sequence[str] = ()
     ) -> None:
-        self.limits = limits or Limits()
+        self.limits = limits
         self.sessions = 0
         self._process = WorkerProcess(build, environment, wrapper)
         self._saved = _ScratchFile()
@@ -66,20 +62,19 @@ class Harness:
         self.sessions += 1
         if self.sessions % _SESSIONS_PER_WORKER == 0:
             self.refresh()
-        settings = case.settings
-        steps = case.steps() if run and case.feeds is not None else []
+        settings, provider = case.settings, PROVIDERS[target.provider]
         request = {
             "do": "session",
             "model": str(case.path) if case.path else case.serialized,
-            "provider": target.provider,
-            "provider_options": {**CUDA_OPTIONS, **settings.cuda_options} if target.provider == "cuda" else {},
-            "level": target.level,
+            "provider": provider.ort_name,
+            "device": provider.name,
+            "provider_options": provider.options_for(settings),
+            "level": LEVEL_NAMES[target.level],
             "disabled": settings.disabled + target.disabled,
             "config": dict(settings.config),
             "environment": dict(settings.environment),
             "free_dimensions": dict(settings.free_dimensions),
-            "carries": [(carry.input, carry.output, carry.shared) for carry in settings.carries],
-            "steps": [{name: tensors.encode(value) for name, value in step.items()} for step in steps],
+            "script": list(map(wire.encoded, case.script())) if run and case.feeds is not None else [],
             "severity": severity,
             "save": self._saved.path if save else None,
         }
@@ -91,15 +86,12 @@ class Harness:
         loaded = LOADED_MARK in log
         placement = logs.placement(log) if severity == VERBOSE else {}
         if "error" in reply:
-            if _POISONED_CONTEXT.search(reply["error"]) and not _REFUSED_CALL.search(reply["error"]):
+            if provider.poison and provider.poison.search(reply["error"]):
                 self.refresh()
             return Outcome(target, Status.ERROR, loaded, reply["error"].strip(), None, log, placement)
-        outputs = reply["outputs"] and {
-            at_step(name, step): tensors.decode(tensor)
-            for step, results in enumerate(reply["outputs"])
-            for name, tensor in results.items()
-            if tensor is not None
-        }
+        runs = enumerate(reply["outputs"])
+        results = {at_step(name, step): wire.decoded(value) for step, each in runs for name, value in each.items()}
+        outputs = results if reply["outputs"] else None
         return Outcome(target, Status.OK, True, "", outputs, log, placement, self._saved.read() if save else None)
 
     def _death(self, target: Target, cause: str) -> Outcome:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import signal
 import socket
@@ -29,10 +30,14 @@ _LOG_LIMIT = 4 << 20
 
 @dataclass(frozen=True)
 class Limits:
-    """For one session. `memory` is in bytes, and counts what is resident and not backed by a file."""
+    """For one session. `memory` is in bytes, and counts what is resident and not backed by a file.
+
+    `busy_seconds` is a deadline in processor time, which other work on the machine does not use up.
+    """
 
     seconds: float = 10
     memory: int = 4 << 30
+    busy_seconds: float = math.inf
 
     def overridden(self, seconds: float | None, mebibytes: int | None) -> Limits:
         return Limits(seconds or self.seconds, mebibytes << 20 if mebibytes else self.memory)
@@ -71,7 +76,7 @@ class WorkerProcess:
         self._control: socket.socket | None = None
         self._streams: tuple[IO[bytes], IO[bytes]] | None = None
         self._pid = 0
-        self._watched: tuple[float, int] | None = None
+        self._watched: tuple[float, Limits] | None = None
         self._killed_for: str | None = None
         self._closed = threading.Event()
         threading.Thread(target=self._watch, daemon=True).start()
@@ -79,7 +84,7 @@ class WorkerProcess:
     def request(self, message: Mapping[str, Any], limits: Limits) -> Any:
         """Raises WorkerDied if no reply comes."""
         requests, replies = self._streams or self._start()
-        self._watched = time.monotonic() + limits.seconds, limits.memory
+        self._watched = time.monotonic() + limits.seconds, limits
         try:
             worker.send(requests, message)
             return worker.receive(replies)
@@ -118,7 +123,7 @@ class WorkerProcess:
         self._log.close()
 
     def _start(self) -> tuple[IO[bytes], IO[bytes]]:
-        self._watched = time.monotonic() + _START_SECONDS, sys.maxsize
+        self._watched = time.monotonic() + _START_SECONDS, Limits(memory=sys.maxsize)
         try:
             self._streams = self._fork() if self._forks else self._spawn()
             worker.receive(self._streams[1])
@@ -198,13 +203,17 @@ class WorkerProcess:
         self._server, self._control, self._pid = None, None, 0
 
     def _watch(self) -> None:
+        first_seen, busy_before = None, 0.0
         while not self._closed.wait(_WATCH_SECONDS):
             watched = self._watched
             if watched is None or not self._pid:
                 continue
             with contextlib.suppress(psutil.Error):
-                usage = psutil.Process(self._pid).memory_info()
-                late, large = time.monotonic() > watched[0], usage.rss - getattr(usage, "shared", 0) > watched[1]
-                if (late or large) and self._watched is watched:
+                process, (deadline, limits) = psutil.Process(self._pid), watched
+                usage, busy = process.memory_info(), sum(process.cpu_times()[:2])
+                if first_seen is not watched:
+                    first_seen, busy_before = watched, busy
+                late = time.monotonic() > deadline or busy - busy_before > limits.busy_seconds
+                if (late or usage.rss - getattr(usage, "shared", 0) > limits.memory) and self._watched is watched:
                     self._killed_for = "deadline" if late else "memory"
                     self._kill()

@@ -1,43 +1,51 @@
-"""A build that has passed the canary, with the way in which CUDA works on this machine."""
+"""A build that has passed the canary, with the providers that work on this machine."""
 
 from __future__ import annotations
 
 import logging
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
+from ortfuzz.fuzz.builds import cache
 from ortfuzz.fuzz.builds.build import Build
 from ortfuzz.fuzz.builds.resolve import resolve_build
-from ortfuzz.fuzz.errors import CudaUnavailable, UnusableBuild
-from ortfuzz.fuzz.harness import canary, dry_cuda, gpus
+from ortfuzz.fuzz.errors import DamagedBuild, UnusableBuild
+from ortfuzz.fuzz.harness import canary
 from ortfuzz.fuzz.harness.harness import Harness
 from ortfuzz.fuzz.harness.process import Limits
+from ortfuzz.fuzz.providers import cuda, dry_cuda, gpus
+from ortfuzz.fuzz.providers.provider import CPU, Provider
 from ortfuzz.generators.capabilities import Capabilities
 
 log = logging.getLogger(__name__)
 
-_GPU_START_SECONDS = 50
-_GPU_LIBRARY_BYTES = 4 << 30
-
 
 @dataclass(frozen=True, eq=False)
 class Runtime:
-    """`cuda` is `gpu`, `dry` or `off`; with `off`, `why_off` gives the reason. It can be sent to other processes."""
+    """`loaded` has the host provider first. If it has no other, `why_off` says why. It can go to other processes."""
 
     build: Build
-    cuda: str
-    environment: Mapping[str, str] = field(default_factory=dict)
-    devices: Mapping[str, str] = field(default_factory=dict)
+    loaded: tuple[Provider, ...]
     why_off: str = ""
     facts: Mapping[str, Any] = field(default_factory=dict)
 
     @cached_property
     def capabilities(self) -> Capabilities:
-        return Capabilities.from_description(self.facts, self.cuda)
+        return Capabilities.from_description(self.facts, self.providers, self.on_gpu)
+
+    @property
+    def cuda(self) -> str:
+        """`gpu`, `dry` or `off`."""
+        return self.loaded[-1].mode or "off"
+
+    @property
+    def on_gpu(self) -> bool:
+        return bool(self.loaded[-1].devices)
+
+    def provider(self, name: str) -> Provider:
+        return self.loaded[self.providers.index(name)]
 
     @property
     def version(self) -> str:
@@ -46,11 +54,15 @@ class Runtime:
     @property
     def name(self) -> str:
         """The flavour and version, which say nothing about this machine."""
-        return f"{'gpu' if self.build.cuda_provider else 'cpu'}@{self.version}"
+        return f"{self.build.flavour}@{self.version}"
+
+    @cached_property
+    def providers(self) -> tuple[str, ...]:
+        return tuple(provider.name for provider in self.loaded)
 
     @property
-    def providers(self) -> tuple[str, ...]:
-        return self.capabilities.providers
+    def environment(self) -> dict[str, str]:
+        return {name: value for provider in self.loaded for name, value in provider.environment.items()}
 
     @property
     def levels(self) -> list[str]:
@@ -58,7 +70,7 @@ class Runtime:
 
     @property
     def device(self) -> str | None:
-        return next(iter(self.devices.values()), None)
+        return next(iter(self.loaded[-1].devices.values()), None)
 
     @property
     def transformer_order(self) -> list[str]:
@@ -75,79 +87,61 @@ class Runtime:
         return found
 
     def summary(self) -> str:
-        cuda = {
-            "gpu": f"CPU, and CUDA on {self.device}",
-            "dry": "CPU, and dry CUDA (no GPU: CUDA's optimizers are tested, its kernels are not)",
-            "off": f"CPU only. CUDA is untested: {self.why_off}",
-        }
-        return f"ONNX Runtime {self.name}: {cuda[self.cuda]}"
+        untested = f" only. CUDA is untested: {self.why_off}" * bool(self.why_off)
+        return f"ONNX Runtime {self.name}: {', and '.join(each.summary for each in self.loaded)}{untested}"
 
     def harness(self, limits: Limits | None = None, slot: int = 0, wrapper: Sequence[str] = ()) -> Harness:
-        """A new harness. Harnesses with consecutive slots take the GPUs in turn."""
-        environment = dict(self.environment)
-        if self.devices:
-            environment["CUDA_VISIBLE_DEVICES"] = list(self.devices)[slot % len(self.devices)]
-        limits = limits or Limits()
-        if self.cuda == "gpu":
-            # A worker's first session creates a CUDA context, and the first use of each library loads its kernels.
-            limits = Limits(limits.seconds + _GPU_START_SECONDS, limits.memory + _GPU_LIBRARY_BYTES)
+        """A new harness. Harnesses with consecutive slots take the devices in turn."""
+        environment, limits = self.environment, limits or Limits()
+        for provider in self.loaded:
+            if provider.devices:
+                environment[provider.device_variable] = list(provider.devices)[slot % len(provider.devices)]
+            if not provider.runs_kernels:
+                environment["ORTFUZZ_PRELOAD_PROVIDER"] = f"{provider.ort_name} {canary.canary().serialized.hex()}"
+            limits = Limits(limits.seconds + provider.start_seconds, limits.memory + provider.start_bytes)
         return Harness(self.build, environment, limits, wrapper)
 
 
-def open_runtime(build: Build, cuda: str = "auto") -> Runtime:
+def open_runtime(build: Build, mode: str = "auto") -> Runtime:
     """`auto` takes a GPU if one works, else dry CUDA, else the CPU alone. Any other mode works or raises."""
-    if cuda == "off":
+    if mode == "off":
         return _cpu_only(build, "--cuda off was given")
-    if cuda != "auto":
-        return _with_cuda(build, cuda)
+    if mode != "auto":
+        return _proved(Runtime(build, (CPU, cuda.load(build, mode))))
     if build.cuda_provider and gpus.gpus():
         try:
-            return _with_cuda(build, "gpu")
+            return open_runtime(build, "gpu")
         except UnusableBuild as error:
             log.warning("the GPU cannot be used: %s", error)
     try:
-        return _with_cuda(build, "dry")
+        return open_runtime(build, "dry")
+    except DamagedBuild:
+        raise
     except UnusableBuild as error:
         return _cpu_only(build, str(error))
 
 
-def _with_cuda(build: Build, cuda: str) -> Runtime:
-    if build.cuda_provider is None:
-        raise CudaUnavailable(f"{build.label} has no CUDA provider; a gpu build has one")
-    if cuda == "dry":
-        environment = _library_path([dry_cuda.stand_in_libraries(build)], [])
-        environment["ORTFUZZ_PRELOAD_PROVIDER"] = canary.canary().serialized.hex()
-        return _proved(Runtime(build, cuda, environment))
-    if not gpus.gpus():
-        raise CudaUnavailable("no NVIDIA GPU was found (nvidia-smi lists none); --cuda dry needs none")
-    environment = _library_path([], gpus.library_folders(build))
-    environment["ORT_ENABLE_ATTENTION_KERNEL_DEBUG_INFO"] = "1"
-    return _proved(Runtime(build, cuda, environment, gpus.gpus()))
-
-
 def _cpu_only(build: Build, why: str) -> Runtime:
     try:
-        return _proved(Runtime(build, "off", why_off=why))
+        return _proved(Runtime(build, (CPU,), why))
     except UnusableBuild as error:
         if "libcu" not in str(error):
             raise
         # Some GPU wheels link the CUDA runtime into the Python module itself.
         if dry_cuda.compiler():
-            return _proved(Runtime(build, "off", _library_path([dry_cuda.stand_in_libraries(build)], []), why_off=why))
+            return _proved(Runtime(build, (replace(CPU, environment=cuda.stand_ins(build)),), why))
         if not build.label.startswith("gpu@"):
             raise
         log.warning("%s; taking the CPU wheel of the same release", error)
         return _cpu_only(resolve_build(build.label.replace("gpu@", "cpu@")), why)
 
 
-def _library_path(before: list[Path], after: list[Path]) -> dict[str, str]:
-    folders = [*map(str, before), os.environ.get("LD_LIBRARY_PATH", ""), *map(str, after)]
-    return {"LD_LIBRARY_PATH": os.pathsep.join(filter(None, folders))}
-
-
 def _proved(runtime: Runtime) -> Runtime:
     with runtime.harness(Limits(120)) as harness:
-        canary.prove(harness, "cpu", run=True)
-        if runtime.cuda != "off":
-            canary.prove(harness, "cuda", run=runtime.cuda == "gpu")
+        try:
+            for provider in runtime.loaded:
+                canary.prove(harness, provider)
+        except UnusableBuild:
+            cache.verify(runtime.build.package.parent, runtime.build.label, content=True)
+            raise
         return replace(runtime, facts=canary.survey(runtime.build, harness))

@@ -4,6 +4,7 @@
     worker.py fork SOCKET PATH...  import once, then fork a serving child for each connection sent over SOCKET
 
 A message is a length and a pickle of built-in types; a tensor is (ONNX element type, shape, content).
+A sequence is a list, a map a dict, and an empty optional None.
 """
 
 from __future__ import annotations
@@ -22,28 +23,20 @@ import time
 from typing import IO, Any
 
 LOADED_MARK = "ortfuzz: the session loaded"
-PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
-LEVEL_NAMES = {
-    "disable": "ORT_DISABLE_ALL",
-    "basic": "ORT_ENABLE_BASIC",
-    "extended": "ORT_ENABLE_EXTENDED",
-    "layout": "ORT_ENABLE_LAYOUT",
-    "all": "ORT_ENABLE_ALL",
-}
 _STRING = 8
-# Element type: (ORT's name, numpy dtype). For those that numpy lacks, the dtype is an integer of the same width.
+# Element type: (ORT's name, numpy dtype).
 _NATIVE = {
     1: ("float", "f4"), 2: ("uint8", "u1"), 3: ("int8", "i1"), 4: ("uint16", "u2"), 5: ("int16", "i2"),
     6: ("int32", "i4"), 7: ("int64", "i8"), 8: ("string", "O"), 9: ("bool", "?"), 10: ("float16", "f2"),
     11: ("double", "f8"), 12: ("uint32", "u4"), 13: ("uint64", "u8"),
 }  # fmt: skip
+# Those that numpy lacks: (ORT's name, bits).
 _RAW = {
-    16: ("bfloat16", "u2"), 17: ("float8e4m3fn", "u1"), 18: ("float8e4m3fnuz", "u1"), 19: ("float8e5m2", "u1"),
-    20: ("float8e5m2fnuz", "u1"), 21: ("uint4", "u1"), 22: ("int4", "u1"),
+    16: ("bfloat16", 16), 17: ("float8e4m3fn", 8), 18: ("float8e4m3fnuz", 8), 19: ("float8e5m2", 8),
+    20: ("float8e5m2fnuz", 8), 21: ("uint4", 4), 22: ("int4", 4), 23: ("float4e2m1", 4), 24: ("float8e8m0", 8),
+    25: ("uint2", 2), 26: ("int2", 2),
 }  # fmt: skip
-_NIBBLES = (21, 22)
-_TYPES = {**_NATIVE, **_RAW}
-_NUMBERS = {f"tensor({name})": number for number, (name, _) in _TYPES.items()}
+_NUMBERS = {f"tensor({entry[0]})": number for table in (_NATIVE, _RAW) for number, entry in table.items()}
 
 np: Any = None
 ort: Any = None
@@ -65,14 +58,13 @@ def receive(stream: IO[bytes]) -> Any:
 
 
 def _array(tensor: Any) -> Any:
+    """A type that numpy lacks comes as integers, with its packed bytes at the start."""
     dtype, shape, content = tensor
     if dtype == _STRING:
         return np.array(content, dtype=object).reshape(shape)
-    values = np.frombuffer(content, _TYPES[dtype][1]).copy()
-    if dtype in _NIBBLES:
-        padded = np.append(values & 15, np.zeros(values.size % 2, "u1"))
-        values[: padded.size // 2] = padded[0::2] | padded[1::2] << 4
-    return values.reshape(shape)
+    values = np.zeros(shape, _NATIVE[dtype][1] if dtype in _NATIVE else "u2" if _RAW[dtype][1] == 16 else "u1")
+    ctypes.memmove(values.ctypes.data, content, len(content))
+    return values
 
 
 def _ort_value(tensor: Any) -> Any:
@@ -81,29 +73,34 @@ def _ort_value(tensor: Any) -> Any:
     return ort.OrtValue.ortvalue_from_numpy(_array(tensor))
 
 
-def _from_array(dtype: int | None, values: Any) -> Any:
-    if dtype is None or values is None:  # a sequence, map or optional, which ortfuzz does not compare
-        return None
-    return dtype, values.shape, values.ravel().tolist() if dtype == _STRING else values.tobytes()
+def _to_ort(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_to_ort(item) for item in value]
+    if not isinstance(value, tuple):
+        return value
+    return _ort_value(value) if value[0] in _RAW else _array(value)
+
+
+def _from_numpy(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_from_numpy(item) for item in value]
+    if not isinstance(value, np.ndarray):
+        return value
+    dtype = next(number for number, (_, code) in _NATIVE.items() if value.dtype == code)
+    return dtype, value.shape, value.ravel().tolist() if dtype == _STRING else value.tobytes()
 
 
 def _from_ort_value(value: Any) -> Any:
-    dtype = _NUMBERS.get(value.data_type().lower())
+    dtype, shape = _NUMBERS[value.data_type().lower()], tuple(value.shape())
     if dtype not in _RAW:
-        return _from_array(dtype, value.numpy() if dtype else None)
-    shape = tuple(value.shape())
-    count = int(np.prod(shape))
-    size = (count + 1) // 2 if dtype in _NIBBLES else count * np.dtype(_RAW[dtype][1]).itemsize
-    content = ctypes.string_at(value.data_ptr(), size) if size else b""
-    if dtype in _NIBBLES:
-        packed = np.frombuffer(content, "u1")
-        content = np.stack([packed & 15, packed >> 4], 1).ravel()[:count].tobytes()
-    return dtype, shape, content
+        return _from_numpy(value.numpy())
+    size = -(-int(np.prod(shape)) * _RAW[dtype][1] // 8)
+    return dtype, shape, ctypes.string_at(value.data_ptr(), size) if size else b""
 
 
 def _load(request: dict[str, Any]) -> Any:
     options = ort.SessionOptions()
-    options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, LEVEL_NAMES[request["level"]])
+    options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, request["level"])
     options.log_severity_level = request["severity"]
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     if request["save"]:
@@ -112,7 +109,7 @@ def _load(request: dict[str, Any]) -> Any:
         options.add_session_config_entry(key, value)
     for name, size in request["free_dimensions"].items():
         options.add_free_dimension_override_by_name(name, int(size))
-    provider = PROVIDERS[request["provider"]]
+    provider = request["provider"]
     errors: list[Exception] = []
 
     # After some errors ORT's wrapper tries again on the CPU. Raising the first error again stops that.
@@ -140,12 +137,17 @@ def _load(request: dict[str, Any]) -> Any:
 
 
 def _run(session: Any, feeds: dict[str, Any]) -> dict[str, Any]:
-    types = {output.name: _NUMBERS.get(output.type.lower()) for output in session.get_outputs()}
-    if any(dtype in _RAW for dtype in [*types.values(), *(tensor[0] for tensor in feeds.values())]):
-        values = session.run_with_ort_values(list(types), {name: _ort_value(feeds[name]) for name in feeds})
-        return dict(zip(types, map(_from_ort_value, values)))  # noqa: B905
-    arrays = session.run(list(types), {name: _array(tensor) for name, tensor in feeds.items()})
-    return {name: _from_array(types[name], arrays[position]) for position, name in enumerate(types)}
+    """An output of a type that numpy lacks is left out if a feed is a string or no tensor: ORT has no call for both."""
+    raw = [output.name for output in session.get_outputs() if _NUMBERS.get(output.type.lower()) in _RAW]
+    plain = [output.name for output in session.get_outputs() if output.name not in raw]
+    results: dict[str, Any] = {}
+    if plain:
+        values = session.run(plain, {name: _to_ort(value) for name, value in feeds.items()})
+        results.update(zip(plain, map(_from_numpy, values)))  # noqa: B905
+    if raw and all(isinstance(value, tuple) and value[0] != _STRING for value in feeds.values()):
+        values = session.run_with_ort_values(raw, {name: _ort_value(tensor) for name, tensor in feeds.items()})
+        results.update(zip(raw, map(_from_ort_value, values)))  # noqa: B905
+    return results
 
 
 class _Buffer:
@@ -180,27 +182,39 @@ def _run_bound(session: Any, feeds: dict[str, Any], buffers: dict[str, _Buffer])
     return {n: buffers[n].read() if n in buffers else _from_ort_value(values[i]) for i, n in enumerate(names)}
 
 
-def _run_steps(session: Any, request: dict[str, Any]) -> list[dict[str, Any]]:
-    feeds = dict(request["steps"][0])
-    buffers = {}
-    for input_name, output_name, shared in request["carries"]:
-        if shared:
-            buffers[input_name] = buffers[output_name] = _Buffer(feeds[input_name], request["provider"])
-    results = []
-    for step in request["steps"]:
-        feeds.update(step)
-        results.append(_run_bound(session, feeds, buffers) if buffers else _run(session, feeds))
-        feeds.update({name: results[-1][output] for name, output, _ in request["carries"]})
-    return results
+class _Script:
+    """Takes a session through a case's steps."""
+
+    def __init__(self, session: Any, device: str) -> None:
+        self.session, self.device = session, device
+        self.feeds: dict[str, Any] = {}
+        self.bound: dict[str, str] = {}
+        self.buffers: dict[str, _Buffer] = {}
+        self.results: list[dict[str, Any]] = []
+
+    def do_bind(self, name: str, output: str) -> None:
+        self.bound[name] = output
+
+    def do_pass(self, name: str, output: str) -> None:
+        self.feeds[name] = self.results[-1][output]
+
+    def do_run(self, feeds: dict[str, Any]) -> None:
+        self.feeds.update(feeds)
+        for name in self.bound.keys() - self.buffers.keys():
+            self.buffers[name] = self.buffers[self.bound[name]] = _Buffer(self.feeds[name], self.device)
+        session, buffers = self.session, self.buffers
+        self.results.append(_run_bound(session, self.feeds, buffers) if buffers else _run(session, self.feeds))
 
 
 def try_session(request: dict[str, Any]) -> dict[str, Any]:
     before = {name: os.environ.get(name) for name in request["environment"]}
     os.environ.update(request["environment"])
     try:
-        session = _load(request)
+        script = _Script(_load(request), request["device"])
         os.write(2, f"{LOADED_MARK}\n".encode())
-        return {"outputs": _run_steps(session, request) if request["steps"] else None}
+        for step, *arguments in request["script"]:
+            getattr(script, f"do_{step}")(*arguments)
+        return {"outputs": script.results}
     except Exception as error:
         return {"error": str(error) or type(error).__name__}
     finally:
@@ -217,7 +231,7 @@ def describe(_: dict[str, Any]) -> dict[str, Any]:
     schemas = state.get_all_operator_schema() if hasattr(state, "get_all_operator_schema") else []
     return {
         "version": ort.__version__,
-        "levels": [level for level, name in LEVEL_NAMES.items() if hasattr(ort.GraphOptimizationLevel, name)],
+        "levels": list(ort.GraphOptimizationLevel.__members__),
         "signatures": [
             [
                 *(s.domain, s.name, [i.name for i in s.inputs], [o.name for o in s.outputs], s.min_output),
@@ -295,7 +309,7 @@ def main(mode: str, *arguments: str) -> None:
     np, ort = numpy, onnxruntime
     if mode == "fork":
         if preload := os.environ.get("ORTFUZZ_PRELOAD_PROVIDER"):
-            _preload(preload)
+            _preload(*preload.split())
         _fork_children(socket.socket(fileno=int(arguments[0])))
     else:
         _exit_with_parent(parent)
@@ -303,12 +317,12 @@ def main(mode: str, *arguments: str) -> None:
     os._exit(0)
 
 
-def _preload(model_hex: str) -> None:
-    """Load the CUDA provider before forking. That is safe only with stand-in libraries, and saves each child 0.1 s."""
+def _preload(provider: str, model_hex: str) -> None:
+    """Load a provider before forking. That is safe only with stand-in libraries, and saves each child 0.1 s."""
     options = ort.SessionOptions()
     options.intra_op_num_threads = 1
     try:
-        ort.InferenceSession(bytes.fromhex(model_hex), options, providers=[PROVIDERS["cuda"]])
+        ort.InferenceSession(bytes.fromhex(model_hex), options, providers=[provider])
     except Exception as error:  # the canary meets the same error, and reports it
         print(error, file=sys.stderr)
 

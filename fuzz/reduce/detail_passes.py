@@ -10,14 +10,15 @@ from onnx import numpy_helper
 
 from ortfuzz.fuzz.reduce.problem import Edit, Problem
 from ortfuzz.fuzz.reduce.surgery import drop_dead_nodes, edited, keep_only
-from ortfuzz.generators.case import Array, Case
+from ortfuzz.generators.case import Case
 from ortfuzz.generators.tensor_type import TensorType
+from ortfuzz.generators.value import Value
 
 
 def drop_slots(problem: Problem) -> None:
     """Leave out an input or an output. The test refuses the edit if the slot is not optional."""
 
-    def drop(index: int, side: str, slot: int, model: onnx.ModelProto, _: dict[str, Array]) -> None:
+    def drop(index: int, side: str, slot: int, model: onnx.ModelProto, _: dict[str, Value]) -> None:
         names = getattr(model.graph.node[index], side)
         if side == "output":
             gone = set(names[slot:])
@@ -37,15 +38,15 @@ def drop_slots(problem: Problem) -> None:
     problem.exhaust(edits)
 
 
-def reset_attributes(problem: Problem) -> None:
-    def drop(index: int, position: int, model: onnx.ModelProto, _: dict[str, Array]) -> None:
-        del model.graph.node[index].attribute[position]
+def drop_attribute(index: int, position: int, model: onnx.ModelProto, _: dict[str, Value]) -> None:
+    del model.graph.node[index].attribute[position]
 
+
+def reset_attributes(problem: Problem) -> None:
     def edits(case: Case) -> Iterator[Edit]:
         for index, node in enumerate(case.model.graph.node):
-            yield from (
-                partial(edited, case, partial(drop, index, position)) for position in range(len(node.attribute))
-            )
+            for position in range(len(node.attribute)):
+                yield partial(edited, case, partial(drop_attribute, index, position))
 
     problem.exhaust(edits)
 
@@ -53,7 +54,7 @@ def reset_attributes(problem: Problem) -> None:
 def feed_weights(problem: Problem) -> None:
     """Turn an initializer into an input, or take away the default of one that is both."""
 
-    def feed(index: int, model: onnx.ModelProto, feeds: dict[str, Array]) -> None:
+    def feed(index: int, model: onnx.ModelProto, feeds: dict[str, Value]) -> None:
         graph = model.graph
         name, array = graph.initializer[index].name, numpy_helper.to_array(graph.initializer[index])
         del graph.initializer[index]

@@ -7,8 +7,9 @@ import onnx
 
 from ortfuzz.fuzz.reduce.problem import Edit, Problem
 from ortfuzz.fuzz.reduce.surgery import Cutter, drop_dead_nodes, edited, rename
-from ortfuzz.generators.case import Array, Case
+from ortfuzz.generators.case import Case
 from ortfuzz.generators.protos import reads
+from ortfuzz.generators.value import Value
 
 # Above this, trying nodes one at a time costs more than another round of cutting regions.
 _FEW_NODES = 60
@@ -66,7 +67,7 @@ def replace_nodes(problem: Problem) -> None:
     problem.exhaust(edits)
 
 
-def _bypass(index: int, source: str, model: onnx.ModelProto, _: dict[str, Array]) -> None:
+def _bypass(index: int, source: str, model: onnx.ModelProto, _: dict[str, Value]) -> None:
     graph = model.graph
     result = graph.node[index].output[0]
     del graph.node[index]
@@ -84,7 +85,7 @@ def _bypass(index: int, source: str, model: onnx.ModelProto, _: dict[str, Array]
 
 
 def drop_outputs(problem: Problem) -> None:
-    def drop(index: int, model: onnx.ModelProto, _: dict[str, Array]) -> None:
+    def drop(index: int, model: onnx.ModelProto, _: dict[str, Value]) -> None:
         del model.graph.output[index]
         drop_dead_nodes(model.graph)
 

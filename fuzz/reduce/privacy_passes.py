@@ -12,11 +12,12 @@ from onnx import numpy_helper
 
 from ortfuzz.fuzz.reduce.problem import Problem
 from ortfuzz.fuzz.reduce.surgery import edited, keep_only, rename, shell, tidied
-from ortfuzz.generators.case import Array, Case, at_step, split_step
+from ortfuzz.generators.case import Case, at_step, split_step
 from ortfuzz.generators.dtypes import STRING, is_float, onnx_dtype
 from ortfuzz.generators.graph import Leaf
 from ortfuzz.generators.lowering import leaf_data
 from ortfuzz.generators.protos import all_graphs, all_nodes, domain_of, opset_lists
+from ortfuzz.generators.value import Array, Value, mapped, parts
 
 _FRESH_DRAWS = 3
 
@@ -29,7 +30,7 @@ def _short_names() -> Iterator[str]:
 def forget_shapes(problem: Problem) -> None:
     """Keep only the rank of each output, and no notes on intermediate values."""
 
-    def forget(notes: bool, outputs: bool, model: onnx.ModelProto, _: dict[str, Array]) -> None:
+    def forget(notes: bool, outputs: bool, model: onnx.ModelProto, _: dict[str, Value]) -> None:
         for graph in all_graphs(model.graph):
             if notes:
                 graph.ClearField("value_info")
@@ -133,23 +134,24 @@ def replace_values(problem: Problem) -> list[str]:
     Scalars and small integer tensors stay without comment: they are exponents, epsilons, shapes and axes.
     """
 
-    def redraw(name: str, draw: int, model: onnx.ModelProto, feeds: dict[str, Array]) -> None:
+    def redraw(name: str, draw: int, model: onnx.ModelProto, feeds: dict[str, Value]) -> None:
         for tensor in _tensors(model).get(name, ()):
             tensor.CopyFrom(
                 numpy_helper.from_array(_like(numpy_helper.to_array(tensor), name, draw), tensor.name or None)
             )
         if name in feeds:
-            feeds[name] = _like(feeds[name], name, draw + _FRESH_DRAWS)
+            feeds[name] = mapped(feeds[name], lambda array: _like(array, name, draw + _FRESH_DRAWS))
 
     case = problem.best
-    arrays = {name: numpy_helper.to_array(tensors[0]) for name, tensors in _tensors(case.model).items()}
-    arrays.update(case.feeds or {})
+    weights = {name: numpy_helper.to_array(tensors[0]) for name, tensors in _tensors(case.model).items()}
     kept = []
-    for name, array in arrays.items():
-        if array.size > (1 if is_float(array.dtype) else 0 if array.dtype == object else 8):
-            edits = [partial(edited, problem.best, partial(redraw, name, draw)) for draw in range(_FRESH_DRAWS)]
-            if problem.first_of(edits, any_size=True) is None:
-                kept.append(name)
+    for name, value in {**weights, **(case.feeds or {})}.items():
+        edits = [partial(edited, problem.best, partial(redraw, name, draw)) for draw in range(_FRESH_DRAWS)]
+        telling = any(
+            each.size > (1 if is_float(each.dtype) else 0 if each.dtype == object else 8) for each in parts(value)
+        )
+        if isinstance(value, dict) or (telling and problem.first_of(edits, any_size=True) is None):
+            kept.append(name)
     return kept
 
 
@@ -169,7 +171,7 @@ def _like(array: Array, name: str, draw: int) -> Array:
     dtype, span = onnx_dtype(array.dtype), (0.0, 1.0)
     if dtype != STRING:
         numbers = np.nan_to_num(array.astype(np.float64), posinf=1, neginf=-1)
-        top = float(np.abs(numbers).max())
+        top = float(np.abs(numbers).max(initial=0))
         top = 2.0 ** np.ceil(np.log2(max(top, 2**-6))) if is_float(array.dtype) else top
-        span = (-top if numbers.min() < 0 else top / 4 if is_float(array.dtype) else 0, top)
+        span = (-top if numbers.min(initial=0) < 0 else top / 4 if is_float(array.dtype) else 0, top)
     return leaf_data(Leaf(name, dtype, array.shape, "input", span=span), draw)

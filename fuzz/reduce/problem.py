@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import hashlib
 import itertools
+import operator
+import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from multiprocessing.pool import ThreadPool
 
 from ortfuzz.fuzz.reduce.values import Values
 from ortfuzz.generators.case import Case, InvalidGraph
 from ortfuzz.generators.protos import all_nodes
+from ortfuzz.generators.value import fingerprint, parts
 
 Test = Callable[[Case], bool]
 Edit = Callable[[], Case | None]
@@ -25,7 +28,7 @@ def node_count(case: Case) -> int:
 
 def size(case: Case) -> tuple[int, ...]:
     """The one order of "simpler". Nodes cost a reader the most; inlining a function may add some, so it comes first."""
-    fed = sum(array.size for array in (case.feeds or {}).values())
+    fed = sum(array.size for array in parts(list((case.feeds or {}).values())))
     settings = sum(map(len, case.settings.to_json().values()))
     return len(case.model.functions), node_count(case), settings, case.model.ByteSize(), fed
 
@@ -72,8 +75,9 @@ class Problem:
             if len(batch) == 1:
                 verdicts = [self._tests[0](cases[0])]
             else:
-                with ThreadPoolExecutor(len(batch)) as pool:
-                    verdicts = list(pool.map(lambda test, case: test(case), self._tests, cases))
+                # Unlike an executor, this pool does not wait for its threads after Ctrl-C.
+                with ThreadPool(len(batch)) as pool:
+                    verdicts = pool.starmap(operator.call, zip(self._tests, cases, strict=False))
             for (position, case, digest), passed in zip(batch, verdicts, strict=True):
                 if passed:
                     self.best, self.size = case, size(case)
@@ -98,8 +102,7 @@ class Problem:
             except InvalidGraph:
                 continue
             if case is not None and case.model.graph.output and (any_size or size(case) < self.size):
-                digest = hashlib.sha256(case.serialized + repr(case.settings).encode())
-                for array in (case.feeds or {}).values():
-                    digest.update(repr(array.tolist()).encode() if array.dtype == object else array.tobytes())
-                if digest.digest() not in self._rejected:
-                    yield position, case, digest.digest()
+                feeds = fingerprint(list((case.feeds or {}).values()))
+                digest = hashlib.sha256(case.serialized + pickle.dumps((repr(case.settings), feeds))).digest()
+                if digest not in self._rejected:
+                    yield position, case, digest

@@ -9,6 +9,8 @@ from ortfuzz.generators.case import Case
 
 Pass = Callable[[Problem], object]
 
+STOPPED_EARLY = "The reduction was stopped early, so the model still holds the original weights."
+
 # These shrink a large graph quickly, and run until they stall before the finer ones start.
 COARSE: tuple[Pass, ...] = (
     scope_passes.inline_functions,
@@ -49,13 +51,13 @@ def reduce(problem: Problem, *, private: bool = False, bold: bool = True) -> Red
                 step(problem)
             for step in FINE + BOLD * bold if problem.size == before else ():
                 step(problem)
-    except (OutOfTime, KeyboardInterrupt):
+    except OutOfTime:
         complete = False
     # Even a reduction that was cut short must not hand over the user's names and weights unannounced.
     problem.go_on()
     notes = [] if privacy_passes.strip_names(problem) else ["The original names are kept: the bug needs them."]
     if private and not complete:
-        notes.append("The reduction was stopped early, so the model still holds the original weights.")
+        notes.append(STOPPED_EARLY)
     elif private and (kept := privacy_passes.replace_values(problem)):
         notes.append(f"The values of {', '.join(kept)} come from the original model: the bug needs them.")
     return Reduction(problem.best, complete, tuple(notes))

@@ -1,6 +1,6 @@
 """Passes that enter functions and subgraphs."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
@@ -10,9 +10,10 @@ import onnx.inliner
 from ortfuzz.fuzz.reduce.problem import Edit, Problem
 from ortfuzz.fuzz.reduce.surgery import drop_dead_nodes, edited, keep_only, rename, tidied
 from ortfuzz.fuzz.reduce.values import Values
-from ortfuzz.generators.case import Array, Case
+from ortfuzz.generators.case import Case
 from ortfuzz.generators.protos import all_graphs, subgraphs
 from ortfuzz.generators.tensor_type import TensorType
+from ortfuzz.generators.value import Value
 
 
 def inline_functions(problem: Problem) -> None:
@@ -27,17 +28,17 @@ def inline_functions(problem: Problem) -> None:
 
 
 def enter_subgraphs(problem: Problem) -> None:
+    problem.exhaust(lambda case: hoistings(case, lambda: problem.values))
+
+
+def hoistings(case: Case, values: Callable[[], Values]) -> Iterator[Edit]:
     """Put the body of an If, Loop or Scan in its node's place."""
-
-    def edits(case: Case) -> Iterator[Edit]:
-        for index, node in enumerate(case.model.graph.node):
-            for which in range(len(subgraphs(node))):
-                yield partial(edited, case, partial(_hoist, index, which, problem.values))
-
-    problem.exhaust(edits)
+    for index, node in enumerate(case.model.graph.node):
+        for which in range(len(subgraphs(node))):
+            yield partial(edited, case, partial(_hoist, index, which, values()))
 
 
-def _hoist(index: int, which: int, values: Values, model: onnx.ModelProto, feeds: dict[str, Array]) -> None:
+def _hoist(index: int, which: int, values: Values, model: onnx.ModelProto, feeds: dict[str, Value]) -> None:
     graph, nodes = model.graph, list(model.graph.node)
     node, body = nodes[index], subgraphs(nodes[index])[which]
     own = [*(name for inner in body.node for name in inner.output if name), *(each.name for each in body.initializer)]
@@ -80,7 +81,7 @@ def shrink_subgraphs(problem: Problem) -> None:
         problem.exhaust(edits)
 
 
-def _bypass_inside(number: int, index: int, source: str, model: onnx.ModelProto, _: dict[str, Array]) -> None:
+def _bypass_inside(number: int, index: int, source: str, model: onnx.ModelProto, _: dict[str, Value]) -> None:
     graph = list(all_graphs(model.graph))[number]
     node = graph.node[index]
     if not node.output:

@@ -10,8 +10,9 @@ from onnx import numpy_helper
 from ortfuzz.fuzz.reduce.problem import Edit, Problem
 from ortfuzz.fuzz.reduce.surgery import edited
 from ortfuzz.fuzz.reduce.values import Values
-from ortfuzz.generators.case import Array, Case, split_step
+from ortfuzz.generators.case import Case, split_step
 from ortfuzz.generators.protos import all_graphs
+from ortfuzz.generators.value import Array, Value, tensors_of
 
 Axis = tuple[str, int]
 # The new size for an axis of a value, given its old one.
@@ -82,7 +83,7 @@ def _fewer_heads(case: Case, values: Values) -> Iterator[Edit]:
             if slot in (3, 4, 10, 11) and "kv_num_heads" in counts
         )
 
-    def change(model: onnx.ModelProto, feeds: dict[str, Array]) -> None:
+    def change(model: onnx.ModelProto, feeds: dict[str, Value]) -> None:
         _resize(lambda axis, size: 1 if axis in pasts else mapping.get(size, size), mapping, model, feeds)
         for attribute in (each for node in model.graph.node for each in node.attribute):
             if attribute.name.endswith("num_heads"):
@@ -128,7 +129,7 @@ def _tied_axes(case: Case, values: Values, leaf_axes: Mapping[Axis, int]) -> lis
     return [frozenset(group) for group in groups.values()]
 
 
-def _resize(resize: Resize, counts: Mapping[int, int], model: onnx.ModelProto, feeds: dict[str, Array]) -> None:
+def _resize(resize: Resize, counts: Mapping[int, int], model: onnx.ModelProto, feeds: dict[str, Value]) -> None:
     """`counts` also applies to attributes that count channels, and to small integer constants such as shapes."""
 
     def cropped(name: str, array: Array) -> Array:
@@ -139,7 +140,7 @@ def _resize(resize: Resize, counts: Mapping[int, int], model: onnx.ModelProto, f
             return np.array([counts.get(each, each) for each in array.tolist()], np.int64)
         return kept
 
-    for key, array in feeds.items():
+    for key, array in tensors_of(feeds).items():
         feeds[key] = cropped(split_step(key)[0], array)
     for graph in all_graphs(model.graph):
         graph.ClearField("value_info")

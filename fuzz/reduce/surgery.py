@@ -9,11 +9,12 @@ import onnx
 from onnx import numpy_helper
 
 from ortfuzz.fuzz.reduce.values import Values
-from ortfuzz.generators.case import Array, Case, split_step
+from ortfuzz.generators.case import Case, split_step
 from ortfuzz.generators.protos import all_graphs, copy_of, reads
 from ortfuzz.generators.tensor_type import TensorType
+from ortfuzz.generators.value import Feeds, Value
 
-Change = Callable[[onnx.ModelProto, dict[str, Array]], object]
+Change = Callable[[onnx.ModelProto, dict[str, Value]], object]
 
 
 def edited(case: Case, change: Change) -> Case:
@@ -23,7 +24,7 @@ def edited(case: Case, change: Change) -> Case:
     return tidied(case, model, feeds)
 
 
-def tidied(case: Case, model: onnx.ModelProto, feeds: Mapping[str, Array]) -> Case:
+def tidied(case: Case, model: onnx.ModelProto, feeds: Feeds) -> Case:
     """A case like `case`, for a model that is ours to edit, without unused inputs, weights, notes and feeds."""
     graph = model.graph
     used = {name for node in graph.node for name in reads(node)} | {output.name for output in graph.output}
@@ -91,7 +92,7 @@ class Cutter:
         graph.value_info.extend(self._notes[name] for name in produced if name in self._notes)
         return tidied(self._case, model, feeds)
 
-    def _add_leaf(self, graph: onnx.GraphProto, feeds: dict[str, Array], name: str, constant: bool) -> None:
+    def _add_leaf(self, graph: onnx.GraphProto, feeds: dict[str, Value], name: str, constant: bool) -> None:
         array = self._values.array(name)
         if constant:
             graph.initializer.append(numpy_helper.from_array(array, name))

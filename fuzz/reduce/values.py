@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 import onnx
 
-from ortfuzz.generators.case import Array, Case, Feeds, InvalidGraph
+from ortfuzz.generators.case import Case, InvalidGraph
 from ortfuzz.generators.feeds import made_up
-from ortfuzz.generators.model_types import model_types
+from ortfuzz.generators.model_types import case_types
 from ortfuzz.generators.protos import copy_of
 from ortfuzz.generators.tensor_type import TensorType
+from ortfuzz.generators.value import Array, Feeds, tensors_of
 from ortfuzz.oracles.reference.interpreter import Interpreter, rounded
 from ortfuzz.oracles.reference.kernel import Unevaluable
 
@@ -21,7 +23,7 @@ class Values:
     """`real` holds the contents that could be computed. Others are made up to fit `types`."""
 
     types: Mapping[str, TensorType]
-    real: Feeds
+    real: Mapping[str, Array]
 
     def array(self, name: str) -> Array:
         if name in self.real:
@@ -34,21 +36,18 @@ class Values:
         return TensorType.of(self.real[name]) if name in self.real else self.types[name]
 
 
-def inferred_types(case: Case) -> dict[str, TensorType]:
-    return model_types(case.model, {name: TensorType.of(array) for name, array in case.steps()[0].items()}).types
-
-
 def observe(case: Case, run_unoptimized: Callable[[Case], Feeds | None] = lambda case: None) -> Values:
     """From the reference if it can evaluate the case, else from ORT with every value made an output."""
-    types = inferred_types(case)
+    types = case_types(case).types
     if case.feeds is None:
         return Values(types, {})
-    first_run = replace(case, feeds=case.steps()[0])
-    try:
-        return Values(types, rounded(Interpreter(first_run).evaluate().values))
-    except (Unevaluable, InvalidGraph):
-        model = copy_of(case.model)
-        shown = {output.name for output in model.graph.output} | {""}
-        hidden = [name for node in model.graph.node for name in node.output if name not in shown]
-        model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in hidden)
-        return Values(types, run_unoptimized(replace(first_run, model=model)) or {})
+    first_run = replace(case, feeds=case.runs()[0])
+    with contextlib.suppress(Unevaluable, InvalidGraph):
+        evaluation = Interpreter(first_run).evaluate()
+        if not evaluation.gaps:
+            return Values(types, tensors_of(rounded(evaluation.values)))
+    model = copy_of(case.model)
+    shown = {output.name for output in model.graph.output} | {""}
+    hidden = [name for node in model.graph.node for name in node.output if name not in shown]
+    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in hidden)
+    return Values(types, tensors_of(run_unoptimized(replace(first_run, model=model))))

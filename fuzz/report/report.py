@@ -6,7 +6,7 @@ from typing import Any
 
 from ortfuzz.fuzz.report.drawing import Drawing, draw
 from ortfuzz.fuzz.store.crasher import Crasher
-from ortfuzz.fuzz.store.history import LISTING_ORDER, Entry, History, State
+from ortfuzz.fuzz.store.history import LISTING_ORDER, Entry, State
 from ortfuzz.fuzz.store.store import Store
 from ortfuzz.fuzz.store.templates import environment
 from ortfuzz.generators.protos import all_nodes
@@ -19,8 +19,9 @@ class Report:
     """`entries` has what is new first."""
 
     def __init__(self, store: Store) -> None:
-        self._history = History(store)
-        entries = [Entry(crasher, self._history.latest(crasher.id) or State.KNOWN) for crasher in store.crashers()]
+        self._history, contents = store.history(), store.read()
+        self.damaged = contents.damaged
+        entries = [Entry(crasher, self._history.latest(crasher.id) or State.KNOWN) for crasher in contents.crashers]
         self.entries = sorted(
             entries, key=lambda each: (not each.alarming, LISTING_ORDER.index(each.state), each.crasher.finding.title)
         )
@@ -33,6 +34,7 @@ class Report:
             .get_template(f"report.{kind}.j2")
             .render(
                 entries=self.entries,
+                damaged=self.damaged,
                 counts={
                     state.value: count
                     for state in LISTING_ORDER
@@ -55,7 +57,7 @@ def _drawings(crasher: Crasher) -> tuple[Drawing | None, Drawing | None]:
 
 
 def _script(crasher: Crasher) -> str:
-    path = crasher.path / "repro.py" if crasher.path else None
-    if path is None or not path.is_file() or path.is_symlink() or path.stat().st_size > _MAX_SCRIPT_BYTES:
+    is_link = crasher.path and (crasher.path / "repro.py").is_symlink()
+    if is_link or len(crasher.script) > _MAX_SCRIPT_BYTES:
         return "See repro.py in the crasher's folder."
-    return path.read_text(encoding="utf-8", errors="replace")
+    return crasher.script.decode(errors="replace")

@@ -5,70 +5,44 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, fields
-from datetime import UTC, datetime
+from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
 import onnx
-from google.protobuf.message import DecodeError
 
-from ortfuzz.fuzz.errors import BadInput
-from ortfuzz.fuzz.store.npz import read_npz
-from ortfuzz.generators.case import Array, Case, Settings
+from ortfuzz.fuzz.bug import Bug, Record, summary
+from ortfuzz.fuzz.errors import BadInput, DamagedCrasher
+from ortfuzz.fuzz.store.npz import NPZ_ERRORS, load_npz
+from ortfuzz.generators.case import Case, Settings
+from ortfuzz.generators.protos import all_nodes, domain_of, opsets
 from ortfuzz.oracles.finding import Finding, Kind, Symptom
 from ortfuzz.oracles.outcome import Target
 
 FORMAT = 1
 MANIFEST = "finding.json"
-
-
-def now() -> str:
-    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-
-
-@dataclass
-class Record:
-    """What is known of a bug beyond its finding. docs/crashers.md describes each field."""
-
-    build: str
-    cuda: str | None = None
-    device: str | None = None
-    processor: str | None = None
-    reproduced: list[int] = field(default_factory=lambda: [1, 1])
-    minimized: bool = True
-    notes: list[str] = field(default_factory=list)
-    grid: dict[str, dict[str, str]] = field(default_factory=dict)
-    optimized_nodes: list[list[Any]] | None = None
-    found: str = field(default_factory=now)
-    keys: list[str] = field(default_factory=list)
-    recipe: dict[str, Any] | None = None
-    releases: dict[str, str] = field(default_factory=dict)
-    ranges: list[dict[str, Any]] = field(default_factory=list)
-    upstream: str | None = None
-    muted: str | None = None
-    shows_dry: bool = False
-
-    @property
-    def found_with(self) -> str | None:
-        """The least CUDA mode that is known to show the bug."""
-        return "dry" if self.shows_dry else self.cuda
-
-    def confirm(self, device: str | None) -> None:
-        """Note that a GPU shows what dry CUDA found."""
-        self.cuda, self.device, self.shows_dry = "gpu", device, True
+_SYMPTOM = ("message", "at_load", "witness", "output", "tolerance", "part")
+_FOLDER = re.compile(r"(?!reduced-).+-[0-9a-f]{8}")
+# What a whole file holds near its end.
+_ENDINGS = {"repro.py": b"The bug did not show.", "README.md": b" fresh processes."}
 
 
 @dataclass(eq=False)
-class Crasher:
-    """`expected` is the reference's value of a wrong output; only `repro.py` keeps it. `path` is set once saved."""
+class Crasher(Bug):
+    """A bug in a store. `variants` are the other repros of its cause. `script` is its `repro.py`, once it has one."""
 
-    id: str
-    finding: Finding
-    case: Case
-    record: Record
-    expected: Array | None = None
+    id: str = ""
     path: Path | None = None
+    variants: list[Crasher] = field(default_factory=list)
+    script: bytes = b""
+
+    @classmethod
+    def of(cls, bug: Bug) -> Crasher:
+        """A copy, whose record has all its keys."""
+        record = replace(bug.record, keys=list(dict.fromkeys([*bug.finding.keys, *bug.record.keys])))
+        if isinstance(bug, Crasher):
+            return replace(bug, record=record, variants=[])
+        return cls(bug.finding, bug.case, record, bug.expected, bug.finding.id)
 
     @property
     def folder_name(self) -> str:
@@ -79,15 +53,16 @@ class Crasher:
 
     def summary(self) -> dict[str, Any]:
         path = str(self.path) if self.path else None
-        return {**summary(self.finding, self.record.cuda), "id": self.id, "path": path}
+        variants = [{"id": each.id, "title": each.finding.title, "path": str(each.path)} for each in self.variants]
+        return {**summary(self.finding, self.record.cuda), "id": self.id, "path": path, "variants": variants}
 
     def manifest(self) -> dict[str, Any]:
         finding, symptom = self.finding, self.finding.symptom
-        head = {key: value for key, value in self.summary().items() if key != "path"}
-        seen = {name: getattr(symptom, name) for name in ("at_load", "witness", "output", "tolerance")}
+        head = {key: value for key, value in self.summary().items() if key not in ("path", "variants")}
+        seen = {name: getattr(symptom, name) for name in _SYMPTOM}
         cause = {
             name: getattr(finding, name)
-            for name in ("jointly", "operator", "pattern", "themes", "twists", "outline", "stray")
+            for name in ("jointly", "operator", "pattern", "themes", "twists", "outline", "stray", "trigger")
         }
         return {
             "format": FORMAT,
@@ -99,48 +74,52 @@ class Crasher:
         }
 
 
-def summary(finding: Finding, cuda: str | None) -> dict[str, Any]:
-    """A finding as `--json` prints it."""
-    symptom = finding.symptom
-    return {
-        "id": finding.id,
-        "title": finding.title,
-        "kind": symptom.kind.value,
-        "message": symptom.message,
-        "optimizers": list(finding.optimizers),
-        "provider": symptom.target.provider,
-        "level": symptom.target.level,
-        "cuda": cuda if symptom.target.provider == "cuda" else None,
-        "confidence": symptom.confidence,
-        "path": None,
-    }
-
-
 def is_crasher(path: Path) -> bool:
-    return (path / MANIFEST).is_file()
+    """Whether it is one, or what is left of one."""
+    remains = _FOLDER.fullmatch(path.name) and any((path / name).exists() for name in _ENDINGS)
+    return (path / MANIFEST).is_file() or bool(remains)
 
 
 def load_crasher(folder: Path) -> Crasher:
+    name = MANIFEST
     try:
-        data = json.loads((folder / MANIFEST).read_bytes())
+        data = json.loads((folder / name).read_bytes())
         if data["format"] > FORMAT:
             raise BadInput(
                 f"{folder} has format {data['format']}, and this ortfuzz reads up to {FORMAT}. Upgrade ortfuzz"
             )
-        model = onnx.ModelProto.FromString((folder / "model.onnx").read_bytes())
-        feeds = read_npz(folder / "inputs.npz", model) if (folder / "inputs.npz").exists() else None
-        case = Case(model, feeds, Settings.from_json(data["settings"]))
+        finding, settings = _finding(data), Settings.from_json(data["settings"])
         record = Record(**{each.name: data[each.name] for each in fields(Record) if each.name in data})
-        return Crasher(str(data["id"]), _finding(data), case, record, path=folder)
-    except (OSError, ValueError, KeyError, TypeError, DecodeError) as error:
-        raise BadInput(f"{folder} is not a readable crasher: {type(error).__name__}: {error}") from error
+        for name, ending in _ENDINGS.items():
+            if ending not in (folder / name).read_bytes():
+                raise EOFError
+        model = _whole_model((folder / (name := "model.onnx")).read_bytes())
+        has_inputs = finding.symptom.needs_inputs or (folder / "inputs.npz").exists()
+        feeds = load_npz(folder / (name := "inputs.npz"), model) if has_inputs else None
+        script = (folder / "repro.py").read_bytes()
+        return Crasher(finding, Case(model, feeds, settings), record, None, str(data["id"]), folder, script=script)
+    except OSError as error:
+        reason = "is missing" if isinstance(error, FileNotFoundError) else f"cannot be read ({error.strerror})"
+        raise DamagedCrasher(folder, f"{name} {reason}") from error
+    except (*NPZ_ERRORS, KeyError, TypeError) as error:
+        raise DamagedCrasher(folder, f"{name} is truncated or corrupt") from error
+
+
+def _whole_model(content: bytes) -> onnx.ModelProto:
+    """Cut between two fields, a model still parses. Its opsets and functions come last."""
+    model = onnx.ModelProto.FromString(content)
+    domains, functions = {domain_of(node) for node in all_nodes(model)}, {each.name for each in model.functions}
+    calls = {node.op_type for node in all_nodes(model) if node.domain == "local"}
+    if not (model.opset_import and domains - {""} <= opsets(model).keys() and calls <= functions):
+        raise EOFError
+    return model
 
 
 def _finding(data: Mapping[str, Any]) -> Finding:
     target = Target(data["provider"], data["level"])
-    seen = (data[name] for name in ("message", "at_load", "witness", "output", "tolerance"))
+    seen = {name: data[name] for name in _SYMPTOM if name in data}
     return Finding(
-        Symptom(Kind(data["kind"]), target, *seen),
+        Symptom(Kind(data["kind"]), target, **seen),
         tuple(data["optimizers"]),
         data["jointly"],
         data["operator"],
@@ -149,4 +128,5 @@ def _finding(data: Mapping[str, Any]) -> Finding:
         tuple(data["twists"]),
         data["outline"],
         data.get("stray", False),
+        None if data.get("trigger") is None else tuple(data["trigger"]),
     )

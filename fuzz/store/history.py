@@ -4,12 +4,13 @@ import json
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
+from pathlib import Path
 from typing import Any
 
+from ortfuzz.fuzz.bug import now
 from ortfuzz.fuzz.errors import BadInput
 from ortfuzz.fuzz.files import json_bytes, write_atomically
-from ortfuzz.fuzz.store.crasher import Crasher, now
-from ortfuzz.fuzz.store.store import Store
+from ortfuzz.fuzz.store.crasher import Crasher
 
 _FORMAT = 1
 _BUILDS_KEPT = 50
@@ -50,9 +51,8 @@ class Entry:
         }
 
 
-def read_state(store: Store, name: str, format_: int) -> dict[str, Any] | None:
+def read_state(path: Path, format_: int) -> dict[str, Any] | None:
     """One of the JSON files under `.state`, or None if there is none."""
-    path = store.state / name
     try:
         data: dict[str, Any] = json.loads(path.read_bytes())
         if data["format"] > format_:
@@ -67,35 +67,41 @@ def read_state(store: Store, name: str, format_: int) -> dict[str, Any] | None:
 
 
 class History:
-    """`crashers` maps an id to its states by build, the latest last. `runs` has a summary of each campaign."""
+    """`crashers` maps an id to its states by build, the latest last. `runs` has a summary of each campaign.
 
-    def __init__(self, store: Store) -> None:
-        self._store = store
-        data = read_state(store, "history.json", _FORMAT) or {}
+    `unreported` has the ids that a campaign saved as new, and that no run has yet ended with.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / "history.json"
+        data = read_state(self._path, _FORMAT) or {}
         self.crashers: dict[str, dict[str, str]] = data.get("crashers", {})
         self.runs: list[dict[str, Any]] = data.get("runs", [])
+        self.unreported: set[str] = set(data.get("unreported", ()))
+        if "unreported" not in data:
+            # The first release kept these in the checkpoint of the campaign that was killed.
+            checkpoints = (read_state(path, _FORMAT) or {} for path in folder.glob("campaign-*.json"))
+            self.unreported = {name for each in checkpoints for name in each.get("states", ())} - self.crashers.keys()
 
     def latest(self, crasher: str) -> State | None:
-        return next((State(state) for state in reversed(self.crashers.get(crasher, {}).values())), None)
+        states = ["new"] if crasher in self.unreported else self.crashers.get(crasher, {}).values()
+        return next(map(State, reversed(states)), None)
 
     def state_after(self, crasher: str, shows: bool) -> State:
         if not shows:
             return State.FIXED
+        if crasher in self.unreported:
+            return State.NEW
         return State.REGRESSED if self.latest(crasher) is State.FIXED else State.KNOWN
 
-    def record(self, build: str, states: Iterable[tuple[str, State]], run: dict[str, Any] | None = None) -> None:
-        with self._store.writing():
-            current = History(self._store)
-            for crasher, state in states:
-                if state is not State.SKIPPED:
-                    others = [item for item in current.crashers.get(crasher, {}).items() if item[0] != build]
-                    current.crashers[crasher] = dict([*others, (build, state.value)][-_BUILDS_KEPT:])
-            if run:
-                current.runs = [*current.runs, {"ended": now(), **run}][-_RUNS_KEPT:]
-            self.crashers, self.runs = current.crashers, current.runs
-            self.save()
+    def record(self, build: str, entries: Iterable[Entry], run: dict[str, Any] | None = None) -> None:
+        for name, state in ((each.crasher.id, each.state) for each in entries if each.state is not State.SKIPPED):
+            others = [item for item in self.crashers.get(name, {}).items() if item[0] != build]
+            self.crashers[name] = dict([*others, (build, state.value)][-_BUILDS_KEPT:])
+            self.unreported.discard(name)
+        if run:
+            self.runs = [*self.runs, {"ended": now(), **run}][-_RUNS_KEPT:]
 
     def save(self) -> None:
-        with self._store.writing():
-            data = {"format": _FORMAT, "crashers": self.crashers, "runs": self.runs}
-            write_atomically(self._store.state / "history.json", json_bytes(data))
+        data = {"format": _FORMAT, "crashers": self.crashers, "runs": self.runs, "unreported": sorted(self.unreported)}
+        write_atomically(self._path, json_bytes(data))

@@ -5,68 +5,54 @@ from collections.abc import Sequence
 from typing import Any
 
 from ortfuzz.fuzz.store.crasher import Crasher
-from ortfuzz.fuzz.store.history import Entry, History, State
+from ortfuzz.fuzz.store.history import Entry, State
+from ortfuzz.fuzz.store.reading import Damaged
 from ortfuzz.fuzz.store.store import Store
 
 # When shards disagree, the state that asks for attention wins.
 _URGENCY = (State.REGRESSED, State.NEW, State.KNOWN, State.FIXED)
-_SUMMED = (
-    "cases",
-    "valid_cases",
-    "unjudged_cases",
-    "unsupported_cases",
-    "invalid_cases",
-    "redrawn_cases",
-    "loaded_only_cases",
-    "cuda_cases",
-    "sessions",
-)
 
 
-def merge_stores(sources: Sequence[Store], target: Store) -> list[Entry]:
+def merge_stores(sources: Sequence[Store], target: Store) -> tuple[list[Entry], list[Damaged]]:
     """The sources are left as they are. Merging the same ones again changes nothing."""
-    states: dict[str, State] = {}
-    latest_runs = []
-    with target.writing():
-        before, history = {crasher.id for crasher in target.crashers()}, History(target)
-        incoming = []
+    with target.changing_history() as history:
+        incoming: list[tuple[Crasher, State]] = []
+        latest_runs, damaged = [], []
         for source in sources:
-            theirs = History(source)
+            theirs, contents = source.history(), source.read()
             latest_runs += [run for run in theirs.runs[-1:] if run not in history.runs]
             if source.root.resolve() != target.root.resolve():
-                incoming += [(crasher, theirs.latest(crasher.id) or State.NEW) for crasher in source.crashers()]
-        # The plainest form of a cause comes first, and takes in those that only add twists to it.
-        for crasher, state in sorted(incoming, key=lambda each: _plainness(each[0])):
-            stored, _ = target.add(crasher)
-            if state is State.NEW and stored.id in before:
-                state = history.state_after(stored.id, shows=True)
-            states[stored.id] = min(state, states.get(stored.id, state), key=_URGENCY.index)
-        run = _one_run(latest_runs, states) if latest_runs else None
+                damaged += contents.damaged
+                for crasher in contents.crashers:
+                    incoming += [
+                        (each, theirs.latest(crasher.id) or State.NEW) for each in (crasher, *crasher.variants)
+                    ]
+        merged: dict[str, Entry] = {}
+        for (_, state), (stored, is_new) in zip(incoming, target.add([each for each, _ in incoming]), strict=True):
+            state = history.state_after(stored.id, shows=True) if state is State.NEW and not is_new else state
+            entry = merged.setdefault(stored.id, Entry(stored, state))
+            entry.state = min(state, entry.state, key=_URGENCY.index)
+        run = _one_run(latest_runs, [entry.state for entry in merged.values()]) if latest_runs else None
         repeated = run and history.runs and history.runs[-1].get("cases_digest") == run["cases_digest"]
-        history.record(run["build"] if run else "merged", states.items(), None if repeated else run)
-        return [
-            Entry(crasher, states.get(crasher.id) or history.latest(crasher.id) or State.KNOWN)
-            for crasher in target.crashers()
-        ]
+        history.record(run["build"] if run else "merged", merged.values(), None if repeated else run)
+        contents = target.read()
+    entries = [Entry(crasher, history.latest(crasher.id) or State.KNOWN) for crasher in contents.crashers]
+    return entries, damaged + contents.damaged
 
 
-def _plainness(crasher: Crasher) -> tuple[bool, int, int]:
-    return crasher.finding.stray, len(crasher.finding.twists), len(crasher.case.serialized)
-
-
-def _one_run(runs: list[dict[str, Any]], states: dict[str, State]) -> dict[str, Any]:
+def _one_run(runs: list[dict[str, Any]], states: list[State]) -> dict[str, Any]:
     fired = sorted({name for run in runs for name in run["optimizers_fired"]})
     return {
         **runs[0],
-        **{key: sum(run[key] for run in runs) for key in _SUMMED},
+        **{key: sum(run[key] for run in runs) for key in runs[0] if key.endswith(("cases", "sessions"))},
         **{
-            key: dict(sum((Counter(run[key]) for run in runs), Counter[str]()))
-            for key in ("gqa_backends", "workspace_rules")
+            key: dict(sum((Counter(run.get(key)) for run in runs), Counter[str]()))
+            for key in ("gqa_backends", "workspace_rules", "discarded")
         },
         "seconds": max(run["seconds"] for run in runs),
         "cases_digest": f"{sum(int(run['cases_digest'], 16) for run in runs) % 2**64:016x}",
         "optimizers_fired": fired,
         "optimizers_known": sorted({name for run in runs for name in run["optimizers_known"]}),
         "optimizers_missed": [name for name in runs[0]["optimizers_missed"] if name not in fired],
-        "states": {state.value: list(states.values()).count(state) for state in State},
+        "states": {state.value: states.count(state) for state in State},
     }

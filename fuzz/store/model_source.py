@@ -8,8 +8,8 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from ortfuzz.generators.case import Array
 from ortfuzz.generators.dtypes import onnx_dtype
+from ortfuzz.generators.value import Array, Value
 
 # Larger tensors are read from the files beside the script.
 MAX_LITERAL_ELEMENTS = 4096
@@ -36,6 +36,14 @@ def array_source(array: Array) -> str:
     lines = [", ".join(numbers[at : at + _NUMBERS_PER_LINE]) for at in range(0, len(numbers), _NUMBERS_PER_LINE)]
     values = _listed(lines) if len(lines) > 1 else f"[{''.join(lines)}]"
     return f"array({_type_name(onnx_dtype(array.dtype))}, {list(array.shape)}, {values})"
+
+
+def value_source(value: Value) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key!a}: {_number(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return _listed(map(value_source, value))
+    return "None" if value is None else array_source(value)
 
 
 def _listed(items: Iterable[str]) -> str:

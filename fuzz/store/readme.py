@@ -6,10 +6,10 @@ from pathlib import Path
 
 import onnx
 
-from ortfuzz.fuzz.harness.worker import LEVEL_NAMES
 from ortfuzz.fuzz.store.crasher import Crasher
 from ortfuzz.fuzz.store.templates import environment
 from ortfuzz.generators.protos import all_nodes
+from ortfuzz.oracles.outcome import LEVEL_NAMES
 
 _MAX_GRAPH_BYTES = 20_000
 

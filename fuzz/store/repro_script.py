@@ -2,14 +2,15 @@
 
 from pathlib import Path
 
-from ortfuzz.fuzz.harness.harness import CUDA_OPTIONS
-from ortfuzz.fuzz.harness.worker import LEVEL_NAMES, PROVIDERS
+from ortfuzz.fuzz.providers import PROVIDERS
 from ortfuzz.fuzz.store.crasher import Crasher
-from ortfuzz.fuzz.store.model_source import MAX_LITERAL_ELEMENTS, array_source, model_source
+from ortfuzz.fuzz.store.model_source import MAX_LITERAL_ELEMENTS, array_source, model_source, value_source
 from ortfuzz.fuzz.store.templates import environment
 from ortfuzz.generators.case import split_step
 from ortfuzz.generators.dtypes import numpy_dtype
 from ortfuzz.generators.protos import all_graphs
+from ortfuzz.generators.value import tensors_of
+from ortfuzz.oracles.outcome import HOST, LEVEL_NAMES
 
 _MAX_LITERAL_NODES = 500
 
@@ -19,12 +20,12 @@ def repro_script(crasher: Crasher) -> str:
     graph, settings = case.model.graph, case.settings
     weights = sum(tensor.ByteSize() for each in all_graphs(graph) for tensor in each.initializer)
     literal_model = len(graph.node) <= _MAX_LITERAL_NODES and weights <= 8 * MAX_LITERAL_ELEMENTS
-    literal_feeds = all(array.size <= MAX_LITERAL_ELEMENTS for array in (case.feeds or {}).values())
-    steps = (
-        [{name: array_source(array) for name, array in step.items()} for step in case.steps()]
-        if literal_feeds
-        else None
-    )
+    literal_feeds = all(array.size <= MAX_LITERAL_ELEMENTS for array in tensors_of(case.feeds).values())
+    # Only tensors can be read back from the .npz file with numpy alone.
+    literal_feeds |= len(tensors_of(case.feeds)) < len(case.feeds or {})
+    runs = case.runs() if literal_feeds else []
+    steps = [{name: value_source(value) for name, value in feeds.items()} for feeds in runs]
+    provider = PROVIDERS[symptom.target.provider]
     dtypes = filter(None, (value.type.tensor_type.elem_type for value in (*graph.input, *graph.output)))
     expected, (output, step) = crasher.expected, split_step(symptom.output)
     # An optimized run is compared with the unoptimized one, and needs the reference only to know what is undefined.
@@ -41,8 +42,10 @@ def repro_script(crasher: Crasher) -> str:
             runs=not symptom.at_load and case.feeds is not None,
             steps=steps,
             bound=bool(settings.carries) or any(numpy_dtype(dtype).isbuiltin == 2 for dtype in dtypes),
-            provider=PROVIDERS[symptom.target.provider],
-            cuda_options={**CUDA_OPTIONS, **settings.cuda_options} if symptom.target.provider == "cuda" else {},
+            provider=provider,
+            on_device=provider.name != HOST,
+            provider_options=provider.options_for(settings),
+            nested=any(value.name == output and not value.type.HasField("tensor_type") for value in graph.output),
             level=LEVEL_NAMES[symptom.target.level],
             output=output,
             step=step,

@@ -2,54 +2,34 @@
 
 from __future__ import annotations
 
-import hashlib
-import logging
 import shutil
 import tempfile
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
 
 from filelock import FileLock
 
+from ortfuzz.fuzz.bug import Bug, Record
 from ortfuzz.fuzz.errors import BadInput, OrtfuzzError
 from ortfuzz.fuzz.files import json_bytes, staged_folder, sweep_staging, write_atomically, write_durably
-from ortfuzz.fuzz.store.crasher import MANIFEST, Crasher, Record, is_crasher, load_crasher
+from ortfuzz.fuzz.store.crasher import MANIFEST, Crasher, load_crasher
+from ortfuzz.fuzz.store.grouping import grouped, plainness, variant_of
+from ortfuzz.fuzz.store.history import History
 from ortfuzz.fuzz.store.npz import npz_bytes
+from ortfuzz.fuzz.store.reading import VARIANTS, Contents, Damaged, read_folder
 from ortfuzz.fuzz.store.readme import readme
 from ortfuzz.fuzz.store.repro_script import repro_script
-from ortfuzz.generators.protos import all_nodes
-from ortfuzz.oracles.causes import Causes
-from ortfuzz.oracles.finding import Finding
-
-log = logging.getLogger(__name__)
+from ortfuzz.oracles.finding import id_of
 
 STATE = ".state"
 
 
-def read_crashers(folder: Path) -> list[Crasher]:
-    """The crashers in a folder, or the one that it is. A broken one is reported and passed over."""
-    if is_crasher(folder):
-        return [load_crasher(folder)]
-    crashers = []
-    for path in sorted(folder.glob(f"[!.]*/{MANIFEST}")):
-        try:
-            crashers.append(load_crasher(path.parent))
-        except BadInput as error:
-            log.warning("%s", error)
-    return crashers
-
-
 def shipped_corpus() -> list[Crasher]:
-    return read_crashers(Path(str(files("ortfuzz.corpus"))))
-
-
-def causes_of(crashers: list[Crasher]) -> Causes:
-    causes = Causes()
-    for crasher in crashers:
-        causes.add(crasher.id, crasher.finding, crasher.record.keys)
-    return causes
+    return read_folder(Path(str(files("ortfuzz.corpus")))).crashers
 
 
 class Store:
@@ -60,6 +40,17 @@ class Store:
             raise BadInput(f"{root} is a file, so it cannot hold crashers")
         self.root, self.state = root, root / STATE
         self._lock = FileLock(self.state / "lock")
+
+    @classmethod
+    def existing(cls, root: Path) -> Store:
+        if not root.is_dir():
+            raise BadInput(f"{root} is not a store of crashers: there is no such folder")
+        return cls(root)
+
+    @classmethod
+    def holding(cls, crasher: Path) -> Store:
+        parent = crasher.absolute().parent
+        return cls(parent.parent.parent if parent.name == VARIANTS else parent)
 
     @contextmanager
     def writing(self) -> Iterator[None]:
@@ -73,52 +64,65 @@ class Store:
         except OSError as error:
             raise OrtfuzzError(f"cannot write to the store in {self.root}: {error.strerror or error}") from error
 
-    def crashers(self) -> list[Crasher]:
+    def read(self) -> Contents:
         if any(self.state.glob("replacing/*")):
             with self.writing():
-                return read_crashers(self.root)
-        return read_crashers(self.root)
+                return read_folder(self.root)
+        return read_folder(self.root)
 
-    def find(self, finding: Finding) -> Crasher | None:
-        crashers = self.crashers()
-        cause = causes_of(crashers).match(finding)
-        return next((crasher for crasher in crashers if crasher.id == cause), None)
+    def history(self) -> History:
+        return History(self.state)
 
-    def add(self, crasher: Crasher, apart_from: Collection[str] = ()) -> tuple[Crasher, bool]:
-        """Save a new cause, or a smaller repro of a known one. Returns what is stored, and whether it is new.
+    @contextmanager
+    def changing_history(self) -> Iterator[History]:
+        with self.writing():
+            yield (history := self.history())
+            history.save()
 
-        `apart_from` are the ids of crashers that the build does not show. However alike, this is another bug.
+    def add(self, bugs: Sequence[Bug], *, to_report: bool = False) -> list[tuple[Crasher, bool]]:
+        """Save each bug in its cause's group. Returns that group's crasher for each, and whether the cause is new.
+
+        A bug that is one of this store's crashers takes its place. With `to_report`, the history keeps a new cause
+        as new until a run has ended with it, however this process ends.
         """
         with self.writing():
-            crashers = read_crashers(self.root)
-            live = [each for each in crashers if each.id not in apart_from]
-            cause = causes_of(live).match(crasher.finding)
-            known = next((each for each in live if each.id == cause), None)
-            keys = [*crasher.finding.keys, *crasher.record.keys]
-            if known is None:
-                crasher.record.keys = list(dict.fromkeys(keys))
-                while any(each.id == crasher.id for each in crashers):
-                    crasher.id = hashlib.sha256(crasher.id.encode()).hexdigest()[:8]
-                return self._write(crasher, self.root / crasher.folder_name), True
-            assert known.path
-            keys = list(dict.fromkeys([*known.record.keys, *keys]))
-            if _improves(crasher, known):
-                return self._replace(known, crasher, keys), False
-            return self.add_keys(known, keys), False
+            contents, states = read_folder(self.root), self.history().crashers
+            stored = sorted(contents.all, key=lambda each: (not self._leads(each), each.record.found))
+            known, taken = {each.id for each in stored}, {each.id for each in contents.damaged}
+            alike = defaultdict(list)
+            for each in stored:
+                alike[tuple(each.finding.keys)].append(each)
+            homes: dict[Bug, Crasher] = {}
+            for bug in sorted(bugs, key=plainness):
+                crasher = Crasher.of(bug)
+                ours, same = variant_of(crasher, {}), alike[tuple(bug.finding.keys)]
+                twins = (each for each in same if not variant_of(each, states).good & ours.bad)
+                itself = next((each for each in stored if each.path == crasher.path), None) if crasher.path else None
+                if twin := itself or next(twins, None):
+                    homes[bug] = self._improve(twin, crasher, must=itself is not None)
+                    continue
+                if damaged := next((each for each in contents.damaged if each.was(crasher)), None):
+                    contents.damaged.remove(damaged)
+                    stored += self._mend(damaged, crasher)
+                    known.add(crasher.id)
+                while (crasher.id in taken or crasher.id in known) and not damaged:
+                    crasher.id = id_of(crasher.id)
+                taken.add(crasher.id)
+                same.append(crasher)
+                stored.append(homes.setdefault(bug, crasher))
+            groups = grouped(stored, states)
+            new = {group[0].id for group in groups if known.isdisjoint(each.id for each in group)}
+            if to_report and new:
+                with self.changing_history() as history:
+                    history.unreported |= new
+            for leader, *variants in groups:
+                self._arrange(leader, variants)
+            leaders = {each: group[0] for group in groups for each in group}
+            return [(leaders[homes[bug]], leaders[homes[bug]].id in new) for bug in bugs]
 
-    def add_keys(self, crasher: Crasher, keys: Sequence[str]) -> Crasher:
-        """Note other keys under which a stored crasher's cause has shown."""
-        assert crasher.path
-        more = [key for key in keys if key not in crasher.record.keys]
-        return self.update(crasher.path, lambda record: record.keys.extend(more)) if more else crasher
-
-    def fold(self, duplicate: Crasher, into: Crasher) -> None:
-        """Make one crasher stand for another's cause too. The duplicate's folder moves to `.state/duplicates`."""
-        assert duplicate.path
-        with self.writing():
-            self.add_keys(into, list(dict.fromkeys([*duplicate.finding.keys, *duplicate.record.keys])))
-            (self.state / "duplicates").mkdir(exist_ok=True)
-            duplicate.path.rename(tempfile.mkdtemp(dir=self.state / "duplicates", prefix=f"{duplicate.path.name}-"))
+    def regroup(self) -> None:
+        """Move each repro to where what is now known of it puts it."""
+        self.add([])
 
     def update(self, folder: Path, change: Callable[[Record], object]) -> Crasher:
         """Edit what is recorded of a crasher. Its model, inputs and script stay as they are."""
@@ -130,49 +134,78 @@ class Store:
             sweep_staging(folder)
             return crasher
 
-    def _replace(self, known: Crasher, better: Crasher, keys: list[str]) -> Crasher:
-        assert known.path
-        old, new = known.record, better.record
-        new.keys, new.found, new.upstream, new.muted = keys, old.found, old.upstream, old.muted
-        new.releases, new.ranges = new.releases or old.releases, new.ranges or old.ranges
-        better.id = known.id
-        # Once the new folder is whole under `replacing`, recovery completes the swap whatever happens next.
-        self._write(better, self.state / "replacing" / known.path.name)
+    def _leads(self, crasher: Crasher) -> bool:
+        return crasher.path is not None and crasher.path.parent == self.root and not crasher.record.same_as
+
+    def _holds(self, crasher: Crasher) -> bool:
+        return crasher.path is not None and self.root in (crasher.path.parent, *crasher.path.parents[2:3])
+
+    def _arrange(self, leader: Crasher, variants: list[Crasher]) -> None:
+        """Each move is one rename, so a kill leaves every repro whole, and the next write goes on from there."""
+        for crasher in (leader, *variants):
+            parent = self.root if crasher is leader or leader.path is None else leader.path / VARIANTS
+            if not self._holds(crasher):
+                crasher.path = self._write(crasher, parent / crasher.folder_name)
+            elif crasher.path and crasher.path.parent != parent:
+                for inner in crasher.variants:
+                    if inner.path and inner.path.parent.parent == crasher.path:
+                        inner.path = inner.path.rename(self.root / inner.path.name)
+                parent.mkdir(exist_ok=True)
+                crasher.path = crasher.path.rename(parent / crasher.path.name)
+        leader.variants = variants
+
+    def _improve(self, known: Crasher, new: Crasher, *, must: bool) -> Crasher:
+        """`new` has the same evidence. Its keys and marks carry over, and its repro if that is plainer."""
+        old, more = known.record, new.record
+        kept = {
+            "keys": list(dict.fromkeys([*old.keys, *more.keys])),
+            "found": old.found,
+            **{name: getattr(old, name) or getattr(more, name) for name in ("upstream", "muted", "releases", "ranges")},
+            "same_as": old.same_as,
+        }
+        # A confirmation on a GPU is worth more than a few bytes.
+        better = must or (plainness(new)[:-1] < plainness(known)[:-1] and (old.cuda != "gpu" or more.cuda == "gpu"))
+        known.record = replace(more if better else old, **kept)
+        if better:
+            known.finding, known.case, known.expected, known.script = new.finding, new.case, new.expected, new.script
+        if known.path and self._holds(known) and (better or known.record != old):
+            # Once the new folder is whole under `replacing`, recovery completes the swap whatever happens next.
+            self._write(known, self.state / "replacing" / str(known.path.relative_to(self.root)).replace("/", "|"))
+            self._recover()
+        return known
+
+    def _mend(self, damaged: Damaged, crasher: Crasher) -> list[Crasher]:
+        """Put a crasher in a damaged one's place, with its id and marks. Returns the variants that that one held."""
+        crasher.id, crasher.record = damaged.id, replace(crasher.record, **damaged.marks)
+        (self.state / "damaged").mkdir(exist_ok=True)
+        aside = tempfile.mkdtemp(dir=self.state / "damaged", prefix=f"{damaged.path.name}-")
+        shutil.copytree(damaged.path, aside, symlinks=True, ignore=shutil.ignore_patterns(VARIANTS), dirs_exist_ok=True)
+        self._write(crasher, self.state / "replacing" / str(damaged.path.relative_to(self.root)).replace("/", "|"))
         self._recover()
-        better.path = known.path
-        return better
+        crasher.path = damaged.path
+        return read_folder(damaged.path / VARIANTS).crashers
 
     def _recover(self) -> None:
         for folder in (self.root, self.state, self.state / "replacing"):
             sweep_staging(folder)
         shutil.rmtree(self.state / "removed", ignore_errors=True)
         for new in self.state.glob("replacing/*"):
-            if (self.root / new.name).exists():
-                (self.root / new.name).rename(self.state / "removed")
-            new.rename(self.root / new.name)
+            old = self.root / new.name.replace("|", "/")
+            if (old / VARIANTS).exists():
+                (old / VARIANTS).rename(new / VARIANTS)
+            if old.exists():
+                old.rename(self.state / "removed")
+            new.rename(old)
             shutil.rmtree(self.state / "removed", ignore_errors=True)
 
-    def _write(self, crasher: Crasher, folder: Path) -> Crasher:
-        case, source = crasher.case, crasher.path
-        # A crasher that comes from another store brings its script, whose expected values are nowhere else.
-        script = (source / "repro.py").read_bytes() if source else repro_script(crasher).encode()
-        contents = {"model.onnx": case.serialized, "repro.py": script}
+    def _write(self, crasher: Crasher, folder: Path) -> Path:
+        case = crasher.case
+        # A crasher that was stored brings its script, whose expected values are nowhere else.
+        contents = {"model.onnx": case.serialized, "repro.py": crasher.script or repro_script(crasher).encode()}
         if case.feeds is not None and crasher.finding.symptom.needs_inputs:
             contents["inputs.npz"] = npz_bytes(case.feeds)
         contents |= {"README.md": readme(crasher).encode(), MANIFEST: json_bytes(crasher.manifest())}
         with staged_folder(folder) as staging:
             for name, content in contents.items():
                 write_durably(staging / name, content)
-        crasher.path = folder
-        return crasher
-
-
-def _improves(new: Crasher, known: Crasher) -> bool:
-    """A smaller repro replaces one with the same symptom, unless it would lose a confirmation on a GPU."""
-
-    def size(crasher: Crasher) -> tuple[int, int, bool]:
-        return sum(1 for _ in all_nodes(crasher.case.model)), len(crasher.case.serialized), not crasher.record.minimized
-
-    alike = (new.finding.code, new.finding.themes) == (known.finding.code, known.finding.themes)
-    same = alike and new.finding.symptom.resembles(known.finding.symptom)
-    return same and size(new) < size(known) and (known.record.cuda != "gpu" or new.record.cuda == "gpu")
+        return folder

@@ -12,13 +12,14 @@ from ortfuzz.fuzz.reduce.privacy_passes import anonymous
 from ortfuzz.fuzz.triage.parts import parts, with_weights
 from ortfuzz.fuzz.triage.subject import Request, open_subject
 from ortfuzz.generators.builder import Builder, Value
-from ortfuzz.generators.case import Array, Case
+from ortfuzz.generators.case import Case
 from ortfuzz.generators.dtypes import FLOAT, is_float, onnx_dtype
 from ortfuzz.generators.graph import DOMAIN_VERSIONS, Leaf, Node
 from ortfuzz.generators.inference import attribute_values
 from ortfuzz.generators.patterns import Pattern
 from ortfuzz.generators.protos import domain_of, opsets, subgraphs
 from ortfuzz.generators.tensor_type import MAX_TRACKED_ELEMENTS
+from ortfuzz.generators.value import Array, tensors_of
 
 MAX_PATTERNS = 200
 _MAX_ELEMENTS = 1 << 18
@@ -65,7 +66,7 @@ def _leaf(name: str, array: Array, form: str) -> Leaf:
 
 def _carved(case: Case) -> _Carved | None:
     graph = case.model.graph
-    leaves = {name: _leaf(name, array, "input") for name, array in (case.feeds or {}).items()}
+    leaves = {name: _leaf(name, array, "input") for name, array in tensors_of(case.feeds).items()}
     leaves.update(
         {each.name: _leaf(each.name, numpy_helper.to_array(each), "initializer") for each in graph.initializer}
     )

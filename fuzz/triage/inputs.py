@@ -4,48 +4,47 @@ import re
 from pathlib import Path
 
 import onnx
-from google.protobuf.message import DecodeError
-from onnx import numpy_helper
 
 from ortfuzz.fuzz.errors import BadInput
-from ortfuzz.fuzz.store.npz import read_npz
+from ortfuzz.fuzz.store.npz import NPZ_ERRORS, content_type, load_npz, parse_value
 from ortfuzz.fuzz.triage.locating import inside
-from ortfuzz.generators.case import Array
 from ortfuzz.generators.dtypes import dtype_name, numpy_dtype
 from ortfuzz.generators.protos import fed_inputs
 from ortfuzz.generators.tensor_type import Shape, TensorType
+from ortfuzz.generators.value import Value, tensors_of
 
 
-def read_inputs(path: Path, model: onnx.ModelProto) -> dict[str, Array]:
+def read_inputs(path: Path, model: onnx.ModelProto) -> dict[str, Value]:
     """From an .npz file, a test_data_set folder, or a folder that holds one."""
     if not path.exists():
         raise BadInput(f"{path} does not exist")
-    feeds = _read_data_set(path, model) if path.is_dir() else read_npz(path, model)
+    try:
+        feeds = _read_data_set(path, model) if path.is_dir() else load_npz(path, model)
+    except (*NPZ_ERRORS, OSError, TypeError, KeyError) as error:
+        raise BadInput(f"cannot read the inputs in {path}{' as an .npz file' * path.is_file()}: {error}") from error
     _check(path, feeds, model.graph)
     return feeds
 
 
-def _read_data_set(folder: Path, model: onnx.ModelProto) -> dict[str, Array]:
+def _read_data_set(folder: Path, model: onnx.ModelProto) -> dict[str, Value]:
     folder = next(iter(sorted(folder.glob("test_data_set_*"))), folder)
     numbered = {
         int(match[1]): path for path in folder.iterdir() if (match := re.fullmatch(r"input_(\d+)\.pb", path.name))
     }
     if not numbered:
         raise BadInput(f"{folder} holds no input_N.pb files")
-    names, feeds = [value.name for value in fed_inputs(model.graph)], {}
+    inputs, feeds = fed_inputs(model.graph), {}
+    by_name = {value.name: value for value in model.graph.input}
     for number, path in sorted(numbered.items()):
-        try:
-            tensor = onnx.TensorProto.FromString(inside(folder, path.name, "the input").read_bytes())
-            if tensor.external_data:
-                raise ValueError("its data is in another file")
-            # Many data sets leave their tensors unnamed, and rely on the order.
-            feeds[tensor.name if tensor.name or number >= len(names) else names[number]] = numpy_helper.to_array(tensor)
-        except (DecodeError, ValueError, TypeError, KeyError, OSError) as error:
-            raise BadInput(f"cannot read {path} as a tensor: {error}") from error
+        content = inside(folder, path.name, "the input").read_bytes()
+        # Many data sets leave their values unnamed, and rely on the order.
+        value = inputs[number] if number < len(inputs) else onnx.ValueInfoProto()
+        name = onnx.TensorProto.FromString(content).name if value.type.HasField("tensor_type") or not value.name else ""
+        feeds[name or value.name] = parse_value(content, by_name.get(name, value).type)
     return feeds
 
 
-def _check(path: Path, feeds: dict[str, Array], graph: onnx.GraphProto) -> None:
+def _check(path: Path, feeds: dict[str, Value], graph: onnx.GraphProto) -> None:
     declared = {value.name: value for value in graph.input}
     missing = [value.name for value in fed_inputs(graph) if value.name not in feeds]
     unknown = [name for name in feeds if name not in declared]
@@ -55,9 +54,11 @@ def _check(path: Path, feeds: dict[str, Array], graph: onnx.GraphProto) -> None:
             f"has {unknown[0]!r}, which is no input" if unknown else "",
         ]
         raise BadInput(f"{path} {' and '.join(filter(None, problems))}. The model's inputs are {list(declared)[:12]}")
-    for name, array in feeds.items():
-        wanted = TensorType.from_proto(declared[name].type)
-        if not wanted.dtype or array.dtype != numpy_dtype(wanted.dtype):
+    for name, array in tensors_of(feeds).items():
+        wanted = TensorType.from_proto(content_type(declared[name].type))
+        if not wanted.dtype:
+            raise BadInput(f"in {path}, {name!r} is a tensor, but the model wants none. Give a test_data_set folder")
+        if array.dtype != numpy_dtype(wanted.dtype):
             raise BadInput(f"in {path}, {name!r} is {array.dtype}, but the model wants {dtype_name(wanted.dtype)}")
         if not fits(array.shape, wanted):
             raise BadInput(

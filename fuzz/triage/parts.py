@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ortfuzz.fuzz.reduce.surgery import Cutter, keep_only
-from ortfuzz.fuzz.reduce.values import Values, inferred_types
+from ortfuzz.fuzz.reduce.values import Values
 from ortfuzz.fuzz.triage.neighbourhoods import Neighbourhoods
 from ortfuzz.fuzz.triage.subject import MAX_EMBEDDED_BYTES, Subject
 from ortfuzz.fuzz.triage.weights import byte_size, external_tensors
 from ortfuzz.generators.case import Case, InvalidGraph
+from ortfuzz.generators.model_types import case_types
 from ortfuzz.generators.protos import copy_of
 from ortfuzz.generators.tensor_type import TensorType
 
@@ -20,7 +21,7 @@ MAX_PARTS = 2000
 def parts(subject: Subject, favoured: frozenset[str] = frozenset()) -> Iterator[Case]:
     """Their weights may still be external: see `with_weights` and `without_weights`."""
     case = subject.case
-    cutter = Cutter(case, Values(subject.types or inferred_types(case), {}))
+    cutter = Cutter(case, Values(subject.types or case_types(case).types, {}))
     for _, indices in zip(range(MAX_PARTS), Neighbourhoods(case.model.graph).parts(favoured), strict=False):
         try:
             yield cutter.keep(indices)

@@ -5,22 +5,28 @@ from __future__ import annotations
 import logging
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
-from ortfuzz.fuzz.examine.blame import blame
+from ortfuzz.fuzz.bug import Bug
+from ortfuzz.fuzz.errors import Interrupted
 from ortfuzz.fuzz.examine.examiner import Examiner
-from ortfuzz.fuzz.reduce.finish import finish
+from ortfuzz.fuzz.investigate.diagnosis import Diagnosis, Fault, diagnose
+from ortfuzz.fuzz.investigate.investigator import Investigator
+from ortfuzz.fuzz.investigate.isolate import Sighting
 from ortfuzz.fuzz.reduce.problem import node_count
 from ortfuzz.fuzz.store.crasher import Crasher
-from ortfuzz.fuzz.store.store import Store, causes_of, shipped_corpus
-from ortfuzz.fuzz.triage.diagnosis import Diagnosis, Fault, diagnose
+from ortfuzz.fuzz.store.grouping import grouped
+from ortfuzz.fuzz.store.store import Store, shipped_corpus
 from ortfuzz.fuzz.triage.parts import parts, with_weights, without_weights
 from ortfuzz.fuzz.triage.subject import Subject
 from ortfuzz.generators.case import Case
-from ortfuzz.oracles import signatures
-from ortfuzz.oracles.finding import Finding, Symptom
-from ortfuzz.oracles.outcome import Status, Target
-from ortfuzz.oracles.registry import distinct_bugs, symptoms
+from ortfuzz.oracles.assessment import Assessment
+from ortfuzz.oracles.failure import symptom_of
+from ortfuzz.oracles.finding import Finding
+from ortfuzz.oracles.identity import same_symptom
+from ortfuzz.oracles.outcome import ON_HOST, Status, Target, Verdict
+from ortfuzz.oracles.registry import sightings
+from ortfuzz.oracles.signatures import is_shape_conflict
 
 log = logging.getLogger(__name__)
 
@@ -28,163 +34,154 @@ MAX_BUGS = 8
 _MAX_SIDE_BUGS = 3
 _MAX_WHOLE_BYTES = 3 << 29
 _PROGRESS_SECONDS = 2
+_BY_PRODUCT = "it was met while reducing another bug of its optimizer"
+_NOT_FOLLOWED = "it was met while reducing, and not followed up"
 
 
 @dataclass
-class Bug:
-    """`known_as` is the folder of a crasher that had this cause already. `saved` is None if it could not be reduced."""
+class Saved:
+    """`known_as` is the folder of a crasher that had this cause already. `crasher` is None if it cannot be saved."""
 
     finding: Finding
-    saved: Crasher | None = None
+    crasher: Crasher | None = None
     known_as: str | None = None
 
 
-@dataclass
 class Triage:
     """`bugs` show in the user's model. `side_bugs` are others that were met on the way."""
 
-    diagnosis: Diagnosis
-    bugs: list[Bug] = field(default_factory=list)
-    side_bugs: list[Bug] = field(default_factory=list)
-    disabled: tuple[str, ...] = ()
-    workaround_verified: bool = False
-
-
-class Investigation:
     def __init__(
-        self, subject: Subject, examiners: Sequence[Examiner], store: Store, should_stop: Callable[[], bool]
+        self, subject: Subject, examiners: Sequence[Examiner], store: Store, should_stop: Callable[[], bool], limit: int
     ) -> None:
-        self._subject, self._examiners, self._examiner = subject, examiners, examiners[0]
-        self._store, self._should_stop = store, should_stop
-        self._others: dict[tuple[str, str], tuple[Case, Symptom]] = {}
-        self._logged_at = 0.0
+        self._subject, self._examiner, self._store = subject, examiners[0], store
+        self._should_stop, self._limit, self._logged_at = should_stop, limit, 0.0
+        self._others: dict[tuple[str, str], Sighting] = {}
+        self._investigator = Investigator(
+            examiners, should_stop=should_stop, on_progress=self._progress, on_other=self._remember
+        )
+        self.diagnosis = Diagnosis(Assessment(Verdict.FAILS), discarded=self._investigator.discarded)
+        self.bugs: list[Saved] = []
+        self.side_bugs: list[Saved] = []
+        self.disabled: tuple[str, ...] = ()
+        self.workaround_verified = False
 
-    def triage(self, favoured: frozenset[str] = frozenset(), *, limit: int = MAX_BUGS) -> Triage:
-        """`favoured` are operators to look around first in a large model."""
-        result = Triage(Diagnosis(Fault.ORT, "ONNX Runtime is at fault."))
-        if self._subject.is_large:
-            self._confirm_on_whole(result, self._from_parts(favoured, limit), limit)
-        while not result.workaround_verified and len(result.bugs) < limit and not (result.bugs and self._should_stop()):
-            if not self._from_whole(result, limit):
-                break
-        self._side_bugs(result)
-        return result
+    def run(self, favoured: frozenset[str] = frozenset()) -> None:
+        """`favoured` are operators to look around first in a large model. Ctrl-C keeps what is saved by then."""
+        try:
+            if self._subject.is_large:
+                self._from_parts(favoured)
+                self._confirm_on_whole()
+            while not self.workaround_verified and self._wants_more() and self._from_whole():
+                pass
+            self._follow_others()
+        except Interrupted:
+            if not (self.bugs or self.side_bugs):
+                raise
 
-    def _case(self, result: Triage) -> Case:
+    def _wants_more(self) -> bool:
+        return len(self.bugs) < self._limit and not (self.bugs and self._should_stop())
+
+    @property
+    def _case(self) -> Case:
         case = self._subject.case
-        return replace(case, settings=replace(case.settings, disabled=case.settings.disabled + result.disabled))
+        return replace(case, settings=replace(case.settings, disabled=case.settings.disabled + self.disabled))
 
-    def _from_whole(self, result: Triage, limit: int) -> bool:
+    def _from_whole(self) -> bool:
         """Examine the model with the known culprits disabled. Returns whether to go round again."""
-        case = self._case(result)
-        diagnosis = diagnose(self._examiner, case, invented=self._subject.invented)
-        if not result.bugs:
-            result.diagnosis = diagnosis
-        fresh = [each for each in diagnosis.findings if each.optimizers or not result.bugs]
-        result.workaround_verified = bool(result.disabled) and not fresh and diagnosis.fault is not Fault.MODEL
-        for finding in fresh[: limit - len(result.bugs)]:
-            log.info("found: %s", finding.title)
-            if set(finding.optimizers).isdisjoint(result.disabled):
-                # A pass that takes over from its disabled twin belongs in the workaround, and is no second bug.
-                if not any(bug.finding.code == finding.code for bug in result.bugs):
-                    result.bugs.append(self._save(self._in_memory(case, finding), finding))
-                result.disabled += finding.to_disable
-        return any(each.optimizers for each in fresh)
+        diagnosis = diagnose(self._investigator, self._case, invented=self._subject.invented)
+        self.diagnosis = self.diagnosis if self.bugs else diagnosis
+        fresh = [bug for bug in diagnosis.bugs if bug.finding.optimizers or not self.bugs]
+        self.workaround_verified = bool(self.disabled) and not fresh and diagnosis.fault is not Fault.MODEL
+        # A pass that takes over from its disabled twin belongs in the workaround, and is no second bug.
+        twins, before = {each.finding.code for each in self.bugs}, self.disabled
+        for bug in fresh[: self._limit - len(self.bugs)]:
+            log.info("found: %s", bug.finding.title)
+            self.disabled = tuple(dict.fromkeys([*self.disabled, *bug.finding.to_disable]))
+            if bug.finding.code not in twins:
+                small = self._in_memory(bug)
+                if small:
+                    self._save(small, self.bugs)
+                else:
+                    self.bugs.append(Saved(bug.finding))
+        return self.disabled != before
 
-    def _in_memory(self, case: Case, finding: Finding) -> Case | None:
-        if case.path is None:
-            return case
+    def _in_memory(self, bug: Bug) -> Bug | None:
+        if bug.case.path is None:
+            return bug
         for make in (without_weights, lambda each: with_weights(self._subject, each, _MAX_WHOLE_BYTES)):
-            candidate = make(case)
-            if candidate and self._examiner.ask(candidate, finding.symptom):
-                return candidate
+            candidate = make(bug.case)
+            if candidate and self._examiner.ask(candidate, bug.finding.symptom):
+                return replace(bug, case=candidate)
         return None
 
-    def _from_parts(self, favoured: frozenset[str], limit: int) -> list[Bug]:
+    def _from_parts(self, favoured: frozenset[str]) -> None:
         """Loading a large model takes minutes and a small part milliseconds, so the repro comes first."""
         log.info("the model is large, so small parts of it are tried first")
-        subject, found = self._subject, list[Bug]()
         # Most bugs need no weights, and parts without them are far quicker to try.
-        for weightless in (True, False) if subject.case.path else (False,):
-            for part in parts(subject, favoured) if not found else ():
-                if self._should_stop() or len(found) >= limit:
+        for weightless in (True, False) if self._subject.case.path else (False,):
+            for part in parts(self._subject, favoured) if not self.side_bugs else ():
+                if self._should_stop() or len(self.side_bugs) >= self._limit:
                     break
-                case = (without_weights(part) if weightless else None) or with_weights(subject, part)
-                found += self._load_failures(case, found) if case else []
-        return found
+                if case := (without_weights(part) if weightless else None) or with_weights(self._subject, part):
+                    self._save_load_failures(case)
 
-    def _load_failures(self, case: Case, found: list[Bug]) -> list[Bug]:
+    def _save_load_failures(self, case: Case) -> None:
         """Only a failure to load can be matched with the whole model's, by its message."""
-        disabled = tuple(name for bug in found for name in bug.finding.to_disable)
-        seen = distinct_bugs(symptoms(self._examiner.examine(replace(case, feeds=None), disabled=disabled)))
-        plain = [replace(each, target=replace(each.target, disabled=())) for each in seen if each.optimized]
-        # The shapes at a part's edges are guesses, and may be what conflicts. Only a run proves that they fit.
-        if any(signatures.is_shape_conflict(each.message) for each in plain) and not self._runs(case):
-            return []
-        findings = [blame(self._examiner, case, symptom) for symptom in plain]
-        return [self._save(case, finding) for finding in findings if finding.optimizers]
-
-    def _runs(self, case: Case) -> bool:
-        return self._examiner.harness.session(case, Target("cpu", "disable")).outputs is not None
-
-    def _confirm_on_whole(self, result: Triage, found: list[Bug], limit: int) -> None:
-        """A part's bug is the model's if the whole fails in its way."""
-        for provider in dict.fromkeys(bug.finding.symptom.target.provider for bug in found):
-            while len(result.bugs) < limit and not self._should_stop():
-                log.info(
-                    "loading the whole model on %s%s", provider.upper(), " with the workaround" * bool(result.disabled)
-                )
-                outcome = self._examiner.harness.session(self._case(result), Target(provider, "all"), run=False)
-                message = signatures.signature(outcome.message)
-                alike = [
-                    bug
-                    for bug in found
-                    if bug not in result.bugs and signatures.same(bug.finding.symptom.signature, message)
-                ]
-                if not alike:
-                    # A model that fits in memory can also be run, which is a better proof.
-                    result.workaround_verified = outcome.status is Status.OK and bool(
-                        result.bugs and self._subject.case.path
-                    )
-                    break
-                result.bugs.append(alike[0])
-                result.disabled += alike[0].finding.to_disable
-        result.side_bugs += [bug for bug in found if bug not in result.bugs]
-
-    def _save(self, case: Case | None, finding: Finding) -> Bug:
-        crasher = case and finish(
-            self._examiners,
-            case,
-            finding,
-            private=self._subject.crasher is None,
-            should_stop=self._should_stop,
-            on_progress=self._progress,
-            on_other=self._remember,
-        )
-        if not crasher:
-            return Bug(finding)
-        shipped = shipped_corpus()
-        twin = next((each for each in shipped if each.id == causes_of(shipped).match(crasher.finding)), None)
-        stored, is_new = self._store.add(crasher)
-        log.info("saved %s: %d nodes, %d bytes", stored.path, node_count(stored.case), len(stored.case.serialized))
-        known_as = stored if not is_new else twin
-        return Bug(crasher.finding, stored, str(known_as.path) if known_as else None)
-
-    def _remember(self, case: Case, symptom: Symptom) -> None:
-        self._others[symptom.kind, symptom.signature] = case, symptom
-
-    def _side_bugs(self, result: Triage) -> None:
-        for case, symptom in list(self._others.values())[:_MAX_SIDE_BUGS]:
-            finding = None if self._should_stop() else blame(self._examiner, case, symptom)
-            # With the same culprit it is nearly always the same bug, failing in another way.
-            if (
-                finding
-                and finding.optimizers
-                and not any(
-                    set(finding.optimizers) & set(bug.finding.optimizers) for bug in (*result.bugs, *result.side_bugs)
-                )
+        disabled = tuple(name for each in self.side_bugs for name in each.finding.to_disable)
+        evidence = self._examiner.examine(replace(case, feeds=None), disabled=disabled)
+        for symptom in (each for each in sightings(evidence, self._investigator.discarded) if each.optimized):
+            # The shapes at a part's edges are guesses, and may be what conflicts. Only a run proves that they fit.
+            if is_shape_conflict(symptom.message) and self._examiner.harness.session(case, ON_HOST).outputs is None:
+                self._investigator.discarded["a part's guessed shapes conflict"] += 1
+            elif bug := self._investigator.explain(
+                Sighting(case, replace(symptom, target=replace(symptom.target, disabled=())))
             ):
-                result.side_bugs.append(self._save(case, finding))
+                self._save(bug, self.side_bugs)
+
+    def _confirm_on_whole(self) -> None:
+        """A part's bug is the model's if the whole fails in its way."""
+        for provider in dict.fromkeys(each.finding.symptom.target.provider for each in self.side_bugs):
+            while len(self.bugs) < self._limit and not self._should_stop():
+                log.info(
+                    "loading the whole model on %s%s", provider.upper(), " with the workaround" * bool(self.disabled)
+                )
+                outcome = self._examiner.harness.session(self._case, Target(provider, "all"), run=False)
+                loads = outcome.status is Status.OK
+                alike = (each for each in self.side_bugs if same_symptom(each.finding.symptom, symptom_of(outcome)))
+                if loads or (found := next(alike, None)) is None:
+                    # A model that fits in memory can also be run, which is a better proof.
+                    self.workaround_verified = loads and bool(self.bugs and self._subject.case.path)
+                    break
+                self.side_bugs.remove(found)
+                self.bugs.append(found)
+                self.disabled += found.finding.to_disable
+
+    def _save(self, bug: Bug, into: list[Saved]) -> None:
+        """Two sightings that turn out to have one cause are listed once."""
+        shrunk = self._investigator.shrink(bug, private=self._subject.crasher is None)
+        if shrunk is None:
+            return
+        ((stored, is_new),) = self._store.add([shrunk])
+        log.info("saved %s: %d nodes, %d bytes", stored.path, node_count(stored.case), len(stored.case.serialized))
+        shipped = grouped([Crasher.of(shrunk), *shipped_corpus()], {})[0][1:]
+        known_as = next((str(each.path) for each in [*[stored] * (not is_new), *shipped]), None)
+        if all(not each.crasher or each.crasher.id != stored.id for each in (*self.bugs, *self.side_bugs)):
+            into.append(Saved(shrunk.finding, stored, known_as))
+
+    def _remember(self, sighting: Sighting) -> None:
+        self._others[sighting.symptom.kind, sighting.symptom.signature] = sighting
+
+    def _follow_others(self) -> None:
+        for position, sighting in enumerate(list(self._others.values())):
+            if position >= _MAX_SIDE_BUGS or self._should_stop():
+                self._investigator.discarded[_NOT_FOLLOWED] += 1
+            elif bug := self._investigator.explain(sighting):
+                # With the same culprit it is nearly always the same bug, failing in another way.
+                blamed = {name for each in (*self.bugs, *self.side_bugs) for name in each.finding.optimizers}
+                if blamed.isdisjoint(bug.finding.optimizers):
+                    self._save(bug, self.side_bugs)
+                else:
+                    self._investigator.discarded[_BY_PRODUCT] += 1
 
     def _progress(self, case: Case) -> None:
         if time.monotonic() - self._logged_at > _PROGRESS_SECONDS:

@@ -7,8 +7,8 @@ import numpy as np
 
 from ortfuzz.generators.builder import Builder, Value
 from ortfuzz.generators.capabilities import CONTRIB
-from ortfuzz.generators.case import Array
 from ortfuzz.generators.dtypes import BFLOAT16, FLOAT, INT8, INT32, INT64
+from ortfuzz.generators.value import Array
 
 OP = "GroupQueryAttention"
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from ortfuzz.generators.builder import Builder, Value
-from ortfuzz.generators.case import Array
 from ortfuzz.generators.dtypes import BFLOAT16, FLOAT, FLOAT16, INT64
 from ortfuzz.generators.patterns import pattern
+from ortfuzz.generators.value import Array
 
 FORMS = ("com.microsoft", "ai.onnx with position ids", "ai.onnx without position ids", "com.microsoft with an offset")
 _FIRST_ONNX_OPSET = 23

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ortfuzz.generators.case import Array
+from ortfuzz.generators.value import Array
 from ortfuzz.oracles.reference.elementary import sigmoid, softmax
 from ortfuzz.oracles.reference.kernel import Invocation, Unevaluable, kernel
 from ortfuzz.oracles.reference.rotary import join_heads, split_heads

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ortfuzz.generators.case import Array
-from ortfuzz.generators.dtypes import BOOL, FLOATS, STRING, integer_range, is_float, numpy_dtype
-from ortfuzz.oracles.reference.kernel import Invocation, Undefined, Unevaluable, kernel
+from ortfuzz.generators.dtypes import BOOL, FLOAT, FLOATS, INT32, STRING, integer_range, is_float, numpy_dtype
+from ortfuzz.generators.value import Array
+from ortfuzz.oracles.reference.kernel import Arbitrary, Invocation, Undefined, Unevaluable, kernel
 
 _erf = np.vectorize(math.erf, otypes=[np.float64])
 
@@ -59,9 +59,12 @@ def _special(call: Invocation, x: Array) -> Array:
     return (erf if call.op == "Erf" else sigmoid)(x).astype(x.dtype)
 
 
-@kernel("Identity", "MemcpyToHost", "MemcpyFromHost")
-def _identity(call: Invocation, x: Array) -> Array:
-    return x
+@kernel("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial")
+def _random(call: Invocation, x: Array | None = None) -> Array:
+    shape, dtype = call.get("shape") if x is None else x.shape, call.get("dtype", FLOAT)
+    if call.op == "Multinomial":
+        shape, dtype = (shape[0], call.get("sample_size", 1)), call.get("dtype", INT32)
+    raise Arbitrary(f"{call.op} is random", np.zeros(shape, np.float64 if dtype in FLOATS else numpy_dtype(dtype)))
 
 
 @kernel("Softmax", "LogSoftmax", "Hardmax")
@@ -115,7 +118,7 @@ def _gemm(call: Invocation, a: Array, b: Array, c: Array | None = None) -> Array
 @kernel("Dropout")
 def dropout(call: Invocation, x: Array, ratio: Array | None = None, training: Array | None = None) -> list[Array]:
     if training is not None and training.any() and (ratio is None or ratio.any()):
-        raise Undefined("Dropout in training mode is random")
+        raise Arbitrary("Dropout in training mode is random", x, np.ones(x.shape, bool))
     if call.opset < 12 and call.output_count > 1:
         raise Undefined("before opset 12 the mask is undefined outside training")
     return [x, np.ones(x.shape, bool)]
@@ -205,5 +208,22 @@ def _label_encoder(call: Invocation, x: Array) -> Array:
 
     (_, keys), (kind, values) = listed("keys_"), listed("values_")
     default, dtype = {"string": ("_Unused", object), "int64": (-1, np.int64), "float": (-0.0, np.float64)}[kind]
+    # From version 4 any NaN matches a NaN key. Before, it takes the same bits.
     table, default = dict(zip(keys, values, strict=True)), call.get(f"default_{kind}", default)
-    return np.array([table.get(key, default) for key in x.ravel().tolist()], dtype).reshape(x.shape)
+    for_nan = next((value for key, value in table.items() if key != key), default)
+    if call.opset < 4 and for_nan is not default:
+        raise Unevaluable("the bits of a NaN key are not modelled")
+    found = [table.get(key, default) if key == key else for_nan for key in x.ravel().tolist()]
+    return np.array(found, dtype).reshape(x.shape)
+
+
+@kernel("ReduceMean", "GlobalAveragePool", "GlobalMaxPool")
+def _mean_or_pool(call: Invocation, x: Array, axes: Array | None = None) -> Array:
+    given = call.get("axes", ()) if axes is None else axes.ravel().tolist()
+    if not given and call.get("noop_with_empty_axes"):
+        return x
+    over, keep = tuple(given or range(2 * call.op.startswith("Global"), x.ndim)), bool(call.get("keepdims", 1))
+    if not x.size and (zeros := np.asarray(x.sum(over, x.dtype, keepdims=keep))).size:
+        raise Arbitrary(f"{call.op} of no elements is undefined", zeros)
+    reduce = np.sum if not x.size else np.max if call.op == "GlobalMaxPool" else np.mean
+    return np.asarray(reduce(x, over, keepdims=keep)).astype(x.dtype)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ortfuzz.generators.case import Array
+from ortfuzz.generators.value import Array
 from ortfuzz.oracles.reference.elementary import dropout, erf, sigmoid, softmax
 from ortfuzz.oracles.reference.kernel import Invocation, Unevaluable, kernel
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import onnx
 
-from ortfuzz.generators.case import Array
 from ortfuzz.generators.dtypes import is_float
+from ortfuzz.generators.value import Array
 from ortfuzz.oracles.reference.fused import normalized
 from ortfuzz.oracles.reference.kernel import Invocation, Undefined, Unevaluable, kernel
 from ortfuzz.oracles.reference.rotary import join_heads, rotate, split_heads

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ortfuzz.generators.case import Array
+from ortfuzz.generators.value import Array
 
 
 class Unevaluable(Exception):
@@ -14,7 +14,14 @@ class Unevaluable(Exception):
 
 
 class Undefined(Unevaluable):
-    """Nothing has an answer: the result is random, or the spec leaves it open. Sessions may differ."""
+    """The spec leaves the result open, so sessions may differ, or fail."""
+
+
+class Arbitrary(Exception):
+    """The node has to run, and any values will do. `results` are possible ones, for the nodes that follow."""
+
+    def __init__(self, reason: str, *results: Array) -> None:
+        self.reason, self.results = reason, results
 
 
 @dataclass(frozen=True)
@@ -36,7 +43,8 @@ class Invocation:
         return self.attributes.get(name, default)
 
 
-Kernel = Callable[..., Array | Sequence[Array]]
+# A kernel returns a tensor, or a list with a value for each output.
+Kernel = Callable[..., Any]
 KERNELS: dict[tuple[str, str], Kernel] = {}
 
 

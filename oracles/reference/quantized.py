@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ortfuzz.generators.case import Array
 from ortfuzz.generators.dtypes import UINT8, integer_range, is_float, numpy_dtype
+from ortfuzz.generators.value import Array
 from ortfuzz.oracles.reference.kernel import Invocation, Undefined, Unevaluable, kernel
 
 _WEIGHT_SLOTS = {"MatMulInteger": 1, "ConvInteger": 1, "QLinearMatMul": 3, "QLinearConv": 3}

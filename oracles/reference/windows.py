@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ortfuzz.generators.case import Array
+from ortfuzz.generators.value import Array
 from ortfuzz.oracles.reference.kernel import Invocation, Undefined, kernel
 
 
@@ -86,8 +86,3 @@ def _max_pool(call: Invocation, x: Array) -> list[Array]:
         raise Undefined("the index of a tied or column-major maximum is not fixed")
     places = np.stack([values for values, _, _ in windows.taps(np.arange(x.size).reshape(x.shape))])
     return [largest.astype(x.dtype), np.take_along_axis(places, candidates.argmax(0)[None], 0)[0]]
-
-
-@kernel("GlobalAveragePool", "GlobalMaxPool")
-def _global_pool(call: Invocation, x: Array) -> Array:
-    return np.asarray((x.max if call.op == "GlobalMaxPool" else x.mean)(tuple(range(2, x.ndim)), keepdims=True))

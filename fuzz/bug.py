@@ -1,0 +1,76 @@
+"""What an investigation hands to the store: a finding, its repro, and the record of both."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any
+
+from ortfuzz.generators.case import Case
+from ortfuzz.generators.value import Array
+from ortfuzz.oracles.finding import Finding
+from ortfuzz.oracles.outcome import HOST
+
+
+def now() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+@dataclass
+class Record:
+    """What is known of a bug beyond its finding. docs/crashers.md describes each field."""
+
+    build: str
+    cuda: str | None = None
+    device: str | None = None
+    processor: str | None = None
+    reproduced: list[int] = field(default_factory=lambda: [1, 1])
+    minimized: bool = True
+    notes: list[str] = field(default_factory=list)
+    grid: dict[str, dict[str, str]] = field(default_factory=dict)
+    optimized_nodes: list[list[Any]] | None = None
+    found: str = field(default_factory=now)
+    keys: list[str] = field(default_factory=list)
+    recipe: dict[str, Any] | None = None
+    releases: dict[str, str] = field(default_factory=dict)
+    ranges: list[dict[str, Any]] = field(default_factory=list)
+    upstream: str | None = None
+    muted: str | None = None
+    shows_dry: bool = False
+    same_as: str | None = None
+
+    @property
+    def found_with(self) -> str | None:
+        """The least CUDA mode that is known to show the bug."""
+        return "dry" if self.shows_dry else self.cuda
+
+    def confirm(self, device: str | None) -> None:
+        """Note that a GPU shows what dry CUDA found."""
+        self.cuda, self.device, self.shows_dry = "gpu", device, True
+
+
+@dataclass(eq=False)
+class Bug:
+    """`expected` is the reference's value of a wrong output; only `repro.py` keeps it."""
+
+    finding: Finding
+    case: Case
+    record: Record
+    expected: Array | None = None
+
+
+def summary(finding: Finding, cuda: str | None) -> dict[str, Any]:
+    """A finding as `--json` prints it."""
+    symptom = finding.symptom
+    return {
+        "id": finding.id,
+        "title": finding.title,
+        "kind": symptom.kind.value,
+        "message": symptom.message,
+        "optimizers": list(finding.optimizers),
+        "provider": symptom.target.provider,
+        "level": symptom.target.level,
+        "cuda": None if symptom.target.provider == HOST else cuda,
+        "confidence": symptom.confidence,
+        "path": None,
+    }

@@ -1,0 +1,190 @@
+"""`ortfuzz bisect`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from packaging.version import Version
+
+from ortfuzz.fuzz.bisect import bisection
+from ortfuzz.fuzz.bisect.bisection import NOT_TESTED, Bisection
+from ortfuzz.fuzz.bisect.candidates import local_candidates, release_candidates
+from ortfuzz.fuzz.bisect.commits import bisect_commits
+from ortfuzz.fuzz.bisect.probe import Probe
+from ortfuzz.fuzz.bug import Record, summary
+from ortfuzz.fuzz.builds.index import Index
+from ortfuzz.fuzz.builds.resolve import default_flavour, parse_version
+from ortfuzz.fuzz.cli import options as o
+from ortfuzz.fuzz.cli.opening import open_model, reducer_jobs
+from ortfuzz.fuzz.cli.output import Output
+from ortfuzz.fuzz.errors import BadInput
+from ortfuzz.fuzz.store.crasher import Crasher
+from ortfuzz.fuzz.store.store import Store
+from ortfuzz.generators.protos import all_nodes
+from ortfuzz.oracles.outcome import HOST
+
+_MARKS = {"same bug": "X", "another failure": "!", "clean": "o", NOT_TESTED: "."}
+
+
+@dataclass(frozen=True)
+class Scope:
+    """Which builds to search. `flavour` is None to let the bug decide."""
+
+    flavour: str | None = None
+    first: Version | None = None
+    last: Version | None = None
+    builds: Sequence[str] = ()
+    index: Index = field(default_factory=Index)
+    every_build: bool = False
+    jobs: int = 1
+
+
+def bisect(
+    model: o.Model,
+    inputs: o.Inputs = None,
+    first: Annotated[
+        str | None, typer.Option("--from", metavar="VERSION", help="The oldest release. The default is 1.20.")
+    ] = None,
+    last: Annotated[str | None, typer.Option("--to", metavar="VERSION", help="The newest release.")] = None,
+    every_build: Annotated[
+        bool, typer.Option("--all", help="Test every build, and not only those that the search needs.")
+    ] = False,
+    ort: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--ort",
+            "--builds",
+            metavar="BUILD",
+            help="gpu or cpu for that line of releases; else builds, oldest first, or a folder of them.",
+        ),
+    ] = None,
+    repo: Annotated[Path | None, typer.Option(metavar="DIR", help="Bisect the commits of this git repository.")] = None,
+    good: Annotated[str | None, typer.Option(metavar="COMMIT", help="A commit without the bug.")] = None,
+    bad: Annotated[str | None, typer.Option(metavar="COMMIT", help="A commit with the bug.")] = None,
+    build: Annotated[
+        str | None, typer.Option(metavar="COMMAND", help="Builds a wheel from the checked-out commit.")
+    ] = None,
+    jobs: o.Jobs = None,
+    shape: o.Shapes = None,
+    session_option: o.SessionOptions = None,
+    provider_option: o.ProviderOptions = None,
+    cuda: o.Cuda = o.CudaMode.AUTO,
+    timeout: o.Timeout = None,
+    index_url: o.IndexUrl = None,
+    pre: o.Pre = False,
+    as_json: o.Json = False,
+    config: o.Config = None,
+) -> int:
+    output = Output(as_json)
+    with open_model(output, model, inputs, shape, session_option, provider_option) as subject:
+        probe = Probe(subject.case, str(cuda), subject.limits(timeout), subject.crasher)
+        if repo and good and bad and build:
+            return _over_commits(output, repo, good, bad, build, probe)
+        if repo or good or bad or build:
+            raise BadInput("bisecting commits needs all of --repo, --good, --bad and --build")
+        flavour = ort[0] if ort in (["cpu"], ["gpu"]) else None
+        oldest, newest = (parse_version(text) if text else None for text in (first, last))
+        builds, index = [] if flavour else ort or [], Index(index_url, pre)
+        status, data = over_builds(
+            output, probe, Scope(flavour, oldest, newest, builds, index, every_build, reducer_jobs(jobs))
+        )
+    output.result(data)
+    return status
+
+
+def _flavours(probe: Probe, scope: Scope) -> list[str]:
+    if scope.flavour:
+        return [scope.flavour]
+    if probe.bug:
+        return ["cpu" if probe.bug.finding.symptom.target.provider == HOST else "gpu"]
+    # A GPU wheel tests both providers, but is 15 times the size. It comes first only for ORT's own operators.
+    own_operators = any(node.domain == "com.microsoft" for node in all_nodes(probe.case.model))
+    return list(dict.fromkeys([*["cpu"] * (not own_operators), default_flavour()]))
+
+
+def over_builds(output: Output, probe: Probe, scope: Scope) -> tuple[int, dict[str, Any]]:
+    """The exit status, and the result for `--json`."""
+    notes: list[str] = []
+    for flavour in [""] if scope.builds else _flavours(probe, scope):
+        if scope.builds:
+            candidates = local_candidates(scope.builds, scope.index)
+        else:
+            candidates, notes = release_candidates(flavour, scope.index, scope.first, scope.last)
+        result = bisection.bisect(candidates, probe, jobs=scope.jobs, every_build=scope.every_build)
+        if result.ranges():
+            break
+    ranges = result.ranges()
+    _show(output, result, notes)
+    if isinstance(crasher := probe.bug, Crasher) and crasher.path and ranges and not scope.builds:
+
+        def remember(record: Record) -> None:
+            record.ranges, record.releases = ranges, {each["build"]: each["result"] for each in result.builds()}
+
+        Store.holding(crasher.path).update(crasher.path, remember)
+    told = any(answer.verdict.decisive for answer in result.answers.values())
+    if not ranges:
+        output.say("No build that was tested shows a bug." if told else "No build could tell.")
+    data = {
+        "findings": _findings(probe) if ranges else [],
+        "ranges": ranges,
+        "flavour": flavour or None,
+        "builds": result.builds(),
+        "notes": notes,
+    }
+    return 1 if ranges else 0 if told else 2, data
+
+
+def _findings(probe: Probe) -> list[dict[str, Any]]:
+    bug = probe.bug
+    return [bug.summary() if isinstance(bug, Crasher) else summary(bug.finding, bug.record.found_with)] if bug else []
+
+
+def _show(output: Output, result: Bisection, notes: list[str]) -> None:
+    builds = result.builds()
+    output.table(("build", "result", ""), ((each["build"], each["result"], each["detail"][:110]) for each in builds))
+    strip = "".join(_MARKS.get(each["result"].partition(",")[0], "?") for each in builds)
+    output.say()
+    output.say(
+        f"{builds[0]['build']} {strip} {builds[-1]['build']}    X bad, o clean, ! another failure, ? can't tell, . "
+        "not tested"
+    )
+    for note in notes:
+        output.say(f"Note: {note}")
+    for each in result.ranges():
+        output.say(each["summary"], "bold")
+        for words, link in each["links"].items():
+            output.say(f"  {words}: {link}")
+    if any(each["result"] == NOT_TESTED for each in builds):
+        output.say("--all also tests the builds that the search passed over, which could hold another range.")
+
+
+def _over_commits(output: Output, repo: Path, good: str, bad: str, command: str, probe: Probe) -> int:
+    search = bisect_commits(repo, good, bad, command, probe)
+    what = "fixed" if search.finds_fix else "brought"
+    single = search.suspects[0] if len(search.suspects) == 1 else None
+    output.say(
+        f"This commit {what} the bug:" if single else f"One of these commits {what} the bug; some could not be tested:",
+        "bold",
+    )
+    for commit in search.suspects:
+        output.say(f"  {commit} {search.subjects[commit]}")
+    span = {
+        "first_bad": bad if search.finds_fix else single,
+        "last_bad": None if search.finds_fix else bad,
+        "fixed_in": single if search.finds_fix else None,
+    }
+    builds = [
+        {"build": commit, "result": each.result, "detail": each.detail} for commit, each in search.answers.items()
+    ]
+    output.result(
+        {
+            "findings": _findings(probe),
+            "ranges": [span],
+            "commit": single,
+            "suspects": search.suspects,
+            "builds": builds,
+        }
+    )
+    return 1

@@ -1,0 +1,83 @@
+"""`ortfuzz check`."""
+
+from dataclasses import replace
+from typing import Annotated, Any
+
+import typer
+
+from ortfuzz.fuzz.bug import summary
+from ortfuzz.fuzz.cli import options as o
+from ortfuzz.fuzz.cli.opening import open_build, open_model
+from ortfuzz.fuzz.cli.output import Output
+from ortfuzz.fuzz.errors import CudaUnavailable, UnusableBuild
+from ortfuzz.fuzz.examine.examiner import Examiner
+from ortfuzz.fuzz.examine.sanitizer import sanitize
+from ortfuzz.fuzz.investigate.diagnosis import Fault, diagnose
+from ortfuzz.fuzz.investigate.investigator import Investigator
+from ortfuzz.fuzz.investigate.recheck import recheck
+from ortfuzz.fuzz.store.store import Store
+from ortfuzz.fuzz.triage.subject import Subject
+from ortfuzz.oracles.outcome import Verdict
+
+
+def check(
+    model: o.Model,
+    inputs: o.Inputs = None,
+    sanitized: Annotated[
+        bool, typer.Option("--sanitize", help="Also run it under compute-sanitizer, on a real GPU.")
+    ] = False,
+    shape: o.Shapes = None,
+    session_option: o.SessionOptions = None,
+    provider_option: o.ProviderOptions = None,
+    ort: o.Ort = None,
+    cuda: o.Cuda = o.CudaMode.AUTO,
+    timeout: o.Timeout = None,
+    memory: o.Memory = None,
+    index_url: o.IndexUrl = None,
+    pre: o.Pre = False,
+    as_json: o.Json = False,
+    config: o.Config = None,
+) -> int:
+    output = Output(as_json)
+    with open_model(output, model, inputs, shape, session_option, provider_option) as subject:
+        try:
+            runtime = open_build(output, ort, cuda, index_url, pre)
+        except CudaUnavailable:
+            raise
+        except UnusableBuild as error:
+            output.say(f"This build is unusable, so it can't tell: {error}")
+            output.result({"fault": "unknown", "verdict": str(error), "findings": []})
+            return 125
+        limits = subject.limits(timeout, memory)
+        with Examiner(runtime, limits) as examiner:
+            result = _of_crasher(output, examiner, subject) if subject.crasher else _of_model(output, examiner, subject)
+        if sanitized and (finding := sanitize(runtime, subject.case, limits)):
+            result |= {"fault": Fault.ORT.value, "verdict": "compute-sanitizer found an error."}
+            result["findings"].append(summary(finding, runtime.cuda))
+        elif sanitized:
+            output.note("compute-sanitizer found no error")
+    for each in result["findings"]:
+        output.finding(each)
+    output.verdict(result)
+    output.result({"build": runtime.name, "cuda": runtime.cuda, "device": runtime.device, **result})
+    return Fault(result["fault"]).exit_status
+
+
+def _of_model(output: Output, examiner: Examiner, subject: Subject) -> dict[str, Any]:
+    diagnosis = diagnose(Investigator([examiner]), subject.case, invented=subject.invented)
+    output.grid(diagnosis.grid, examiner.runtime.cuda)
+    return {**diagnosis.summary(), "findings": [summary(bug.finding, bug.record.cuda) for bug in diagnosis.bugs]}
+
+
+def _of_crasher(output: Output, examiner: Examiner, subject: Subject) -> dict[str, Any]:
+    runtime, crasher = examiner.runtime, subject.crasher
+    assert crasher and crasher.path
+    answer = recheck(examiner, replace(crasher, case=subject.case))
+    shows = answer.verdict is Verdict.FAILS
+    if shows and runtime.on_gpu and crasher.record.cuda == "dry":
+        Store.holding(crasher.path).update(crasher.path, lambda stored: stored.confirm(runtime.device))
+        output.note(f"the crasher is now marked as confirmed on {runtime.device}")
+    seen = replace(crasher.finding, symptom=answer.symptom) if shows and answer.symptom else None
+    findings = [{**summary(seen, runtime.cuda), "id": crasher.id, "path": str(crasher.path)}] if seen else []
+    verdict = f"{runtime.name}: {answer.result}" + (f" ({answer.detail})" if answer.detail and not shows else "")
+    return {"fault": Fault.of(answer.verdict).value, "verdict": verdict, "result": answer.result, "findings": findings}

@@ -1,0 +1,61 @@
+"""`ortfuzz doctor`."""
+
+import shlex
+import sys
+
+from ortfuzz.fuzz.builds.build import Build
+from ortfuzz.fuzz.builds.resolve import resolve_build
+from ortfuzz.fuzz.cli import options as o
+from ortfuzz.fuzz.cli.output import Output
+from ortfuzz.fuzz.errors import OrtfuzzError
+from ortfuzz.fuzz.examine.sanitizer import find_sanitizer
+from ortfuzz.fuzz.harness.runtime import open_runtime
+from ortfuzz.fuzz.providers import dry_cuda, gpus
+
+
+def doctor(ort: o.Ort = None, as_json: o.Json = False, config: o.Config = None) -> int:
+    output = Output(as_json)
+    compiler, sanitizer = dry_cuda.compiler(), find_sanitizer()
+    checks = {
+        "compiler": (
+            bool(compiler),
+            shlex.join(compiler or ["none"]),
+            "install gcc or clang, or set CC; dry CUDA needs it",
+        )
+    }
+    try:
+        build = resolve_build(ort)
+    except OrtfuzzError as error:
+        checks["build"] = False, str(error), "check pip's index, or give --ort a wheel, folder or interpreter"
+    else:
+        gpu_build = "" if build.cuda_provider else "use --ort gpu"
+        libraries = "install the build's CUDA and cuDNN: pip install 'onnxruntime-gpu[cuda,cudnn]'"
+        checks["build"] = *_mode(build, "off"), "try another build with --ort"
+        checks["dry CUDA"] = (
+            *_mode(build, "dry"),
+            gpu_build or ("install a C compiler" if sys.platform == "linux" else "use Linux"),
+        )
+        checks["GPU"] = (
+            *_mode(build, "gpu"),
+            gpu_build or (libraries if gpus.gpus() else "only CUDA's kernels need one"),
+        )
+    checks["sanitizer"] = (
+        bool(sanitizer),
+        sanitizer or "none",
+        "only check --sanitize needs it; it comes with the CUDA toolkit",
+    )
+    rows = [
+        (name, "ok" if works else "no", detail if works else f"{detail}. To mend: {remedy}")
+        for name, (works, detail, remedy) in checks.items()
+    ]
+    output.table(("", "", ""), rows)
+    output.result({"checks": [{"name": name, "ok": works == "ok", "detail": detail} for name, works, detail in rows]})
+    return 0 if checks["build"][0] else 2
+
+
+def _mode(build: Build, cuda: str) -> tuple[bool, str]:
+    try:
+        runtime = open_runtime(build, cuda)
+    except OrtfuzzError as error:
+        return False, str(error)
+    return True, {"off": runtime.name, "dry": "CUDA's optimizers can be tested", "gpu": str(runtime.device)}[cuda]

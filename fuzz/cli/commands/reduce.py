@@ -1,0 +1,90 @@
+"""`ortfuzz reduce`."""
+
+import hashlib
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ortfuzz.fuzz.cli import options as o
+from ortfuzz.fuzz.cli.commands.triage import shown, triaged
+from ortfuzz.fuzz.cli.opening import open_build, open_model
+from ortfuzz.fuzz.cli.output import Output
+from ortfuzz.fuzz.cli.signals import stopper
+from ortfuzz.fuzz.errors import BadInput
+from ortfuzz.fuzz.files import staged_folder
+from ortfuzz.fuzz.harness.process import Limits
+from ortfuzz.fuzz.reduce import reducer, values
+from ortfuzz.fuzz.reduce.problem import Problem, node_count
+from ortfuzz.fuzz.store.npz import npz_bytes
+from ortfuzz.fuzz.store.store import Store
+from ortfuzz.fuzz.triage.command_test import SameStatus
+from ortfuzz.fuzz.triage.parts import with_weights
+from ortfuzz.fuzz.triage.subject import Subject
+
+
+def reduce(
+    model: o.Model,
+    inputs: o.Inputs = None,
+    out: o.Out = o.STORE,
+    command: Annotated[
+        str | None,
+        typer.Option(
+            "--check", metavar="COMMAND", help="Your own test, whose exit status each step must keep. {} is the model."
+        ),
+    ] = None,
+    time: o.TimeLimit = None,
+    jobs: o.Jobs = None,
+    shape: o.Shapes = None,
+    session_option: o.SessionOptions = None,
+    provider_option: o.ProviderOptions = None,
+    ort: o.Ort = None,
+    cuda: o.Cuda = o.CudaMode.AUTO,
+    timeout: o.Timeout = None,
+    memory: o.Memory = None,
+    as_json: o.Json = False,
+    config: o.Config = None,
+) -> int:
+    output, store = Output(as_json), Store(out)
+    with open_model(output, model, inputs, shape, session_option, provider_option) as subject:
+        limits = subject.limits(timeout, memory)
+        if command:
+            return _by_command(output, subject, command, out, limits, jobs=jobs or 1, seconds=time)
+        runtime = open_build(output, ort, cuda)
+        result = triaged(runtime, subject, store, limits, jobs=jobs, seconds=time, limit=1)
+    output.result(shown(output, runtime, result) | {"workaround": None})
+    return min(result.diagnosis.fault.exit_status, 2)
+
+
+def _by_command(
+    output: Output, subject: Subject, command: str, out: Path, limits: Limits, *, jobs: int, seconds: float | None
+) -> int:
+    case = with_weights(subject, subject.case, 3 << 29) if subject.case.path else subject.case
+    if case is None:
+        raise BadInput("--check needs a model whose weights fit in one file of 1.5 GiB")
+    test = SameStatus(command, case, limits.seconds)
+    output.note(
+        f"on the original, the command {'times out' if test.status is None else f'exits with {test.status}'}; "
+        "each step keeps that"
+    )
+    with stopper(seconds) as should_stop:
+        reduction = reducer.reduce(Problem(case, [test] * jobs, values.observe, should_stop), private=True)
+    best = reduction.case
+    folder = out / f"reduced-{hashlib.sha256(best.serialized).hexdigest()[:8]}"
+    with Store(out).writing():
+        if not folder.exists():
+            with staged_folder(folder) as staging:
+                (staging / "model.onnx").write_bytes(best.serialized)
+                (staging / "inputs.npz").write_bytes(npz_bytes(best.feeds or {}))
+    for line in [f"{folder}: {node_count(best)} nodes, {len(best.serialized)} bytes", *reduction.notes]:
+        output.say(line)
+    output.result(
+        {
+            "findings": [],
+            "path": str(folder),
+            "nodes": node_count(best),
+            "bytes": len(best.serialized),
+            "notes": reduction.notes,
+        }
+    )
+    return 1

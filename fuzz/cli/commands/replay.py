@@ -1,0 +1,62 @@
+"""`ortfuzz replay`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ortfuzz.fuzz.campaign.plan import Plan
+from ortfuzz.fuzz.campaign.pool import LocalPool, closing, cores
+from ortfuzz.fuzz.campaign.replay import replay as replay_crashers
+from ortfuzz.fuzz.cli import options as o
+from ortfuzz.fuzz.cli.opening import open_build
+from ortfuzz.fuzz.cli.output import Output
+from ortfuzz.fuzz.errors import BadInput, OrtfuzzError
+from ortfuzz.fuzz.investigate.recheck import Recheck
+from ortfuzz.fuzz.store.crasher import Crasher, is_crasher
+from ortfuzz.fuzz.store.history import LISTING_ORDER, Entry, State
+from ortfuzz.fuzz.store.reading import Damaged, read_folder
+from ortfuzz.fuzz.store.store import Store, shipped_corpus
+
+
+def replay(
+    folders: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="[DIR]...", help="Stores or crashers. The default is the store and the shipped corpus."),
+    ] = None,
+    out: o.Out = o.STORE,
+    jobs: o.Jobs = None,
+    ort: o.Ort = None,
+    cuda: o.Cuda = o.CudaMode.AUTO,
+    as_json: o.Json = False,
+    config: o.Config = None,
+) -> int:
+    output, entries, damaged = Output(as_json), list[Entry](), list[Damaged]()
+    runtime = open_build(output, ort, cuda)
+    with closing(LocalPool(Plan(runtime, 0), jobs or cores())) as pool:
+
+        def recheck_all(crashers: Sequence[Crasher]) -> list[Recheck]:
+            return [future.result() for future in [pool.submit("recheck", each) for each in crashers]]
+
+        for folder in folders or [out]:
+            store = Store.holding(folder) if is_crasher(folder) else Store(folder)
+            contents = read_folder(folder) if is_crasher(folder) else store.read()
+            if folders and not (contents.crashers or contents.damaged):
+                raise BadInput(f"{folder} holds no crashers")
+            shipped = [] if folders else shipped_corpus()
+            crashers = contents.crashers + [each for each in shipped if each.id not in {c.id for c in contents.all}]
+            entries += (replayed := replay_crashers(recheck_all, crashers, store, runtime.name))
+            damaged += contents.damaged
+            try:
+                with store.changing_history() as history:
+                    history.record(runtime.name, replayed)
+            except OrtfuzzError as error:
+                output.note(f"warning: {error}; these results will not be remembered")
+    listing = output.entries(entries, damaged)
+    output.say(", ".join(f"{sum(entry.state is state for entry in entries)} {state}" for state in LISTING_ORDER))
+    output.result({"build": runtime.name, "cuda": runtime.cuda, **listing})
+    if all(entry.state is State.SKIPPED for entry in entries):
+        output.note("error: this build could test none of the crashers")
+        return 2
+    return 1 if any(entry.alarming for entry in entries) else 2 if damaged else 0

@@ -1,0 +1,144 @@
+"""`ortfuzz run`."""
+
+import contextlib
+import random
+import re
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ortfuzz.fuzz.campaign import checkpoint
+from ortfuzz.fuzz.campaign.campaign import Budget, Campaign
+from ortfuzz.fuzz.campaign.plan import Plan
+from ortfuzz.fuzz.campaign.pool import LocalPool, closing, cores
+from ortfuzz.fuzz.campaign.ray_pool import RayPool
+from ortfuzz.fuzz.cli import options as o
+from ortfuzz.fuzz.cli.opening import open_build
+from ortfuzz.fuzz.cli.output import Output
+from ortfuzz.fuzz.cli.progress import CampaignDisplay
+from ortfuzz.fuzz.cli.signals import stopping_on_signals
+from ortfuzz.fuzz.errors import BadInput
+from ortfuzz.fuzz.harness.process import Limits
+from ortfuzz.fuzz.store.store import Store
+from ortfuzz.fuzz.triage.carving import carve_patterns
+from ortfuzz.oracles.workspace import has_workspace_options
+
+
+def run(
+    time: Annotated[
+        float | None,
+        typer.Option(
+            min=0, metavar="SECONDS", help="How long to run, minimizing included. 60 unless --cases is given."
+        ),
+    ] = None,
+    cases: Annotated[int | None, typer.Option(min=0, help="How many cases to try, over all shards.")] = None,
+    seed: Annotated[int | None, typer.Option(help="The default is a random one.")] = None,
+    generator: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Only this pattern or family of patterns.")
+    ] = None,
+    optimizer: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Only the patterns that make this optimizer fire.")
+    ] = None,
+    patterns: Annotated[
+        list[Path] | None, typer.Option(metavar="FILE", help="A Python file with more patterns.")
+    ] = None,
+    from_model: Annotated[
+        Path | None, typer.Option("--from", metavar="MODEL", help="Carve the patterns out of this model.")
+    ] = None,
+    baseline: Annotated[
+        str | None, typer.Option(metavar="BUILD", help="Report only what this older build does not show.")
+    ] = None,
+    feedback: Annotated[bool, typer.Option(help="Steer by what fires, and keep a corpus in the store.")] = True,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Go on with an interrupted campaign, if there is one.")
+    ] = False,
+    shard: Annotated[str, typer.Option(metavar="I/N", help="Try only this share of the cases.")] = "1/1",
+    ray: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Ray cluster.")] = None,
+    jobs: o.Jobs = None,
+    out: o.Out = o.STORE,
+    ort: o.Ort = None,
+    cuda: o.Cuda = o.CudaMode.AUTO,
+    timeout: o.Timeout = None,
+    memory: o.Memory = None,
+    index_url: o.IndexUrl = None,
+    pre: o.Pre = False,
+    as_json: o.Json = False,
+    config: o.Config = None,
+) -> int:
+    output, store, share = Output(as_json), Store(out), _shard(shard)
+    carved = carve_patterns(from_model) if from_model else ()
+    # The GPUs of a Ray cluster need not be on this machine.
+    remote_gpu = bool(ray) and cuda is o.CudaMode.GPU
+    mode = "auto" if remote_gpu else cuda
+    plan = Plan(
+        open_build(output, ort, mode, index_url, pre),
+        seed=0,
+        generators=tuple(generator or ()),
+        optimizers=tuple(optimizer or ()),
+        pattern_files=tuple(path.absolute() for path in patterns or ()),
+        carved=carved,
+        feedback=feedback,
+        shard=share,
+        baseline=open_build(output, baseline, mode, index_url, pre) if baseline else None,
+        limits=Limits().overridden(timeout, memory),
+    )
+
+    progress = checkpoint.load_progress(store, plan) if resume else None
+    if progress and seed not in (None, progress.seed):
+        progress = None
+    plan = replace(plan, seed=progress.seed if progress else random.randrange(2**31) if seed is None else seed)
+    output.note(f"seed {plan.seed}" + (f", resuming after {progress.tally.cases:,} cases" if progress else ""))
+    budget = Budget(60 if time is None and cases is None else time, cases)
+    # Ray reports a lost node on stdout, and a user's patterns may print. Neither belongs in the result.
+    with contextlib.redirect_stdout(sys.stderr):
+        plan.library()
+        on_gpu = remote_gpu or plan.runtime.on_gpu
+        with closing(RayPool(plan, ray, jobs, gpu=on_gpu) if ray else LocalPool(plan, jobs or cores())) as pool:
+            campaign = Campaign(plan, store, pool, budget, progress)
+            with stopping_on_signals(campaign.interrupt), CampaignDisplay(output, budget) as display:
+                campaign.run(display.update)
+    totals, entries = (
+        campaign.summary(),
+        [*campaign.entries.values(), *(each for each in campaign.shipped if each.alarming)],
+    )
+    listing = output.entries(entries, campaign.damaged)
+    _show_totals(output, campaign)
+    output.result({**totals, **listing})
+    if any(entry.alarming for entry in entries):
+        return 1
+    if not totals["valid_cases"]:
+        output.note("error: no valid case was run, so nothing was tested")
+    return 2 if campaign.damaged or not totals["valid_cases"] else 0
+
+
+def _shard(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"(\d+)/(\d+)", text)
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise BadInput(f"--shard takes I/N with I from 1 to N, such as 2/4; not {text!r}")
+    return int(match[1]), int(match[2])
+
+
+def _show_totals(output: Output, campaign: Campaign) -> None:
+    totals, runtime = campaign.summary(), campaign.plan.runtime
+    cases, new = totals["cases"], sum(entry.alarming for entry in campaign.entries.values())
+    output.say(runtime.summary())
+    output.say(
+        f"{cases:,} cases and {totals['sessions']:,} sessions in {totals['seconds']:.0f} s, seed {totals['seed']}: "
+        f"{totals['valid_cases'] / max(cases, 1):.1%} valid, {totals['unsupported_cases']:,} unsupported, "
+        f"{totals['unjudged_cases']:,} unjudged, {totals['loaded_only_cases']:,} only loaded, "
+        f"{totals['cuda_cases']:,} placed on CUDA"
+    )
+    output.say(f"{len(totals['optimizers_fired'])} of {len(totals['optimizers_known'])} optimizers fired")
+    if totals["optimizers_missed"]:
+        output.say(f"Never fired: {', '.join(totals['optimizers_missed'])}")
+    if totals["gqa_backends"]:
+        output.say(f"GQA backends that ran: {', '.join(f'{name} ({n})' for name, n in totals['gqa_backends'].items())}")
+    if runtime.cuda != "off" and not has_workspace_options(runtime.capabilities.version.release):
+        output.say("Workspace contract: not applicable, since this build lacks its options")
+    output.discarded(totals["discarded"])
+    if campaign.interrupted:
+        output.say("Stopped early. --resume goes on from here.")
+    output.say(f"{new} new or regressed, in {campaign.store.root}" if new else "Nothing new.", "bold")

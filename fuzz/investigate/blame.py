@@ -1,0 +1,147 @@
+"""Names the optimizer behind a symptom, and proves it by switching that optimizer off."""
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import onnx
+
+from ortfuzz.fuzz.examine.examiner import Examiner
+from ortfuzz.fuzz.harness.canary import canary
+from ortfuzz.fuzz.investigate.rewrite import brought_in, guilty_pass
+from ortfuzz.fuzz.reduce.problem import Edit
+from ortfuzz.fuzz.reduce.scope_passes import hoistings
+from ortfuzz.fuzz.reduce.surgery import Cutter
+from ortfuzz.fuzz.reduce.values import observe
+from ortfuzz.generators.case import Case, InvalidGraph
+from ortfuzz.generators.protos import subgraphs
+from ortfuzz.oracles import logs
+from ortfuzz.oracles.finding import Finding, Symptom
+from ortfuzz.oracles.optimizers import RULES, is_enabler, runtime_fusions
+from ortfuzz.oracles.outcome import Outcome, Status, Verdict
+from ortfuzz.oracles.registry import symptoms
+from ortfuzz.oracles.signatures import failing_operator
+
+# Disabled alone, this pass hands its work to its twin.
+_TWINS = ("TransposeOptimizer", "TransposeOptimizer_CPUExecutionProvider")
+_CHUNK = 4
+_MAX_PREFIXES = 200
+
+
+def blame(examiner: Examiner, case: Case, symptom: Symptom) -> Finding:
+    if not symptom.optimized:
+        return Finding(
+            symptom, operator=guilty_pass(examiner, case, symptom) or _guilty_operator(examiner, case, symptom)
+        )
+    optimizers, jointly = _guilty_optimizers(examiner, case, symptom)
+    operator = (brought_in if optimizers else _guilty_operator)(examiner, case, symptom)
+    return Finding(symptom, tuple(optimizers), jointly, operator)
+
+
+def _guilty_optimizers(examiner: Examiner, case: Case, symptom: Symptom) -> tuple[list[str], bool]:
+    """The likeliest first, and whether it takes them all to avoid the symptom."""
+    outcome = examiner.observe(examiner.evidence(case), symptom.target, run=not symptom.at_load)
+    candidates = suspects(examiner, case, outcome)
+    guilty = _each_sufficient(examiner, case, symptom, candidates)
+    if all(map(is_enabler, guilty)) and examiner.ask(case, symptom, _TWINS).verdict is Verdict.CLEAN:
+        return sorted(_TWINS, key=lambda name: name not in candidates[:1]), True
+    if guilty:
+        named = [
+            rule for name in guilty for rule in _each_sufficient(examiner, case, symptom, RULES.get(name, ())) or [name]
+        ]
+        return sorted(dict.fromkeys(named), key=is_enabler), False
+    everything = list(dict.fromkeys([*reversed(candidates), *examiner.runtime.transformer_order]))
+    together = _jointly_sufficient(examiner, case, symptom, everything)
+    return sorted(together, key=lambda name: name not in candidates[:1]), len(together) > 1
+
+
+def suspects(examiner: Examiner, case: Case, outcome: Outcome) -> list[str]:
+    """The transformer that was interrupted, then those that changed the graph, the last first."""
+    # Settings add and remove passes, so the order comes from a harmless model with the same ones.
+    harmless = examiner.harness.session(replace(canary(), settings=case.settings, feeds=None), outcome.target)
+    order = [name for name, _ in harmless.passes] or examiner.runtime.transformer_order
+    interrupted = [] if outcome.loaded else logs.interrupted_transformers(outcome.log, order)
+    fired = [name for name in reversed(outcome.fired) if name not in examiner.mandatory(outcome)]
+    died = outcome.status is not Status.ERROR or "Exception during initialization" in outcome.message
+    return list(dict.fromkeys([*interrupted, *fired] if died else [*fired, *interrupted]))
+
+
+def _each_sufficient(examiner: Examiner, case: Case, symptom: Symptom, names: Sequence[str]) -> list[str]:
+    """The names that each avoid the symptom. Those that merely trade it for another count only if no others do."""
+    # Of twenty rewrite rules one or two matter, so those that do not are ruled out in groups.
+    chunks = [tuple(names[at : at + _CHUNK]) for at in range(0, len(names), _CHUNK)]
+    if len(chunks) > 2:
+        names = [name for chunk in chunks if not examiner.ask(case, symptom, chunk) for name in chunk]
+    answers = {name: examiner.ask(case, symptom, (name,)) for name in names}
+    avoiding = [name for name, answer in answers.items() if answer.verdict is Verdict.CLEAN]
+    if len(avoiding) < 2:
+        return avoiding
+    # A pass that only trips over an earlier one's broken graph lets it load when disabled. So the case is run too.
+    runs = {
+        name: examiner.examine(case, disabled=(name,)) if symptom.at_load else answers[name].evidence
+        for name in avoiding
+    }
+    clean = [name for name in avoiding if not any(seen.optimized for seen in symptoms(runs[name]))]
+    return clean or avoiding
+
+
+def _jointly_sufficient(examiner: Examiner, case: Case, symptom: Symptom, names: list[str]) -> list[str]:
+    def avoids(disabled: Sequence[str]) -> bool:
+        return examiner.ask(case, symptom, tuple(disabled)).verdict is Verdict.CLEAN
+
+    if not avoids(names):
+        return []
+    step = len(names) // 2
+    while step:
+        for start in reversed(range(0, len(names), step)):
+            rest = names[:start] + names[start + step :]
+            names = rest if rest and avoids(rest) else names
+        step //= 2
+    return names
+
+
+def _guilty_operator(examiner: Examiner, case: Case, symptom: Symptom) -> str:
+    """The provider's own fusion, the If or Loop that the bug needs, or else the kernel."""
+    config = case.settings.config
+    for key in runtime_fusions(config):
+        unfused = replace(case, settings=replace(case.settings, config={**config, key: "0"}))
+        if examiner.ask(unfused, symptom).verdict is Verdict.CLEAN:
+            return f"The {key.rpartition('.')[2]} fusion"
+    control_flow = next((node.op_type for node in case.model.graph.node if subgraphs(node)), None)
+    if control_flow and not symptom.optimized and not _shows_without_subgraphs(examiner, case, symptom):
+        return control_flow
+    return _guilty_kernel(examiner, case, symptom)
+
+
+def _shows_without_subgraphs(examiner: Examiner, case: Case, symptom: Symptom) -> bool:
+    """Whether it shows in the nodes around the subgraphs, or in a body that takes its node's place."""
+    values, nodes = observe(case), case.model.graph.node
+    around = partial(Cutter(case, values).keep, [at for at, node in enumerate(nodes) if not subgraphs(node)])
+    edits: list[Edit] = [around, *hoistings(case, lambda: values)]
+    for edit in edits:
+        with contextlib.suppress(InvalidGraph):
+            if (flat := edit()) and flat.model.graph.output and examiner.ask(flat, symptom):
+                return True
+    return False
+
+
+def _guilty_kernel(examiner: Examiner, case: Case, symptom: Symptom) -> str:
+    """The operator that an error names, or the one that ends the shortest failing prefix."""
+    nodes = case.model.graph.node
+    if named := failing_operator(symptom.message):
+        return named
+    if 1 < len(nodes) <= _MAX_PREFIXES and not symptom.optimized:
+        cutter = Cutter(case, observe(case))
+        for count in range(1, len(nodes)):
+            with contextlib.suppress(InvalidGraph):
+                if examiner.ask(cutter.keep(range(count)), symptom):
+                    return _operator(case, nodes[count - 1])
+    return _operator(case, nodes[-1]) if nodes else ""
+
+
+def _operator(case: Case, node: onnx.NodeProto) -> str:
+    """A function or a subgraph is known by its main operator: one of ORT's own if it has any, else its last."""
+    bodies = [each.node for each in case.model.functions if (each.domain, each.name) == (node.domain, node.op_type)]
+    inner = [each for body in [*bodies, *(graph.node for graph in subgraphs(node))] for each in body]
+    return _operator(case, max(reversed(inner), key=lambda each: bool(each.domain))) if inner else node.op_type

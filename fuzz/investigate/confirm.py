@@ -1,0 +1,45 @@
+"""Repeats a symptom in fresh workers, so that no finding owes anything to an earlier case."""
+
+import math
+
+from ortfuzz.fuzz.bug import Record
+from ortfuzz.fuzz.examine.examiner import Examiner
+from ortfuzz.fuzz.harness.runtime import Runtime
+from ortfuzz.generators.case import Case
+from ortfuzz.oracles.finding import Kind, Symptom
+
+TRIES = 5
+_CONFIRMING_TRIES = 3
+_MISS_RATE = 0.001
+_MAX_TRIES = 40
+
+
+def _shows_afresh(examiner: Examiner, case: Case, symptom: Symptom) -> bool:
+    examiner.harness.refresh()
+    return bool(examiner.ask(case, symptom))
+
+
+def confirmed(examiner: Examiner, case: Case, symptom: Symptom) -> bool:
+    return any(_shows_afresh(examiner, case, symptom) for _ in range(_CONFIRMING_TRIES))
+
+
+def reproductions(examiner: Examiner, case: Case, symptom: Symptom) -> tuple[int, int]:
+    """How often the symptom showed, and out of how many tries. Where a try takes seconds, there are fewer."""
+    tries = 1 if symptom.kind is Kind.HANG else 2 if examiner.runtime.on_gpu else TRIES
+    with examiner.impatient(False):
+        return sum(_shows_afresh(examiner, case, symptom) for _ in range(tries)), tries
+
+
+def passes_needed(runtime: Runtime, record: Record) -> int:
+    """In how many fresh workers a case has to pass, for it to be unlikely that its bug was missed.
+
+    A bug that showed 5 times out of 5 may still hide one time in 7. On the build that it came from, a pass is hard to
+    believe, and there it takes the most.
+    """
+    shown, tries = record.reproduced
+    if runtime.on_gpu:
+        return 2
+    if runtime.name == record.build:
+        return _MAX_TRIES
+    miss = 1 - (shown + 1) / (tries + 2)
+    return min(max(math.ceil(math.log(_MISS_RATE, miss)), 3), _MAX_TRIES)

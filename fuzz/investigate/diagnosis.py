@@ -1,0 +1,99 @@
+"""Says whether a model is fine, is itself at fault, or shows a bug in ORT."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from typing import Any
+
+from ortfuzz.fuzz.bug import Bug
+from ortfuzz.fuzz.investigate.description import outline
+from ortfuzz.fuzz.investigate.investigator import DESCRIBED_NODES, NOT_AGAIN, Investigator
+from ortfuzz.fuzz.investigate.isolate import Sighting
+from ortfuzz.generators.case import Case
+from ortfuzz.oracles.assessment import Assessment, assess, grid
+from ortfuzz.oracles.finding import Finding
+from ortfuzz.oracles.outcome import Verdict
+from ortfuzz.oracles.registry import sightings
+
+_LISTED_OUTPUTS = 4
+
+
+class Fault(StrEnum):
+    """A verdict, as the public interface spells it."""
+
+    NONE = "none"
+    ORT = "ort"
+    MODEL = "model"
+    UNKNOWN = "unknown"
+
+    @classmethod
+    def of(cls, verdict: Verdict) -> Fault:
+        return {Verdict.CLEAN: cls.NONE, Verdict.FAILS: cls.ORT, Verdict.INVALID: cls.MODEL}.get(verdict, cls.UNKNOWN)
+
+    @property
+    def exit_status(self) -> int:
+        return {Fault.NONE: 0, Fault.ORT: 1, Fault.MODEL: 2, Fault.UNKNOWN: 125}[self]
+
+
+@dataclass
+class Diagnosis:
+    """`bugs` are not shrunk. `discarded` counts the symptoms that were let go, by reason."""
+
+    assessment: Assessment
+    grid: dict[str, dict[str, str]] = field(default_factory=dict)
+    bugs: list[Bug] = field(default_factory=list)
+    discarded: Counter[str] = field(default_factory=Counter)
+
+    @property
+    def fault(self) -> Fault:
+        return Fault.of(self.assessment.verdict)
+
+    @property
+    def findings(self) -> list[Finding]:
+        return [bug.finding for bug in self.bugs]
+
+    @property
+    def verdict(self) -> str:
+        """In words."""
+        reason, untested = self.assessment.reason, self.assessment.untested
+        witnesses = "; ".join(f"{who} on {_listed(names)}" for who, names in self.assessment.witnesses.items())
+        gaps = "".join(f" Untested: {what} ({why[:200]})." for what, why in list(untested.items())[:_LISTED_OUTPUTS])
+        return {
+            Verdict.FAILS: "ONNX Runtime is at fault.",
+            Verdict.CLEAN: f"Clean: every level agrees with {witnesses}.{gaps}",
+            Verdict.INVALID: f"The model, its inputs or its options are at fault: {reason}",
+            Verdict.UNSUPPORTED: f"Unsupported by this build, so it can't tell: {reason}",
+            Verdict.UNJUDGED: f"Unjudged: {reason}",
+        }[self.assessment.verdict]
+
+    def summary(self) -> dict[str, Any]:
+        evidence = {"witnesses": self.assessment.witnesses, "untested": self.assessment.untested, "grid": self.grid}
+        return {"fault": self.fault.value, "verdict": self.verdict, **evidence, "discarded": dict(self.discarded)}
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(map(repr, names)) if len(names) <= _LISTED_OUTPUTS else f"{len(names)} outputs"
+
+
+def diagnose(investigator: Investigator, case: Case, *, invented: bool = False) -> Diagnosis:
+    """`invented` says that the feeds are ours, so that a rule that they break is not the user's fault."""
+    small = len(case.model.graph.node) <= DESCRIBED_NODES and case.path is None
+    evidence = investigator.examiner.examine(replace(case, feeds=None) if case.path else case, every_level=small)
+    seen, missed = sightings(evidence, investigator.discarded), investigator.discarded[NOT_AGAIN]
+    bugs: dict[str, Bug] = {}
+    for bug in filter(None, (investigator.explain(Sighting(evidence.case, each)) for each in seen)):
+        bug.finding = replace(bug.finding, outline=outline(case.model) if small else "")
+        bugs.setdefault(bug.finding.id, bug)
+    if bugs:
+        assessment = Assessment(Verdict.FAILS)
+    elif investigator.discarded[NOT_AGAIN] > missed:
+        assessment = Assessment(Verdict.UNJUDGED, f"a failure did not come back in fresh workers: {seen[0].message}")
+    else:
+        assessment = Assessment(Verdict.UNSUPPORTED, seen[0].message) if seen else assess(evidence)
+    if invented and assessment.verdict is Verdict.INVALID and any(each.loaded for each in evidence.baselines.values()):
+        assessment = Assessment(
+            Verdict.UNJUDGED, f"invented inputs do not suit it; give --inputs. ({assessment.reason})"
+        )
+    return Diagnosis(assessment, grid(evidence), list(bugs.values()), investigator.discarded)

@@ -1,0 +1,187 @@
+"""Takes a sighting to a bug that is ready to save. Whatever it lets go, it counts in `discarded`."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+
+from ortfuzz.fuzz.bug import Bug, Record
+from ortfuzz.fuzz.errors import Interrupted
+from ortfuzz.fuzz.examine.dry_results import saved_graph
+from ortfuzz.fuzz.examine.examiner import Examiner
+from ortfuzz.fuzz.harness.harness import ERRORS
+from ortfuzz.fuzz.harness.processor import processor
+from ortfuzz.fuzz.investigate.blame import blame
+from ortfuzz.fuzz.investigate.confirm import confirmed, reproductions
+from ortfuzz.fuzz.investigate.description import kernel_conditions, outline, wiring
+from ortfuzz.fuzz.investigate.isolate import Sighting, isolated, resized
+from ortfuzz.fuzz.investigate.same_finding import SameFinding
+from ortfuzz.fuzz.investigate.trigger import trigger
+from ortfuzz.fuzz.reduce import values
+from ortfuzz.fuzz.reduce.privacy_passes import anonymous
+from ortfuzz.fuzz.reduce.problem import Problem, node_count
+from ortfuzz.fuzz.reduce.reducer import STOPPED_EARLY, Reduction, reduce
+from ortfuzz.generators.case import Case
+from ortfuzz.generators.recipe import Recipe
+from ortfuzz.generators.source import Source
+from ortfuzz.generators.value import Feeds
+from ortfuzz.oracles.assessment import grid
+from ortfuzz.oracles.evidence import Evidence
+from ortfuzz.oracles.excuses import UNCOVERED, is_uncovered_limit
+from ortfuzz.oracles.finding import Finding, Kind, Symptom
+from ortfuzz.oracles.identity import same_symptom
+from ortfuzz.oracles.optimizers import code_of
+from ortfuzz.oracles.outcome import ON_HOST
+from ortfuzz.oracles.registry import symptoms
+
+KNOWN = "its cause is known"
+NOT_AGAIN = "it did not show again"
+# Above this, a model is slow to load, and is not described.
+DESCRIBED_NODES = 200
+
+
+@dataclass
+class Investigator:
+    """Candidates for a smaller case are tried on all `examiners` at once. `source` made the cases that have a recipe.
+
+    `on_progress` hears of each smaller case, and `on_other` of the different symptoms that are met on the way.
+    """
+
+    examiners: Sequence[Examiner]
+    source: Source | None = None
+    discarded: Counter[str] = field(default_factory=Counter)
+    should_stop: Callable[[], bool] = lambda: False
+    on_progress: Callable[[Case], None] = lambda case: None
+    on_other: Callable[[Sighting], None] = lambda sighting: None
+
+    @property
+    def examiner(self) -> Examiner:
+        return self.examiners[0]
+
+    def explain(self, sighting: Sighting, is_known: Callable[[Finding], bool] = lambda finding: False) -> Bug | None:
+        """The bug with its culprit, not yet shrunk. One that is known is neither studied closely nor confirmed."""
+        bug = self._blamed(sighting, thorough=False)
+        if bug and bug.record.recipe and not is_known(bug.finding):
+            recipe = Recipe.from_json(bug.record.recipe)
+            bug = self._blamed(Sighting(bug.case, bug.finding.symptom, recipe), thorough=True)
+        if bug and is_uncovered_limit(bug.finding):
+            self.discarded[UNCOVERED.name] += 1
+        elif bug and is_known(bug.finding):
+            self.discarded[KNOWN] += 1
+            return bug
+        elif bug and confirmed(self.examiner, bug.case, bug.finding.symptom):
+            return _with_expected(bug, self.examiner.evidence(bug.case))
+        else:
+            self.discarded[NOT_AGAIN] += 1
+        return None
+
+    def shrink(self, bug: Bug, *, private: bool = False) -> Bug | None:
+        """None if the bug is gone. With `private`, the weights are a user's. Ctrl-C keeps the best case so far."""
+        best = bug.case
+
+        def improved(case: Case) -> None:
+            nonlocal best
+            best = case
+            self.on_progress(case)
+
+        try:
+            bug = self._prepared(bug)
+            # A bug that reads stale memory can pass a warm worker's test by luck.
+            for fresh_workers in (False, True):
+                if shrunk := self._described(self._reduced(bug, private, fresh_workers, improved), bug):
+                    return shrunk
+        except Interrupted:
+            return replace(bug, case=anonymous(best), record=replace(bug.record, notes=[STOPPED_EARLY] * private))
+        shown, tries = reproductions(self.examiner, bug.case, bug.finding.symptom)
+        if not shown:
+            self.discarded[NOT_AGAIN] += 1
+            return None
+        notes = ["The model is not reduced, because the bug does not show every time."]
+        record = replace(bug.record, minimized=True, notes=notes, reproduced=[shown, tries])
+        return _with_expected(replace(bug, record=record), self.examiner.evidence(bug.case))
+
+    def _blamed(self, first: Sighting, *, thorough: bool) -> Bug | None:
+        sighting = isolated(self.examiner, self.source, first, thorough=thorough) if self.source else first
+        if sighting is None:
+            return None
+        finding, recipe, runtime = (
+            blame(self.examiner, sighting.case, sighting.symptom),
+            sighting.recipe,
+            self.examiner.runtime,
+        )
+        provider = runtime.provider(finding.symptom.target.provider)
+        device = next(iter(provider.devices.values()), None)
+        record = Record(runtime.name, provider.mode, device, processor(), minimized=False)
+        if self.source and recipe:
+            themes, words = self.source.origin(recipe, "" if finding.symptom.optimized else finding.operator)
+            aims = set(map(code_of, self.source.aims(recipe)))
+            stray = bool(finding.optimizers) and aims.isdisjoint(map(code_of, finding.optimizers))
+            finding = replace(finding, pattern=recipe.pattern, themes=themes, twists=words, stray=stray)
+            record.recipe = recipe.to_json()
+        return Bug(finding, sighting.case, record)
+
+    def _prepared(self, bug: Bug) -> Bug:
+        """Smaller by what its source knows, and without its names, which ORT's messages would repeat."""
+        case, finding = bug.case, bug.finding
+        if self.source and bug.record.recipe and not self.should_stop():
+            recipe = Recipe.from_json(bug.record.recipe)
+            case = resized(self.source, recipe, case, SameFinding(self.examiner, case, finding))
+        nameless = anonymous(case)
+        seen = symptoms(self.examiner.ask(nameless, finding.symptom).evidence)
+        alike = (each for each in seen if (each.kind, each.target) == (finding.symptom.kind, finding.symptom.target))
+        if symptom := next(alike, None):
+            case, finding = nameless, replace(finding, symptom=symptom)
+        # What it was known by before it was shrunk spares a later run the shrinking.
+        keys = [*bug.record.keys, *(bug.finding.keys if finding.pattern else ())]
+        return replace(bug, case=case, finding=finding, record=replace(bug.record, keys=list(dict.fromkeys(keys))))
+
+    def _reduced(self, bug: Bug, private: bool, fresh_workers: bool, improved: Callable[[Case], None]) -> Reduction:
+        def run_unoptimized(exposed: Case) -> Feeds | None:
+            return self.examiner.harness.session(exposed, ON_HOST, severity=ERRORS).outputs
+
+        def met(case: Case, symptom: Symptom) -> None:
+            self.on_other(Sighting(case, symptom))
+
+        test = SameFinding(self.examiner, bug.case, bug.finding, met, fresh_workers=fresh_workers)
+        tests = [test, *map(test.on, self.examiners[1:])]
+        problem = Problem(
+            bug.case, tests, lambda each: values.observe(each, run_unoptimized), self.should_stop, improved
+        )
+        # A generated case has had its slots and attributes minimized already, as twists.
+        bold = not (bug.finding.pattern and bug.finding.symptom.kind is Kind.MISMATCH)
+        return reduce(problem, private=private, bold=bold)
+
+    def _described(self, reduction: Reduction, first: Bug) -> Bug | None:
+        """The shrunk case is confirmed and blamed afresh. None if it does not show in fresh workers."""
+        case, examiner, symptom = reduction.case, self.examiner, first.finding.symptom
+        record = replace(first.record, minimized=reduction.complete, notes=list(reduction.notes))
+        if node_count(case) > DESCRIBED_NODES:
+            # A reduction that was stopped early has left a large model. It has passed every test already.
+            return replace(first, case=case, record=replace(record, minimized=False))
+        record.reproduced = list(reproductions(examiner, case, symptom))
+        evidence = examiner.examine(case, every_level=True)
+        seen = next((each for each in symptoms(evidence) if same_symptom(each, symptom)), None)
+        if not record.reproduced[0] or seen is None:
+            return None
+        blamed = blame(examiner, case, seen)
+        optimizers = tuple(sorted(blamed.optimizers, key=lambda name: name != first.finding.culprit))
+        culprits = {"optimizers": optimizers, "jointly": blamed.jointly, "operator": blamed.operator}
+        finding = replace(first.finding, symptom=seen, outline=outline(case.model), **culprits)  # type: ignore[arg-type]
+        finding = replace(finding, trigger=trigger(examiner, case, finding) if reduction.complete else ())
+        if finding.pattern and not seen.optimized:
+            # The twists tell how a kernel's bug was reached. The reduced node tells what it takes.
+            finding = replace(
+                finding, twists=kernel_conditions(case, finding.operator, finding.twists) or finding.twists
+            )
+        provider = examiner.runtime.provider(seen.target.provider)
+        record.cuda, record.device = provider.mode, next(iter(provider.devices.values()), None)
+        record.grid = grid(evidence)
+        record.optimized_nodes = wiring(saved_graph(examiner.harness.session(case, seen.target, run=False, save=True)))
+        return _with_expected(replace(first, finding=finding, case=case, record=record), evidence)
+
+
+def _with_expected(bug: Bug, evidence: Evidence) -> Bug:
+    symptom = bug.finding.symptom
+    arbiter = evidence.arbiter if symptom.output and node_count(bug.case) <= DESCRIBED_NODES else None
+    return replace(bug, expected=arbiter.expected((symptom.output, symptom.part)) if arbiter else None)

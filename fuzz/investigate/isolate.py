@@ -1,0 +1,68 @@
+"""Shrinks a generated case through its source, to the fewest changes that still show a symptom."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ortfuzz.fuzz.examine.examiner import Examiner
+from ortfuzz.generators.case import Case
+from ortfuzz.generators.recipe import Recipe
+from ortfuzz.generators.source import Source
+from ortfuzz.oracles.finding import Kind, Symptom
+
+# A change that matters is told from data that happens to hide a wrong result by trying other data.
+_DATA_SEEDS, _THOROUGH_DATA_SEEDS = 2, 10
+# Below this, the reducer's own passes do as well as a source's sizes.
+_WORTHWHILE_BYTES = 1200
+_MAX_RESIZINGS = 12
+
+
+class Sighting(NamedTuple):
+    """A symptom in a case, which a source made if it has a `recipe`."""
+
+    case: Case
+    symptom: Symptom
+    recipe: Recipe | None = None
+
+
+def isolated(examiner: Examiner, source: Source, sighting: Sighting, *, thorough: bool = False) -> Sighting | None:
+    """None if the symptom does not show again. A cause that seems new is worth a `thorough` look."""
+    symptom, was_sound = sighting.symptom, examiner.evidence(sighting.case).sound
+    seeds = 1 if symptom.kind is not Kind.MISMATCH else _THOROUGH_DATA_SEEDS if thorough else _DATA_SEEDS
+
+    def showing(recipe: Recipe) -> Sighting | None:
+        for each in (recipe._replace(seed=recipe.seed + more) for more in range(seeds)):
+            if (case := source.case(each)) is None:
+                return None
+            answer = examiner.ask(case, symptom)
+            if answer.symptom and (answer.evidence.sound or not was_sound):
+                return Sighting(case, answer.symptom, source.tidied(each))
+        return None
+
+    best = showing(sighting.recipe) if sighting.recipe else sighting
+    while best and best.recipe:
+        # One wrong result looks like another, so only a symptom with words of its own can be followed to other shapes.
+        candidates = source.simpler(best.recipe, other_shapes=thorough and bool(symptom.signature))
+        if (simpler := next(filter(None, map(showing, candidates)), None)) is None:
+            break
+        best = simpler
+    return best
+
+
+def resized(source: Source, recipe: Recipe, case: Case, still_shows: Callable[[Case], bool]) -> Case:
+    """The smallest case that the source's other sizes lead to."""
+    for _ in range(_MAX_RESIZINGS):
+        worthwhile = len(case.serialized) >= _WORTHWHILE_BYTES and source.case(recipe)
+        candidates = [(each, source.case(each)) for each in source.resized(recipe)] if worthwhile else []
+        smaller = [(each, made) for each, made in candidates if made and _is_smaller(made, case)]
+        smaller.sort(key=lambda pair: len(pair[1].serialized))
+        found = next((pair for pair in smaller[:_MAX_RESIZINGS] if still_shows(pair[1])), None)
+        if found is None:
+            break
+        recipe, case = found
+    return case
+
+
+def _is_smaller(candidate: Case, case: Case) -> bool:
+    """With the same operators, so that the changes that name the cause all stay in effect."""
+    ours, theirs = ([node.op_type for node in each.model.graph.node] for each in (candidate, case))
+    return ours == theirs and len(candidate.serialized) < 0.9 * len(case.serialized)

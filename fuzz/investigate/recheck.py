@@ -1,0 +1,122 @@
+"""Asks another build, or the same one on another day, about a bug that is already known."""
+
+from dataclasses import dataclass, replace
+
+from ortfuzz.fuzz.bug import Bug
+from ortfuzz.fuzz.examine.examiner import Examiner
+from ortfuzz.fuzz.investigate.confirm import passes_needed
+from ortfuzz.generators.case import Case, InvalidGraph
+from ortfuzz.generators.feeds import invent_feeds
+from ortfuzz.oracles.evidence import Evidence
+from ortfuzz.oracles.finding import Finding, Kind, Symptom
+from ortfuzz.oracles.identity import may_move_to_run_time, same_damage, same_symptom, same_words
+from ortfuzz.oracles.optimizers import hosts
+from ortfuzz.oracles.outcome import HOST, Status, Verdict
+from ortfuzz.oracles.registry import screened, symptoms
+from ortfuzz.oracles.signatures import signature
+from ortfuzz.oracles.witnesses import judged
+from ortfuzz.oracles.workspace import rulings
+
+
+@dataclass(frozen=True)
+class Recheck:
+    """UNJUDGED means that another failure is in the way, and INVALID that the build is unusable."""
+
+    verdict: Verdict
+    detail: str = ""
+    symptom: Symptom | None = None
+    fires: bool = True
+
+    @property
+    def result(self) -> str:
+        return {
+            Verdict.FAILS: "same bug",
+            Verdict.CLEAN: "clean" if self.fires else "clean, the optimizer does not fire",
+            Verdict.UNJUDGED: "another failure",
+            Verdict.UNSUPPORTED: "unsupported",
+            Verdict.INVALID: "unusable build",
+        }[self.verdict]
+
+
+def recheck(examiner: Examiner, bug: Bug) -> Recheck:
+    """Any answer but the same bug has to hold in several fresh workers."""
+    runtime, wanted, found_with = examiner.runtime, bug.finding.symptom, bug.record.found_with
+    if wanted.target.provider not in runtime.providers:
+        return Recheck(Verdict.UNSUPPORTED, f"it needs {wanted.target.provider.upper()}, and {runtime.why_off}")
+    # A fused kernel can be at fault where the fused graph is right.
+    may_need_gpu = not (examiner.runs_kernels(wanted.target) or wanted.at_load or found_with == "dry")
+    if may_need_gpu and not wanted.optimized and wanted.kind is not Kind.WORKSPACE:
+        return Recheck(Verdict.UNSUPPORTED, "it needs a GPU")
+    answer = _once(examiner, bug.case, bug.finding)
+    for _ in range(0 if may_need_gpu else passes_needed(runtime, bug.record)):
+        if answer.verdict in (Verdict.FAILS, Verdict.UNSUPPORTED):
+            break
+        examiner.harness.refresh()
+        answer = _once(examiner, bug.case, bug.finding)
+    if may_need_gpu and answer.verdict is not Verdict.FAILS and answer.fires:
+        return Recheck(Verdict.UNSUPPORTED, "it does not show under dry CUDA; it needs a GPU")
+    return answer
+
+
+def _once(examiner: Examiner, case: Case, finding: Finding) -> Recheck:
+    wanted, culprits = finding.symptom, finding.optimizers
+    evidence = examiner.evidence(case if wanted.needs_inputs else replace(case, feeds=None))
+    if wanted.target.level in examiner.runtime.levels:
+        # This session goes first. Another would leave the right values in memory that it fails to write.
+        examiner.observe(evidence, wanted.target)
+    examiner.examine(evidence)
+    own = [(each, excuse) for each, excuse in screened(evidence) if each.target.provider == wanted.target.provider]
+    for symptom, excuse in own:
+        # It may have taken a second provider to show that a refusal is a bug. It takes none to see it again.
+        refused_alike = not wanted.optimized and same_symptom(symptom, wanted)
+        if refused_alike or (not excuse and _is_same(examiner, case, symptom, finding)):
+            return Recheck(Verdict.FAILS, symptom.message, symptom)
+    if other := next((symptom for symptom, excuse in own if not excuse), None):
+        return Recheck(Verdict.UNJUDGED, other.message, other)
+    if reason := _untestable(evidence, wanted):
+        return Recheck(Verdict.UNSUPPORTED, reason)
+    if culprits and may_move_to_run_time(wanted) and (later := _at_run_time(examiner, case, finding)):
+        return Recheck(Verdict.FAILS, later.message, later)
+    outcomes = (each for target, each in evidence.outcomes.items() if target.provider == wanted.target.provider)
+    fired = {name for each in outcomes for name in each.fired}
+    return Recheck(Verdict.CLEAN, fires=not culprits or not fired.isdisjoint(hosts(culprits[0])))
+
+
+def _is_same(examiner: Examiner, case: Case, symptom: Symptom, finding: Finding) -> bool:
+    alike = same_words(symptom, finding.symptom)
+    # Optimizers are renamed and split between releases, so only a wrong result or a crash needs its culprit proved.
+    if alike and not (finding.optimizers and symptom.kind in (Kind.MISMATCH, Kind.CRASH)):
+        return True
+    suspect = bool(finding.optimizers) and symptom.optimized and (alike or same_damage(symptom, finding.symptom))
+    return suspect and examiner.ask(case, symptom, finding.optimizers).verdict is Verdict.CLEAN
+
+
+def _at_run_time(examiner: Examiner, case: Case, finding: Finding) -> Symptom | None:
+    try:
+        fed = case if case.feeds is not None else replace(case, feeds=invent_feeds(case.model, {})[0])
+    except InvalidGraph:
+        return None
+    seen = (each for each in symptoms(examiner.examine(fed)) if each.target.provider == finding.symptom.target.provider)
+    return next((each for each in seen if _is_same(examiner, fed, each, finding)), None)
+
+
+def _untestable(evidence: Evidence, wanted: Symptom) -> str:
+    provider, baseline = wanted.target.provider, evidence.baselines[wanted.target.provider]
+    if wanted.kind is Kind.WORKSPACE:
+        return "" if wanted.signature in rulings(evidence) else "this workspace rule is not applicable here"
+    if baseline.status is not Status.OK:
+        return signature(baseline.message) if baseline.loaded else baseline.message
+    if provider != HOST and not baseline.placed:
+        return f"this build places none of its nodes on {provider.upper()}"
+    outcomes = [each for target, each in evidence.outcomes.items() if target.provider == provider]
+    if failed := next((each for each in outcomes if each.status is not Status.OK), None):
+        return failed.message
+    judgements = [
+        each for outcome in outcomes for name, each in judged(evidence, outcome).items() if name == wanted.output
+    ]
+    doubtful = any(each.witness and each.verdict is not Verdict.CLEAN for each in judgements)
+    unwitnessed = judgements and not any(each.witness for each in judgements)
+    unevaluated = any(each.evaluated_by and each.outputs is None for each in outcomes)
+    return "its results cannot be judged" * bool(
+        wanted.kind is Kind.MISMATCH and (doubtful or unwitnessed or unevaluated)
+    )

@@ -1,0 +1,68 @@
+"""Reads the graph that a session saves, to tell a wrong rewrite from a wrong kernel."""
+
+import contextlib
+from collections import Counter
+
+from ortfuzz.fuzz.examine.dry_results import by_reference, saved_case
+from ortfuzz.fuzz.examine.examiner import Examiner
+from ortfuzz.generators.case import Case, InvalidGraph
+from ortfuzz.generators.model_types import case_types
+from ortfuzz.generators.protos import all_nodes
+from ortfuzz.oracles.evidence import Evidence
+from ortfuzz.oracles.finding import Kind, Symptom
+from ortfuzz.oracles.outcome import HOST, Target, Verdict
+from ortfuzz.oracles.reference.kernel import Unevaluable
+
+_GLUE = {"Cast", "Identity", "Reshape", "Transpose"}
+
+
+class Rewrite:
+    """`verdict` is the reference's on the saved graph. `mandatory` has the passes that fired and cannot be disabled."""
+
+    def __init__(self, examiner: Examiner, evidence: Evidence, target: Target) -> None:
+        saving = examiner.harness.session(evidence.case, target, run=False, save=True)
+        self.mandatory = examiner.mandatory(saving)
+        self.case, self.verdict = saved_case(evidence.case, saving), Verdict.UNJUDGED
+        if self.case and evidence.arbiter:
+            with contextlib.suppress(Unevaluable, InvalidGraph):
+                self.verdict = evidence.arbiter.judge_all(by_reference(self.case, evidence), saving.fired).verdict
+
+    @property
+    def operators(self) -> Counter[str]:
+        """ORT expands an operator that it has no kernel for, and marks the values in between. Those are left out."""
+        nodes = all_nodes(self.case.model) if self.case else ()
+        return Counter(
+            node.op_type
+            for node in nodes
+            if node.op_type != "Identity" and "_inlfunc_" not in str([*node.input, *node.output])
+        )
+
+
+def guilty_pass(examiner: Examiner, case: Case, symptom: Symptom) -> str:
+    """The mandatory pass behind a symptom that shows with optimization off, or ""."""
+    no_kernel_ran = not (symptom.at_load or examiner.runs_kernels(symptom.target) or symptom.kind is Kind.WORKSPACE)
+    if symptom.kind is not Kind.MISMATCH and not no_kernel_ran:
+        return ""
+    rewrite = Rewrite(examiner, examiner.evidence(case), symptom.target)
+    return rewrite.mandatory[0] if rewrite.mandatory and (no_kernel_ran or rewrite.verdict is Verdict.FAILS) else ""
+
+
+def brought_in(examiner: Examiner, case: Case, symptom: Symptom) -> str:
+    """The kernel or mandatory pass that goes wrong after an optimizer has done its own work correctly, or "".
+
+    A kernel that fails is at fault only on a GPU, where it may refuse what the operator's rules and the CPU accept.
+    """
+    target, evidence = symptom.target, examiner.evidence(case)
+    on_gpu = target.provider != HOST and examiner.runs_kernels(target)
+    fails = on_gpu and not symptom.at_load and symptom.kind in (Kind.RUN_FAILURE, Kind.CRASH)
+    if not fails and symptom.kind is not Kind.MISMATCH:
+        return ""
+    rewrite = Rewrite(examiner, evidence, target)
+    if rewrite.verdict is Verdict.FAILS and rewrite.mandatory and target.provider != HOST:
+        on_host = Rewrite(examiner, evidence, Target(HOST, target.level))
+        only_here = [name for name in rewrite.mandatory if name not in on_host.mandatory]
+        same_rewrite = on_host.verdict is Verdict.CLEAN and on_host.operators == rewrite.operators
+        return only_here[0] if only_here and same_rewrite else ""
+    new = set(rewrite.operators) - {node.op_type for node in all_nodes(case.model)} - _GLUE
+    valid = rewrite.case and not (fails and case_types(rewrite.case).broken_rule)
+    return new.pop() if len(new) == 1 and valid and rewrite.verdict is Verdict.CLEAN else ""

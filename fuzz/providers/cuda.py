@@ -1,0 +1,56 @@
+"""The CUDA provider, on a GPU or dry."""
+
+import os
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from ortfuzz.fuzz.builds.build import Build
+from ortfuzz.fuzz.errors import CudaUnavailable
+from ortfuzz.fuzz.providers import dry_cuda, gpus
+from ortfuzz.fuzz.providers.provider import Provider
+
+CUDA = Provider(
+    "cuda",
+    "CUDAExecutionProvider",
+    "CUDA",
+    # TF32 rounds float32 products to 10 bits. Searching for the fastest convolution is slow and unrepeatable.
+    options={"use_tf32": "0", "cudnn_conv_algo_search": "HEURISTIC"},
+    # A launch or a descriptor that was refused never reached the device. A new context would cost seconds.
+    poison=re.compile(
+        r"\A(?!.*(CUDNN_STATUS_BAD_PARAM|(CUDA failure 1|cudaErrorInvalidValue): ?invalid argument))"
+        r".*((CUDA|CUBLAS|CUDNN) (failure|error)|cudaError|illegal memory access)",
+        re.DOTALL,
+    ),
+)
+
+
+def load(build: Build, mode: str) -> Provider:
+    """`mode` is `gpu` or `dry`."""
+    if build.cuda_provider is None:
+        raise CudaUnavailable(f"{build.label} has no CUDA provider; a gpu build has one")
+    if mode == "dry":
+        summary = "dry CUDA (no GPU: CUDA's optimizers are tested, its kernels are not)"
+        return replace(CUDA, summary=summary, mode=mode, runs_kernels=False, environment=stand_ins(build))
+    if not gpus.gpus():
+        raise CudaUnavailable("no NVIDIA GPU was found (nvidia-smi lists none); --cuda dry needs none")
+    return replace(
+        CUDA,
+        summary=f"CUDA on {next(iter(gpus.gpus().values()))}",
+        mode=mode,
+        environment={**_library_path([], gpus.library_folders(build)), "ORT_ENABLE_ATTENTION_KERNEL_DEBUG_INFO": "1"},
+        devices=gpus.gpus(),
+        device_variable="CUDA_VISIBLE_DEVICES",
+        # A worker's first session creates a CUDA context, and the first use of each library loads its kernels.
+        start_seconds=50,
+        start_bytes=4 << 30,
+    )
+
+
+def stand_ins(build: Build) -> dict[str, str]:
+    return _library_path([dry_cuda.stand_in_libraries(build)], [])
+
+
+def _library_path(before: list[Path], after: list[Path]) -> dict[str, str]:
+    folders = [*map(str, before), os.environ.get("LD_LIBRARY_PATH", ""), *map(str, after)]
+    return {"LD_LIBRARY_PATH": os.pathsep.join(filter(None, folders))}

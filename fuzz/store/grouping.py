@@ -1,0 +1,43 @@
+"""Puts what is stored about crashers to identity, and says which of each group stands for it."""
+
+from collections.abc import Mapping, Sequence
+
+from ortfuzz.fuzz.bug import Bug
+from ortfuzz.fuzz.store.crasher import Crasher
+from ortfuzz.generators.protos import all_nodes
+from ortfuzz.oracles.identity import Variant, groups
+
+# Each crasher's state on each build, as the history has it.
+States = Mapping[str, Mapping[str, str]]
+
+
+def variant_of(crasher: Crasher, states: States, name: str = "", same_as: str | None = None) -> Variant:
+    record, history = crasher.record, states.get(crasher.id, {})
+    results = {**record.releases, **{build.partition("@")[2]: state for build, state in history.items()}}
+    good = {build for build, result in results.items() if result.startswith(("clean", "fixed"))}
+    shown = {build for build, result in results.items() if result in ("same bug", "new", "known", "regressed")}
+    bad = {*shown, record.build.partition("@")[2]} - good
+    # The first release kept like crashers apart for reasons that it did not record.
+    apart = (
+        str(crasher.path.parent) if crasher.finding.trigger is None and crasher.path and not record.same_as else None
+    )
+    return Variant(name, crasher.finding, record.keys, frozenset(bad), frozenset(good), same_as, apart)
+
+
+def grouped(crashers: Sequence[Crasher], states: States) -> list[list[Crasher]]:
+    """Each group keeps the order of `crashers`."""
+    names = [f"{crasher.id} {position}" for position, crasher in enumerate(crashers)]
+    by_id = {crasher.id: name for crasher, name in zip(crashers, names, strict=True)}
+    variants = [
+        variant_of(crasher, states, name, by_id.get(crasher.record.same_as or ""))
+        for crasher, name in zip(crashers, names, strict=True)
+    ]
+    positions = (sorted(int(name.rpartition(" ")[2]) for name in group) for group in groups(variants))
+    return [[crashers[position] for position in group] for group in sorted(positions)]
+
+
+def plainness(bug: Bug) -> tuple[bool, bool, int, int, int, bytes]:
+    """Of one cause's repros, the least is the easiest to read."""
+    finding, nodes = bug.finding, sum(1 for _ in all_nodes(bug.case.model))
+    size = nodes, len(bug.case.serialized), bug.case.serialized
+    return not bug.record.minimized, finding.stray, len(finding.twists), *size

@@ -1,0 +1,132 @@
+"""Patterns with twists, as a source of cases."""
+
+import random
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+from ortfuzz.generators.attention_backends import UNBOUND_BACKENDS
+from ortfuzz.generators.case import Case
+from ortfuzz.generators.catalog import Catalog, Draft
+from ortfuzz.generators.recipe import Recipe, Twist
+from ortfuzz.generators.source import Origin
+from ortfuzz.generators.strategies import Menu, Sampler, recipes
+
+# The kinds of twist that reach every node of a graph.
+_PERVASIVE = ("dtype", "empty", "opset", "rank", "size")
+
+
+class PatternSource:
+    def __init__(self, catalog: Catalog, menu: Sequence[str] = ()) -> None:
+        self.catalog, self.menu = catalog, menu
+        self._menu = Menu(menu)
+        self._sampler = Sampler(recipes(catalog, self._menu))
+
+    def steer(self, parents: Sequence[Recipe], is_stale: Callable[[str, Twist], bool]) -> None:
+        self._menu.parents, self._menu.is_stale = parents, is_stale
+
+    def draw(self, seed: int, indices: range, attempt: int = 0) -> list[Recipe]:
+        if attempt:
+            return [self._sampler.sample(seed, index, attempt) for index in indices]
+        return self._sampler.samples(seed, indices)
+
+    def case(self, recipe: Recipe) -> Case | None:
+        return self.catalog.case(recipe)
+
+    def tidied(self, recipe: Recipe) -> Recipe | None:
+        draft = self.catalog.draft(recipe)
+        return draft.recipe(recipe.seed) if draft else None
+
+    def aligned(self, recipe: Recipe, seed: int, batch: int) -> Recipe:
+        """With its batch's attention backend, and with its batch's opset if it has left its pattern's.
+
+        Batches take turns with both, so a campaign still covers them all.
+        """
+        opset = random.Random(f"{seed} {batch}").choice(self.catalog.opsets)
+        twists = tuple(twist._replace(how=opset) if twist.kind == "opset" else twist for twist in recipe.twists)
+        backend = [Twist("backend", "", name) for name in UNBOUND_BACKENDS][batch % (len(UNBOUND_BACKENDS) + 1) :][:1]
+        own = self.tidied(recipe._replace(twists=twists)) or recipe
+        return (
+            self.tidied(own.without([each for each in own.twists if each.kind == "backend"]).plus(*backend)) or recipe
+        )
+
+    def simpler(self, recipe: Recipe, *, other_shapes: bool = False) -> Iterator[Recipe]:
+        yield from _simpler(self.catalog, recipe)
+        yield from _reshaped(self.catalog, recipe) if other_shapes else ()
+
+    def resized(self, recipe: Recipe) -> Iterator[Recipe]:
+        """The options without a theme name no cause, and the pattern alone knows which sizes go with them."""
+        draft = self._draft(recipe)
+        return (recipe.plus(each) for each in self.catalog.offers(draft, "option") if not draft.knobs[each.where].theme)
+
+    def aims(self, recipe: Recipe) -> Sequence[str]:
+        return self.catalog.library[recipe.pattern].optimizers
+
+    def origin(self, recipe: Recipe, kernel: str = "") -> Origin:
+        draft = self._draft(recipe)
+        if node := next((node for node in draft.graph.nodes if node.op == kernel and not node.domain), None):
+            # Whatever else was twisted only served to bring a standard operator into the graph.
+            names = [
+                *(name for name, _ in node.attributes),
+                *map(partial(draft.graph.slot_name, node), range(len(node.inputs))),
+            ]
+            sites, themes = (node.name, *node.inputs), [f"attribute {name}" for name in names]
+            notes = draft.notes.items()
+            own = {
+                each: note
+                for each, note in notes
+                if each.where in sites or each.kind in _PERVASIVE or note[0] in themes
+            }
+            draft = replace(draft, notes=own)
+        return Origin(draft.themes, tuple(draft.words))
+
+    def _draft(self, recipe: Recipe) -> Draft:
+        draft = self.catalog.draft(recipe)
+        assert draft, "the recipe has given a case"
+        return draft
+
+
+def _simpler(catalog: Catalog, recipe: Recipe) -> Iterator[Recipe]:
+    twists = recipe.twists
+    if len(twists) > 2:
+        yield from (recipe._replace(twists=kept) for kept in ((), twists[-1:]))
+    yield from (recipe.without([twist]) for twist in reversed(twists))
+    yield from filter(None, (catalog.in_default_type(recipe), catalog.second_pattern_alone(recipe)))
+    whole = catalog.draft(recipe)
+    for twist in twists:
+        rest = catalog.draft(recipe.without([twist]))
+        for plainer in _plainer(catalog, whole, rest, twist) if whole and rest else ():
+            yield recipe._replace(twists=tuple(plainer if each == twist else each for each in twists))
+    # Some twists are valid only together.
+    if len(twists) <= 5:
+        yield from (recipe.without([a, b]) for at, a in enumerate(twists) for b in twists[:at])
+
+
+def _reshaped(catalog: Catalog, recipe: Recipe) -> Iterator[Recipe]:
+    """A shape fits the sizes around it. Without the twist that set those, another shape may do the same."""
+    for shaping in (twist for twist in recipe.twists if twist.kind in ("broadcast", "axis")):
+        for other in (twist for twist in recipe.twists if twist != shaping):
+            rest = catalog.draft(recipe.without([shaping, other]))
+            offers = [*catalog.offers(rest, "broadcast"), *catalog.offers(rest, "axis")] if rest else []
+            yield from (recipe.without([shaping, other]).plus(each) for each in offers if each.where == shaping.where)
+
+
+def _plainer(catalog: Catalog, whole: Draft, rest: Draft, twist: Twist) -> Iterator[Twist]:
+    """Twists that do a part of what this one does. Where that part is enough, it is the better name for the cause."""
+    if twist.kind in ("edge", "share") and twist.how[0] is not None:
+        yield Twist("split", twist.where, twist.how[0])
+    if twist.kind == "edge" and twist.how[1] != "an Identity":
+        yield Twist("edge", twist.where, (twist.how[0], "an Identity", twist.how[2]))
+    if twist.kind == "precision":
+        yield from (Twist("split", twist.where, slot) for slot in (0, 1))
+    if twist.kind == "computed" or (twist.kind, twist.how) == ("form", "overridable"):
+        # Feeding a constant may matter only because it changes the value.
+        yield from [each for each in catalog.offers(rest, "constant") if each.where == twist.where][-2:]
+        yield Twist("form", twist.where, "input")
+    if twist.kind == "nest":
+        # Inlining puts the nodes in another order.
+        yield from catalog.offers(rest, "order")[:6]
+    if twist.kind == "option":
+        # Some options raise the opset.
+        offers = catalog.offers(rest, "opset")
+        yield from [*(each for each in offers if each.how == whole.graph.opset), *offers[-1:]]

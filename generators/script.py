@@ -1,0 +1,28 @@
+"""The steps that a case takes a session through. The worker has a method for each, named as the step is."""
+
+from typing import NamedTuple
+
+from ortfuzz.generators.value import Feeds
+
+
+class Run(NamedTuple):
+    """Inputs that `feeds` leaves out keep the values of the run before."""
+
+    feeds: Feeds
+
+
+class Bind(NamedTuple):
+    """From the next run on, an input and an output are one buffer."""
+
+    input: str
+    output: str
+
+
+class Pass(NamedTuple):
+    """An output of the last run becomes an input of the next."""
+
+    input: str
+    output: str
+
+
+Step = Run | Bind | Pass

@@ -1,0 +1,47 @@
+"""What a campaign and an investigation know of the place that cases come from."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, Protocol
+
+from ortfuzz.generators.case import Case
+from ortfuzz.generators.recipe import Recipe, Twist
+
+
+class Origin(NamedTuple):
+    """How a case departs from a plain one: as `themes`, which name a cause, and in `words`."""
+
+    themes: tuple[str, ...]
+    words: tuple[str, ...]
+
+
+class Source(Protocol):
+    """A recipe names one of its cases. `menu` names its kinds of case, each once for every unit of its weight."""
+
+    menu: Sequence[str]
+
+    def steer(self, parents: Sequence[Recipe], is_stale: Callable[[str, Twist], bool]) -> None:
+        """Mutate `parents` in the draws that follow, and prefer the changes that are not stale."""
+
+    def draw(self, seed: int, indices: range, attempt: int = 0) -> list[Recipe]:
+        """They depend on the arguments and the steering alone."""
+
+    def case(self, recipe: Recipe) -> Case | None:
+        """None if it would be invalid."""
+
+    def tidied(self, recipe: Recipe) -> Recipe | None:
+        """Without the changes that have no effect."""
+
+    def aligned(self, recipe: Recipe, seed: int, batch: int) -> Recipe:
+        """A like case that can share a session with the others of its batch."""
+
+    def simpler(self, recipe: Recipe, *, other_shapes: bool = False) -> Iterator[Recipe]:
+        """Cases with fewer or plainer changes, the likeliest to help first."""
+
+    def resized(self, recipe: Recipe) -> Iterator[Recipe]:
+        """Cases with the same changes and other sizes."""
+
+    def aims(self, recipe: Recipe) -> Sequence[str]:
+        """The optimizers that the case is meant to make fire."""
+
+    def origin(self, recipe: Recipe, kernel: str = "") -> Origin:
+        """With a `kernel`, only what bears on its node."""

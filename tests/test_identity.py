@@ -1,0 +1,169 @@
+"""Which findings are one cause: as a pure function, and in a store."""
+
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from packaging.version import Version
+from support import (
+    HARMLESS,
+    INTEGER_RECIPROCAL,
+    NEW_CPU,
+    OLD_CPU,
+    PADDED_MAX_POOL,
+    case_of,
+    crasher_of,
+    ortfuzz,
+    stored,
+)
+
+from ortfuzz.fuzz.bug import Bug, Record
+from ortfuzz.fuzz.store.merging import merge_stores
+from ortfuzz.fuzz.store.store import Store
+from ortfuzz.oracles.evidence import Evidence
+from ortfuzz.oracles.finding import Finding, Kind, Symptom
+from ortfuzz.oracles.identity import Variant, groups
+from ortfuzz.oracles.outcome import Outcome, Status, Target
+from ortfuzz.oracles.registry import sightings
+
+COUNT = "This is an invalid model. The sum of input arg count is not equal to size of input defs in node ({})"
+DANGLING = "Invalid model. Node input 'd' is not a graph input, initializer, or output of a previous node."
+ASSERTION = "SIGABRT: Assertion '__n < this->size()' failed"
+SYMPTOMS = [(Kind.MISMATCH, ""), (Kind.CRASH, "SIGSEGV"), (Kind.LOAD_FAILURE, DANGLING), (Kind.RUN_FAILURE, "No")]
+
+
+def finding(kind, themes, message="", optimizer="Fusion", **more):
+    return Finding(Symptom(kind, Target("cpu", "basic"), message), (optimizer,), pattern="p", themes=themes, **more)
+
+
+def together(*findings):
+    return len(groups(Variant(str(at), each) for at, each in enumerate(findings))) == 1
+
+
+findings = st.builds(
+    lambda symptom, themes, optimizer, outline: finding(
+        symptom[0], tuple(sorted(themes)), symptom[1], optimizer, outline=outline
+    ),
+    st.sampled_from(SYMPTOMS),
+    st.sets(st.sampled_from("abc")),
+    st.sampled_from(["Fusion", "Other"]),
+    st.sampled_from(["", "Add", "Mul"]),
+)
+builds = st.sampled_from([((), ()), (("1",), ()), (("1",), ("2",)), (("1", "2"), ())])
+variants = st.lists(st.tuples(findings, builds), max_size=12).map(
+    lambda drawn: [Variant(str(at), each, (), *map(frozenset, where)) for at, (each, where) in enumerate(drawn)]
+)
+
+
+@given(variants, st.randoms())
+def test_any_order_gives_the_same_groups_and_loses_no_variant(drawn, random):
+    found = groups(drawn)
+    assert groups(random.sample(drawn, len(drawn))) == found
+    assert sorted(name for group in found for name in group) == sorted(each.name for each in drawn)
+
+
+@given(variants)
+def test_a_group_has_one_place_and_no_build_that_tells_its_variants_apart(drawn):
+    for group in groups(drawn):
+        members = [each for each in drawn if each.name in group]
+        assert len({each.finding.code for each in members}) == 1
+        assert not any(one.bad & other.good for one in members for other in members)
+
+
+@settings(max_examples=15)
+@given(st.lists(findings, min_size=2, max_size=7), st.randoms())
+def test_any_order_of_arrival_or_merging_gives_a_store_the_same_groups(tmp_path_factory, drawn, random):
+    def partition(store):
+        leaders = store.read().crashers
+        return sorted(sorted(each.finding.keys for each in (leader, *leader.variants)) for leader in leaders)
+
+    bugs = [Bug(each, case_of(HARMLESS), Record("cpu@1")) for each in drawn]
+    whole, shuffled, first, second, merged = (Store(tmp_path_factory.mktemp("store")) for _ in range(5))
+    whole.add(bugs)
+    for bug in random.sample(bugs, len(bugs)):
+        shuffled.add([bug])
+        random.choice([first, second]).add([bug])
+    for source in (second, first):
+        merge_stores([source], merged)
+    assert partition(shuffled) == partition(merged) == partition(whole)
+    assert {tuple(keys) for group in partition(whole) for keys in group} == {tuple(each.keys) for each in drawn}
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "same"),
+    [
+        (finding(Kind.MISMATCH, ("perm",)), finding(Kind.MISMATCH, ("perm",), optimizer="FusionL2"), True),
+        (finding(Kind.MISMATCH, ("perm",)), finding(Kind.RUN_FAILURE, ("perm",), "Dimension mismatch"), True),
+        (finding(Kind.MISMATCH, ("perm",)), finding(Kind.MISMATCH, ("perm", "rank")), True),
+        (finding(Kind.MISMATCH, ("perm",)), finding(Kind.MISMATCH, ("alpha",)), False),
+        (finding(Kind.MISMATCH, ("perm",)), finding(Kind.CRASH, ("perm",), "SIGSEGV"), False),
+        (finding(Kind.MISMATCH, ("perm",)), finding(Kind.MISMATCH, ("perm",), optimizer="Other"), False),
+        (finding(Kind.MISMATCH, ()), finding(Kind.MISMATCH, ("perm",)), False),
+        (
+            finding(Kind.LOAD_FAILURE, ("a",), COUNT.format("")),
+            finding(Kind.LOAD_FAILURE, ("b",), COUNT.format("n")),
+            True,
+        ),
+        (finding(Kind.CRASH, ("a",), ASSERTION), finding(Kind.CRASH, ("b",), ASSERTION), True),
+        (finding(Kind.CRASH, ("a",), "SIGSEGV"), finding(Kind.CRASH, ("b",), "SIGSEGV"), False),
+        (
+            finding(Kind.MISMATCH, ("a",), operator="QGemm"),
+            finding(Kind.MISMATCH, ("a",), optimizer="Other", operator="QGemm"),
+            True,
+        ),
+        (
+            finding(Kind.MISMATCH, ("a",), trigger=("Pow's operands",)),
+            finding(Kind.MISMATCH, ("b",), trigger=("Pow's operands",)),
+            True,
+        ),
+        (
+            finding(Kind.MISMATCH, ("a",), trigger=("Pow's operands",)),
+            finding(Kind.MISMATCH, ("b",), trigger=("Sub's operands",)),
+            False,
+        ),
+    ],
+)
+def test_what_is_evidence_of_one_cause(first, second, same):
+    assert together(first, second) is same
+
+
+def test_a_case_that_needs_the_twists_of_two_causes_does_not_join_them():
+    assert not together(*(finding(Kind.MISMATCH, themes) for themes in (("a",), ("a", "b"), ("b",))))
+
+
+def test_operators_that_share_a_kernel_share_its_causes():
+    def wrong(operator):
+        return Finding(Symptom(Kind.MISMATCH, Target("cuda", "disable"), ""), operator=operator, pattern="p")
+
+    others = ("SimplifiedLayerNormalization", "BatchNormalization")
+    assert [together(wrong("LayerNormalization"), wrong(each)) for each in others] == [True, False]
+
+
+def test_a_bare_signal_that_an_older_store_holds_as_a_key_joins_nothing():
+    crashes = [Variant(theme, finding(Kind.CRASH, (theme,), "SIGSEGV"), ["Fusion says SIGSEGV"]) for theme in "ab"]
+    assert groups(crashes) == [["a"], ["b"]]
+
+
+def test_two_messages_from_one_case_are_two_sightings():
+    def seen(on_cuda):
+        evidence = Evidence(replace(case_of(HARMLESS), feeds=None), Version("1.32"))
+        for provider, message in (("cpu", DANGLING), ("cuda", on_cuda)):
+            target = Target(provider, "basic")
+            evidence.outcomes[target.baseline] = Outcome(target.baseline, Status.OK, True)
+            evidence.outcomes[target] = Outcome(target, Status.ERROR, False, message)
+        return len(sightings(evidence, Counter()))
+
+    assert (seen(DANGLING), seen(COUNT.format(""))) == (1, 2)
+
+
+def test_a_variant_that_outlives_its_groups_fix_becomes_a_crasher_of_its_own(examiner, tmp_path):
+    fixed, live = (crasher_of(examiner(OLD_CPU), case_of(text)) for text in (PADDED_MAX_POOL, INTEGER_RECIPROCAL))
+    live.record.keys = fixed.finding.keys
+    leader = stored(tmp_path, fixed)
+    assert stored(tmp_path, live).id == leader.id
+    run = ortfuzz("replay", tmp_path, "--ort", NEW_CPU)
+    assert [each["id"] for each in run.data["fixed"]] == [leader.id]
+    assert [(each["optimizers"], each["state"]) for each in run.findings] == [(["DivMulFusion"], "known")]
+    assert len(list(tmp_path.glob("*/finding.json"))) == 2

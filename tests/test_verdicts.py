@@ -1,0 +1,228 @@
+"""Each output is judged by the best witness that it has, and a verdict says what it rests on."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from onnx import helper, numpy_helper
+from support import (
+    HARMLESS,
+    NEW,
+    NEW_CPU,
+    OLD_CPU,
+    ROOT,
+    case_of,
+    catalog_for,
+    model_of,
+    ortfuzz,
+    run_repro,
+    runtime_for,
+    saved,
+)
+
+from ortfuzz.fuzz.investigate.diagnosis import diagnose
+from ortfuzz.fuzz.investigate.investigator import Investigator
+from ortfuzz.fuzz.store.npz import load_npz, npz_bytes
+from ortfuzz.generators.case import Case
+from ortfuzz.generators.recipe import Recipe, Twist
+from ortfuzz.generators.value import fingerprint
+from ortfuzz.oracles.excuses import EXCUSES
+
+POOLED = """g (float[1,1,2,2] x) => ({outputs}) <int64[8] p = {{0,0,1,1,0,0,1,1}}, int64 first = {{0}}> {{
+    a = Abs(x)  n = Neg(a)  t = Pad(n, p)  y = MaxPool<kernel_shape = [2, 2]>(t)  {more} }}"""
+RANDOM_PATTERN = """
+from ortfuzz.generators.patterns import pattern
+
+@pattern(dtypes=(1,), sealed=True)
+def noisy(g):
+    x, y = g.input("x", 2, span=(1, 2)), g.input("y", 2)
+    copy = g.Identity(y)
+    return [g.Mul(g.Div(g.scalar(1), x), copy), g.RandomUniformLike(y)]
+"""
+
+
+@pytest.fixture
+def diagnosed(examiner):
+    def of(made, build=NEW_CPU, **options):
+        return diagnose(
+            Investigator([examiner(build)]), case_of(made, 18) if isinstance(made, str) else made, **options
+        )
+
+    return of
+
+
+@pytest.mark.parametrize(
+    ("outputs", "more"),
+    [
+        ("seq(float[1,1,3,3]) s", "s = SequenceConstruct(y, y)"),
+        ("optional(float[1,1,3,3]) o", "o = Optional(y)"),
+        ("float[1,1,3,3] z", "s = SequenceConstruct(y)  z = SequenceAt(s, first)"),
+        (
+            "seq(map(int64, float)) m",
+            "f = Flatten<axis = 3>(y)  m = ai.onnx.ml.ZipMap<classlabels_int64s = [7, 8, 9]>(f)",
+        ),
+        ("float[1,1,3,3] y, float[1,1,2,2] r", "r = RandomNormalLike(x)"),
+        ("seq(float) s, float[1,1,2,2] a", "r = RandomNormalLike(y)  s = SequenceConstruct(r, y)"),
+        ("float[1,1,3,3] y, string[1,1,2,2] words", "words = Cast<to = 8>(x)"),
+        ("float[1,1,3,3] y, float[1,1,2,2] i", "i = com.microsoft.Inverse(x)"),
+    ],
+    ids=[
+        "sequence",
+        "optional",
+        "through a sequence",
+        "map",
+        "beside random",
+        "in a sequence with random",
+        "beside undefined",
+        "beside no reference",
+    ],
+)
+def test_a_wrong_result_is_found_whatever_holds_it_or_stands_beside_it(diagnosed, outputs, more):
+    case = case_of(POOLED.format(outputs=outputs, more=more), 18)
+    assert [each.optimizers for each in diagnosed(case, OLD_CPU).findings] == [("Pad_Fusion",)]
+    assert diagnosed(case).fault == "none"
+
+
+def test_clean_names_its_witnesses_and_what_is_untested(tmp_path):
+    text = POOLED.format(
+        outputs="float[1,1,3,3] y, float[1,1,2,2] i, float[1,1,2,2] r",
+        more="i = com.microsoft.Inverse(x)  r = RandomNormalLike(x)",
+    )
+    run = ortfuzz("check", saved(tmp_path / "m.onnx", text), "--ort", NEW, "--cuda", "dry")
+    assert (run.status, run.data["witnesses"]) == (
+        0,
+        {"the float64 reference": ["y"], "the unoptimized session": ["i"]},
+    )
+    assert run.data["untested"] == {"output 'r'": "RandomNormalLike is random", "CUDA": "its kernels did not run"}
+    assert "Untested: output 'r'" in run.text
+
+
+@pytest.mark.parametrize("with_inputs", [False, True])
+def test_a_model_with_no_result_to_judge_cannot_tell(tmp_path, with_inputs):
+    np.savez(tmp_path / "x.npz", x=np.float32([1, 2]))
+    model = saved(tmp_path / "m.onnx", "g (float[2] x) => (float[2] y) { r = RandomUniformLike(x)  y = Add(x, r) }")
+    run = ortfuzz("check", model, *["--inputs", tmp_path / "x.npz"] * with_inputs, "--ort", NEW_CPU)
+    assert (run.status, run.data["fault"]) == (125, "unknown")
+
+
+def test_a_random_node_does_not_hide_a_patterns_failures_and_discards_are_counted(tmp_path):
+    (tmp_path / "mine.py").write_text(RANDOM_PATTERN)
+    options = ("--patterns", tmp_path / "mine.py", "--generator", "mine", "--cases", 16, "--seed", 0)
+    run = ortfuzz("run", "--ort", NEW_CPU, *options, "--out", tmp_path / "store")
+    assert (run.status, [(each["kind"], each["optimizers"][0]) for each in run.findings]) == (
+        1,
+        [("load-failure", "DivMulFusion")],
+    )
+    assert run.data["discarded"] == {"its cause is known": 15}
+    assert "Sightings discarded: its cause is known (15)" in run.text
+
+
+def test_an_allowance_for_a_norm_does_not_reach_another_subtraction(diagnosed):
+    """The mask's 1 - 1 is exact. Loosened, and times 1e30, it would excuse anything."""
+    text = """g (float[3,3] x, float[3,3] keep) => (float[3,3] y) <float two = {2}, float tiny = {0.01}, float one = {1}, float huge = {1e30}, float[3] w = {1, 2, 3}> {
+        m = ReduceMean<axes = [-1], keepdims = 0>(x)  d = Sub(x, m)  p = Pow(d, two)  v = ReduceMean<axes = [-1], keepdims = 0>(p)
+        e = Add(v, tiny)  r = Sqrt(e)  n = Div(d, r)  s = Mul(n, w)  b = Add(s, w)
+        ones = Ceil(keep)  off = Sub(ones, one)  mask = Mul(off, huge)  y = Add(b, mask) }"""
+    case = case_of(text)
+    case = replace(case, feeds={**case.feeds, "keep": np.full((3, 3), 0.5, np.float32)})
+    assert [each.culprit for each in diagnosed(case).findings] == ["LayerNormFusionL1"]
+
+
+def test_a_tolerance_that_hides_a_gross_difference_gives_unjudged(diagnosed):
+    """The second term is right, and so sensitive that it would cover the first one's error."""
+    more = "k = Constant<value = float {200000}>()  big = Constant<value = float {40}>()  s = ReduceSum(a)  h = Mul(s, k)  f = Floor(h)  w = Sub(f, h)  c = Add(y, big)  z = Add(c, w)"
+    diagnosis = diagnosed(POOLED.format(outputs="float[1,1,3,3] z", more=more), OLD_CPU)
+    assert (diagnosis.fault, "amplifies rounding" in diagnosis.verdict) == ("unknown", True)
+
+
+@pytest.mark.parametrize(
+    ("text", "build", "fault", "words"),
+    [
+        (
+            "g (float[0,3] a, float[3] b) => (float[0] y) { y = MatMul(a, b) }",
+            OLD_CPU,
+            "ort",
+            "ONNX Runtime is at fault",
+        ),
+        ("g (bool[0] x) => (bool[1] y) { y = ReduceMin(x) }", NEW_CPU, "unknown", "Unsupported"),
+        ("g (float[2] x) => (float[3] y) <int64[1] s = {3}> { y = Reshape(x, s) }", NEW_CPU, "model", "element count"),
+        (
+            "g (float[2,3] x) => (float[2,3] y) { y = com.microsoft.Inverse(x) }",
+            NEW_CPU,
+            "unknown",
+            "nothing shows whether it is valid",
+        ),
+    ],
+    ids=["valid", "declared limit", "broken rule", "no rule known"],
+)
+def test_a_refusal_at_every_level_is_the_models_fault_only_by_a_named_rule(diagnosed, text, build, fault, words):
+    diagnosis = diagnosed(case_of(text, 20), build)
+    assert (diagnosis.fault, words in diagnosis.verdict) == (fault, True), diagnosis.verdict
+
+
+def test_a_refused_option_is_not_orts_fault(tmp_path):
+    option = ("--session-option", "session.resource_cuda_partitioning_settings=no comma")
+    run = ortfuzz("check", saved(tmp_path / "m.onnx", HARMLESS), "--ort", NEW_CPU, *option)
+    assert (run.status, run.data["discarded"]) == (2, {"an option is refused": 1})
+
+
+@pytest.mark.parametrize("attributes", ["clip = 0.1", 'activations = ["Relu", "Relu"]'])
+def test_an_attribute_that_onnxs_evaluator_ignores_takes_it_out_as_a_witness(diagnosed, attributes):
+    text = f"g (float[2,1,1] x, float[1,3,1] w, float[1,3,1] r) => (float[2,1,1,1] y) {{ y = GRU<hidden_size = 1, {attributes}>(x, w, r) }}"
+    assert diagnosed(text).assessment.witnesses == {"the unoptimized session": ["y"]}
+
+
+def test_an_empty_tensor_is_generated_though_kernels_fail_on_it(examiner):
+    assert catalog_for(examiner(NEW_CPU)).case(Recipe("conv_add", (Twist("size", "axis -3", 0),)))
+
+
+def test_every_excuse_has_a_source_and_is_in_the_manual():
+    manual = (ROOT / "docs/oracles.md").read_text()
+    assert [each.name for each in EXCUSES if not each.source or each.name not in manual] == []
+
+
+@pytest.mark.parametrize("dtype", ["float8e4m3fn", "float8e5m2fnuz", "uint4", "int2", "uint2"])
+def test_narrow_element_types_are_fed_and_judged(diagnosed, dtype):
+    text = f"g ({dtype}[5] x) => (float[5] f, {dtype}[5] y) {{ f = Cast<to = 1>(x)  y = CastLike(f, x) }}"
+    model = model_of(text, 25, 13)
+    array = np.array([0, 1, 1, 0, 1]).astype(helper.tensor_dtype_to_np_dtype(getattr(onnx.TensorProto, dtype.upper())))
+    diagnosis = diagnosed(Case(model, {"x": array}))
+    assert (diagnosis.fault, diagnosis.assessment.untested) == ("none", {}), diagnosis.verdict
+
+
+def test_any_value_is_stored_and_read_back(tmp_path):
+    model = model_of(
+        "g (seq(float) s, optional(int64) o, optional(seq(float)) n, map(string, float) m, seq(float) e) => () {}"
+    )
+    feeds = {
+        "s": [np.float32([1, 2]), np.array(3, np.float32)],
+        "o": np.int64([4]),
+        "n": None,
+        "m": {"a": 0.5},
+        "e": [],
+    }
+    (tmp_path / "x.npz").write_bytes(npz_bytes(feeds))
+    read = load_npz(tmp_path / "x.npz", model)
+    assert {name: fingerprint(read[name]) for name in read} == {name: fingerprint(feeds[name]) for name in feeds}
+
+
+def test_a_sequence_is_read_from_a_data_set(tmp_path):
+    saved(tmp_path / "model.onnx", "g (seq(float[2]) s) => (float[?] y) { y = ConcatFromSequence<axis = 0>(s) }")
+    (tmp_path / "test_data_set_0").mkdir()
+    (tmp_path / "test_data_set_0/input_0.pb").write_bytes(
+        numpy_helper.from_list([np.float32([1, 2])] * 3).SerializeToString()
+    )
+    assert ortfuzz("check", tmp_path, "--ort", NEW_CPU).data["witnesses"] == {"the float64 reference": ["y"]}
+
+
+def test_the_script_of_a_bug_in_and_out_of_sequences_shows_it(tmp_path):
+    text = POOLED.format(outputs="seq(float[1,1,3,3]) s", more="s = SequenceConstruct(y)").replace(
+        "float[1,1,2,2] x", "seq(float[1,1,2,2]) items"
+    )
+    model = saved(tmp_path / "m.onnx", text.replace("a = Abs(x)", "x = SequenceAt(items, first)  a = Abs(x)"))
+    (finding,) = ortfuzz("reduce", model, "--ort", OLD_CPU, "--time", 0, "--out", tmp_path / "store").findings
+    scripts = [run_repro(runtime_for(OLD_CPU), Path(finding["path"]), *flags) for flags in ([], ["--disable"])]
+    assert (finding["nodes"], "Not equal" in scripts[0].stderr, scripts[1].returncode) == (6, True, 0)
+    assert ortfuzz("check", finding["path"], "--ort", OLD_CPU).status == 1
