@@ -30,9 +30,7 @@ def main():
         size = (store / "report.html").stat().st_size
         merged = ortfuzz("merge", args.store, "--out", store)
     print(f"{count} crashers, three formats: {run.seconds:.1f} s, {run.seconds / reading:.1f} times reading them")
-    print(
-        f"merging {args.store.name} into them: {merged.seconds:.1f} s, {merged.seconds / reading:.1f} times reading them"
-    )
+    print(f"merging the store into them: {merged.seconds:.1f} s, {merged.seconds / reading:.1f} times reading them")
     print(f"the page has {size / 1e6:.1f} MB")
 
 

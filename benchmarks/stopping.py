@@ -52,9 +52,8 @@ def main():
             left = [*scratch.iterdir(), *Path(temporary).rglob(".partial-*")]
             shutil.rmtree(out, ignore_errors=True)
             slowest = max(times, default=0)
-            print(
-                f"{command[0]}: at most {slowest:.2f} s in {len(times)} tries, {slowest / unit:.1f} times --help; {len(left)} files left"
-            )
+            print(f"{command[0]}: at most {slowest:.2f} s in {len(times)} tries, {slowest / unit:.1f} times --help")
+            assert not left, left
 
 
 if __name__ == "__main__":

@@ -1,7 +1,5 @@
 """What an investigation hands to the store: a finding, its repro, and the record of both."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any

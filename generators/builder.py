@@ -1,7 +1,5 @@
 """The typed graph builder that patterns are written with."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Builds recipes into valid graphs for one build of ORT."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """Infers the output types of one node. Results are cached, so a repeated block costs a look-up per node."""
 
-from __future__ import annotations
-
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 

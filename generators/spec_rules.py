@@ -126,7 +126,7 @@ def _pad(node: Operands) -> None:
         for size, before, after in zip(x, pads, pads[len(x) :], strict=False):
             kept = size + min(before, 0) + min(after, 0)
             repeats = node.attributes.get("mode", "constant") != "constant" and max(before, after) > 0
-            require(kept >= int(repeats), "there must be something to pad with")
+            require(kept > 0 if repeats else size + before + after >= 0, "there must be something to pad with")
 
 
 def _split(node: Operands) -> None:

@@ -1,7 +1,5 @@
 """Hypothesis strategies for recipes, and a way to draw from them that depends on a seed and an index alone."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field

@@ -5,8 +5,6 @@ several times with every input and every inexact result nudged by its last bits.
 moves is how far a correct kernel could be off, ties and cancellation included.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -43,7 +41,7 @@ Part = tuple[str, int]
 
 @dataclass(frozen=True)
 class Judgement:
-    """Of one output. Unless it is clean, `message` says why. `intended` marks a loss of precision that was allowed."""
+    """Of one output. `message` says what is wrong or untested. `intended` marks a loss of precision that was allowed."""
 
     verdict: Verdict
     message: str = ""
@@ -129,7 +127,12 @@ def worst(judgements: Iterable[Judgement]) -> Judgement:
 
 def of_parts(name: str, actual: Value, count: int, judge: Callable[[int, Array], Judgement]) -> Judgement:
     """The worst judgement of an output's tensors, of which `count` are expected, with a failure put into words."""
-    judgement = worst(replace(judge(at, array), part=at) for at, array in enumerate(parts(actual)[:count]))
+    judgements = [replace(judge(at, array), part=at) for at, array in enumerate(parts(actual)[:count])]
+    # An item with no witness does not hide the others. A length alone vouches for nothing.
+    witnessed = [each for each in judgements if each.witness]
+    judgement = worst(witnessed if len(witnessed) > 1 else judgements)
+    if judgement.verdict is Verdict.CLEAN and len(witnessed) < len(judgements):
+        return replace(judgement, message=f"in part: {worst(judgements).message}")
     if judgement.verdict is not Verdict.FAILS:
         return judgement
     inner = f"part {judgement.part} of " if judgement.part else "the length of "

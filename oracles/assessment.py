@@ -32,7 +32,7 @@ def assess(evidence: Evidence) -> Assessment:
             return Assessment(Verdict.UNJUDGED, f"output {name!r} cannot be judged: {doubt.message}")
         for each in witnessed:
             witnesses.setdefault(each.witness, {})[name] = None
-        untested[f"output {name!r}"] = "" if witnessed else judgements[0].message
+        untested[f"output {name!r}"] = (witnessed or judgements)[0].message
     untested = {what: why for what, why in {**untested, **_untested_providers(evidence)}.items() if why}
     if not witnesses:
         return Assessment(Verdict.UNJUDGED, f"no output has a witness: {next(iter(untested.values()), '')}")

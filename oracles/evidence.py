@@ -1,7 +1,5 @@
 """Everything that is known of one case on one build, for the oracles to read."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -90,5 +88,6 @@ class Evidence:
     def forget(self, provider: str) -> dict[Target, Outcome]:
         """Take out a provider's sessions."""
         targets = [target for target in self.outcomes if target.provider == provider]
-        self.unbounded, self.judgements = None, {}
+        self.unbounded = None
+        self.judgements = {target: each for target, each in self.judgements.items() if target not in targets}
         return {target: self.outcomes.pop(target) for target in targets}

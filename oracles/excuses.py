@@ -127,6 +127,7 @@ def _outgrows_its_limits(symptom: Symptom, evidence: Evidence) -> bool:
 LIMITS = (
     Excuse("an opset or operator is absent", "ORT's message", _says(_NO_OPERATOR)),
     Excuse("a kernel is absent", "ORT's message", _says(_NO_KERNEL)),
+    Excuse("this machine lacks a locale", "ORT's message", _says(re.compile("install necessary language-pack"))),
     Excuse("a declared limit", "ORT's message, which calls the form unsupported", _says(_NOT_SUPPORTED)),
     Excuse("a kernel's stated demand", "ORT's message, which says what it requires", _says(_DEMAND)),
     Excuse("ORT defines the operator", "com.microsoft has no spec beyond ORT's own checks", _defines_its_operator),

@@ -1,7 +1,5 @@
 """A symptom is what an oracle saw; a finding is a symptom with its culprit."""
 
-from __future__ import annotations
-
 import hashlib
 import re
 from collections.abc import Sequence

@@ -58,8 +58,14 @@ def test_any_missing_or_truncated_file_is_damage(store, name, how):
     assert [each.id for each in contents.crashers] == ["a01bbca6"]
 
 
+def test_a_folder_that_is_only_named_like_a_crasher_is_none(store):
+    dated = store.rename(store.with_name("nightly-20261226"))
+    (dated / "README.md").touch()
+    assert (len(Store(dated).read().crashers), Store(dated).read().damaged) == (2, [])
+
+
 def test_a_model_cut_anywhere_is_damage(tmp_path):
-    folder = shutil.copytree(next((ROOT / "corpus").glob("*crash*")), tmp_path / "x-0123abcd")
+    folder = shutil.copytree(next((ROOT / "corpus").glob("*crash*")), tmp_path / "x")
     whole = (folder / "model.onnx").read_bytes()
     for size in range(len(whole)):
         (folder / "model.onnx").write_bytes(whole[:size])

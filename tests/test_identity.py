@@ -167,3 +167,20 @@ def test_a_variant_that_outlives_its_groups_fix_becomes_a_crasher_of_its_own(exa
     assert [each["id"] for each in run.data["fixed"]] == [leader.id]
     assert [(each["optimizers"], each["state"]) for each in run.findings] == [(["DivMulFusion"], "known")]
     assert len(list(tmp_path.glob("*/finding.json"))) == 2
+
+
+def test_a_finding_with_the_keys_of_a_fixed_crasher_is_new(examiner, tmp_path):
+    options = ("--ort", NEW_CPU, "--generator", "times_reciprocal", "--cases", 100, "--seed", 1)
+    fixed = crasher_of(examiner(OLD_CPU), case_of(PADDED_MAX_POOL))
+    found = ortfuzz("run", *options, "--out", tmp_path / "first").findings
+    fixed.record.keys = [key for each in Store(tmp_path / "first").read().all for key in each.record.keys]
+    stored(tmp_path / "second", fixed)
+    run = ortfuzz("run", *options, "--out", tmp_path / "second")
+    assert [each["state"] for each in run.findings] == ["new"] * len(found) != []
+
+
+def test_two_crashes_with_nothing_but_a_signal_and_a_wiring_in_common_both_keep_their_repro(tmp_path):
+    crash = Finding(Symptom(Kind.CRASH, Target("cpu", "basic"), "SIGSEGV"), ("Fusion",), outline="Add, Relu")
+    cases = [case_of(HARMLESS.replace("n,", f"{size},")) for size in (0, 1, 1)]
+    Store(tmp_path).add([Bug(crash, case, Record("cpu@1")) for case in cases])
+    assert len(Store(tmp_path).read().all) == 2

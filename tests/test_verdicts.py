@@ -174,6 +174,11 @@ def test_an_attribute_that_onnxs_evaluator_ignores_takes_it_out_as_a_witness(dia
     assert diagnosed(text).assessment.witnesses == {"the unoptimized session": ["y"]}
 
 
+def test_a_pad_may_crop_more_than_its_input_holds(diagnosed):
+    diagnosis = diagnosed("g (float[2] x) => (float[1] y) <int64[2] p = {-3, 2}> { y = Pad(x, p) }")
+    assert diagnosis.assessment.witnesses == {"the float64 reference": ["y"]}
+
+
 def test_an_empty_tensor_is_generated_though_kernels_fail_on_it(examiner):
     assert catalog_for(examiner(NEW_CPU)).case(Recipe("conv_add", (Twist("size", "axis -3", 0),)))
 

@@ -1,7 +1,5 @@
 """Runs the search over a list of builds, and puts its ranges into words."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass

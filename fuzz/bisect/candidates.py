@@ -1,7 +1,5 @@
 """The ordered builds that a bisection chooses from."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Drives `git bisect` in a worktree of its own, building each commit once."""
 
-from __future__ import annotations
-
 import hashlib
 import logging
 import os

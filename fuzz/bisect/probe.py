@@ -1,7 +1,5 @@
 """Gets one build's answer about a case."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 

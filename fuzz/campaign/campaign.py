@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import logging
 import math
 import re
@@ -16,7 +15,7 @@ from typing import Any, TypeVar
 from ortfuzz.fuzz.bug import Bug
 from ortfuzz.fuzz.campaign import checkpoint
 from ortfuzz.fuzz.campaign.checkpoint import Progress
-from ortfuzz.fuzz.campaign.driver import Batch, BatchResult
+from ortfuzz.fuzz.campaign.driver import KNOWN, Batch, BatchResult
 from ortfuzz.fuzz.campaign.failures import Failures
 from ortfuzz.fuzz.campaign.feedback import Feedback
 from ortfuzz.fuzz.campaign.plan import Plan
@@ -143,9 +142,8 @@ class Campaign:
 
     def _recheck_store(self) -> None:
         def recheck_all(crashers: Sequence[Crasher]) -> list[Recheck]:
-            return list(
-                map(self._awaited, [self._pool.submit("recheck", replace(each, variants=[])) for each in crashers])
-            )
+            futures = [self._pool.submit("recheck", replace(each, variants=[])) for each in crashers]
+            return list(map(self._awaited, futures))
 
         crashers, build = self.store.read().crashers, self.plan.runtime.name
         for entry in replay(recheck_all, crashers, self.store, build):
@@ -199,8 +197,8 @@ class Campaign:
     def _collect(self) -> None:
         while self._exploring and self._exploring[0].done():
             self._merge(self._survived(self._exploring.popleft()) or BatchResult())
-        if done := sum(1 for _ in itertools.takewhile(lambda each: each[1].done(), self._shrinking)):
-            self._save(done)
+        while self._shrinking and self._shrinking[0][1].done() and not self.interrupted:
+            self._save([self._shrinking.popleft()])
 
     def _survived(self, future: Future[T]) -> T | None:
         """A fault of ortfuzz's own costs one task and is reported. Many of them end the campaign."""
@@ -230,30 +228,23 @@ class Campaign:
 
     def _take(self, bugs: list[Bug]) -> None:
         for bug in bugs:
-            if bug.finding.id not in self._known and bug.record.recipe:
+            if bug.finding.id in self._known:
+                self.progress.tally.discarded[KNOWN] += 1
+            elif bug.record.recipe:
                 self._known.update(map(id_of, bug.finding.keys))
                 self.progress.pending.append((Recipe.from_json(bug.record.recipe), bug.finding.symptom))
                 self._shrink(bug)
                 self._saved_at["progress"] = 0
 
-    def _save(self, count: int) -> None:
-        """Store the oldest bugs that are being shrunk. One whose shrinking has not ended is saved as it is."""
-        taken = [self._shrinking.popleft() for _ in range(count)]
-        bugs = list(filter(None, itertools.starmap(self._shrunk, taken)))
-        # One at a time, so that which repro stands for a cause does not depend on which ended together.
-        for batch in [bugs] if self.interrupted else [[bug] for bug in bugs]:
-            for stored, is_new in self.store.add(batch, to_report=True):
-                before = self.entries.get(stored.id)
-                state = (
-                    State.NEW
-                    if is_new
-                    else before.state
-                    if before
-                    else self.store.history().state_after(stored.id, True)
-                )
-                self._note(Entry(stored, State.KNOWN if state is State.SKIPPED else state))
-                for variant in stored.variants:
-                    self.entries.pop(variant.id, None)
+    def _save(self, taken: Sequence[tuple[Bug, Future[Bug | None]]]) -> None:
+        """Store the oldest bugs that were being shrunk. One whose shrinking has not ended is saved as it is."""
+        bugs = [bug for each in taken if (bug := self._shrunk(*each))]
+        for stored, is_new in self.store.add(bugs, to_report=True) if bugs else ():
+            before = self.entries.get(stored.id)
+            seen_before = before.state if before and before.state is not State.SKIPPED else State.KNOWN
+            self._note(Entry(stored, State.NEW if is_new else seen_before))
+            for variant in stored.variants:
+                self.entries.pop(variant.id, None)
         del self.progress.pending[: sum(not isinstance(bug, Crasher) for bug, _ in taken)]
 
     def _shrunk(self, bug: Bug, future: Future[Bug | None]) -> Bug | None:
@@ -274,8 +265,7 @@ class Campaign:
             self._saved_at["corpus"] = time.time()
 
     def _wind_up(self) -> None:
-        if self._shrinking:
-            self._save(len(self._shrinking))
+        self._save(self._shrinking)
         self._checkpoint(force=True)
         self.damaged = self.store.read().damaged
         self.shipped = [entry for entry in self.shipped if entry.crasher.id not in self.entries]

@@ -1,7 +1,5 @@
 """Saves where a campaign stands, so that `--resume` can go on from there."""
 
-from __future__ import annotations
-
 import json
 from dataclasses import asdict, dataclass, field
 from typing import Any

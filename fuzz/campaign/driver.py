@@ -1,7 +1,5 @@
 """One process's share of a campaign: it draws cases, examines them, and has their symptoms investigated."""
 
-from __future__ import annotations
-
 import contextlib
 import gc
 import time
@@ -23,7 +21,7 @@ from ortfuzz.fuzz.errors import UnusableBuild
 from ortfuzz.fuzz.examine.dry_results import saved_graph
 from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.fuzz.harness.runtime import open_runtime
-from ortfuzz.fuzz.investigate.investigator import KNOWN, Investigator
+from ortfuzz.fuzz.investigate.investigator import Investigator
 from ortfuzz.fuzz.investigate.isolate import Sighting
 from ortfuzz.fuzz.investigate.recheck import Recheck, recheck
 from ortfuzz.generators.case import Case
@@ -38,6 +36,7 @@ from ortfuzz.oracles.registry import sightings
 _INSPECT = 4
 # A user's own pattern may never be sound, as when the reference lacks its operators.
 _DRAWS_FOR_SOUNDNESS, _MAX_DRAWS = 8, 200
+KNOWN = "its cause is known"
 _IN_BASELINE = "the baseline build has it too"
 
 

@@ -1,7 +1,5 @@
 """What a campaign has reached so far, and the recipes that got there."""
 
-from __future__ import annotations
-
 import base64
 import random
 import zlib

@@ -1,7 +1,5 @@
 """What a campaign is asked to do."""
 
-from __future__ import annotations
-
 import importlib.util
 import sys
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Runs a campaign's drivers in local processes."""
 
-from __future__ import annotations
-
 import contextlib
 import multiprocessing
 import os

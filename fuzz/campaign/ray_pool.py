@@ -1,7 +1,5 @@
 """Runs a campaign's drivers on a Ray cluster. Every node needs ortfuzz, and fetches the build for itself."""
 
-from __future__ import annotations
-
 import os
 import uuid
 from concurrent.futures import Future

@@ -1,7 +1,9 @@
 """Rechecks saved crashers on a build, and says what has changed."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 
+from ortfuzz.fuzz.errors import OrtfuzzError
 from ortfuzz.fuzz.investigate.recheck import Recheck
 from ortfuzz.fuzz.store.crasher import Crasher
 from ortfuzz.fuzz.store.history import Entry, History, State
@@ -22,10 +24,13 @@ def replay(
     fixed = [entry for entry in found if entry.state is State.FIXED]
     variants = entries([variant for entry in fixed for variant in entry.crasher.variants])
     alive = {entry.crasher.id: entry for entry in variants if entry.state not in (State.FIXED, State.SKIPPED)}
+    # Identity needs to know what is fixed. Where the store cannot be written, the caller's own record says so.
+    with contextlib.suppress(OrtfuzzError):
+        if fixed:
+            with store.changing_history() as changing:
+                changing.record(build, [*fixed, *variants])
     if not alive:
         return found
-    with store.changing_history() as changing:
-        changing.record(build, [*fixed, *variants])
     store.regroup()
     regrouped, states = store.read().crashers, {entry.crasher.id: entry for entry in (*found, *alive.values())}
     for crasher in regrouped:

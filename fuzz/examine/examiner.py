@@ -71,10 +71,8 @@ class Examiner:
     @contextmanager
     def impatient(self, when: bool = True) -> Iterator[None]:
         """Take a busy session for hung long before its deadline. A generated or shrunk case needs milliseconds."""
-        limits = self.harness.limits
-        self.harness.limits = replace(
-            limits, busy_seconds=_BUSY_SECONDS if when and not self.runtime.on_gpu else math.inf
-        )
+        limits, applies = self.harness.limits, when and not self.runtime.on_gpu
+        self.harness.limits = replace(limits, busy_seconds=_BUSY_SECONDS if applies else math.inf)
         try:
             yield
         finally:
@@ -234,10 +232,8 @@ class Examiner:
                 evidence.bad_options |= self.harness.session(harmless, baseline.target, severity=ERRORS).refused
         if workspace_keys.BOUND in case.settings.config and device and evidence.unbounded is None:
             config = {key: value for key, value in case.settings.config.items() if key != workspace_keys.BOUND}
-            unbounded, run = (
-                replace(case, settings=replace(case.settings, config=config)),
-                self.runs_kernels(device.target),
-            )
+            unbounded = replace(case, settings=replace(case.settings, config=config))
+            run = self.runs_kernels(device.target)
             evidence.unbounded = self.harness.session(unbounded, device.target, run=run, severity=VERBOSE)
 
     def _nudge_if_needed(self, evidence: Evidence, outcome: Outcome) -> None:

@@ -1,7 +1,5 @@
 """Tries a case on one target of one build, and tells what happened."""
 
-from __future__ import annotations
-
 import os
 import re
 import tempfile

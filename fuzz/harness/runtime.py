@@ -1,7 +1,5 @@
 """A build that has passed the canary, with the providers that work on this machine."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -70,7 +68,7 @@ class Runtime:
 
     @property
     def device(self) -> str | None:
-        return next(iter(self.loaded[-1].devices.values()), None)
+        return self.loaded[-1].device
 
     @property
     def transformer_order(self) -> list[str]:

@@ -1,7 +1,5 @@
 """Takes a sighting to a bug that is ready to save. Whatever it lets go, it counts in `discarded`."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -35,7 +33,6 @@ from ortfuzz.oracles.optimizers import code_of
 from ortfuzz.oracles.outcome import ON_HOST
 from ortfuzz.oracles.registry import symptoms
 
-KNOWN = "its cause is known"
 NOT_AGAIN = "it did not show again"
 # Above this, a model is slow to load, and is not described.
 DESCRIBED_NODES = 200
@@ -68,7 +65,6 @@ class Investigator:
         if bug and is_uncovered_limit(bug.finding):
             self.discarded[UNCOVERED.name] += 1
         elif bug and is_known(bug.finding):
-            self.discarded[KNOWN] += 1
             return bug
         elif bug and confirmed(self.examiner, bug.case, bug.finding.symptom):
             return _with_expected(bug, self.examiner.evidence(bug.case))
@@ -78,7 +74,7 @@ class Investigator:
 
     def shrink(self, bug: Bug, *, private: bool = False) -> Bug | None:
         """None if the bug is gone. With `private`, the weights are a user's. Ctrl-C keeps the best case so far."""
-        best = bug.case
+        best, notes = bug.case, [STOPPED_EARLY] * private
 
         def improved(case: Case) -> None:
             nonlocal best
@@ -87,12 +83,13 @@ class Investigator:
 
         try:
             bug = self._prepared(bug)
+            best = bug.case
             # A bug that reads stale memory can pass a warm worker's test by luck.
             for fresh_workers in (False, True):
                 if shrunk := self._described(self._reduced(bug, private, fresh_workers, improved), bug):
                     return shrunk
         except Interrupted:
-            return replace(bug, case=anonymous(best), record=replace(bug.record, notes=[STOPPED_EARLY] * private))
+            return _unfinished(bug, anonymous(best), notes)
         shown, tries = reproductions(self.examiner, bug.case, bug.finding.symptom)
         if not shown:
             self.discarded[NOT_AGAIN] += 1
@@ -105,14 +102,9 @@ class Investigator:
         sighting = isolated(self.examiner, self.source, first, thorough=thorough) if self.source else first
         if sighting is None:
             return None
-        finding, recipe, runtime = (
-            blame(self.examiner, sighting.case, sighting.symptom),
-            sighting.recipe,
-            self.examiner.runtime,
-        )
-        provider = runtime.provider(finding.symptom.target.provider)
-        device = next(iter(provider.devices.values()), None)
-        record = Record(runtime.name, provider.mode, device, processor(), minimized=False)
+        finding, recipe = blame(self.examiner, sighting.case, sighting.symptom), sighting.recipe
+        provider = self.examiner.runtime.provider(finding.symptom.target.provider)
+        record = Record(self.examiner.runtime.name, provider.mode, provider.device, processor(), minimized=False)
         if self.source and recipe:
             themes, words = self.source.origin(recipe, "" if finding.symptom.optimized else finding.operator)
             aims = set(map(code_of, self.source.aims(recipe)))
@@ -158,7 +150,7 @@ class Investigator:
         record = replace(first.record, minimized=reduction.complete, notes=list(reduction.notes))
         if node_count(case) > DESCRIBED_NODES:
             # A reduction that was stopped early has left a large model. It has passed every test already.
-            return replace(first, case=case, record=replace(record, minimized=False))
+            return _unfinished(first, case, reduction.notes)
         record.reproduced = list(reproductions(examiner, case, symptom))
         evidence = examiner.examine(case, every_level=True)
         seen = next((each for each in symptoms(evidence) if same_symptom(each, symptom)), None)
@@ -166,8 +158,8 @@ class Investigator:
             return None
         blamed = blame(examiner, case, seen)
         optimizers = tuple(sorted(blamed.optimizers, key=lambda name: name != first.finding.culprit))
-        culprits = {"optimizers": optimizers, "jointly": blamed.jointly, "operator": blamed.operator}
-        finding = replace(first.finding, symptom=seen, outline=outline(case.model), **culprits)  # type: ignore[arg-type]
+        finding = replace(first.finding, symptom=seen, optimizers=optimizers, jointly=blamed.jointly)
+        finding = replace(finding, operator=blamed.operator, outline=outline(case.model))
         finding = replace(finding, trigger=trigger(examiner, case, finding) if reduction.complete else ())
         if finding.pattern and not seen.optimized:
             # The twists tell how a kernel's bug was reached. The reduced node tells what it takes.
@@ -175,10 +167,18 @@ class Investigator:
                 finding, twists=kernel_conditions(case, finding.operator, finding.twists) or finding.twists
             )
         provider = examiner.runtime.provider(seen.target.provider)
-        record.cuda, record.device = provider.mode, next(iter(provider.devices.values()), None)
-        record.grid = grid(evidence)
+        record.cuda, record.device, record.grid = provider.mode, provider.device, grid(evidence)
         record.optimized_nodes = wiring(saved_graph(examiner.harness.session(case, seen.target, run=False, save=True)))
         return _with_expected(replace(first, finding=finding, case=case, record=record), evidence)
+
+
+def _unfinished(bug: Bug, case: Case, notes: Sequence[str]) -> Bug:
+    """There is no time to look at the case again, so a wrong output is taken to be its last."""
+    old, new = bug.finding.symptom.output, case.model.graph.output[-1].name
+    message = bug.finding.symptom.message.replace(repr(old), repr(new))
+    symptom = replace(bug.finding.symptom, output=new, message=message) if old else bug.finding.symptom
+    record = replace(bug.record, minimized=False, notes=list(notes))
+    return replace(bug, finding=replace(bug.finding, symptom=symptom), case=case, record=record)
 
 
 def _with_expected(bug: Bug, evidence: Evidence) -> Bug:

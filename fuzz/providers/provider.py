@@ -29,6 +29,10 @@ class Provider:
     start_bytes: int = 0
     poison: re.Pattern[str] | None = None
 
+    @property
+    def device(self) -> str | None:
+        return next(iter(self.devices.values()), None)
+
     def options_for(self, settings: Settings) -> dict[str, str]:
         return {} if self.name == HOST else {**self.options, **settings.cuda_options}
 

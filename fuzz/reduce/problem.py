@@ -1,7 +1,5 @@
 """The state of a reduction: the best case so far, and the test that a smaller one has to pass."""
 
-from __future__ import annotations
-
 import hashlib
 import itertools
 import operator

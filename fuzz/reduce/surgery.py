@@ -1,7 +1,5 @@
 """Edits that every pass builds on: keeping part of a graph, and clearing away what nothing uses any more."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """The types and contents of a case's intermediate values, which become inputs when a graph is cut."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace

@@ -22,7 +22,7 @@ from ortfuzz.oracles.outcome import Target
 FORMAT = 1
 MANIFEST = "finding.json"
 _SYMPTOM = ("message", "at_load", "witness", "output", "tolerance", "part")
-_FOLDER = re.compile(r"(?!reduced-).+-[0-9a-f]{8}")
+_FOLDER = re.compile(rf".+-({'|'.join(Kind)})-(.+-)?[0-9a-f]{{8}}")
 # What a whole file holds near its end.
 _ENDINGS = {"repro.py": b"The bug did not show.", "README.md": b" fresh processes."}
 
@@ -76,8 +76,7 @@ class Crasher(Bug):
 
 def is_crasher(path: Path) -> bool:
     """Whether it is one, or what is left of one."""
-    remains = _FOLDER.fullmatch(path.name) and any((path / name).exists() for name in _ENDINGS)
-    return (path / MANIFEST).is_file() or bool(remains)
+    return (path / MANIFEST).is_file() or bool(_FOLDER.fullmatch(path.name) and path.is_dir())
 
 
 def load_crasher(folder: Path) -> Crasher:

@@ -1,10 +1,12 @@
 """Puts what is stored about crashers to identity, and says which of each group stands for it."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
 
 from ortfuzz.fuzz.bug import Bug
 from ortfuzz.fuzz.store.crasher import Crasher
 from ortfuzz.generators.protos import all_nodes
+from ortfuzz.oracles.finding import id_of
 from ortfuzz.oracles.identity import Variant, groups
 
 # Each crasher's state on each build, as the history has it.
@@ -34,6 +36,44 @@ def grouped(crashers: Sequence[Crasher], states: States) -> list[list[Crasher]]:
     ]
     positions = (sorted(int(name.rpartition(" ")[2]) for name in group) for group in groups(variants))
     return [[crashers[position] for position in group] for group in sorted(positions)]
+
+
+class Intake:
+    """A store's crashers, as new ones join them. Each look-up takes constant time, so a merge is linear."""
+
+    def __init__(self, crashers: Sequence[Crasher], states: States) -> None:
+        self.crashers: list[Crasher] = []
+        self._states, self._ids = states, set[str]()
+        self._alike: dict[object, list[Crasher]] = defaultdict(list)
+        self.take(*crashers)
+
+    def take(self, *crashers: Crasher) -> None:
+        for crasher in crashers:
+            self.crashers.append(crasher)
+            self._ids.add(crasher.id)
+            self._alike[_evidence(crasher)].append(crasher)
+            self._alike[crasher.path or object()].append(crasher)
+
+    def twin_of(self, crasher: Crasher) -> Crasher | None:
+        """The crasher that it came from, or one that it would add nothing to."""
+        bad = variant_of(crasher, {}).bad
+        twins = (each for each in self._alike[_evidence(crasher)] if not variant_of(each, self._states).good & bad)
+        return next(iter(self._alike[crasher.path]), None) or next(twins, None)
+
+    def free_id(self, wanted: str, reserved: Collection[str]) -> str:
+        while wanted in self._ids or wanted in reserved:
+            wanted = id_of(wanted)
+        return wanted
+
+
+def _evidence(bug: Bug) -> object:
+    """With no words of ORT's and no twists, only the graph itself shows that two repros are one variant."""
+    finding = bug.finding
+    return (
+        *finding.keys,
+        finding.code,
+        b"" if finding.symptom.words or finding.pattern else bug.case.model.graph.SerializeToString(),
+    )
 
 
 def plainness(bug: Bug) -> tuple[bool, bool, int, int, int, bytes]:

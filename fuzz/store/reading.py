@@ -1,7 +1,5 @@
 """Reads a folder of crashers. What is damaged is set apart as such, and never read as something else."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import re

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import shutil
 import tempfile
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -17,19 +16,24 @@ from ortfuzz.fuzz.bug import Bug, Record
 from ortfuzz.fuzz.errors import BadInput, OrtfuzzError
 from ortfuzz.fuzz.files import json_bytes, staged_folder, sweep_staging, write_atomically, write_durably
 from ortfuzz.fuzz.store.crasher import MANIFEST, Crasher, load_crasher
-from ortfuzz.fuzz.store.grouping import grouped, plainness, variant_of
+from ortfuzz.fuzz.store.grouping import Intake, grouped, plainness
 from ortfuzz.fuzz.store.history import History
 from ortfuzz.fuzz.store.npz import npz_bytes
 from ortfuzz.fuzz.store.reading import VARIANTS, Contents, Damaged, read_folder
 from ortfuzz.fuzz.store.readme import readme
 from ortfuzz.fuzz.store.repro_script import repro_script
-from ortfuzz.oracles.finding import id_of
 
 STATE = ".state"
+# What a crasher keeps when its repro is replaced.
+_KEPT = ("found", "upstream", "muted", "same_as", "releases", "ranges")
 
 
 def shipped_corpus() -> list[Crasher]:
     return read_folder(Path(str(files("ortfuzz.corpus")))).crashers
+
+
+def _root_of(crasher: Path) -> Path:
+    return crasher.parent.parent.parent if crasher.parent.name == VARIANTS else crasher.parent
 
 
 class Store:
@@ -49,8 +53,7 @@ class Store:
 
     @classmethod
     def holding(cls, crasher: Path) -> Store:
-        parent = crasher.absolute().parent
-        return cls(parent.parent.parent if parent.name == VARIANTS else parent)
+        return cls(_root_of(crasher.absolute()))
 
     @contextmanager
     def writing(self) -> Iterator[None]:
@@ -87,30 +90,22 @@ class Store:
         """
         with self.writing():
             contents, states = read_folder(self.root), self.history().crashers
-            stored = sorted(contents.all, key=lambda each: (not self._leads(each), each.record.found))
-            known, taken = {each.id for each in stored}, {each.id for each in contents.damaged}
-            alike = defaultdict(list)
-            for each in stored:
-                alike[tuple(each.finding.keys)].append(each)
+            intake = Intake(sorted(contents.all, key=lambda each: (not self._leads(each), each.record.found)), states)
+            known, reserved = {each.id for each in intake.crashers}, {each.id for each in contents.damaged}
             homes: dict[Bug, Crasher] = {}
             for bug in sorted(bugs, key=plainness):
-                crasher = Crasher.of(bug)
-                ours, same = variant_of(crasher, {}), alike[tuple(bug.finding.keys)]
-                twins = (each for each in same if not variant_of(each, states).good & ours.bad)
-                itself = next((each for each in stored if each.path == crasher.path), None) if crasher.path else None
-                if twin := itself or next(twins, None):
-                    homes[bug] = self._improve(twin, crasher, must=itself is not None)
-                    continue
-                if damaged := next((each for each in contents.damaged if each.was(crasher)), None):
+                crasher = homes[bug] = Crasher.of(bug)
+                if twin := intake.twin_of(crasher):
+                    homes[bug] = self._improve(twin, crasher)
+                elif damaged := next((each for each in contents.damaged if each.was(crasher)), None):
                     contents.damaged.remove(damaged)
-                    stored += self._mend(damaged, crasher)
-                    known.add(crasher.id)
-                while (crasher.id in taken or crasher.id in known) and not damaged:
-                    crasher.id = id_of(crasher.id)
-                taken.add(crasher.id)
-                same.append(crasher)
-                stored.append(homes.setdefault(bug, crasher))
-            groups = grouped(stored, states)
+                    mended = self._mend(damaged, crasher)
+                    intake.take(*mended)
+                    known.update(each.id for each in mended)
+                else:
+                    crasher.id = intake.free_id(crasher.id, reserved)
+                    intake.take(crasher)
+            groups = grouped(intake.crashers, states)
             new = {group[0].id for group in groups if known.isdisjoint(each.id for each in group)}
             if to_report and new:
                 with self.changing_history() as history:
@@ -138,7 +133,7 @@ class Store:
         return crasher.path is not None and crasher.path.parent == self.root and not crasher.record.same_as
 
     def _holds(self, crasher: Crasher) -> bool:
-        return crasher.path is not None and self.root in (crasher.path.parent, *crasher.path.parents[2:3])
+        return crasher.path is not None and _root_of(crasher.path) == self.root
 
     def _arrange(self, leader: Crasher, variants: list[Crasher]) -> None:
         """Each move is one rename, so a kill leaves every repro whole, and the next write goes on from there."""
@@ -154,36 +149,38 @@ class Store:
                 crasher.path = crasher.path.rename(parent / crasher.path.name)
         leader.variants = variants
 
-    def _improve(self, known: Crasher, new: Crasher, *, must: bool) -> Crasher:
+    def _improve(self, known: Crasher, new: Crasher) -> Crasher:
         """`new` has the same evidence. Its keys and marks carry over, and its repro if that is plainer."""
         old, more = known.record, new.record
-        kept = {
-            "keys": list(dict.fromkeys([*old.keys, *more.keys])),
-            "found": old.found,
-            **{name: getattr(old, name) or getattr(more, name) for name in ("upstream", "muted", "releases", "ranges")},
-            "same_as": old.same_as,
-        }
         # A confirmation on a GPU is worth more than a few bytes.
-        better = must or (plainness(new)[:-1] < plainness(known)[:-1] and (old.cuda != "gpu" or more.cuda == "gpu"))
-        known.record = replace(more if better else old, **kept)
+        plainer = plainness(new)[:-1] < plainness(known)[:-1] and (old.cuda != "gpu" or more.cuda == "gpu")
+        better = plainer or new.path == known.path is not None
+        marks = {name: getattr(old, name) or getattr(more, name) for name in _KEPT}
+        known.record = replace(more if better else old, **marks, keys=list(dict.fromkeys([*old.keys, *more.keys])))
         if better:
             known.finding, known.case, known.expected, known.script = new.finding, new.case, new.expected, new.script
-        if known.path and self._holds(known) and (better or known.record != old):
-            # Once the new folder is whole under `replacing`, recovery completes the swap whatever happens next.
-            self._write(known, self.state / "replacing" / str(known.path.relative_to(self.root)).replace("/", "|"))
-            self._recover()
+        if known.path and self._holds(known):
+            if better:
+                self._replace(known.path, known)
+            elif known.record != old:
+                self.update(known.path, lambda record: vars(record).update(vars(known.record)))
         return known
 
     def _mend(self, damaged: Damaged, crasher: Crasher) -> list[Crasher]:
-        """Put a crasher in a damaged one's place, with its id and marks. Returns the variants that that one held."""
+        """Put a crasher in a damaged one's place, with its id and marks. Returns it, and the variants that it gains."""
         crasher.id, crasher.record = damaged.id, replace(crasher.record, **damaged.marks)
         (self.state / "damaged").mkdir(exist_ok=True)
         aside = tempfile.mkdtemp(dir=self.state / "damaged", prefix=f"{damaged.path.name}-")
         shutil.copytree(damaged.path, aside, symlinks=True, ignore=shutil.ignore_patterns(VARIANTS), dirs_exist_ok=True)
-        self._write(crasher, self.state / "replacing" / str(damaged.path.relative_to(self.root)).replace("/", "|"))
+        self._replace(damaged.path, crasher)
+        crasher.variants = read_folder(damaged.path / VARIANTS).crashers
+        return [crasher, *crasher.variants]
+
+    def _replace(self, folder: Path, crasher: Crasher) -> None:
+        # Once the new folder is whole under `replacing`, recovery completes the swap whatever happens next.
+        self._write(crasher, self.state / "replacing" / "|".join(folder.relative_to(self.root).parts))
         self._recover()
-        crasher.path = damaged.path
-        return read_folder(damaged.path / VARIANTS).crashers
+        crasher.path = folder
 
     def _recover(self) -> None:
         for folder in (self.root, self.state, self.state / "replacing"):

@@ -1,7 +1,5 @@
 """Small parts of a large graph: one around each node that differs from all others in its surroundings."""
 
-from __future__ import annotations
-
 from array import array
 from collections import Counter
 from collections.abc import Iterator

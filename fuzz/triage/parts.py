@@ -1,7 +1,5 @@
 """Turns parts of a user's model into cases that fit in memory."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """A user's model with its inputs and options, made into a case. The user's files are only ever read."""
 
-from __future__ import annotations
-
 import tempfile
 import uuid
 from collections.abc import Iterator, Mapping

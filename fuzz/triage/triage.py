@@ -1,7 +1,5 @@
 """Finds each bug in a user's model in turn, reduces and saves it, and verifies a workaround on the original."""
 
-from __future__ import annotations
-
 import logging
 import time
 from collections.abc import Callable, Sequence

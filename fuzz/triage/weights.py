@@ -1,7 +1,5 @@
 """External data: read on demand where it is present, and made up where it is missing."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from pathlib import Path

@@ -131,12 +131,18 @@ def _pad(
     amounts = np.reshape(call.get("pads") if pads is None else pads, (2, -1)).T
     widths = np.zeros((x.ndim, 2), int)
     widths[np.arange(x.ndim) if axes is None else axes] = amounts
-    x = x[tuple(slice(max(-a, 0), size - max(-b, 0)) for size, (a, b) in zip(x.shape, widths, strict=True))]
     mode = call.get("mode", "constant")
+
+    def cropped(array: Array) -> Array:
+        return array[
+            tuple(slice(max(-a, 0), max(size + min(b, 0), 0)) for size, (a, b) in zip(array.shape, widths, strict=True))
+        ]
+
     if mode != "constant":
-        return np.asarray(np.pad(x, widths.clip(0), mode))
+        return np.asarray(np.pad(cropped(x), widths.clip(0), mode))
+    # One side may crop more than the input holds, and so eat into the other side's padding.
     empty = "" if x.dtype == object else call.get("value", 0)
-    return np.pad(x, widths.clip(0), constant_values=empty if fill is None else fill.item()) if x.ndim else x
+    return cropped(np.pad(x, widths.clip(0), constant_values=empty if fill is None else fill.item())) if x.ndim else x
 
 
 @kernel("Slice")

@@ -1,7 +1,5 @@
 """What a reference kernel is given, how it is registered, and how it declines."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
