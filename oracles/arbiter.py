@@ -41,7 +41,7 @@ Part = tuple[str, int]
 
 @dataclass(frozen=True)
 class Judgement:
-    """Of one output. `message` says what is wrong or untested. `intended` marks a loss of precision that was allowed."""
+    """Of one output. `message` says what is wrong or untested. `intended` marks an allowed loss of precision."""
 
     verdict: Verdict
     message: str = ""
