@@ -74,8 +74,8 @@ def distance(a: Array, b: Array) -> Array:
         return np.where(a == b, 0.0, np.inf)
     if a.dtype.itemsize == 8 and a.dtype.kind in "iu" and a.dtype == b.dtype:
         return np.asarray(np.maximum(a, b) - np.minimum(a, b), np.float64)
-    a, b = a.astype(np.float64), b.astype(np.float64)
     with np.errstate(invalid="ignore"):
+        a, b = a.astype(np.float64), b.astype(np.float64)
         gap = np.asarray(np.abs(a - b))
     if not np.isfinite(gap).all():
         gap = np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0.0, np.where(np.isfinite(gap), gap, np.inf))
@@ -115,7 +115,8 @@ def unless_gross(judgement: Judgement, actual: Array, baseline: Array, ignored: 
     if judgement.verdict is not Verdict.CLEAN or baseline.shape != actual.shape or not is_float(actual.dtype):
         return judgement
     gap = float(np.where(ignored, 0, distance(actual, baseline)).max(initial=0))
-    if gap <= _GROSS_SHARE * magnitude(baseline):
+    scale = magnitude(baseline)
+    if gap <= max(_GROSS_SHARE * scale, _BASELINE_FACTOR * last_bits(actual.dtype, scale)):
         return judgement
     message = f"optimizing moves it by {gap:.2g}, but the model amplifies rounding as far"
     return replace(judgement, verdict=Verdict.UNJUDGED, message=message)
@@ -127,18 +128,20 @@ def worst(judgements: Iterable[Judgement]) -> Judgement:
 
 def of_parts(name: str, actual: Value, count: int, judge: Callable[[int, Array], Judgement]) -> Judgement:
     """The worst judgement of an output's tensors, of which `count` are expected, with a failure put into words."""
+    if isinstance(actual, np.ndarray):
+        return _worded(judge(0, actual), f"output {name!r}")
     judgements = [replace(judge(at, array), part=at) for at, array in enumerate(parts(actual)[:count])]
     # An item with no witness does not hide the others. A length alone vouches for nothing.
     witnessed = [each for each in judgements if each.witness]
     judgement = worst(witnessed if len(witnessed) > 1 else judgements)
     if judgement.verdict is Verdict.CLEAN and len(witnessed) < len(judgements):
         return replace(judgement, message=f"in part: {worst(judgements).message}")
-    if judgement.verdict is not Verdict.FAILS:
-        return judgement
-    inner = f"part {judgement.part} of " if judgement.part else "the length of "
-    return replace(
-        judgement, message=f"{'' if isinstance(actual, np.ndarray) else inner}output {name!r} {judgement.message}"
-    )
+    return _worded(judgement, f"{f'part {judgement.part}' if judgement.part else 'the length'} of output {name!r}")
+
+
+def _worded(judgement: Judgement, subject: str) -> Judgement:
+    fails = judgement.verdict is Verdict.FAILS
+    return replace(judgement, message=f"{subject} {judgement.message}") if fails else judgement
 
 
 def _flat(evaluation: Evaluation) -> dict[Part, Tensor]:

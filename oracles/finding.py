@@ -131,9 +131,9 @@ class Finding:
         if self.pattern:
             keys += self.twist_keys(self.themes)
         if self.trigger:
-            keys.append(f"{self.code} {symptom.effect} by {', '.join(self.trigger)} in {self.operators}")
+            keys.append(f"{self.places[-1]} {symptom.effect} by {', '.join(self.trigger)} in {self.operators}")
         if self.outline:
-            keys.append(f"{self.code} {symptom.kind} in {self.outline}")
+            keys.append(f"{self.places[-1]} {symptom.kind} in {self.outline}")
         return keys
 
     @property

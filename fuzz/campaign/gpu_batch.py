@@ -10,6 +10,7 @@ from ortfuzz.fuzz.harness.harness import ERRORS, Harness
 from ortfuzz.fuzz.reduce.surgery import rename
 from ortfuzz.generators.attention_backends import ATTENTION_OPERATORS
 from ortfuzz.generators.case import Case, Settings
+from ortfuzz.generators.dtypes import STRING
 from ortfuzz.generators.protos import all_graphs, all_nodes, copy_of, opsets
 from ortfuzz.oracles.excuses import is_unsupported
 from ortfuzz.oracles.outcome import Outcome, Status, Target
@@ -22,7 +23,9 @@ Form = tuple[str, tuple[bool, ...], tuple[bool, ...], tuple[str, ...]]
 
 
 def can_share_a_session(case: Case) -> bool:
-    return case.settings == _backend(case) and not case.model.functions
+    """ORT cannot take a string in the same run in which another member returns bfloat16."""
+    takes_strings = any(value.type.tensor_type.elem_type == STRING for value in case.model.graph.input)
+    return case.settings == _backend(case) and not (case.model.functions or takes_strings)
 
 
 def _backend(case: Case) -> Settings:

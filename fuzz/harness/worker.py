@@ -138,15 +138,18 @@ def _load(request: dict[str, Any]) -> Any:
 
 def _run(session: Any, feeds: dict[str, Any]) -> dict[str, Any]:
     """An output of a type that numpy lacks is left out if a feed is a string or no tensor: ORT has no call for both."""
-    raw = [output.name for output in session.get_outputs() if _NUMBERS.get(output.type.lower()) in _RAW]
-    plain = [output.name for output in session.get_outputs() if output.name not in raw]
+    types = {output.name: _NUMBERS.get(output.type.lower()) for output in session.get_outputs()}
+    bindable = all(isinstance(value, tuple) and value[0] != _STRING for value in feeds.values())
+    raw = bindable and any(dtype in _RAW for dtype in types.values())
+    plain = [name for name, dtype in types.items() if dtype not in _RAW and not (raw and dtype)]
     results: dict[str, Any] = {}
     if plain:
         values = session.run(plain, {name: _to_ort(value) for name, value in feeds.items()})
         results.update(zip(plain, map(_from_numpy, values)))  # noqa: B905
-    if raw and all(isinstance(value, tuple) and value[0] != _STRING for value in feeds.values()):
-        values = session.run_with_ort_values(raw, {name: _ort_value(tensor) for name, tensor in feeds.items()})
-        results.update(zip(raw, map(_from_ort_value, values)))  # noqa: B905
+    if raw:
+        tensors = [name for name, dtype in types.items() if dtype]
+        values = session.run_with_ort_values(tensors, {name: _ort_value(tensor) for name, tensor in feeds.items()})
+        results.update(zip(tensors, map(_from_ort_value, values)))  # noqa: B905
     return results
 
 

@@ -20,7 +20,7 @@ from ortfuzz.generators.inference import Call, UnknownOperator, attribute_values
 from ortfuzz.generators.protos import domain_of, opsets
 from ortfuzz.generators.script import Pass, Run
 from ortfuzz.generators.tensor_type import TensorType
-from ortfuzz.generators.value import Array, Value, mapped, parts
+from ortfuzz.generators.value import Array, Value, mapped
 from ortfuzz.oracles.reference import attention, containers, elementary, fused, gqa, quantized, rotary, windows  # noqa: F401
 from ortfuzz.oracles.reference.kernel import KERNELS, Arbitrary, Invocation, Kernel, Undefined, Unevaluable
 from ortfuzz.oracles.reference.onnx_kernels import onnx_kernel
@@ -61,14 +61,14 @@ def rounded(values: Mapping[str, Held]) -> dict[str, Value]:
 
 
 def _tensors(values: Sequence[Held]) -> list[Tensor]:
-    return [part for held in values if held is not None for part in parts(held) if isinstance(part, Tensor)]
+    nested = [part for held in values if isinstance(held, list) for part in _tensors(held)]
+    return [held for held in values if isinstance(held, Tensor)] + nested
 
 
 def _depending(results: list[Held], arbitrary: str) -> list[Held]:
-    def marked(held: Held) -> Held:
-        return held._replace(arbitrary=arbitrary) if isinstance(held, Tensor) else held
-
-    return mapped(results, marked) if arbitrary else results
+    if not arbitrary:
+        return results
+    return list(mapped(results, lambda held: held._replace(arbitrary=arbitrary) if isinstance(held, Tensor) else held))
 
 
 class Disturbance:
@@ -235,7 +235,7 @@ class Interpreter:
                 raise Unevaluable(f"{node.op_type} yields something that is no ONNX value")
             tensor = Tensor.of(np.asarray(array))
             dtype = _float_type(call, _tensors(held), slot) if tensor.dtype == np.float64 else tensor.dtype
-            values = self._disturbance.result(call, operands, tensor._replace(dtype=dtype))
+            values = self._disturbance.result(call, operands, Tensor(tensor.values, dtype))
             self._evaluation.trace.append(Tensor(values, dtype, arbitrary))
             return self._evaluation.trace[-1]
 
