@@ -88,7 +88,10 @@ def main():
                     if outputs and beyond_rounding(correct, Arbiter(faulty)):
                         key = fault.__name__, str(next(iter(outputs.values())).dtype)
                         planted[key] += 1
-                        caught[key] += correct.judge_all(outputs, (), baseline).verdict is Verdict.FAILS
+                        judgements = [
+                            correct.judge(name, outputs[name], (), (baseline or {}).get(name)) for name in outputs
+                        ]
+                    caught[key] += any(each.verdict is Verdict.FAILS for each in judgements)
     for key, count in sorted(planted.items()):
         print(f"{key[0]:20} {key[1]:8} {caught[key]:5} of {count:5}  {caught[key] / count:.1%}")
     print(f"all: {caught.total()} of {planted.total()}, {caught.total() / planted.total():.1%}")

@@ -28,7 +28,14 @@ def main():
             return "needs a GPU"
         for flags in ([], ["--disable"])[: 1 + bool(crasher.finding.optimizers)]:
             command = [build.build.python, crasher.path / "repro.py", *flags]
-            result = subprocess.run(command, env=environment, capture_output=True, text=True, errors="replace")
+            try:
+                result = subprocess.run(
+                    command, env=environment, capture_output=True, text=True, errors="replace", timeout=120
+                )
+            except subprocess.TimeoutExpired:
+                if symptom.kind == "hang" and not flags:
+                    continue
+                raise
             words = ("AssertionError", "ONNXRuntimeError", "RuntimeError", symptom.message)
             shows = result.returncode < 0 or (result.returncode == 1 and any(each in result.stderr for each in words))
             if (result.returncode != 0) if flags else not shows:
@@ -37,7 +44,7 @@ def main():
         return f"ok on {symptom.target.provider}"
 
     with ThreadPoolExecutor(cores()) as pool:
-        print(dict(Counter(pool.map(verdict, read_folder(args.store).crashers))))
+        print(dict(Counter(pool.map(verdict, read_folder(args.store).all))))
 
 
 if __name__ == "__main__":

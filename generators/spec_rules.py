@@ -150,6 +150,10 @@ def _attention(node: Operands) -> None:
     query, key, value = map(node.shape, range(3))
     require(query[0] == key[0] and key[:-1] == value[:-1], "Q, K and V must agree in their batch, heads and length")
     require(len(query) != 4 or query[1] % key[1] == 0, "heads must form whole groups")
+    heads = query[1] if len(query) == 4 else node.attributes.get("q_num_heads", 1)
+    mask, total = node.shape(3), key[-2] + (node.shape(4)[2] if node.has(4) else 0)
+    fits = broadcasts_to(mask[:-1], (query[0], heads, query[-2])) and all(size <= total for size in mask[-1:])
+    require(fits, "the mask must broadcast to the scores")
 
 
 def _cumulative(node: Operands) -> None:
@@ -212,3 +216,4 @@ def check(
         _RULES[op](node := Operands(attributes, inputs, outputs[0]))
         if _RULES[op] is quantization and opset < 13:
             node.allow(1, ())
+        require(opset >= 19 or (op, attributes.get("mode")) != ("Pad", "wrap"), "wrap needs opset 19")

@@ -144,3 +144,10 @@ def test_a_loop_that_a_crash_needs_is_blamed_and_not_a_node_of_its_body(examiner
 def test_any_mandatory_pass_is_blamed_for_its_wrong_rewrite(examiner):
     case = case_of("g (float[40] x) => (bool[40] y) { i = Cast<to = 6>(x)  y = Cast<to = 9>(i) }")
     assert explained(examiner("cpu@1.23.2"), case).finding.culprit == "RemoveDuplicateCastTransformer"
+
+
+def test_a_kernel_that_trips_over_an_earlier_ones_wrong_shape_is_not_blamed(examiner):
+    case = case_of("""g (float[1,1,4,4] x, float[1,1,4,4] b) => (float[?,?,?,?] y) {
+        p = MaxPool<auto_pad = "SAME_UPPER", dilations = [2, 2], kernel_shape = [2, 2]>(x)  y = Add(p, b) }""")
+    finding = explained(examiner(NEW), case).finding
+    assert (finding.symptom.kind, finding.culprit) == ("run-failure", "MaxPool")

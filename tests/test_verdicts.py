@@ -162,6 +162,25 @@ def test_a_refusal_at_every_level_is_the_models_fault_only_by_a_named_rule(diagn
     assert (diagnosis.fault, words in diagnosis.verdict) == (fault, True), diagnosis.verdict
 
 
+@pytest.mark.parametrize(
+    ("text", "opset", "rule"),
+    [
+        (
+            'g (float[2,0] x) => (float[4,0] y) <int64[4] p = {1, 0, 1, 0}> { y = Pad<mode = "wrap">(x, p) }',
+            17,
+            "opset 19",
+        ),
+        ("g (float[1,1,1,2] q, float[2,1] m) => (float[1,1,1,2] y) { y = Attention(q, q, q, m) }", 23, "the mask"),
+        ("g (float[1,1,1,2] q, float[1,2,1,2] k) => (float[1,1,1,2] y) { y = Attention(q, k, q) }", 23, "must agree"),
+        ("g (float x) => (float y) <int64 a = {0}> { y = CumSum(x, a) }", 17, "axis"),
+        ("g (float[1,1] x) => (float[1,1] y) { y = GlobalAveragePool(x) }", 17, "spatial axis"),
+    ],
+)
+def test_a_rule_that_onnxs_checker_misses_is_named(diagnosed, text, opset, rule):
+    diagnosis = diagnosed(case_of(text, opset))
+    assert (diagnosis.fault, rule in diagnosis.verdict) == ("model", True), diagnosis.verdict
+
+
 def test_a_refused_option_is_not_orts_fault(tmp_path):
     option = ("--session-option", "session.resource_cuda_partitioning_settings=no comma")
     run = ortfuzz("check", saved(tmp_path / "m.onnx", HARMLESS), "--ort", NEW_CPU, *option)

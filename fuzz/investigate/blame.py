@@ -17,7 +17,7 @@ from ortfuzz.fuzz.reduce.values import observe
 from ortfuzz.generators.case import Case, InvalidGraph
 from ortfuzz.generators.protos import subgraphs
 from ortfuzz.oracles import logs
-from ortfuzz.oracles.finding import Finding, Symptom
+from ortfuzz.oracles.finding import Finding, Kind, Symptom
 from ortfuzz.oracles.optimizers import RULES, is_enabler, runtime_fusions
 from ortfuzz.oracles.outcome import Outcome, Status, Verdict
 from ortfuzz.oracles.registry import symptoms
@@ -127,17 +127,19 @@ def _shows_without_subgraphs(examiner: Examiner, case: Case, symptom: Symptom) -
 
 
 def _guilty_kernel(examiner: Examiner, case: Case, symptom: Symptom) -> str:
-    """The operator that an error names, or the one that ends the shortest failing prefix."""
-    nodes = case.model.graph.node
-    if named := failing_operator(symptom.message):
-        return named
-    if 1 < len(nodes) <= _MAX_PREFIXES and not symptom.optimized:
+    """The operator that ends the shortest failing prefix, or the one that an error names.
+
+    A kernel that fails to run may only be tripping over an earlier one's wrong result.
+    """
+    nodes, named = case.model.graph.node, failing_operator(symptom.message)
+    sought = replace(symptom, kind=Kind.MISMATCH) if named else symptom
+    if 1 < len(nodes) <= _MAX_PREFIXES and not symptom.optimized and not (named and symptom.at_load):
         cutter = Cutter(case, observe(case))
         for count in range(1, len(nodes)):
             with contextlib.suppress(InvalidGraph):
-                if examiner.ask(cutter.keep(range(count)), symptom):
+                if examiner.ask(cutter.keep(range(count)), sought):
                     return _operator(case, nodes[count - 1])
-    return _operator(case, nodes[-1]) if nodes else ""
+    return named or (_operator(case, nodes[-1]) if nodes else "")
 
 
 def _operator(case: Case, node: onnx.NodeProto) -> str:
