@@ -91,7 +91,7 @@ def main():
                         judgements = [
                             correct.judge(name, outputs[name], (), (baseline or {}).get(name)) for name in outputs
                         ]
-                    caught[key] += any(each.verdict is Verdict.FAILS for each in judgements)
+                        caught[key] += any(each.verdict is Verdict.FAILS for each in judgements)
     for key, count in sorted(planted.items()):
         print(f"{key[0]:20} {key[1]:8} {caught[key]:5} of {count:5}  {caught[key] / count:.1%}")
     print(f"all: {caught.total()} of {planted.total()}, {caught.total() / planted.total():.1%}")

@@ -158,7 +158,7 @@ class Campaign:
             self._known.update(map(id_of, [*crasher.finding.keys, *crasher.record.keys]))
             if not crasher.record.minimized:
                 self._shrink(crasher)
-        taken_up = [self._awaited(self._pool.submit("explain", *each)) for each in self.progress.pending]
+        taken_up = list(map(self._awaited, [self._pool.submit("explain", *each) for each in self.progress.pending]))
         self.progress.pending = []
         self._take([bug for bug in taken_up if bug])
 

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from ortfuzz.fuzz.errors import Interrupted
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
-_GRACE_SECONDS = 0.8
+_GRACE_SECONDS = 0.4
 
 
 def _interrupt(*_: object) -> None:
