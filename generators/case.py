@@ -12,6 +12,7 @@ from typing import Any
 import onnx
 
 from ortfuzz.generators.script import Bind, Pass, Run, Step
+from ortfuzz.generators.value import Array as Array  # Users' patterns import it from here.
 from ortfuzz.generators.value import Feeds, Value
 
 _STEP = re.compile(r"(.*)@step(\d+)", re.DOTALL)

@@ -4,6 +4,7 @@ import pytest
 from support import NEW_CPU, OLD_CPU, PADDED_MAX_POOL, ROOT, saved
 
 from ortfuzz.fuzz import api
+from ortfuzz.generators import value
 
 
 def test_check_names_the_culprit_on_a_build_that_has_the_bug(tmp_path):
@@ -15,6 +16,12 @@ def test_check_names_the_culprit_on_a_build_that_has_the_bug(tmp_path):
 
 def test_crashers_reads_a_store():
     assert {each.finding.culprit for each in api.crashers(ROOT / "corpus")} == {"GroupQueryAttentionFusion"}
+
+
+def test_what_released_patterns_import_is_still_there():
+    from ortfuzz.generators.case import Array, Feeds, InvalidGraph
+
+    assert (Array, Feeds, issubclass(InvalidGraph, Exception)) == (value.Array, value.Feeds, True)
 
 
 def test_bad_input_raises_our_error(tmp_path):

@@ -7,7 +7,7 @@ import numpy as np
 
 from ortfuzz.generators.builder import Builder, Value
 from ortfuzz.generators.capabilities import CONTRIB
-from ortfuzz.generators.dtypes import BFLOAT16, FLOAT, INT8, INT32, INT64
+from ortfuzz.generators.dtypes import FLOAT, INT8, INT32, INT64
 from ortfuzz.generators.value import Array
 
 OP = "GroupQueryAttention"
@@ -123,12 +123,6 @@ class GqaNode:
         self._choose_outputs()
         needs_present = quantized or "query_seqlens" in inputs or "sliding_window_cache" in self.attributes
         g.require(self.outputs[:3] == [True] * 3 or not needs_present)
-        # bfloat16 and norm weights run on CUDA alone, so they exclude what CUDA lacks.
-        if g.dtype == BFLOAT16 or "q_norm_weight" in inputs:
-            g.require(g.dtype != FLOAT and "qk_output" not in self.attributes and self.outputs == [True] * 3)
-            g.require("sliding_window_cache" not in self.attributes)
-            plain = not (quantized or "head_sink" in inputs or "smooth_softmax" in self.attributes)
-            g.require("attention_bias" not in inputs or (g.build.since("1.30") and plain))
 
     def finish(self) -> list[Value]:
         inputs = [self.inputs.get(name) for name in self.signature.inputs]
