@@ -16,7 +16,10 @@ from ortfuzz.fuzz.store.reading import read_folder
 
 GQA = ("--generator", "gqa_rotary_block", "--cuda", "dry", "--seed", 1)
 REPORTED = ("'__n < this->size()'", "sum of input arg count")
+# This release hangs on one of these cases, and proving a hang takes the whole deadline.
 MIXED = (
+    "--timeout",
+    3,
     "--ort",
     OLD_CPU,
     "--seed",
