@@ -16,9 +16,10 @@ from ortfuzz.oracles.signatures import failing_operator, is_shape_conflict, lose
 _SMALL_BYTES = 1 << 16
 _REFUSALS = (Kind.LOAD_FAILURE, Kind.RUN_FAILURE)
 
+TOO_NEW = re.compile(r"Unsupported model IR version|official released onnx opset|is under development")
 _NO_OPERATOR = re.compile(
-    r"Unsupported model IR version|official released onnx opset|is under development|not a registered function/op"
-    r"|No Op registered|Unrecognized attribute|(input|output) size \d+ not in range"
+    rf"{TOO_NEW.pattern}|not a registered function/op|No Op registered|Unrecognized attribute"
+    r"|(input|output) size \d+ not in range"
 )
 _NO_KERNEL = re.compile(
     r"Could not find an implementation|Failed to find kernel|Kernel not found|Provider type for .* is not set"
@@ -84,7 +85,7 @@ def _defines_its_operator(symptom: Symptom, evidence: Evidence) -> bool:
         node.op_type: schema(node.op_type, domain_of(node), versions.get(domain_of(node), 1))
         for node in all_nodes(model)
     }
-    own = standard.keys() - {name for name in standard if standard[name]} - {each.name for each in model.functions}
+    own = {name for name in standard if not standard[name]} - {each.name for each in model.functions}
     if not own or standard.get(failing_operator(symptom.message) or ""):
         return False
     return "INVALID_ARGUMENT" in symptom.message or not evidence.runs_elsewhere(symptom.target.provider)

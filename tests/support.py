@@ -45,6 +45,8 @@ PADDED_MAX_POOL = """g (float[1,1,2,2] x) => (float[1,1,3,3] y) <int64[8] p = {0
 WHERE_WITHOUT_ZERO_POINT = """g (bool[2] c, uint8[2] x) => (uint8[2] y) <float s = {0.5}, float k = {1}, uint8 z = {0}> {
     d = DequantizeLinear(x, s)  w = Where(c, d, k)  y = QuantizeLinear(w, s, z) }"""
 HOSTILE = "</pre><script>alert(1)</script>\n'''\"\"\"```\n$(touch x) ]]> \\"
+ENDLESS = """g (float[1] x) => (float[1] y) <int64 n = {999999999999}> { y = Loop<body = b (int64 i, bool c, float[1] a) =>
+    (bool d, float[1] e) { d = Identity(c)  e = Sin(a) }>(n, "", x) }"""
 HARMLESS = "g (float[n,3] x) => (float[n,3] y) <float[3] b = {1, 2, 3}> { t = Add(x, b)  y = Relu(t) }"
 
 

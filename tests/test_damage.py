@@ -14,6 +14,7 @@ from xml.etree import ElementTree
 import psutil
 import pytest
 from support import (
+    ENDLESS,
     HARMLESS,
     NEW_CPU,
     OLD_CPU,
@@ -32,8 +33,6 @@ from ortfuzz.fuzz.store.store import Store
 
 RUN = ("run", "--ort", OLD_CPU, "--generator", "padded_window", "--seed", 3, "--timeout", 3)
 FILES = ["finding.json", "model.onnx", "inputs.npz", "repro.py", "README.md"]
-ENDLESS = """g (float[1] x) => (float[1] y) <int64 n = {999999999999}> { y = Loop<body = b (int64 i, bool c, float[1] a) =>
-    (bool d, float[1] e) { d = Identity(c)  e = Sin(a) }>(n, "", x) }"""
 
 
 @pytest.fixture

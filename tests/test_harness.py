@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from support import (
+    ENDLESS,
     HARMLESS,
     NEW,
     NEW_CPU,
@@ -29,8 +30,6 @@ from ortfuzz.generators.recipe import Recipe, Twist
 from ortfuzz.oracles.outcome import Status, Target
 
 CPU = Target("cpu", "all")
-ENDLESS = """g (float[1] x) => (float[1] y) <int64 n = {999999999999}> { y = Loop<body = b (int64 i, bool c, float[1] a) =>
-    (bool d, float[1] e) { d = Identity(c)  e = Sin(a) }>(n, "", x) }"""
 GREEDY = """g (float[1] x) => (float y) <int64[1] n = {400000000}> { e = Expand(x, n)  s = Sin(e)  y = ReduceSum<keepdims = 0>(s) }"""
 
 

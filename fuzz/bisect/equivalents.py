@@ -1,6 +1,5 @@
 """Declares a model at the lowest IR version and opset that mean the same, for builds too old for its own."""
 
-import re
 from dataclasses import replace
 
 import onnx
@@ -9,14 +8,14 @@ from ortfuzz.generators.case import Case
 from ortfuzz.generators.inference import schema
 from ortfuzz.generators.protos import all_nodes, copy_of, domain_of, opset_lists, opsets
 from ortfuzz.generators.validator import checker_error
+from ortfuzz.oracles.excuses import TOO_NEW
 
-_TOO_NEW = re.compile(r"Unsupported model IR version|official released onnx opset|is under development")
 _OLDEST_OPSET = 7
 _OLDEST_IR = 7
 
 
 def is_too_new(message: str) -> bool:
-    return bool(_TOO_NEW.search(message))
+    return bool(TOO_NEW.search(message))
 
 
 def lowest_equivalent(case: Case, max_opset: int) -> Case | None:

@@ -25,10 +25,9 @@ def replay(
     variants = entries([variant for entry in fixed for variant in entry.crasher.variants])
     alive = {entry.crasher.id: entry for entry in variants if entry.state not in (State.FIXED, State.SKIPPED)}
     # Identity needs to know what is fixed. Where the store cannot be written, the caller's own record says so.
-    with contextlib.suppress(OrtfuzzError):
-        if fixed:
-            with store.changing_history() as changing:
-                changing.record(build, [*fixed, *variants])
+    if fixed:
+        with contextlib.suppress(OrtfuzzError), store.changing_history() as changing:
+            changing.record(build, [*fixed, *variants])
     if not alive:
         return found
     store.regroup()

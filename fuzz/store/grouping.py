@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
 
 from ortfuzz.fuzz.bug import Bug
 from ortfuzz.fuzz.store.crasher import Crasher
@@ -45,6 +46,7 @@ class Intake:
         self.crashers: list[Crasher] = []
         self._states, self._ids = states, set[str]()
         self._alike: dict[object, list[Crasher]] = defaultdict(list)
+        self._by_path: dict[Path | None, Crasher] = {}
         self.take(*crashers)
 
     def take(self, *crashers: Crasher) -> None:
@@ -52,13 +54,14 @@ class Intake:
             self.crashers.append(crasher)
             self._ids.add(crasher.id)
             self._alike[_evidence(crasher)].append(crasher)
-            self._alike[crasher.path or object()].append(crasher)
+            if crasher.path:
+                self._by_path.setdefault(crasher.path, crasher)
 
     def twin_of(self, crasher: Crasher) -> Crasher | None:
         """The crasher that it came from, or one that it would add nothing to."""
         bad = variant_of(crasher, {}).bad
         twins = (each for each in self._alike[_evidence(crasher)] if not variant_of(each, self._states).good & bad)
-        return next(iter(self._alike[crasher.path]), None) or next(twins, None)
+        return self._by_path.get(crasher.path) or next(twins, None)
 
     def free_id(self, wanted: str, reserved: Collection[str]) -> str:
         while wanted in self._ids or wanted in reserved:
