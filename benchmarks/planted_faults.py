@@ -13,8 +13,8 @@ from common import drawn, runtime
 from onnx import helper
 
 from ortfuzz.generators.dtypes import epsilon, is_float
-from ortfuzz.generators.inference import attribute_values
 from ortfuzz.generators.protos import copy_of
+from ortfuzz.generators.signature import attribute_values
 from ortfuzz.oracles.arbiter import Arbiter, distance, magnitude
 from ortfuzz.oracles.outcome import Target, Verdict
 

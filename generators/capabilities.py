@@ -2,46 +2,48 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from packaging.version import Version
+
+from ortfuzz.generators.signature import Signature as Signature  # Users' patterns import it from here.
 
 CONTRIB = "com.microsoft"
 
 
-@dataclass(frozen=True)
-class Signature:
-    """The slots and attributes of an operator that onnx itself has no schema for."""
+class Registration(NamedTuple):
+    """A kernel: the opsets that it serves, and the types that it takes for each variable that it constrains."""
 
-    inputs: tuple[str, ...]
-    outputs: tuple[str, ...]
-    min_outputs: int
-    attributes: frozenset[str]
-    input_types: tuple[str, ...]
-    output_types: tuple[str, ...]
+    first: int
+    last: int
+    types: Mapping[str, Sequence[str]]
 
 
 @dataclass(frozen=True, eq=False)
 class Capabilities:
-    """`signatures` is keyed by (domain, operator)."""
+    """`signatures` has the schemas that onnx lacks, and `kernels` the host's, both by (domain, operator).
+
+    `kernels` is empty if the build cannot list them.
+    """
 
     version: Version
     max_opset: int
     providers: tuple[str, ...]
     signatures: Mapping[tuple[str, str], Signature]
     runs_cuda_kernels: bool = False
+    kernels: Mapping[tuple[str, str], Sequence[Registration]] = field(default_factory=dict)
 
     def since(self, release: str) -> bool:
         return self.version.release >= Version(release).release
 
     @classmethod
     def from_description(cls, description: Mapping[str, Any], providers: tuple[str, ...], gpu: bool) -> Capabilities:
-        """`description` is a worker's account of its build."""
-        signatures = {
-            (domain, op): Signature(tuple(ins), tuple(outs), least, frozenset(attrs), tuple(in_types), tuple(out_types))
-            for domain, op, ins, outs, least, attrs, in_types, out_types in description["signatures"]
-        }
-        version = Version(description["version"])
-        return cls(version, description["max_opset"], providers, signatures, gpu)
+        """`description` is a worker's account of its build. Of an operator's schemas, the newest in force is kept."""
+        schemas = sorted(description["schemas"], key=lambda each: (not each["deprecated"], each["since"]))
+        signatures = {(each["domain"], each["name"]): Signature.from_description(each) for each in schemas}
+        kernels: dict[tuple[str, str], list[Registration]] = {}
+        for domain, op, *registration in description["kernels"]:
+            kernels.setdefault((domain, op), []).append(Registration(*registration))
+        return cls(Version(description["version"]), description["max_opset"], providers, signatures, gpu, kernels)

@@ -33,7 +33,10 @@ class Carry:
 
 @dataclass(frozen=True)
 class Settings:
-    """What a session is given besides its model, provider and level."""
+    """What a session is given besides its model, provider and level.
+
+    `steps` names what it is taken through on the way to its results. None of them may change those.
+    """
 
     config: Mapping[str, str] = field(default_factory=dict)
     cuda_options: Mapping[str, str] = field(default_factory=dict)
@@ -41,6 +44,7 @@ class Settings:
     carries: tuple[Carry, ...] = ()
     free_dimensions: Mapping[str, str] = field(default_factory=dict)
     disabled: tuple[str, ...] = ()
+    steps: tuple[str, ...] = ()
 
     def to_json(self) -> dict[str, Any]:
         return {key: value for key, value in asdict(self).items() if value}
@@ -48,7 +52,8 @@ class Settings:
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Settings:
         carries = tuple(Carry(**carry) for carry in data.get("carries", ()))
-        return cls(**{**data, "carries": carries, "disabled": tuple(data.get("disabled", ()))})
+        names = {key: tuple(data.get(key, ())) for key in ("disabled", "steps")}
+        return cls(**{**data, "carries": carries, **names})
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,13 +61,14 @@ class Case:
     """`model` is never edited in place. A case without `feeds` is loaded and not run.
 
     Feeds for runs after the first are keyed by `at_step`. `path` is set when ORT has to read the model from
-    disk, beside its external data.
+    disk, beside its external data. `expected` has the outputs that a user gave for this very model and these feeds.
     """
 
     model: onnx.ModelProto
     feeds: Feeds | None = None
     settings: Settings = field(default_factory=Settings)
     path: Path | None = None
+    expected: Feeds | None = None
 
     @cached_property
     def serialized(self) -> bytes:

@@ -8,10 +8,10 @@ import onnx
 from ortfuzz.generators.case import InvalidGraph
 from ortfuzz.generators.dtypes import FLOATS, numpy_dtype
 from ortfuzz.generators.graph import Leaf
-from ortfuzz.generators.inference import attribute_values
 from ortfuzz.generators.lowering import leaf_data
 from ortfuzz.generators.model_types import ModelTypes, fed_types
 from ortfuzz.generators.protos import fed_inputs
+from ortfuzz.generators.signature import attribute_values
 from ortfuzz.generators.tensor_type import Shape, TensorType
 from ortfuzz.generators.value import Array, Value, tensors_of
 

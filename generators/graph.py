@@ -11,7 +11,8 @@ from onnx import helper
 
 from ortfuzz.generators.case import InvalidGraph, Settings
 from ortfuzz.generators.dtypes import INT64
-from ortfuzz.generators.inference import Call, infer, schema
+from ortfuzz.generators.inference import Call, infer
+from ortfuzz.generators.signature import schema
 from ortfuzz.generators.tensor_type import MAX_TRACKED_ELEMENTS, Shape, TensorType
 
 DOMAIN_VERSIONS = {"com.microsoft": 1, "ai.onnx.ml": 4}

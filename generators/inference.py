@@ -1,6 +1,6 @@
 """Infers the output types of one node. Results are cached, so a repeated block costs a look-up per node."""
 
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ from onnx import helper, numpy_helper
 from ortfuzz.generators import contrib_types, spec_rules
 from ortfuzz.generators.case import InvalidGraph
 from ortfuzz.generators.dtypes import INT64
+from ortfuzz.generators.signature import attribute_values, schema
 from ortfuzz.generators.tensor_type import MAX_TRACKED_ELEMENTS, TensorType
 
 _PASSING_ON = frozenset(["Cast", "Expand", "Identity", "Reshape", "Transpose"])
@@ -44,21 +45,6 @@ class Call(NamedTuple):
 
 class UnknownOperator(InvalidGraph):
     """Neither onnx nor ortfuzz has a type rule for an operator."""
-
-
-@cache
-def schema(op: str, domain: str, opset: int) -> onnx.defs.OpSchema | None:
-    try:
-        return onnx.defs.get_schema(op, opset, domain)
-    except onnx.defs.SchemaError:
-        return None
-
-
-def attribute_values(node: onnx.NodeProto) -> dict[str, Any]:
-    values = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
-    return {
-        name: value.decode(errors="replace") if isinstance(value, bytes) else value for name, value in values.items()
-    }
 
 
 def evaluator(node: onnx.NodeProto, opset: int) -> Any:

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from ortfuzz.generators import workspace_keys
-from ortfuzz.generators.inference import schema
 from ortfuzz.generators.protos import all_nodes, domain_of, opsets
+from ortfuzz.generators.signature import schema
 from ortfuzz.oracles.evidence import Evidence
 from ortfuzz.oracles.finding import Finding, Kind, Symptom
 from ortfuzz.oracles.optimizers import RULES, is_enabler

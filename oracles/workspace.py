@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 
 from ortfuzz.generators import workspace_keys as keys
-from ortfuzz.generators.inference import attribute_values
+from ortfuzz.generators.signature import attribute_values
 from ortfuzz.generators.value import tensors_of
 from ortfuzz.oracles.evidence import Evidence
 from ortfuzz.oracles.finding import Kind, Symptom

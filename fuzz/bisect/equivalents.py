@@ -5,8 +5,8 @@ from dataclasses import replace
 import onnx
 
 from ortfuzz.generators.case import Case
-from ortfuzz.generators.inference import schema
 from ortfuzz.generators.protos import all_nodes, copy_of, domain_of, opset_lists, opsets
+from ortfuzz.generators.signature import schema
 from ortfuzz.generators.validator import checker_error
 from ortfuzz.oracles.excuses import TOO_NEW
 

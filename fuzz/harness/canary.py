@@ -13,13 +13,14 @@ from ortfuzz.fuzz.builds.build import Build
 from ortfuzz.fuzz.errors import DamagedBuild, UnusableBuild
 from ortfuzz.fuzz.harness.harness import VERBOSE, Harness
 from ortfuzz.fuzz.harness.process import WorkerDied
-from ortfuzz.fuzz.providers.provider import Provider
+from ortfuzz.fuzz.providers.provider import CPU, Provider
 from ortfuzz.generators.case import Case
+from ortfuzz.generators.signature import schema
 from ortfuzz.generators.value import tensors_of
 from ortfuzz.oracles import logs
 from ortfuzz.oracles.outcome import HOST, LEVEL_NAMES, ON_HOST, Status, Target
 
-_SURVEY_FORMAT = 2
+_SURVEY_FORMAT = 3
 
 
 def canary(opset: int = 13) -> Case:
@@ -44,8 +45,13 @@ def prove(harness: Harness, provider: Provider) -> None:
     raise UnusableBuild(f"a known-good model fails on the {provider.name.upper()} provider: {problem}")
 
 
+def _is_standard(described: dict[str, Any]) -> bool:
+    """Whether onnx has this schema too. Its own is the spec."""
+    return schema(described["name"], described["domain"], described["since"]) is not None
+
+
 def survey(build: Build, harness: Harness) -> dict[str, Any]:
-    """The build's version, schemas, highest opset, and the transformers of each level in order."""
+    """The build's version, own schemas, host kernels, highest opset, and the transformers of each level in order."""
 
     def fill(folder: Path) -> None:
         try:
@@ -58,6 +64,8 @@ def survey(build: Build, harness: Harness) -> dict[str, Any]:
             if harness.session(canary(opset), ON_HOST, run=False).loaded
         )
         facts["levels"] = [level for level, name in LEVEL_NAMES.items() if name in facts["levels"]]
+        facts["schemas"] = [each for each in facts["schemas"] if not _is_standard(each)]
+        facts["kernels"] = [rest for provider, *rest in facts["kernels"] if provider == CPU.ort_name]
         facts["max_opset"] = next(loads)
         facts["transformers"] = {
             level: [name for name, _ in logs.finished_transformers(harness.session(canary(), Target(HOST, level)).log)]

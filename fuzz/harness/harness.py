@@ -51,7 +51,12 @@ class Harness:
 
     def describe(self) -> dict[str, Any]:
         description: dict[str, Any] = self._process.request({"do": "describe"}, Limits(60))
-        return description
+        try:
+            kernels = self._process.request({"do": "kernels"}, Limits(60))
+        except WorkerDied:
+            # GPU wheels segfault here unless TensorRT is installed. Their kernels are found by trial.
+            kernels = []
+        return {**description, "kernels": kernels}
 
     def session(
         self, case: Case, target: Target, *, run: bool = True, save: bool = False, severity: int = INFO

@@ -228,22 +228,37 @@ def try_session(request: dict[str, Any]) -> dict[str, Any]:
                 os.environ[name] = value
 
 
+def _described(schema: Any) -> dict[str, Any]:
+    def slots(formals: Any) -> list[Any]:
+        return [[each.name, each.typeStr, each.option.name] for each in formals]
+
+    return {
+        "domain": schema.domain,
+        "name": schema.name,
+        "since": schema.since_version,
+        "deprecated": schema.deprecated,
+        "inputs": slots(schema.inputs),
+        "outputs": slots(schema.outputs),
+        "min_outputs": schema.min_output,
+        "attributes": {name: [each.type.name, each.required] for name, each in schema.attributes.items()},
+        "constraints": {each.type_param_str: list(each.allowed_type_strs) for each in schema.type_constraints},
+    }
+
+
 def describe(_: dict[str, Any]) -> dict[str, Any]:
-    # Kernels are not listed: get_all_opkernel_def() segfaults in GPU wheels when TensorRT is not installed.
     state = ort.capi.onnxruntime_pybind11_state
     schemas = state.get_all_operator_schema() if hasattr(state, "get_all_operator_schema") else []
     return {
         "version": ort.__version__,
         "levels": list(ort.GraphOptimizationLevel.__members__),
-        "signatures": [
-            [
-                *(s.domain, s.name, [i.name for i in s.inputs], [o.name for o in s.outputs], s.min_output),
-                *(list(s.attributes), [i.typeStr for i in s.inputs], [o.typeStr for o in s.outputs]),
-            ]
-            for s in schemas
-            if s.domain == "com.microsoft" or (s.name.endswith("LayerNormalization") and s.since_version == 1)
-        ],
+        "schemas": [_described(each) for each in schemas],
     }
+
+
+def list_kernels(_: dict[str, Any]) -> list[Any]:
+    state = ort.capi.onnxruntime_pybind11_state
+    kernels = state.get_all_opkernel_def() if hasattr(state, "get_all_opkernel_def") else []
+    return [[each.provider, each.domain, each.op_name, *each.version_range, each.type_constraints] for each in kernels]
 
 
 def serve(requests: IO[bytes], replies: IO[bytes]) -> None:
@@ -253,7 +268,7 @@ def serve(requests: IO[bytes], replies: IO[bytes]) -> None:
             request = receive(requests)
         except EOFError:
             return
-        send(replies, {"session": try_session, "describe": describe}[request["do"]](request))
+        send(replies, {"session": try_session, "describe": describe, "kernels": list_kernels}[request["do"]](request))
 
 
 def _exit_with_parent(parent: int) -> None:

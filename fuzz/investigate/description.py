@@ -8,9 +8,9 @@ import onnx
 
 from ortfuzz.generators.case import Case
 from ortfuzz.generators.dtypes import dtype_name
-from ortfuzz.generators.inference import attribute_values
 from ortfuzz.generators.model_types import case_types
 from ortfuzz.generators.protos import all_nodes, subgraphs
+from ortfuzz.generators.signature import attribute_values
 
 _OUTLINED_OPERATORS = 6
 _SPELLED_INPUTS = 5

@@ -15,9 +15,9 @@ from ortfuzz.generators.builder import Builder, Value
 from ortfuzz.generators.case import Case
 from ortfuzz.generators.dtypes import FLOAT, is_float, onnx_dtype
 from ortfuzz.generators.graph import DOMAIN_VERSIONS, Leaf, Node
-from ortfuzz.generators.inference import attribute_values
 from ortfuzz.generators.patterns import Pattern
 from ortfuzz.generators.protos import domain_of, opsets, subgraphs
+from ortfuzz.generators.signature import attribute_values
 from ortfuzz.generators.tensor_type import MAX_TRACKED_ELEMENTS
 from ortfuzz.generators.value import Array, tensors_of
 

@@ -16,9 +16,10 @@ from onnx import numpy_helper
 
 from ortfuzz.generators.case import Case, InvalidGraph, at_step
 from ortfuzz.generators.dtypes import FLOAT, is_float, numpy_dtype, onnx_dtype
-from ortfuzz.generators.inference import Call, UnknownOperator, attribute_values, infer
+from ortfuzz.generators.inference import Call, UnknownOperator, infer
 from ortfuzz.generators.protos import domain_of, opsets
 from ortfuzz.generators.script import Pass, Run
+from ortfuzz.generators.signature import attribute_values
 from ortfuzz.generators.tensor_type import TensorType
 from ortfuzz.generators.value import Array, Value, mapped
 from ortfuzz.oracles.reference import attention, containers, elementary, fused, gqa, quantized, rotary, windows  # noqa: F401
