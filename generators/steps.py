@@ -1,0 +1,123 @@
+"""The steps that a session can be taken through on the way to its results, and the cases that each one suits."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+import onnx
+
+from ortfuzz.generators.case import Case
+from ortfuzz.generators.dtypes import STRING
+from ortfuzz.generators.model_types import fed_types
+from ortfuzz.generators.protos import all_nodes
+from ortfuzz.generators.value import Array, Feeds, tensors_of
+
+SAVED_FORMS = ("onnx", "external", "ort")
+# Their generators move on with every run, seeded or not.
+_RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
+_TRAINING_MODE_SLOT = {"Dropout": 2, "BitmaskDropout": 2, "BiasDropout": 4, "BitmaskBiasDropout": 4}
+_TRIED_DIMENSIONS = 4
+
+
+@dataclass(frozen=True)
+class SessionStep:
+    """`words` is a clause for a finding's title."""
+
+    words: str
+    suits: Callable[[Case], bool]
+
+
+def _draws_random_numbers(node: onnx.NodeProto) -> bool:
+    slot = _TRAINING_MODE_SLOT.get(node.op_type)
+    return node.op_type in _RANDOM or (slot is not None and any(node.input[slot : slot + 1]))
+
+
+def _runs(case: Case) -> bool:
+    return case.feeds is not None
+
+
+def _repeats(case: Case) -> bool:
+    """Whether each run must give what the first one gave."""
+    return _runs(case) and not case.settings.carries and not any(map(_draws_random_numbers, all_nodes(case.model)))
+
+
+def _reshapes(case: Case) -> bool:
+    return _repeats(case) and other_feeds(case) is not None
+
+
+def _binds(case: Case) -> bool:
+    """ORT's Python interface binds only tensors of numbers."""
+    types = (value.type.tensor_type.elem_type for value in (*case.model.graph.input, *case.model.graph.output))
+    return _repeats(case) and all(dtype not in (onnx.TensorProto.UNDEFINED, STRING) for dtype in types)
+
+
+def _has_arrays(case: Case) -> bool:
+    """Strings are always copied, so they leave nothing to overwrite."""
+    return _repeats(case) and any(array.size and array.dtype != object for array in tensors_of(case.feeds).values())
+
+
+def _saves(_: Case) -> bool:
+    return True
+
+
+STEPS: Mapping[str, SessionStep] = {
+    "again": SessionStep("the session is run again", _repeats),
+    "reshaped": SessionStep("the session has run with other shapes", _reshapes),
+    "threads": SessionStep("it runs on several threads", _repeats),
+    "binding": SessionStep("the outputs are bound to preallocated buffers", _binds),
+    "overwrite": SessionStep("the inputs are overwritten after the run", _has_arrays),
+    "onnx": SessionStep("the model is saved and loaded again", _saves),
+    "external": SessionStep("the model is saved with external data and loaded again", _saves),
+    "ort": SessionStep("the model is saved in ORT format and loaded again", _saves),
+    "poison": SessionStep("the arena is off and fresh memory is not zero", _runs),
+}
+
+
+def with_step(case: Case, name: str) -> Case | None:
+    """None if the step does not suit the case, or adds nothing to those that it has."""
+    present = case.settings.steps
+    redundant = name in present or (name in SAVED_FORMS and any(each in SAVED_FORMS for each in present))
+    if redundant or case.path or not STEPS[name].suits(case):
+        return None
+    return replace(case, settings=replace(case.settings, steps=(*present, name)))
+
+
+def steps_taken(case: Case) -> list[str]:
+    """A case that was edited, or has lost its feeds, may name steps that no longer suit it."""
+    return [name for name in case.settings.steps if STEPS[name].suits(case)]
+
+
+def other_feeds(case: Case) -> Feeds | None:
+    """Feeds with free dimensions doubled by tiling: all of them if the model's rules allow that, or else one."""
+    feeds, axes = case.feeds or {}, _free_axes(case)
+    candidates = [list(axes), *([label] for label in axes)][: 1 + _TRIED_DIMENSIONS] if axes else []
+    for labels in candidates:
+        grown = tensors_of(feeds)
+        for name, axis in (place for label in labels for place in axes[label]):
+            grown[name] = _doubled(grown[name], axis)
+        if not fed_types(case.model, {**feeds, **grown}).broken_rule:
+            return {**feeds, **grown}
+    return None
+
+
+def _free_axes(case: Case) -> dict[str | int, list[tuple[str, int]]]:
+    """The inputs and axes of each free dimension. Those without a name are taken for one if their sizes agree."""
+    axes: dict[str | int, list[tuple[str, int]]] = {}
+    for label, name, axis in _open_dimensions(case):
+        if label not in case.settings.free_dimensions:
+            axes.setdefault(label, []).append((name, axis))
+    return axes
+
+
+def _open_dimensions(case: Case) -> Iterator[tuple[str | int, str, int]]:
+    arrays = tensors_of(case.feeds)
+    for value in case.model.graph.input:
+        if value.name in arrays and arrays[value.name].size:
+            dims = value.type.tensor_type.shape.dim
+            for axis, size in enumerate(arrays[value.name].shape):
+                if axis >= len(dims) or not dims[axis].HasField("dim_value"):
+                    yield (dims[axis].dim_param if axis < len(dims) else "") or size, value.name, axis
+
+
+def _doubled(array: Array, axis: int) -> Array:
+    return np.concatenate([array, array], axis)
