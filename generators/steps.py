@@ -60,7 +60,9 @@ def _saves(_: Case) -> bool:
     return True
 
 
+# Poison comes first: what it shows every time, the others show by chance.
 STEPS: Mapping[str, SessionStep] = {
+    "poison": SessionStep("the arena is off and fresh memory is not zero", _runs),
     "again": SessionStep("the session is run again", _repeats),
     "reshaped": SessionStep("the session has run with other shapes", _reshapes),
     "threads": SessionStep("it runs on several threads", _repeats),
@@ -69,7 +71,6 @@ STEPS: Mapping[str, SessionStep] = {
     "onnx": SessionStep("the model is saved and loaded again", _saves),
     "external": SessionStep("the model is saved with external data and loaded again", _saves),
     "ort": SessionStep("the model is saved in ORT format and loaded again", _saves),
-    "poison": SessionStep("the arena is off and fresh memory is not zero", _runs),
 }
 
 

@@ -61,9 +61,10 @@ def test_no_code_that_judges_or_runs_cases_spells_a_provider():
 
 
 def test_only_the_worker_imports_ort_and_it_stands_alone():
-    assert {file for file, name in imports("fuzz") if name.startswith("onnxruntime")} == {"worker.py"}
-    outside = {name for file, name in imports("fuzz") if file == "worker.py"} - set(sys.stdlib_module_names)
-    assert outside == {"numpy", "onnxruntime"}
+    own = {path.stem for path in (ROOT / "fuzz" / "harness").glob("worker*.py")}
+    assert {file.removesuffix(".py") for file, name in imports("fuzz") if name.startswith("onnxruntime")} <= own
+    used = {name.partition(".")[0] for file, name in imports("fuzz") if file.removesuffix(".py") in own}
+    assert used - own - set(sys.stdlib_module_names) == {"numpy", "onnxruntime"}
 
 
 def test_every_folder_is_listed_as_a_package():

@@ -1,9 +1,12 @@
 """Tries a case on one target of one build, and tells what happened."""
 
+import contextlib
+import math
 import os
 import re
 import tempfile
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,6 +16,7 @@ from ortfuzz.fuzz.harness.process import Limits, WorkerDied, WorkerProcess
 from ortfuzz.fuzz.harness.worker import LOADED_MARK
 from ortfuzz.fuzz.providers import PROVIDERS
 from ortfuzz.generators.case import Case, at_step
+from ortfuzz.generators.steps import SAVED_FORMS, other_feeds, steps_taken
 from ortfuzz.oracles import logs
 from ortfuzz.oracles.outcome import LEVEL_NAMES, Outcome, Status, Target
 
@@ -20,6 +24,10 @@ VERBOSE, INFO, ERRORS = 0, 1, 3
 
 # A worker is replaced after this many sessions, so that whatever ORT leaks stays bounded.
 _SESSIONS_PER_WORKER = 5000
+# Steps load a model up to three times, and run it several times.
+_SLOWDOWN_BY_STEPS = 5
+# The processor time for threaded runs: in a hurry, and otherwise.
+_BRIEF_THREAD_SECONDS, _THREAD_SECONDS = 0.02, 2.0
 _LAST_WORDS = re.compile(r"Assertion .* failed|what\(\): .*|terminate called.*|stack smashing.*|^\w+\(\): .*|"
                          r"^(?:double free|corrupted).*", re.MULTILINE)  # fmt: skip
 
@@ -59,13 +67,18 @@ class Harness:
         return {**description, "kernels": kernels}
 
     def session(
-        self, case: Case, target: Target, *, run: bool = True, save: bool = False, severity: int = INFO
+        self, case: Case, target: Target, *, run: bool = True, save: bool = False, severity: int = INFO, exact: bool = False
     ) -> Outcome:
-        """Load the case and, if it has feeds and `run` is set, run it. With `save`, keep the optimized graph."""
+        """Load the case and, if it has feeds and `run` is set, run it. The outputs are those after its steps.
+
+        With `save`, keep the optimized graph. With `exact`, a device allocates each buffer alone, in its very size.
+        """
         self.sessions += 1
         if self.sessions % _SESSIONS_PER_WORKER == 0:
             self.refresh()
         settings, provider = case.settings, PROVIDERS[target.provider]
+        steps, runs = steps_taken(case), run and case.feeds is not None
+        limits = self._limits_with(steps)
         request = {
             "do": "session",
             "model": str(case.path) if case.path else case.serialized,
@@ -77,14 +90,20 @@ class Harness:
             "config": dict(settings.config),
             "environment": dict(settings.environment),
             "free_dimensions": dict(settings.free_dimensions),
-            "script": list(map(wire.encoded, case.script())) if run and case.feeds is not None else [],
+            "script": list(map(wire.encoded, case.script())) if runs else [],
+            "steps": steps,
+            "other_feeds": wire.encoded_feeds(other_feeds(case) or {}) if runs and "reshaped" in steps else None,
+            "thread_seconds": self._thread_seconds(),
+            "exact": exact,
             "severity": severity,
             "save": self._saved.path if save else None,
         }
         try:
-            reply = self._process.request(request, self.limits)
+            # The folder is ours, so it goes even if the worker is killed.
+            with _folder_for(steps) as folder:
+                reply = self._process.request({**request, "folder": folder}, limits)
         except WorkerDied as death:
-            return self._death(target, death.cause)
+            return self._death(target, death.cause, limits)
         log = self._process.take_log()
         loaded = LOADED_MARK in log
         placement = logs.placement(log) if severity == VERBOSE else {}
@@ -92,20 +111,33 @@ class Harness:
             if provider.poison and provider.poison.search(reply["error"]):
                 self.refresh()
             return Outcome(target, Status.ERROR, loaded, reply["error"].strip(), None, log, placement)
-        runs = enumerate(reply["outputs"])
-        results = {at_step(name, step): wire.decoded(value) for step, each in runs for name, value in each.items()}
+        by_run = enumerate(reply["outputs"])
+        results = {at_step(name, step): wire.decoded(value) for step, each in by_run for name, value in each.items()}
         outputs = results if reply["outputs"] else None
         return Outcome(target, Status.OK, True, "", outputs, log, placement, self._saved.read() if save else None)
 
-    def _death(self, target: Target, cause: str) -> Outcome:
+    def _limits_with(self, steps: Sequence[str]) -> Limits:
+        limits, factor = self.limits, _SLOWDOWN_BY_STEPS
+        return replace(limits, seconds=limits.seconds * factor, busy_seconds=limits.busy_seconds * factor) if steps else limits
+
+    def _thread_seconds(self) -> float:
+        in_a_hurry = math.isfinite(self.limits.busy_seconds)
+        return _BRIEF_THREAD_SECONDS if in_a_hurry else min(_THREAD_SECONDS, self.limits.seconds / 4)
+
+    def _death(self, target: Target, cause: str, limits: Limits) -> Outcome:
         log = self._process.take_log()
         if cause == "deadline":
-            status, message = Status.HANG, f"no answer within {self.limits.seconds:g} s"
+            status, message = Status.HANG, f"no answer within {limits.seconds:g} s"
         elif cause == "memory":
-            status, message = Status.CRASH, f"memory use passed {self.limits.memory >> 20} MiB"
+            status, message = Status.CRASH, f"memory use passed {limits.memory >> 20} MiB"
         else:
             status, message = Status.CRASH, ": ".join([cause, *_LAST_WORDS.findall(log[-4000:])[-1:]])
         return Outcome(target, status, LOADED_MARK in log, message, log=log)
+
+
+def _folder_for(steps: Sequence[str]) -> contextlib.AbstractContextManager[str | None]:
+    saves = any(name in SAVED_FORMS for name in steps)
+    return tempfile.TemporaryDirectory(prefix="ortfuzz-") if saves else contextlib.nullcontext()
 
 
 class _ScratchFile:

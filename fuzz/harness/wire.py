@@ -8,16 +8,18 @@ from onnx import numpy_helper
 
 from ortfuzz.generators.dtypes import STRING, numpy_dtype, onnx_dtype
 from ortfuzz.generators.script import Run, Step
-from ortfuzz.generators.value import Array, Value, mapped
+from ortfuzz.generators.value import Array, Feeds, Value, mapped
 
 Tensor = tuple[int, tuple[int, ...], Any]
 
 
 def encoded(step: Step) -> tuple[Any, ...]:
-    arguments = (
-        [{name: mapped(value, _encoded) for name, value in step.feeds.items()}] if isinstance(step, Run) else step
-    )
+    arguments = [encoded_feeds(step.feeds)] if isinstance(step, Run) else step
     return type(step).__name__.lower(), *arguments
+
+
+def encoded_feeds(feeds: Feeds) -> dict[str, Any]:
+    return {name: mapped(value, _encoded) for name, value in feeds.items()}
 
 
 def decoded(value: Any) -> Value:

@@ -9,6 +9,7 @@ import onnx
 
 from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.fuzz.harness.canary import canary
+from ortfuzz.fuzz.investigate.confirm import patient_with_races
 from ortfuzz.fuzz.investigate.rewrite import brought_in, guilty_pass
 from ortfuzz.fuzz.reduce.problem import Edit
 from ortfuzz.fuzz.reduce.scope_passes import hoistings
@@ -16,6 +17,7 @@ from ortfuzz.fuzz.reduce.surgery import Cutter
 from ortfuzz.fuzz.reduce.values import observe
 from ortfuzz.generators.case import Case, InvalidGraph
 from ortfuzz.generators.protos import subgraphs
+from ortfuzz.generators.steps import SAVED_FORMS, STEPS, steps_taken
 from ortfuzz.oracles import logs
 from ortfuzz.oracles.finding import Finding, Kind, Symptom
 from ortfuzz.oracles.optimizers import RULES, is_enabler, runtime_fusions
@@ -25,11 +27,21 @@ from ortfuzz.oracles.signatures import failing_operator
 
 # Disabled alone, this pass hands its work to its twin.
 _TWINS = ("TransposeOptimizer", "TransposeOptimizer_CPUExecutionProvider")
+_STEPS_PATTERN = "steps"
 _CHUNK = 4
 _MAX_PREFIXES = 200
 
 
 def blame(examiner: Examiner, case: Case, symptom: Symptom) -> Finding:
+    with patient_with_races(examiner, case):
+        finding = _culprit(examiner, case, symptom)
+    steps = tuple(steps_taken(case))
+    # Only a finding with a pattern is known by its themes. One in ORT's own words is better known by those.
+    pattern = _STEPS_PATTERN if steps and not symptom.words else ""
+    return replace(finding, pattern=pattern, themes=steps, twists=tuple(STEPS[name].words for name in steps))
+
+
+def _culprit(examiner: Examiner, case: Case, symptom: Symptom) -> Finding:
     if not symptom.optimized:
         return Finding(
             symptom, operator=guilty_pass(examiner, case, symptom) or _guilty_operator(examiner, case, symptom)
@@ -103,6 +115,8 @@ def _jointly_sufficient(examiner: Examiner, case: Case, symptom: Symptom, names:
 
 def _guilty_operator(examiner: Examiner, case: Case, symptom: Symptom) -> str:
     """The provider's own fusion, the If or Loop that the bug needs, or else the kernel."""
+    if _is_the_sessions(examiner, case, symptom):
+        return "The session"
     config = case.settings.config
     for key in runtime_fusions(config):
         unfused = replace(case, settings=replace(case.settings, config={**config, key: "0"}))
@@ -112,6 +126,17 @@ def _guilty_operator(examiner: Examiner, case: Case, symptom: Symptom) -> str:
     if control_flow and not symptom.optimized and not _shows_without_subgraphs(examiner, case, symptom):
         return control_flow
     return _guilty_kernel(examiner, case, symptom)
+
+
+def _is_the_sessions(examiner: Examiner, case: Case, symptom: Symptom) -> bool:
+    """Whether a step goes wrong where no kernel has a part: in an output that is an input, or in a saved model."""
+    steps = steps_taken(case)
+    if steps and symptom.output in (case.feeds or {}):
+        return True
+    if not symptom.at_load or failing_operator(symptom.message) or not any(name in SAVED_FORMS for name in steps):
+        return False
+    plain = replace(case, settings=replace(case.settings, steps=()))
+    return examiner.harness.session(plain, symptom.target, run=False).loaded
 
 
 def _shows_without_subgraphs(examiner: Examiner, case: Case, symptom: Symptom) -> bool:

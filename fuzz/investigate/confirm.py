@@ -1,6 +1,7 @@
 """Repeats a symptom in fresh workers, so that no finding owes anything to an earlier case."""
 
 import math
+from contextlib import AbstractContextManager, nullcontext
 
 from ortfuzz.fuzz.bug import Record
 from ortfuzz.fuzz.examine.examiner import Examiner
@@ -14,13 +15,19 @@ _MISS_RATE = 0.001
 _MAX_TRIES = 40
 
 
+def patient_with_races(examiner: Examiner, case: Case) -> AbstractContextManager[None]:
+    """A campaign gives threads a few runs. It takes many more to see a race again, or to trust that it is gone."""
+    return examiner.impatient(False) if "threads" in case.settings.steps else nullcontext()
+
+
 def _shows_afresh(examiner: Examiner, case: Case, symptom: Symptom) -> bool:
     examiner.harness.refresh()
     return bool(examiner.ask(case, symptom))
 
 
 def confirmed(examiner: Examiner, case: Case, symptom: Symptom) -> bool:
-    return any(_shows_afresh(examiner, case, symptom) for _ in range(_CONFIRMING_TRIES))
+    with patient_with_races(examiner, case):
+        return any(_shows_afresh(examiner, case, symptom) for _ in range(_CONFIRMING_TRIES))
 
 
 def reproductions(examiner: Examiner, case: Case, symptom: Symptom) -> tuple[int, int]:

@@ -11,10 +11,13 @@ from ortfuzz.fuzz.bug import Bug
 from ortfuzz.fuzz.investigate.description import outline
 from ortfuzz.fuzz.investigate.investigator import DESCRIBED_NODES, NOT_AGAIN, Investigator
 from ortfuzz.fuzz.investigate.isolate import Sighting
+from ortfuzz.fuzz.investigate.stepping import stepped
 from ortfuzz.generators.case import Case
 from ortfuzz.oracles.assessment import Assessment, assess, grid
-from ortfuzz.oracles.finding import Finding
-from ortfuzz.oracles.outcome import Verdict
+from ortfuzz.oracles.evidence import Evidence
+from ortfuzz.oracles.finding import Finding, Symptom
+from ortfuzz.oracles.identity import same_symptom
+from ortfuzz.oracles.outcome import Status, Verdict
 from ortfuzz.oracles.registry import sightings
 
 _LISTED_OUTPUTS = 4
@@ -39,12 +42,16 @@ class Fault(StrEnum):
 
 @dataclass
 class Diagnosis:
-    """`bugs` are not shrunk. `discarded` counts the symptoms that were let go, by reason."""
+    """`bugs` are not shrunk. `discarded` counts the symptoms that were let go, by reason.
+
+    `steps` names those that the model was taken through, each on its own.
+    """
 
     assessment: Assessment
     grid: dict[str, dict[str, str]] = field(default_factory=dict)
     bugs: list[Bug] = field(default_factory=list)
     discarded: Counter[str] = field(default_factory=Counter)
+    steps: list[str] = field(default_factory=list)
 
     @property
     def fault(self) -> Fault:
@@ -70,7 +77,7 @@ class Diagnosis:
 
     def summary(self) -> dict[str, Any]:
         evidence = {"witnesses": self.assessment.witnesses, "untested": self.assessment.untested, "grid": self.grid}
-        return {"fault": self.fault.value, "verdict": self.verdict, **evidence, "discarded": dict(self.discarded)}
+        return {"fault": self.fault.value, "verdict": self.verdict, **evidence, "steps": self.steps, "discarded": dict(self.discarded)}
 
 
 def _listed(names: list[str]) -> str:
@@ -81,14 +88,15 @@ def diagnose(investigator: Investigator, case: Case, *, invented: bool = False) 
     """`invented` says that the feeds are ours, so that a rule that they break is not the user's fault."""
     small = len(case.model.graph.node) <= DESCRIBED_NODES and case.path is None
     evidence = investigator.examiner.examine(replace(case, feeds=None) if case.path else case, every_level=small)
-    seen, missed = sightings(evidence, investigator.discarded), investigator.discarded[NOT_AGAIN]
-    bugs: dict[str, Bug] = {}
-    for bug in filter(None, (investigator.explain(Sighting(evidence.case, each)) for each in seen)):
-        bug.finding = replace(bug.finding, outline=outline(case.model) if small else "")
-        bugs.setdefault(bug.finding.id, bug)
-    if bugs:
-        assessment = Assessment(Verdict.FAILS)
-    elif investigator.discarded[NOT_AGAIN] > missed:
+    diagnosis = Diagnosis(Assessment(Verdict.FAILS), grid(evidence), discarded=investigator.discarded)
+    missed, seen = investigator.discarded[NOT_AGAIN], sightings(evidence, investigator.discarded)
+    _explain(investigator, diagnosis, evidence, seen, small)
+    refused: dict[str, str] = {}
+    if small and not seen:
+        seen, refused = _take_steps(investigator, diagnosis, evidence)
+    if diagnosis.bugs:
+        return diagnosis
+    if investigator.discarded[NOT_AGAIN] > missed:
         assessment = Assessment(Verdict.UNJUDGED, f"a failure did not come back in fresh workers: {seen[0].message}")
     else:
         assessment = Assessment(Verdict.UNSUPPORTED, seen[0].message) if seen else assess(evidence)
@@ -96,4 +104,45 @@ def diagnose(investigator: Investigator, case: Case, *, invented: bool = False) 
         assessment = Assessment(
             Verdict.UNJUDGED, f"invented inputs do not suit it; give --inputs. ({assessment.reason})"
         )
-    return Diagnosis(assessment, grid(evidence), list(bugs.values()), investigator.discarded)
+    return replace(diagnosis, assessment=replace(assessment, untested={**assessment.untested, **refused}))
+
+
+def _explain(
+    investigator: Investigator, diagnosis: Diagnosis, evidence: Evidence, seen: list[Symptom], small: bool
+) -> None:
+    for bug in filter(None, (investigator.explain(Sighting(evidence.case, each)) for each in seen)):
+        bug.finding = replace(bug.finding, outline=outline(evidence.case.model) if small else "")
+        if not diagnosis.bugs:
+            diagnosis.grid = grid(evidence)
+        if all(bug.finding.id != each.id for each in diagnosis.findings):
+            diagnosis.bugs.append(bug)
+
+
+def _take_steps(
+    investigator: Investigator, diagnosis: Diagnosis, plain: Evidence
+) -> tuple[list[Symptom], dict[str, str]]:
+    """Returns the symptoms that were seen, and why ORT refused the steps that it did, where that is no bug."""
+    seen: list[Symptom] = []
+    refused: dict[str, str] = {}
+    for name, evidence in stepped(investigator.examiner, plain):
+        diagnosis.steps.append(name)
+        if evidence is None:
+            continue
+        symptoms = sightings(evidence, investigator.discarded)
+        # Steps overlap: an output that is never written shows under several, and is one bug.
+        fresh = [each for each in symptoms if not any(_alike(each, known.symptom) for known in diagnosis.findings)]
+        _explain(investigator, diagnosis, evidence, fresh, True)
+        seen += symptoms
+        if not symptoms and (reason := _refusal(plain, evidence)):
+            refused[f"the step {name!r}"] = reason
+    return seen, refused
+
+
+def _alike(first: Symptom, second: Symptom) -> bool:
+    return same_symptom(first, second) and (first.output, first.target.provider) == (second.output, second.target.provider)
+
+
+def _refusal(plain: Evidence, after: Evidence) -> str:
+    worked = {target for target, each in plain.outcomes.items() if each.status is Status.OK}
+    failed = (each for target, each in after.outcomes.items() if target in worked and each.status is not Status.OK)
+    return next((each.message for each in failed), "")

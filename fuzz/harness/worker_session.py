@@ -1,0 +1,192 @@
+"""Loads and runs one session, inside the worker."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import onnxruntime as ort
+
+_STRING = 8
+# Element type: (ORT's name, numpy dtype).
+NATIVE = {
+    1: ("float", "f4"), 2: ("uint8", "u1"), 3: ("int8", "i1"), 4: ("uint16", "u2"), 5: ("int16", "i2"),
+    6: ("int32", "i4"), 7: ("int64", "i8"), 8: ("string", "O"), 9: ("bool", "?"), 10: ("float16", "f2"),
+    11: ("double", "f8"), 12: ("uint32", "u4"), 13: ("uint64", "u8"),
+}  # fmt: skip
+# Those that numpy lacks: (ORT's name, bits).
+RAW = {
+    16: ("bfloat16", 16), 17: ("float8e4m3fn", 8), 18: ("float8e4m3fnuz", 8), 19: ("float8e5m2", 8),
+    20: ("float8e5m2fnuz", 8), 21: ("uint4", 4), 22: ("int4", 4), 23: ("float4e2m1", 4), 24: ("float8e8m0", 8),
+    25: ("uint2", 2), 26: ("int2", 2),
+}  # fmt: skip
+_NUMBERS = {f"tensor({entry[0]})": number for table in (NATIVE, RAW) for number, entry in table.items()}
+
+
+def _array(tensor: Any) -> Any:
+    """A type that numpy lacks comes as integers, with its packed bytes at the start."""
+    dtype, shape, content = tensor
+    if dtype == _STRING:
+        return np.array(content, dtype=object).reshape(shape)
+    values = np.zeros(shape, NATIVE[dtype][1] if dtype in NATIVE else "u2" if RAW[dtype][1] == 16 else "u1")
+    ctypes.memmove(values.ctypes.data, content, len(content))
+    return values
+
+
+def _ort_value(tensor: Any) -> Any:
+    if tensor[0] in RAW:
+        return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(_array(tensor), tensor[0])
+    return ort.OrtValue.ortvalue_from_numpy(_array(tensor))
+
+
+def _to_ort(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_to_ort(item) for item in value]
+    if not isinstance(value, tuple):
+        return value
+    return _ort_value(value) if value[0] in RAW else _array(value)
+
+
+def _from_numpy(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_from_numpy(item) for item in value]
+    if not isinstance(value, np.ndarray):
+        return value
+    dtype = next(number for number, (_, code) in NATIVE.items() if value.dtype == code)
+    return dtype, value.shape, value.ravel().tolist() if dtype == _STRING else value.tobytes()
+
+
+def from_ort_value(value: Any) -> Any:
+    dtype, shape = _NUMBERS[value.data_type().lower()], tuple(value.shape())
+    if dtype not in RAW:
+        return _from_numpy(value.numpy())
+    size = -(-int(np.prod(shape)) * RAW[dtype][1] // 8)
+    return dtype, shape, ctypes.string_at(value.data_ptr(), size) if size else b""
+
+
+def load(request: dict[str, Any], **attributes: Any) -> Any:
+    """`attributes` are set on the session's options."""
+    options = ort.SessionOptions()
+    options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, request["level"])
+    options.log_severity_level = request["severity"]
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    if request["save"]:
+        options.optimized_model_filepath = request["save"]
+    for key, value in attributes.items():
+        setattr(options, key, value)
+    for key, value in request["config"].items():
+        options.add_session_config_entry(key, value)
+    for name, size in request["free_dimensions"].items():
+        options.add_free_dimension_override_by_name(name, int(size))
+    provider = request["provider"]
+    errors: list[Exception] = []
+
+    # After some errors ORT's wrapper tries again on the CPU. Raising the first error again stops that.
+    def create(self: Any, *args: Any, **kwargs: Any) -> None:
+        if errors:
+            raise errors[0]
+        try:
+            ort.InferenceSession._create_inference_session(self, *args, **kwargs)
+        except Exception as error:
+            errors.append(error)
+            raise
+
+    session = ort.InferenceSession.__new__(ort.InferenceSession)
+    session._create_inference_session = lambda *args, **kwargs: create(session, *args, **kwargs)
+    try:
+        providers = [(provider, request["provider_options"])]
+        session.__init__(request["model"], options, providers, disabled_optimizers=set(request["disabled"]))
+    finally:
+        del session._create_inference_session
+        errors.clear()
+    session.disable_fallback()
+    if session.get_providers()[0] != provider:
+        raise RuntimeError(f"ortfuzz: ORT fell back from {provider} to the CPU")
+    return session
+
+
+def run(session: Any, feeds: dict[str, Any], before_reading: Callable[[Any], None] | None = None) -> dict[str, Any]:
+    """An output of a type that numpy lacks is left out if a feed is a string or no tensor: ORT has no call for both.
+
+    `before_reading` is handed the list of values that ORT was fed.
+    """
+    types = {output.name: _NUMBERS.get(output.type.lower()) for output in session.get_outputs()}
+    bindable = all(isinstance(value, tuple) and value[0] != _STRING for value in feeds.values())
+    raw = bindable and any(dtype in RAW for dtype in types.values())
+    plain = [name for name, dtype in types.items() if dtype not in RAW and not (raw and dtype)]
+    results: dict[str, Any] = {}
+    if plain:
+        fed = {name: _to_ort(value) for name, value in feeds.items()}
+        values = session.run(plain, fed)
+        if before_reading:
+            before_reading(list(fed.values()))
+        results.update(zip(plain, map(_from_numpy, values)))  # noqa: B905
+    if raw:
+        tensors = [name for name, dtype in types.items() if dtype]
+        values = session.run_with_ort_values(tensors, {name: _ort_value(tensor) for name, tensor in feeds.items()})
+        results.update(zip(tensors, map(from_ort_value, values)))  # noqa: B905
+    return results
+
+
+def element_type(dtype: int) -> Any:
+    """As IO binding takes it."""
+    return dtype if dtype in RAW else np.dtype(NATIVE[dtype][1]).type
+
+
+class _Buffer:
+    """Memory on a session's device, to bind to both an input and an output."""
+
+    def __init__(self, tensor: Any, device: str) -> None:
+        self.dtype, self.shape, _ = tensor
+        self.value = ort.OrtValue.ortvalue_from_numpy(_array(tensor), device, 0)
+        self.address = (device, 0, element_type(self.dtype), self.shape, self.value.data_ptr())
+
+    def read(self) -> Any:
+        return self.dtype, self.shape, self.value.numpy().tobytes()
+
+
+def _run_bound(session: Any, feeds: dict[str, Any], buffers: dict[str, _Buffer]) -> dict[str, Any]:
+    """`buffers` is keyed by input and by output name."""
+    binding = session.io_binding()
+    inputs = {name: _ort_value(tensor) for name, tensor in feeds.items() if name not in buffers}
+    for name in feeds:
+        if name in buffers:
+            binding.bind_input(name, *buffers[name].address)
+        else:
+            binding.bind_ortvalue_input(name, inputs[name])
+    names = [output.name for output in session.get_outputs()]
+    for name in names:
+        binding.bind_output(name, *(buffers[name].address if name in buffers else ()))
+    binding.synchronize_inputs()
+    session.run_with_iobinding(binding)
+    binding.synchronize_outputs()
+    values = binding.get_outputs()
+    return {n: buffers[n].read() if n in buffers else from_ort_value(values[i]) for i, n in enumerate(names)}
+
+
+class Script:
+    """Takes a session through the runs of a case."""
+
+    def __init__(self, session: Any, device: str) -> None:
+        self.session, self.device = session, device
+        self.feeds: dict[str, Any] = {}
+        self.bound: dict[str, str] = {}
+        self.buffers: dict[str, _Buffer] = {}
+        self.results: list[dict[str, Any]] = []
+
+    def do_bind(self, name: str, output: str) -> None:
+        self.bound[name] = output
+
+    def do_pass(self, name: str, output: str) -> None:
+        self.feeds[name] = self.results[-1][output]
+
+    def do_run(self, feeds: dict[str, Any]) -> None:
+        self.feeds.update(feeds)
+        for name in self.bound.keys() - self.buffers.keys():
+            self.buffers[name] = self.buffers[self.bound[name]] = _Buffer(self.feeds[name], self.device)
+        session, buffers = self.session, self.buffers
+        self.results.append(_run_bound(session, self.feeds, buffers) if buffers else run(session, self.feeds))
+
+

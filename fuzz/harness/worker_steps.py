@@ -1,0 +1,147 @@
+"""Takes a session through a case's steps, inside the worker. generators/steps.py names them."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+
+from . import worker_memory
+from .worker_session import NATIVE, Script, load, run
+
+_QUIET = 3
+_MORE_RUNS = 3
+_THREADS = 4
+_MAX_THREADED_RUNS = 1000
+# ORT keeps less work than this on one thread, so a few runs show all that many would.
+_PARALLEL_SECONDS = 2e-4
+_RUNS_IF_SERIAL = 20
+_SAVED_AS = {"onnx": "model.onnx", "external": "model.onnx", "ort": "model.ort"}
+_EXTERNAL_DATA = {
+    "session.optimized_model_external_initializers_file_name": "model.data",
+    # Shape inference cannot read an external tensor, so those that may be shapes, axes or pads stay inside.
+    "session.optimized_model_external_initializers_min_size_in_bytes": "256",
+}
+
+
+def take(request: dict[str, Any], on_loaded: Callable[[], object]) -> list[dict[str, Any]]:
+    """The results of each of the case's runs, after its steps."""
+    with worker_memory.poisoned_heap() if "poison" in request["steps"] else contextlib.nullcontext():
+        steps = _Steps(request)
+        on_loaded()
+        return steps.results()
+
+
+class _Steps:
+    """Loads on creation. A step that runs the session has a method, which yields the results of its runs."""
+
+    def __init__(self, request: dict[str, Any]) -> None:
+        names = request["steps"]
+        self.attributes: dict[str, Any] = worker_memory.WITHOUT_REUSE if "poison" in names else {}
+        if request["exact"]:
+            load({**request, "severity": _QUIET})  # This brings in the libraries that the allocator calls.
+            options = {**request["provider_options"], **worker_memory.exact_allocator_options()}
+            request = {**request, "provider_options": options}
+        for form in _SAVED_AS.keys() & names:
+            request = self._saved(request, form)
+        self.request = request
+        try:
+            self.session = load(request, **self.attributes)
+        except Exception as error:
+            if request["folder"] is None:
+                raise
+            # The folder's name differs every time.
+            reason = str(error).replace(request["folder"] + os.sep, "")
+            raise RuntimeError(f"ortfuzz: the saved model does not load: {reason}") from None
+
+    def _saved(self, request: dict[str, Any], form: str) -> dict[str, Any]:
+        """Save the optimized model. Returns the request for loading it, without optimizing it a second time."""
+        if request["save"]:
+            load({**request, "severity": _QUIET})
+        path = os.path.join(request["folder"], _SAVED_AS[form])
+        config = {**request["config"], **(_EXTERNAL_DATA if form == "external" else {})}
+        load({**request, "save": path, "config": config}, **self.attributes)
+        return {**request, "model": path, "save": None, "level": "ORT_DISABLE_ALL", "severity": _QUIET}
+
+    def _another_session(self, **attributes: Any) -> Any:
+        """It is quiet, since the log is read as that of one session."""
+        return load({**self.request, "save": None, "severity": _QUIET}, **self.attributes, **attributes)
+
+    def results(self) -> list[dict[str, Any]]:
+        script = Script(self.session, self.request["device"])
+        for action, *arguments in self.request["script"]:
+            getattr(script, f"do_{action}")(*arguments)
+        methods = [getattr(self, f"do_{name}") for name in self.request["steps"] if hasattr(self, f"do_{name}")]
+        if not (methods and script.results):
+            return script.results
+        self.feeds, self.plain = script.feeds, script.results[0]
+        later = (results for method in methods for results in method())
+        return [next((results for results in later if results != self.plain), self.plain)]
+
+    def do_again(self) -> Iterator[dict[str, Any]]:
+        for _ in range(_MORE_RUNS):
+            yield run(self.session, self.feeds)
+
+    def do_reshaped(self) -> Iterator[dict[str, Any]]:
+        for session in (self.session, self._another_session()):
+            # The other shapes may break a rule that only the kernel knows.
+            with contextlib.suppress(Exception):
+                run(session, self.request["other_feeds"])
+            yield run(session, self.feeds)
+
+    def do_overwrite(self) -> Iterator[dict[str, Any]]:
+        yield run(self.session, self.feeds, worker_memory.overwrite)
+
+    def do_binding(self) -> Iterator[dict[str, Any]]:
+        yield worker_memory.run_guarded(self.session, self.feeds, self.plain, self.request["device"])
+
+    def do_threads(self) -> Iterator[dict[str, Any]]:
+        """Threads may sum in another order, so the first result that differs may hide a worse one."""
+        worst, furthest = self.plain, -1.0
+        for results in self._threaded_runs():
+            if results != self.plain and (distance := _distance(results, self.plain)) > furthest:
+                worst, furthest = results, distance
+            if furthest >= 1:
+                break
+        yield worst
+
+    def _threaded_runs(self) -> Iterator[dict[str, Any]]:
+        """Rounds of runs in turn and of runs all at once, until the processor time or the runs are used up."""
+        start, runs, fastest = time.process_time(), 0, math.inf
+        session = self._another_session(intra_op_num_threads=_THREADS)
+        with ThreadPoolExecutor(_THREADS) as pool:
+            while runs < (_MAX_THREADED_RUNS if fastest > _PARALLEL_SECONDS else _RUNS_IF_SERIAL):
+                for _ in range(_THREADS):
+                    began = time.perf_counter()
+                    results = run(session, self.feeds)
+                    fastest = min(fastest, time.perf_counter() - began)
+                    yield results
+                    if time.process_time() - start > self.request["thread_seconds"]:
+                        return
+                yield from pool.map(lambda _: run(session, self.feeds), range(_THREADS))
+                runs += 2 * _THREADS
+
+
+def _distance(first: Any, second: Any) -> float:
+    """From 0 to 1, which stands for a difference that no rounding explains."""
+    if first == second:
+        return 0
+    if isinstance(first, dict) and isinstance(second, dict) and first.keys() == second.keys():
+        return max(_distance(first[name], second[name]) for name in first)
+    if isinstance(first, list) and isinstance(second, list) and len(first) == len(second):
+        return max(map(_distance, first, second))
+    alike = isinstance(first, tuple) and isinstance(second, tuple) and first[:2] == second[:2]
+    if not alike or first[0] not in NATIVE or not isinstance(first[2], bytes):
+        return 1
+    ours, theirs = (np.frombuffer(each[2], NATIVE[each[0]][1]).astype(float) for each in (first, second))
+    finite = np.isfinite(theirs)
+    if not np.array_equal(ours[~finite], theirs[~finite], equal_nan=True) or not np.isfinite(ours[finite]).all():
+        return 1
+    gap, size = (np.abs(each).max(initial=0) for each in (ours[finite] / 2 - theirs[finite] / 2, theirs[finite] / 2))
+    return min(float(gap / size), 1) if size else float(gap > 0)
