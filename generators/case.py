@@ -11,7 +11,7 @@ from typing import Any
 
 import onnx
 
-from ortfuzz.generators.script import Bind, Pass, Run, Step
+from ortfuzz.generators.script import STEP_NAMES, Bind, Pass, Run, Step
 from ortfuzz.generators.value import Array as Array  # Users' patterns import it from here.
 from ortfuzz.generators.value import Feeds, Value
 
@@ -53,6 +53,8 @@ class Settings:
     def from_json(cls, data: Mapping[str, Any]) -> Settings:
         carries = tuple(Carry(**carry) for carry in data.get("carries", ()))
         names = {key: tuple(data.get(key, ())) for key in ("disabled", "steps")}
+        if unknown := set(names["steps"]) - STEP_NAMES:
+            raise KeyError(min(unknown))
         return cls(**{**data, "carries": carries, **names})
 
 

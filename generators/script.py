@@ -1,4 +1,4 @@
-"""The steps that a case takes a session through. The worker has a method for each, named as the step is."""
+"""The runs of a case, and what passes between them. The worker has a method for each class, named as it is."""
 
 from typing import NamedTuple
 
@@ -26,3 +26,6 @@ class Pass(NamedTuple):
 
 
 Step = Run | Bind | Pass
+
+# What `Settings.steps` may hold. steps.py describes them.
+STEP_NAMES = frozenset({"again", "binding", "external", "onnx", "ort", "overwrite", "poison", "reshaped", "threads"})

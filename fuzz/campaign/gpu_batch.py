@@ -23,7 +23,10 @@ Form = tuple[str, tuple[bool, ...], tuple[bool, ...], tuple[str, ...]]
 
 
 def can_share_a_session(case: Case) -> bool:
-    """ORT cannot take a string in the same run in which another member returns bfloat16."""
+    """Settings other than a backend's, such as steps, would apply to every member.
+
+    ORT cannot take a string in the same run in which another member returns bfloat16.
+    """
     takes_strings = any(value.type.tensor_type.elem_type == STRING for value in case.model.graph.input)
     return case.settings == _backend(case) and not (case.model.functions or takes_strings)
 

@@ -34,16 +34,13 @@ def sanitize(runtime: Runtime, case: Case, limits: Limits) -> Finding | None:
         raise OrtfuzzError(
             f"--sanitize needs {'compute-sanitizer, from the CUDA toolkit' if runtime.on_gpu else 'a real GPU'}"
         )
-    # An arena would hide a small overrun inside its own large block.
-    exact = replace(
-        case.settings, cuda_options={**case.settings.cuda_options, "arena_extend_strategy": "kSameAsRequested"}
-    )
     for target in (Target(CUDA.name, "disable"), Target(CUDA.name, "all")):
         with tempfile.TemporaryDirectory(prefix="ortfuzz-") as folder:
             report = Path(folder, "report")
             wrapper = [tool, "--tool", "memcheck", "--report-api-errors", "no", "--log-file", str(report)]
             with runtime.harness(replace(limits, seconds=limits.seconds * _SLOWDOWN), wrapper=wrapper) as harness:
-                outcome = harness.session(replace(case, settings=exact), target)
+                # An arena rounds each size up to 256 bytes, and would hide an overrun inside its own blocks.
+                outcome = harness.session(case, target, exact=True)
                 text = report.read_text(errors="replace") if report.exists() else ""
         if error := _ERROR.search(text):
             return Finding(

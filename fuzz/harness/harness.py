@@ -67,7 +67,14 @@ class Harness:
         return {**description, "kernels": kernels}
 
     def session(
-        self, case: Case, target: Target, *, run: bool = True, save: bool = False, severity: int = INFO, exact: bool = False
+        self,
+        case: Case,
+        target: Target,
+        *,
+        run: bool = True,
+        save: bool = False,
+        severity: int = INFO,
+        exact: bool = False,
     ) -> Outcome:
         """Load the case and, if it has feeds and `run` is set, run it. The outputs are those after its steps.
 
@@ -118,7 +125,11 @@ class Harness:
 
     def _limits_with(self, steps: Sequence[str]) -> Limits:
         limits, factor = self.limits, _SLOWDOWN_BY_STEPS
-        return replace(limits, seconds=limits.seconds * factor, busy_seconds=limits.busy_seconds * factor) if steps else limits
+        return (
+            replace(limits, seconds=limits.seconds * factor, busy_seconds=limits.busy_seconds * factor)
+            if steps
+            else limits
+        )
 
     def _thread_seconds(self) -> float:
         in_a_hurry = math.isfinite(self.limits.busy_seconds)

@@ -188,5 +188,3 @@ class Script:
             self.buffers[name] = self.buffers[self.bound[name]] = _Buffer(self.feeds[name], self.device)
         session, buffers = self.session, self.buffers
         self.results.append(_run_bound(session, self.feeds, buffers) if buffers else run(session, self.feeds))
-
-

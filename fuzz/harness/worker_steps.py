@@ -22,11 +22,12 @@ _MAX_THREADED_RUNS = 1000
 # ORT keeps less work than this on one thread, so a few runs show all that many would.
 _PARALLEL_SECONDS = 2e-4
 _RUNS_IF_SERIAL = 20
+_BEYOND_ROUNDING = 0.02
 _SAVED_AS = {"onnx": "model.onnx", "external": "model.onnx", "ort": "model.ort"}
 _EXTERNAL_DATA = {
     "session.optimized_model_external_initializers_file_name": "model.data",
     # Shape inference cannot read an external tensor, so those that may be shapes, axes or pads stay inside.
-    "session.optimized_model_external_initializers_min_size_in_bytes": "256",
+    "session.optimized_model_external_initializers_min_size_in_bytes": "129",
 }
 
 
@@ -43,7 +44,7 @@ class _Steps:
 
     def __init__(self, request: dict[str, Any]) -> None:
         names = request["steps"]
-        self.attributes: dict[str, Any] = worker_memory.WITHOUT_REUSE if "poison" in names else {}
+        self.attributes: dict[str, Any] = worker_memory.WITHOUT_REUSE if "poison" in names or request["exact"] else {}
         if request["exact"]:
             load({**request, "severity": _QUIET})  # This brings in the libraries that the allocator calls.
             options = {**request["provider_options"], **worker_memory.exact_allocator_options()}
@@ -107,7 +108,7 @@ class _Steps:
         for results in self._threaded_runs():
             if results != self.plain and (distance := _distance(results, self.plain)) > furthest:
                 worst, furthest = results, distance
-            if furthest >= 1:
+            if furthest > _BEYOND_ROUNDING:
                 break
         yield worst
 
@@ -129,7 +130,7 @@ class _Steps:
 
 
 def _distance(first: Any, second: Any) -> float:
-    """From 0 to 1, which stands for a difference that no rounding explains."""
+    """As a share of the largest value, and at most 1. That is also the distance of what cannot be subtracted."""
     if first == second:
         return 0
     if isinstance(first, dict) and isinstance(second, dict) and first.keys() == second.keys():

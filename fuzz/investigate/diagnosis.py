@@ -77,7 +77,13 @@ class Diagnosis:
 
     def summary(self) -> dict[str, Any]:
         evidence = {"witnesses": self.assessment.witnesses, "untested": self.assessment.untested, "grid": self.grid}
-        return {"fault": self.fault.value, "verdict": self.verdict, **evidence, "steps": self.steps, "discarded": dict(self.discarded)}
+        return {
+            "fault": self.fault.value,
+            "verdict": self.verdict,
+            **evidence,
+            "steps": self.steps,
+            "discarded": dict(self.discarded),
+        }
 
 
 def _listed(names: list[str]) -> str:
@@ -139,7 +145,10 @@ def _take_steps(
 
 
 def _alike(first: Symptom, second: Symptom) -> bool:
-    return same_symptom(first, second) and (first.output, first.target.provider) == (second.output, second.target.provider)
+    return same_symptom(first, second) and (first.output, first.target.provider) == (
+        second.output,
+        second.target.provider,
+    )
 
 
 def _refusal(plain: Evidence, after: Evidence) -> str:
