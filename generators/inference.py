@@ -10,6 +10,9 @@ from onnx import helper, numpy_helper
 from ortfuzz.generators import contrib_types, spec_rules
 from ortfuzz.generators.case import InvalidGraph
 from ortfuzz.generators.dtypes import INT64
+from ortfuzz.generators.operators import entry_for
+from ortfuzz.generators.operators.checking import Given
+from ortfuzz.generators.operators.node import Operand
 from ortfuzz.generators.signature import attribute_values, schema
 from ortfuzz.generators.tensor_type import MAX_TRACKED_ELEMENTS, TensorType
 
@@ -90,6 +93,12 @@ def _infer(call: Call) -> tuple[TensorType | None, ...]:
     standard = schema(call.op, call.domain, call.opset)
     if any(tensor and not tensor.dtype for tensor in call.inputs):
         raise UnknownOperator("type rules are known for tensors alone")
+    given = Given(call.op, call.domain, call.opset, attributes, list(map(_operand, call.inputs)), call.outputs)
+    static = all(tensor is None or tensor.static for tensor in call.inputs)
+    if static:
+        given.check()
+    if standard is None and entry_for(call.domain, call.op):
+        return _stated_types(call, given, static)
     if standard is None:
         if call.op not in contrib_types.RULES:
             raise UnknownOperator("no type rule is known")
@@ -109,6 +118,23 @@ def _infer(call: Call) -> tuple[TensorType | None, ...]:
     if outputs[0]:
         outputs[0] = _with_values(call, node, attributes, outputs[0])
     return tuple(outputs)
+
+
+def _operand(tensor: TensorType | None) -> Operand | None:
+    if tensor is None:
+        return None
+    return Operand(tensor.dtype, tensor.dims, None if tensor.values is None else tensor.array())
+
+
+def _stated_types(call: Call, given: Given, static: bool) -> tuple[TensorType | None, ...]:
+    """Those of one of ORT's own operators, which only its entry tells."""
+    first = next(filter(None, call.inputs), None)
+    if first and not static:
+        return (TensorType(first.dtype, None if first.shape is None else (-1,) * len(first.shape)),)
+    if not given.results:
+        raise UnknownOperator("its entry does not describe this form")
+    stated = (given.results.get(slot) if used else None for slot, used in enumerate(call.outputs))
+    return tuple(TensorType(each.dtype, each.shape) if each else None for each in stated)
 
 
 def _with_values(call: Call, node: onnx.NodeProto, attributes: dict[str, Any], output: TensorType) -> TensorType:

@@ -15,6 +15,11 @@ from ortfuzz.generators.spec_rules import require
 KernelProbe = Callable[[onnx.ModelProto], bool]
 
 _MAX_ELEMENTS = 1 << 18
+# ORT still runs these. onnx's checker has no schema for them, and would say so on our standard output.
+_RETIRED = {
+    op: onnx.NodeProto(op_type=op).SerializeToString()
+    for op in "Affine Crop DynamicSlice ImageScaler ParametricSoftplus Scale ScaledTanh".split()
+}
 
 
 class Validator:
@@ -65,8 +70,11 @@ def _alone(graph: Graph, node: Node) -> onnx.ModelProto:
 
 def checker_error(model: onnx.ModelProto | bytes) -> str | None:
     """Why onnx's full checker rejects a model, or None if it accepts it."""
+    content = model if isinstance(model, bytes) else model.SerializeToString()
+    if retired := next((op for op, field in _RETIRED.items() if field in content), None):
+        return f"No Op registered for {retired}"
     try:
-        onnx.checker.check_model(model, full_check=True)
+        onnx.checker.check_model(content, full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError, RuntimeError) as error:
         return str(error).strip() or type(error).__name__
     return None

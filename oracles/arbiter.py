@@ -7,7 +7,7 @@ moves is how far a correct kernel could be off, ties and cancellation included.
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 import ml_dtypes
@@ -18,8 +18,10 @@ from ortfuzz.generators.dtypes import epsilon, is_float
 from ortfuzz.generators.value import Array, Feeds, Value, parts
 from ortfuzz.oracles.intended import Allowance, allowances
 from ortfuzz.oracles.outcome import Verdict
-from ortfuzz.oracles.reference.interpreter import Disturbance, Evaluation, Interpreter, Operands, Tensor
+from ortfuzz.oracles.reference.interpreter import Evaluation, Interpreter
 from ortfuzz.oracles.reference.kernel import Invocation, Unevaluable
+from ortfuzz.oracles.reference.nodes import Disturbance
+from ortfuzz.oracles.reference.tensor import Operands, Tensor
 
 _TRIALS = 13
 _FIRST_TRIALS = 3
@@ -60,12 +62,22 @@ def precision(dtype: np.dtype[Any]) -> float:
     return max(epsilon(dtype), epsilon(np.dtype(np.float32)))
 
 
+@cache
+def _limit(dtype: np.dtype[Any]) -> float:
+    return float(ml_dtypes.finfo(dtype).max)
+
+
 def last_bits(dtype: np.dtype[Any], scale: float) -> float:
     return _LAST_BITS[dtype.itemsize] * precision(dtype) * max(scale, 2.0**-10) if is_float(dtype) else 0.0
 
 
 def nudge(values: Array, dtype: np.dtype[Any], rng: np.random.Generator) -> Array:
-    return np.asarray(values * (1 + _NUDGE_BITS[dtype.itemsize] * precision(dtype) * rng.uniform(-1, 1, values.shape)))
+    """Never past the type's limit."""
+    factors, limit = (
+        1 + _NUDGE_BITS[dtype.itemsize] * precision(dtype) * rng.uniform(-1, 1, values.shape),
+        _limit(dtype),
+    )
+    return np.asarray(values * np.where(np.abs(values) > limit / 2, np.minimum(factors, 1), factors))
 
 
 def distance(a: Array, b: Array) -> Array:
@@ -73,8 +85,8 @@ def distance(a: Array, b: Array) -> Array:
     if a.dtype == object:
         return np.where(a == b, 0.0, np.inf)
     if a.dtype.itemsize == 8 and a.dtype.kind in "iu" and a.dtype == b.dtype:
-        return np.asarray(np.maximum(a, b) - np.minimum(a, b), np.float64)
-    with np.errstate(invalid="ignore"):
+        return np.asarray(np.maximum(a, b).astype(np.uint64) - np.minimum(a, b).astype(np.uint64), np.float64)
+    with np.errstate(all="ignore"):
         a, b = a.astype(np.float64), b.astype(np.float64)
         gap = np.asarray(np.abs(a - b))
     if not np.isfinite(gap).all():
@@ -97,13 +109,19 @@ def misfit(actual: Array, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Judge
     return None
 
 
+def _spelled(values: Array, at: tuple[Any, ...]) -> str:
+    if values.dtype == object:
+        return repr(values[at])
+    return str(values[at]) if values.dtype.kind in "iu" else f"{float(values[at]):.6g}"
+
+
 def rule(actual: Array, expected: Array, floor: Array | float, spread: Array) -> Judgement:
     """Compare one tensor, given the error that rounding explains and how far nudging moves each element."""
     error, tolerance = distance(actual, expected), floor + _SPREAD_FACTOR * spread
     excess = np.where(error > tolerance, error, -1.0)
     if (excess >= 0).any():
         at = np.unravel_index(int(excess.argmax()), excess.shape)
-        got, wanted = (repr(x[at]) if x.dtype == object else f"{float(x[at]):.6g}" for x in (actual, expected))
+        got, wanted = (_spelled(each, at) for each in (actual, expected))
         message = f"is {got} at {[int(i) for i in at]}, not {wanted}"
         return Judgement(Verdict.FAILS, message, float(np.broadcast_to(tolerance, error.shape)[at]))
     excused = (error > floor) & (spread > _UNSTABLE_SHARE * magnitude(expected))
@@ -153,6 +171,17 @@ def _flat(evaluation: Evaluation) -> dict[Part, Tensor]:
     }
 
 
+def _too_large(tensor: Tensor) -> Array:
+    if not is_float(tensor.dtype):
+        return np.zeros(tensor.values.shape, bool)
+    return np.asarray(np.isfinite(tensor.values) & (np.abs(tensor.values) > _limit(tensor.dtype)))
+
+
+def _open(tensor: Tensor) -> Array:
+    """The elements that are known at once to have no one right value."""
+    return _too_large(tensor) if tensor.undefined is None else np.asarray(_too_large(tensor) | tensor.undefined)
+
+
 class _MarkUndefined(Disturbance):
     undefined = float("nan")
 
@@ -170,6 +199,7 @@ class _Nudge(Disturbance):
         # The first two trials push every value one way, so that each tie is seen from both sides.
         self._direction = (1.0, -1.0)[trial] if trial < 2 else None
         self._to_zero = trial == _FIRST_TRIALS
+        self.tie = self._direction or 0.0
 
     def _signs(self, shape: tuple[int, ...]) -> Array | float:
         return self._direction or np.sign(self._rng.random(shape) - 0.5)
@@ -193,16 +223,16 @@ class _Nudge(Disturbance):
         whole = tensor.values.size == 1 and is_float(tensor.dtype) and tensor.values.item().is_integer()
         return self._nudged(tensor) if is_float(tensor.dtype) and not whole else tensor.values
 
+    def weight(self, tensor: Tensor) -> Array:
+        # Scalars and whole numbers are a model's parameters and masks, and are meant as they stand.
+        is_data = tensor.values.size > 1 and is_float(tensor.dtype) and (tensor.values % 1).any()
+        return self._nudged(tensor) if is_data else tensor.values
+
     def operands(self, call: Invocation, operands: Operands) -> Operands:
         changed = list(operands)
         for slot, tensor in enumerate(operands):
             if tensor and is_float(tensor.dtype):
-                # Quantizing divides or multiplies by a reciprocal first, which can tip an exact tie either way.
-                values = self._nudged(tensor) if "Quantize" in call.op and slot == 0 else tensor.values
-                if call.op in ("Resize", "Upsample") and slot:
-                    # A scale such as 1.1 is itself rounded, and decides on which side of a pixel a coordinate falls.
-                    values = np.where(values * 16 % 1 == 0, values, self._nudged(tensor))
-                changed[slot] = tensor._replace(values=self._loosened(call, operands, slot, values))
+                changed[slot] = tensor._replace(values=self._loosened(call, operands, slot, tensor.values))
         return changed
 
     def result(self, call: Invocation, operands: Operands, tensor: Tensor) -> Array:
@@ -223,9 +253,16 @@ class Arbiter:
 
     @cached_property
     def overflows(self) -> bool:
-        """Whether some value is NaN or infinite in the type that the model gives it."""
-        return any(
-            not (np.abs(tensor.values) <= float(ml_dtypes.finfo(tensor.dtype).max)).all()
+        """Whether a value on the way to the outputs is too large for its type. A kernel may or may not keep it."""
+        outputs = {id(tensor.values) for tensor in self._expected.values()}
+        inner = (tensor for tensor in self.evaluation.trace if id(tensor.values) not in outputs)
+        return any(_too_large(tensor).any() for tensor in inner if not tensor.arbitrary)
+
+    @cached_property
+    def finite(self) -> bool:
+        """Whether every value is finite in the type that the model gives it."""
+        return all(
+            (np.abs(tensor.values) <= _limit(tensor.dtype)).all()
             for tensor in self.evaluation.trace
             if is_float(tensor.dtype) and not tensor.arbitrary
         )
@@ -235,8 +272,8 @@ class Arbiter:
         """The elements that the spec leaves undefined."""
         marked = self._evaluated(_MarkUndefined())
         return {
-            part: distance(marked[part].values, values) > 0 if part in marked else np.ones(values.shape, bool)
-            for part, (values, *_) in self._expected.items()
+            part: _open(tensor) | (distance(marked[part].values, tensor.values) > 0 if part in marked else True)
+            for part, tensor in self._expected.items()
         }
 
     def expected(self, part: Part) -> Array | None:
@@ -260,13 +297,16 @@ class Arbiter:
         return worst([each for each in judgements if each.witness] or [Judgement(Verdict.UNJUDGED)])
 
     def _judge(self, part: Part, actual: Array, fired: tuple[str, ...], baseline: Array | None) -> Judgement:
-        expected, dtype, arbitrary = self._expected[part]
+        expected, dtype, arbitrary, _ = self._expected[part]
         if arbitrary:
             return Judgement(Verdict.UNJUDGED, arbitrary, witness="")
         if wrong := misfit(actual, expected.shape, dtype):
             shape_moves = actual.dtype == dtype and self._spread(part, allowances(fired)).shape != expected.shape
             return _UNSTABLE if shape_moves else wrong
-        floor, error = last_bits(dtype, magnitude(expected)), distance(actual, expected)
+        left_open = _open(self._expected[part])
+        if left_open.size and left_open.all():
+            return Judgement(Verdict.UNJUDGED, "the spec leaves every element open", witness="")
+        floor, error = last_bits(dtype, magnitude(expected[~left_open])), distance(actual, expected)
         if (error <= floor).all() or (self._undefined[part] | (error <= floor)).all():
             return RIGHT
         undefined = self._undefined[part]

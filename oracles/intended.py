@@ -7,9 +7,9 @@ import numpy as np
 from packaging.version import Version
 
 from ortfuzz.generators.value import Array
-from ortfuzz.oracles.reference.interpreter import Operands
 from ortfuzz.oracles.reference.kernel import Invocation
-from ortfuzz.oracles.reference.quantized import spread
+from ortfuzz.oracles.reference.kernels.quantized import spread
+from ortfuzz.oracles.reference.tensor import Operands
 
 Slack = Callable[[Invocation, Operands], Array | float]
 

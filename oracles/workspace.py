@@ -9,7 +9,7 @@ from ortfuzz.generators.value import tensors_of
 from ortfuzz.oracles.evidence import Evidence
 from ortfuzz.oracles.finding import Kind, Symptom
 from ortfuzz.oracles.outcome import HOST, Outcome, Status, Verdict
-from ortfuzz.oracles.reference.interpreter import rounded
+from ortfuzz.oracles.reference.tensor import rounded
 
 _FIRST_RELEASE = (1, 31)
 _INT32_MAX = 2**31 - 1

@@ -13,8 +13,9 @@ from ortfuzz.oracles import intended
 from ortfuzz.oracles.evidence import Evidence
 from ortfuzz.oracles.excuses import is_unsupported
 from ortfuzz.oracles.outcome import ON_HOST, Outcome, Status, Verdict
-from ortfuzz.oracles.reference.interpreter import Interpreter, rounded
+from ortfuzz.oracles.reference.interpreter import Interpreter
 from ortfuzz.oracles.reference.kernel import Unevaluable
+from ortfuzz.oracles.reference.tensor import rounded
 
 
 def with_results(harness: Harness, evidence: Evidence, loaded: Outcome) -> Outcome:

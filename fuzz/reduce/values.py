@@ -12,8 +12,9 @@ from ortfuzz.generators.model_types import case_types
 from ortfuzz.generators.protos import copy_of
 from ortfuzz.generators.tensor_type import TensorType
 from ortfuzz.generators.value import Array, Feeds, tensors_of
-from ortfuzz.oracles.reference.interpreter import Interpreter, rounded
+from ortfuzz.oracles.reference.interpreter import Interpreter
 from ortfuzz.oracles.reference.kernel import Unevaluable
+from ortfuzz.oracles.reference.tensor import rounded
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,7 @@ import itertools
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from functools import cached_property, partial
 
 import numpy as np
 import onnx
@@ -15,76 +14,19 @@ import onnx.inliner
 from onnx import numpy_helper
 
 from ortfuzz.generators.case import Case, InvalidGraph, at_step
-from ortfuzz.generators.dtypes import FLOAT, is_float, numpy_dtype, onnx_dtype
-from ortfuzz.generators.inference import Call, UnknownOperator, infer
+from ortfuzz.generators.dtypes import is_float
 from ortfuzz.generators.protos import domain_of, opsets
 from ortfuzz.generators.script import Pass, Run
-from ortfuzz.generators.signature import attribute_values
-from ortfuzz.generators.tensor_type import TensorType
-from ortfuzz.generators.value import Array, Value, mapped
-from ortfuzz.oracles.reference import attention, containers, elementary, fused, gqa, quantized, rotary, windows  # noqa: F401
-from ortfuzz.oracles.reference.kernel import KERNELS, Arbitrary, Invocation, Kernel, Undefined, Unevaluable
-from ortfuzz.oracles.reference.onnx_kernels import onnx_kernel
+from ortfuzz.generators.value import Array, mapped
+from ortfuzz.oracles.reference import control_flow
+from ortfuzz.oracles.reference.exactness import inexact_reads
+from ortfuzz.oracles.reference.kernel import Undefined, Unevaluable
+from ortfuzz.oracles.reference.kernels import gqa
+from ortfuzz.oracles.reference.nodes import Disturbance, evaluate_node, function_body
+from ortfuzz.oracles.reference.tensor import Held, Tensor, depending, tensors_in, why_arbitrary
 
-_MAX_TRIPS = 1000
-# The operators whose shape rules depend on the values of their integer inputs, and whose kernels trust them.
-_CHECKED = frozenset(["GroupQueryAttention", "RotaryEmbedding", "MatMulNBits"])
-_TYPED_BY_SECOND = frozenset(["CastLike", "LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization"])
-
-
-class Tensor(NamedTuple):
-    """`values` is float64 for any float; `dtype` is the type that the model gives it.
-
-    If its values are one possibility among many, as after a random operator, `arbitrary` says why.
-    """
-
-    values: Array
-    dtype: np.dtype[Any]
-    arbitrary: str = ""
-
-    @classmethod
-    def of(cls, array: Array) -> Tensor:
-        array = np.asarray(array)
-        array = array.astype(object) if array.dtype.kind in "US" else array
-        return cls(array.astype(np.float64) if is_float(array.dtype) else array, array.dtype)
-
-
-Operands = Sequence[Tensor | None]
-# A Value whose tensors are Tensors or, in its place, the Unevaluable that says why there is none.
-Held = Any
-
-
-def rounded(values: Mapping[str, Held]) -> dict[str, Value]:
-    """Those that are known, in the types that the model gives them."""
-    known = {name: held for name, held in values.items() if not isinstance(held, Unevaluable)}
-    with np.errstate(all="ignore"):
-        return {name: mapped(held, lambda each: each.values.astype(each.dtype)) for name, held in known.items()}
-
-
-def _tensors(values: Sequence[Held]) -> list[Tensor]:
-    nested = [part for held in values if isinstance(held, list) for part in _tensors(held)]
-    return [held for held in values if isinstance(held, Tensor)] + nested
-
-
-def _depending(results: list[Held], arbitrary: str) -> list[Held]:
-    if not arbitrary:
-        return results
-    return list(mapped(results, lambda held: held._replace(arbitrary=arbitrary) if isinstance(held, Tensor) else held))
-
-
-class Disturbance:
-    """Hooks for evaluating a model slightly differently. The base class changes nothing."""
-
-    undefined = 0.0
-
-    def feed(self, tensor: Tensor) -> Array:
-        return tensor.values
-
-    def operands(self, call: Invocation, operands: Operands) -> Operands:
-        return operands
-
-    def result(self, call: Invocation, operands: Operands, tensor: Tensor) -> Array:
-        return tensor.values
+# An arbitrary integer may be a zero, by which a kernel may refuse to divide.
+_MAY_TRAP = ("Div", "Mod")
 
 
 @dataclass
@@ -131,10 +73,23 @@ class Interpreter:
 
     def _fed(self, name: str, array: Array) -> Tensor:
         tensor: Tensor = self._across_boundary(name, Tensor.of(array))
-        return tensor._replace(values=self._disturbance.feed(tensor))
+        return tensor._replace(values=self._disturbance.feed(tensor)) if self._is_inexact(name) else tensor
+
+    def _disturbed(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
+        return {
+            name: tensor._replace(values=self._disturbance.weight(tensor)) if self._is_inexact(name) else tensor
+            for name, tensor in weights.items()
+        }
+
+    def _is_inexact(self, name: str) -> bool:
+        return not self._disturbance.plain and name in self._inexact
+
+    @cached_property
+    def _inexact(self) -> set[str]:
+        return inexact_reads(self._graph)
 
     def _run(self, fed: Mapping[str, Held], number: int) -> None:
-        values = self._evaluation.values = {**self._weights, **fed}
+        values = self._evaluation.values = {**self._disturbed(self._weights), **fed}
         for output, held in zip(self._graph.output, self._walk(self._graph, values), strict=True):
             self._evaluation.outputs[at_step(output.name, number)] = self._across_boundary(output.name, held)
 
@@ -160,123 +115,33 @@ class Interpreter:
             raise Unevaluable(f"{error} is read before it is computed") from None
 
     def _results(self, node: onnx.NodeProto, operands: list[Held], outer: Mapping[str, Held]) -> list[Held]:
-        unknown = [held for held in operands if isinstance(held, Unevaluable)]
-        arbitrary = next((tensor.arbitrary for tensor in _tensors(operands) if tensor.arbitrary), "")
+        unknown, arbitrary = [held for held in operands if isinstance(held, Unevaluable)], why_arbitrary(operands)
         try:
             if unknown:
                 raise max(unknown, key=lambda gap: isinstance(gap, Undefined))
             if node.op_type == "SequenceConstruct":
                 # Each item stays as it is, so an arbitrary one does not hide the others.
                 return [operands]
-            if node.op_type in ("If", "Loop") and not node.domain:
-                return _depending((self._if if node.op_type == "If" else self._loop)(node, operands, outer), arbitrary)
-            return _depending(self._node(node, operands), arbitrary)
+            if arbitrary and node.op_type in _MAY_TRAP and not is_float(operands[-1].dtype):
+                raise Undefined(arbitrary)
+            if node.op_type in control_flow.OPERATORS and not domain_of(node):
+                enter = partial(self._enter, outer)
+                results = control_flow.OPERATORS[node.op_type](node, self._opsets[""], operands, enter)
+            else:
+                results = self._node(node, operands)
+            return depending(results, arbitrary)
         except Unevaluable as gap:
             self._evaluation.gaps.append(Undefined(arbitrary) if arbitrary else gap.with_traceback(None))
             return self._evaluation.gaps[-1:] * len(node.output)
 
-    def _enter(self, graph: onnx.GraphProto, arguments: Sequence[Held], outer: Mapping[str, Held]) -> list[Held]:
+    def _enter(self, outer: Mapping[str, Held], graph: onnx.GraphProto, arguments: Sequence[Held]) -> list[Held]:
         inputs = {formal.name: held for formal, held in zip(graph.input, arguments, strict=False)}
-        return self._walk(graph, {**outer, **self._initializers(graph), **inputs})
+        return self._walk(graph, {**outer, **self._disturbed(self._initializers(graph)), **inputs})
 
-    def _if(self, node: onnx.NodeProto, operands: list[Held], outer: Mapping[str, Held]) -> list[Held]:
-        branch = "then_branch" if operands[0] and operands[0].values.all() else "else_branch"
-        return self._enter(attribute_values(node)[branch], [], outer)
-
-    def _loop(self, node: onnx.NodeProto, operands: list[Held], outer: Mapping[str, Held]) -> list[Held]:
-        limit, condition, *carried = operands
-        going, scans, arbitrary = condition or Tensor.of(np.array(True)), [], ""
-        for trip in range(min(int(limit.values.item()) if limit else _MAX_TRIPS, _MAX_TRIPS)):
-            if condition and not going.values.all():
-                break
-            going, *results = self._enter(
-                node.attribute[0].g, [Tensor.of(np.array(trip, np.int64)), going, *carried], outer
-            )
-            if gap := next((held for held in (going, *results) if isinstance(held, Unevaluable)), None):
-                raise gap
-            carried, arbitrary = results[: len(carried)], arbitrary or going.arbitrary
-            scans.append(results[len(carried) :])
-        if len(scans) in (0, _MAX_TRIPS):
-            raise Unevaluable("a Loop runs never or for too long")
-        stacks = [
-            Tensor(np.stack([each.values for each in column]), column[0].dtype, max(each.arbitrary for each in column))
-            for column in zip(*scans, strict=True)
-        ]
-        return _depending(carried + stacks, arbitrary)
-
-    def _node(self, node: onnx.NodeProto, held: list[Held]) -> list[Held]:
-        domain = domain_of(node)
-        signature = (
-            node.op_type,
-            domain,
-            self._opsets.get(domain, 1),
-            tuple([a.SerializeToString() for a in node.attribute]),
-        )
-        function, attributes = _prepare(*signature, tuple(map(bool, node.input)), len(node.output))
-        call = Invocation(
-            node.op_type, signature[2], attributes, len(node.output), self._disturbance.undefined, self._window_extra
-        )
-        operands: Operands = [each if isinstance(each, Tensor) else None for each in held]
-        if node.op_type in _CHECKED and type(self._disturbance) is Disturbance:
-            _check(Call(*signature, tuple(map(_type_of, operands)), tuple(map(bool, node.output))))
-        quantized.refuse_saturation(call, [tensor.values if tensor else None for tensor in operands])
-        operands = self._disturbance.operands(call, operands)
-        held, arbitrary = [tensor or other for tensor, other in zip(operands, held, strict=True)], ""
-        try:
-            computed = function(call, *mapped(held, lambda tensor: tensor.values))
-        except Arbitrary as drawn:
-            computed, arbitrary = drawn.results, drawn.reason
-        except (Unevaluable, InvalidGraph):
-            raise
-        except Exception as error:  # numpy and onnx's evaluator signal a misfit in many ways
-            raise Unevaluable(f"{node.op_type}: {type(error).__name__}: {error}") from error
-
-        def typed(slot: int, array: Any) -> Tensor:
-            if not isinstance(array, np.ndarray | np.generic):
-                raise Unevaluable(f"{node.op_type} yields something that is no ONNX value")
-            tensor = Tensor.of(np.asarray(array))
-            dtype = _float_type(call, _tensors(held), slot) if tensor.dtype == np.float64 else tensor.dtype
-            values = self._disturbance.result(call, operands, Tensor(tensor.values, dtype))
-            self._evaluation.trace.append(Tensor(values, dtype, arbitrary))
-            return self._evaluation.trace[-1]
-
-        results = computed[: len(node.output)] if isinstance(computed, list | tuple) else [computed]
-        return [mapped(result, partial(typed, slot)) for slot, result in enumerate(results)]
-
-
-def _type_of(tensor: Tensor | None) -> TensorType | None:
-    if tensor is None:
-        return None
-    return (
-        TensorType(onnx_dtype(tensor.dtype), tensor.values.shape)
-        if is_float(tensor.dtype)
-        else TensorType.of(tensor.values)
-    )
-
-
-def _check(call: Call) -> None:
-    try:
-        infer(call)
-    except UnknownOperator as error:
-        raise Unevaluable(str(error)) from None
-
-
-def _float_type(call: Invocation, operands: Operands, slot: int) -> np.dtype[Any]:
-    """A float result's type in the model: the one its attributes name, else that of a float operand."""
-    if "LayerNorm" in call.op and slot in (1, 2) and "Embed" not in call.op:
-        return numpy_dtype(FLOAT)
-    named = call.get("to") or call.get("dtype") or call.get("output_dtype")
-    if call.op in ("Constant", "ConstantOfShape") and call.get("value") is not None:
-        named = call.get("value").data_type
-    typed_by = operands[1:] if call.op in _TYPED_BY_SECOND else operands
-    first = next((tensor.dtype for tensor in typed_by if tensor and is_float(tensor.dtype)), numpy_dtype(FLOAT))
-    return numpy_dtype(named) if named else first
-
-
-@lru_cache(maxsize=2048)
-def _prepare(
-    op: str, domain: str, opset: int, attributes: tuple[bytes, ...], present: tuple[bool, ...], outputs: int
-) -> tuple[Kernel, dict[str, Any]]:
-    inputs = tuple(TensorType(0, None) if given else None for given in present)
-    node = Call(op, domain, opset, attributes, inputs, (True,) * outputs).node()
-    return KERNELS.get((domain, op)) or onnx_kernel(node, opset), attribute_values(node)
+    def _node(self, node: onnx.NodeProto, operands: list[Held]) -> list[Held]:
+        opset = self._opsets.get(domain_of(node), 1)
+        if body := function_body(node, opset, operands):
+            return self._enter({}, body, operands)
+        results = evaluate_node(node, opset, operands, self._disturbance, self._window_extra)
+        self._evaluation.trace += tensors_in(results)
+        return results

@@ -1,10 +1,14 @@
 """What a reference kernel is given, how it is registered, and how it declines."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from ortfuzz.generators.value import Array
+
+_LAST_BITS = 2.0**-20
 
 
 class Unevaluable(Exception):
@@ -24,10 +28,10 @@ class Arbitrary(Exception):
 
 @dataclass(frozen=True)
 class Invocation:
-    """One node about to be evaluated. Every float array is float64.
+    """One node about to be evaluated. Every float array is float64; `dtypes` has each input's type in the model.
 
     `undefined` is the value to put where the spec defines none. `window_extra` is the number of keys beyond
-    `local_window_size` that a windowed query sees.
+    `local_window_size` that a windowed query sees. `tie` is the direction in which to break near ties, or 0.
     """
 
     op: str
@@ -36,12 +40,21 @@ class Invocation:
     output_count: int
     undefined: float = 0.0
     window_extra: int = 0
+    dtypes: Sequence[np.dtype[Any] | None] = ()
+    tie: float = 0.0
 
     def get(self, name: str, default: Any = None) -> Any:
         return self.attributes.get(name, default)
 
+    def near(self, values: Array, slack: Array | float = 0.0) -> Array:
+        """An inexact intermediate that is about to be rounded or compared. A correct kernel may be off in its last
+        bits in single precision, and by `slack`. The arbiter tries both ways, so only a near tie can go either way.
+        """
+        return np.asarray(values + self.tie * (np.abs(values) * _LAST_BITS + slack))
 
-# A kernel returns a tensor, or a list with a value for each output.
+
+# A kernel returns a tensor, or a list with a value for each output. A masked element is one that the spec leaves
+# open. A float64 result gets the type of the first float input, and one of any other type keeps it.
 Kernel = Callable[..., Any]
 KERNELS: dict[tuple[str, str], Kernel] = {}
 

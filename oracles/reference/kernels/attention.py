@@ -3,9 +3,9 @@
 import numpy as np
 
 from ortfuzz.generators.value import Array
-from ortfuzz.oracles.reference.elementary import sigmoid, softmax
 from ortfuzz.oracles.reference.kernel import Invocation, Unevaluable, kernel
-from ortfuzz.oracles.reference.rotary import join_heads, split_heads
+from ortfuzz.oracles.reference.kernels.elementary import sigmoid, softmax
+from ortfuzz.oracles.reference.kernels.rotary import join_heads, split_heads
 
 
 def _only(call: Invocation, *known: str) -> None:

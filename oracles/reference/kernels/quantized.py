@@ -39,7 +39,7 @@ def _quantize(call: Invocation, x: Array, scale: Array, zero: Array | None = Non
     if not (scale > 0).all():
         raise Undefined("a quantization scale is not positive")
     dtype = numpy_dtype(call.get("output_dtype") or UINT8) if zero is None else zero.dtype
-    steps = np.rint(x / spread(call, scale, x)) + spread(call, zero, x)
+    steps = np.rint(call.near(x / spread(call, scale, x))) + spread(call, zero, x)
     return np.asarray(np.clip(steps, *integer_range(dtype)).astype(np.int64).astype(dtype))
 
 
@@ -59,7 +59,7 @@ def _dynamic_quantize(call: Invocation, x: Array) -> list[Array]:
         raise Undefined("the range to quantize is empty")
     scale = (high - low) / 255
     zero = np.rint(np.clip(-low / scale, 0, 255))
-    return [np.clip(np.rint(x / scale) + zero, 0, 255).astype(np.uint8), scale, zero.astype(np.uint8)]
+    return [np.clip(np.rint(call.near(x / scale)) + zero, 0, 255).astype(np.uint8), scale, zero.astype(np.uint8)]
 
 
 @kernel("MatMulInteger")

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from ortfuzz.generators.value import Array
-from ortfuzz.oracles.reference.elementary import dropout, erf, sigmoid, softmax
 from ortfuzz.oracles.reference.kernel import Invocation, Unevaluable, kernel
+from ortfuzz.oracles.reference.kernels.elementary import dropout, erf, sigmoid, softmax
 
 
 def _plus(x: Array, addend: Array | None) -> Array:

@@ -1,0 +1,1 @@
+"""Draws valid graphs from operator entries, choice by named choice."""

@@ -1,0 +1,95 @@
+"""Named choices. They are drawn at random or replayed from a recipe, and each that is off its default is a twist."""
+
+from __future__ import annotations
+
+import copy
+import random
+import zlib
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from ortfuzz.generators.recipe import Recipe, Twist
+
+T = TypeVar("T")
+
+# The share of a case's choices that are left at their default. Some bugs hide behind any other oddity.
+_CALM = (0.0, 0.0, 0.0, 0.25, 0.5)
+_KEPT_IN_A_MUTANT = 0.85
+
+
+class Note(NamedTuple):
+    """What a twist is called as a cause, what it `says` in a title, and the operator that it bears on."""
+
+    theme: str
+    says: str
+    op: str
+
+
+class Choices:
+    """With `rng`, they are drawn: afresh, or if `mutating`, mostly as the recipe has them."""
+
+    def __init__(self, recipe: Recipe, rng: random.Random | None = None, *, mutating: bool = False) -> None:
+        self.notes: dict[Twist, Note] = {}
+        self._recipe, self._rng, self._prefix, self._op = recipe, rng, "", ""
+        self._chosen = {twist.where: twist.how for twist in recipe.twists}
+        self._kept = _KEPT_IN_A_MUTANT if mutating else rng.choice(_CALM) if rng else 1.0
+
+    @property
+    def recipe(self) -> Recipe:
+        return self._recipe._replace(twists=tuple(self.notes))
+
+    @property
+    def drawing(self) -> bool:
+        return self._rng is not None
+
+    def within(self, prefix: str, op: str = "") -> Choices:
+        """The same choices, for a part of the graph with names of its own."""
+        part = copy.copy(self)
+        part._prefix, part._op = self._prefix + prefix, op or self._op
+        return part
+
+    def pick(
+        self, kind: str, name: str, choices: Sequence[T], theme: str = "", says: str = "", *, always: bool = False
+    ) -> T:
+        """`theme` and `says` have `{}` for the choice. With `always`, even a calm case draws it."""
+        where = self._prefix + name
+        if self._rng and len(choices) > 1 and (self._rng.random() >= self._kept or (always and not self._chosen)):
+            at = self._rng.randrange(len(choices))
+        else:
+            at = _position(self._chosen[where], choices) if where in self._chosen else 0
+        choice = choices[at]
+        if at and (how := _spelling(choice, at)) != _spelling(choices[0], 0):
+            words = _in_words(choice) if says else ""
+            self.notes[Twist(kind, where, how)] = Note(theme.replace("{}", words), says.replace("{}", words), self._op)
+        return choice
+
+    def rename(self, name: str, theme: str) -> None:
+        """Give the last choice, if it was a twist of this name, the theme that its value calls for."""
+        twist = next(reversed(self.notes), None)
+        if twist and twist.where == self._prefix + name:
+            self.notes[twist] = self.notes[twist]._replace(theme=theme)
+
+    def forget(self, count: int) -> None:
+        """Keep only the first `count` twists: those after them belong to a part that came to nothing."""
+        for twist in list(self.notes)[count:]:
+            del self.notes[twist]
+
+    def rng(self, name: str) -> np.random.Generator:
+        """It depends on the name and the seed alone, so dropping a twist leaves the other data as it was."""
+        return np.random.Generator(np.random.SFC64(zlib.crc32(f"{self._recipe.seed} {self._prefix}{name}".encode())))
+
+
+def _spelling(choice: Any, position: int) -> Any:
+    """A list goes by its position, since its content follows the shapes around it."""
+    return choice if choice is None or isinstance(choice, int | str) else f"#{position}"
+
+
+def _position(how: Any, choices: Sequence[Any]) -> int:
+    return next((at for at, choice in enumerate(choices) if _spelling(choice, at) == how), 0)
+
+
+def _in_words(choice: Any) -> str:
+    text = str(choice.tolist() if isinstance(choice, np.ndarray) else choice)
+    return text if len(text) <= 40 and "\n" not in text else "given"

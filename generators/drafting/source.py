@@ -1,0 +1,114 @@
+"""What the sources that draw from operator entries have in common: a case is the choices that made it."""
+
+import random
+from abc import ABC, abstractmethod
+from collections import Counter, OrderedDict
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from ortfuzz.generators.case import Case, InvalidGraph
+from ortfuzz.generators.drafting.choices import Choices, Note
+from ortfuzz.generators.recipe import Recipe, Twist
+from ortfuzz.generators.source import Origin
+from ortfuzz.generators.validator import checker_error
+
+_TRIES = 40
+_MUTANTS = 0.25
+_REMEMBERED = 300
+_SMALLER_SIZES = (1, 4, 8, 16, 17, 32, 64, 128, 256, 1024)
+
+
+class Draft(NamedTuple):
+    case: Case
+    recipe: Recipe
+    notes: dict[Twist, Note]
+
+
+class DraftingSource(ABC):
+    """`rejected` counts the draws that came to nothing, by their kind of case and the reason."""
+
+    def __init__(self, menu: Sequence[str]) -> None:
+        self.menu = menu
+        self.rejected: Counter[tuple[str, str]] = Counter()
+        self._parents: Sequence[Recipe] = ()
+        self._drafts: OrderedDict[Recipe, Draft | None] = OrderedDict()
+
+    @abstractmethod
+    def make(self, kind: str, choices: Choices) -> Case:
+        """Raises InvalidGraph."""
+
+    def steer(self, parents: Sequence[Recipe], is_stale: Callable[[str, Twist], bool]) -> None:
+        self._parents = parents
+
+    def draw(self, seed: int, indices: range, attempt: int = 0) -> list[Recipe]:
+        rngs = (random.Random(f"{seed} {index} {attempt}") for index in indices)
+        return [self.drawn(rng.choice(self.menu), rng) for rng in rngs]
+
+    def drawn(self, kind: str, rng: random.Random) -> Recipe:
+        """A valid case of a kind, unless many tries give none."""
+        parent = rng.choice(self._parents) if self._parents and rng.random() < _MUTANTS else None
+        for _ in range(_TRIES):
+            start = (parent or Recipe(kind))._replace(seed=rng.getrandbits(24))
+            if draft := self._made(start.pattern, Choices(start, rng, mutating=parent is not None)):
+                self._remember(draft.recipe, draft)
+                return draft.recipe
+        return Recipe(kind)
+
+    def case(self, recipe: Recipe) -> Case | None:
+        draft = self._draft(recipe)
+        return draft.case if draft else None
+
+    def tidied(self, recipe: Recipe) -> Recipe | None:
+        draft = self._draft(recipe)
+        return draft.recipe if draft else None
+
+    def aligned(self, recipe: Recipe, seed: int, batch: int) -> Recipe:
+        return recipe
+
+    def simpler(self, recipe: Recipe, *, other_shapes: bool = False) -> Iterator[Recipe]:
+        """Without runs of twists, the long ones first: of the dozens that a case has, few matter."""
+        twists, length = recipe.twists, len(recipe.twists)
+        kinds = dict.fromkeys(twist.kind for twist in twists)
+        runs = [twists, *([twist for twist in twists if twist.kind == kind] for kind in kinds)] if length > 2 else []
+        while length > 1:
+            length = -(-length // 3)
+            runs += [twists[at : at + length] for at in reversed(range(0, len(twists), length))]
+        yield from dict.fromkeys(recipe.without(run) for run in runs or [twists] if run)
+
+    def resized(self, recipe: Recipe) -> Iterator[Recipe]:
+        for twist in recipe.twists:
+            for size in (each for each in _SMALLER_SIZES if twist.kind == "size" and each < twist.how):
+                yield recipe.without([twist]).plus(twist._replace(how=size))
+
+    def aims(self, recipe: Recipe) -> Sequence[str]:
+        return ()
+
+    def origin(self, recipe: Recipe, kernel: str = "") -> Origin:
+        draft = self._draft(recipe)
+        assert draft, "the recipe has given a case"
+        notes = list(draft.notes.values())
+        if any(note.op == kernel for note in notes):
+            notes = [note for note in notes if note.op in (kernel, "")]
+        words = [note.says for note in sorted(notes, key=lambda note: not note.theme) if note.says]
+        return Origin(tuple(sorted({note.theme for note in notes} - {""})), tuple(dict.fromkeys(words)))
+
+    def _draft(self, recipe: Recipe) -> Draft | None:
+        if recipe not in self._drafts:
+            self._remember(recipe, self._made(recipe.pattern, Choices(recipe)))
+        return self._drafts[recipe]
+
+    def _made(self, kind: str, choices: Choices) -> Draft | None:
+        try:
+            case = self.make(kind, choices)
+            # onnx's checker does not know the operators that ORT adds to the default domain.
+            if (error := checker_error(case.serialized)) and "No Op registered" not in error:
+                raise InvalidGraph(f"onnx refuses it: {error}")
+        except InvalidGraph as error:
+            self.rejected[kind, str(error)[:120]] += choices.drawing
+            return None
+        return Draft(case, choices.recipe, choices.notes)
+
+    def _remember(self, recipe: Recipe, draft: Draft | None) -> None:
+        self._drafts[recipe] = draft
+        if len(self._drafts) > _REMEMBERED:
+            self._drafts.popitem(last=False)
