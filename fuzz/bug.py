@@ -70,5 +70,9 @@ def summary(finding: Finding, cuda: str | None) -> dict[str, Any]:
         "level": symptom.target.level,
         "cuda": None if symptom.target.provider == HOST else cuda,
         "confidence": symptom.confidence,
+        "doubt": symptom.doubt or None,
+        "operator": finding.kernel,
+        "severity": symptom.severity.value,
+        "frames": [],
         "path": None,
     }

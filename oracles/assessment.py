@@ -2,11 +2,16 @@
 
 from dataclasses import dataclass, field
 
+from ortfuzz.oracles import given
+from ortfuzz.oracles.arbiter import Judgement
 from ortfuzz.oracles.evidence import Evidence
 from ortfuzz.oracles.excuses import LIMITS, OPTIONS, is_absent, is_unsupported
+from ortfuzz.oracles.given import GIVEN
 from ortfuzz.oracles.outcome import HOST, LEVELS, Outcome, Status, Verdict
 from ortfuzz.oracles.registry import screened
-from ortfuzz.oracles.witnesses import judged, verdict_of
+from ortfuzz.oracles.witnesses import SAME_GRAPH, judged, verdict_of
+
+_GIVEN_DIFFERS = "the given outputs seem wrong, since ORT and the reference agree with each other and not with them"
 
 
 @dataclass(frozen=True)
@@ -32,11 +37,35 @@ def assess(evidence: Evidence) -> Assessment:
             return Assessment(Verdict.UNJUDGED, f"output {name!r} cannot be judged: {doubt.message}")
         for each in witnessed:
             witnesses.setdefault(each.witness, {})[name] = None
+        if witnessed and (agreement := _with_given(evidence, name)):
+            if agreement.verdict is Verdict.CLEAN:
+                witnesses.setdefault(GIVEN, {})[name] = None
+            elif _refutes_given(evidence, name):
+                return Assessment(Verdict.UNJUDGED, f"{_GIVEN_DIFFERS}: {agreement.message} as given")
         untested[f"output {name!r}"] = (witnessed or judgements)[0].message
     untested = {what: why for what, why in {**untested, **_untested_providers(evidence)}.items() if why}
     if not witnesses:
         return Assessment(Verdict.UNJUDGED, f"no output has a witness: {next(iter(untested.values()), '')}")
     return Assessment(Verdict.CLEAN, "", {witness: list(names) for witness, names in witnesses.items()}, untested)
+
+
+def independently_judged(evidence: Evidence) -> bool:
+    """Whether a kernel that ran was found right on some output, by more than another session of the same graph."""
+    ran = (outcome for outcome in evidence.outcomes.values() if not outcome.evaluated_by)
+    judgements = (each for outcome in ran for each in judged(evidence, outcome).values())
+    return any(each.verdict is Verdict.CLEAN and each.witness not in ("", *SAME_GRAPH) for each in judgements)
+
+
+def _with_given(evidence: Evidence, name: str) -> Judgement | None:
+    """How the first session that has an output compares with the given one."""
+    outputs = next(each.outputs for each in evidence.outcomes.values() if each.outputs and name in each.outputs)
+    return given.judge(evidence.given, name, outputs[name]) if name in evidence.given else None
+
+
+def _refutes_given(evidence: Evidence, name: str) -> bool:
+    """A given output may differ from ORT's and be right too, by rounding or where the spec leaves elements open."""
+    reference = evidence.arbiter
+    return reference is not None and reference.judge(name, evidence.given[name]).verdict is Verdict.FAILS
 
 
 def _untested_providers(evidence: Evidence) -> dict[str, str]:
@@ -67,7 +96,7 @@ def _without_results(evidence: Evidence) -> Assessment:
     if not is_absent(symptom.message) and evidence.broken_rule:
         return Assessment(Verdict.INVALID, evidence.broken_rule)
     # A demand is a limit of ORT's only where the model is known to be valid.
-    if excuse in LIMITS and (is_unsupported(symptom.message) or not evidence.gaps):
+    if excuse in LIMITS and (is_unsupported(symptom.message) or not evidence.may_fail):
         return Assessment(Verdict.UNSUPPORTED, symptom.message)
     return Assessment(Verdict.UNJUDGED, f"ORT fails on it, and nothing shows whether it is valid: {symptom.message}")
 

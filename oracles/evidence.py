@@ -15,6 +15,8 @@ from ortfuzz.oracles.arbiter import Arbiter, Judgement
 from ortfuzz.oracles.outcome import HOST, Outcome, Status, Target
 from ortfuzz.oracles.reference.kernel import Undefined, Unevaluable
 
+OLDER_BUILD = "the older build"
+
 
 @dataclass(eq=False)
 class Evidence:
@@ -23,6 +25,9 @@ class Evidence:
     `unbounded` is the device's unoptimized session without the case's workspace bound, if it has one. `previous` has
     an older build's unoptimized sessions, by provider, when two builds are compared. `bad_options` says that even a
     harmless model fails to load with the case's settings.
+
+    `without_steps` has the sessions of a case that has steps, tried again without them. `twins` has what each twin
+    says that the outputs are, by its name as a witness. It is None until twins have been looked for.
     """
 
     case: Case
@@ -32,6 +37,9 @@ class Evidence:
     unbounded: Outcome | None = None
     previous: dict[str, Outcome] = field(default_factory=dict)
     bad_options: bool = False
+    without_steps: dict[Target, Outcome] = field(default_factory=dict)
+    twins: dict[str, Feeds] | None = None
+    failed_twins: list[Outcome] = field(default_factory=list)
     judgements: dict[Target, dict[str, Judgement]] = field(default_factory=dict)
 
     @cached_property
@@ -51,6 +59,16 @@ class Evidence:
     def gaps(self) -> list[Exception]:
         """Why the reference has no result for some nodes, or for any."""
         return [*self.reference.evaluation.gaps] if isinstance(self.reference, Arbiter) else [self.reference]
+
+    @property
+    def given(self) -> Feeds:
+        """The outputs that a user gave, if any."""
+        return self.case.expected or {}
+
+    @property
+    def may_fail(self) -> bool:
+        """Whether nothing shows that the case has results. Given outputs do, where the reference lacks an operator."""
+        return self.meaningless or (bool(self.gaps) and not self.given)
 
     @property
     def meaningless(self) -> bool:
@@ -90,4 +108,5 @@ class Evidence:
         targets = [target for target in self.outcomes if target.provider == provider]
         self.unbounded = None
         self.judgements = {target: each for target, each in self.judgements.items() if target not in targets}
+        self.without_steps = {target: each for target, each in self.without_steps.items() if target not in targets}
         return {target: self.outcomes.pop(target) for target in targets}

@@ -2,13 +2,15 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ortfuzz.generators import workspace_keys
+from ortfuzz.generators.case import InvalidGraph
 from ortfuzz.generators.protos import all_nodes, domain_of, opsets
 from ortfuzz.generators.signature import schema
 from ortfuzz.oracles.evidence import Evidence
-from ortfuzz.oracles.finding import Finding, Kind, Symptom
+from ortfuzz.oracles.failure import is_worse, symptom_of
+from ortfuzz.oracles.finding import WITHOUT_STEPS, Finding, Kind, Symptom
 from ortfuzz.oracles.optimizers import RULES, is_enabler
 from ortfuzz.oracles.outcome import HOST, Status
 from ortfuzz.oracles.signatures import failing_operator, is_shape_conflict, loses_value, signature, similar
@@ -56,7 +58,12 @@ def is_unsupported(message: str) -> bool:
 def is_uncovered_limit(finding: Finding) -> bool:
     message = finding.symptom.message
     tidying = bool(finding.optimizers) and all(is_enabler(name) or name in RULES for name in finding.optimizers)
-    return tidying and bool(_NOT_SUPPORTED.search(message)) and not (is_absent(message) or loses_value(message))
+    return tidying and _declines(message)
+
+
+def _declines(message: str) -> bool:
+    """Whether ORT declares a limit, of a model that it has run. To miss a kernel or a value then is to have lost it."""
+    return bool(_NOT_SUPPORTED.search(message)) and not (is_absent(message) or loses_value(message))
 
 
 def _plain_refusal(symptom: Symptom, evidence: Evidence) -> bool:
@@ -95,21 +102,43 @@ def _may_be_invalid(symptom: Symptom, evidence: Evidence) -> bool:
     if not _plain_refusal(symptom, evidence):
         return False
     if evidence.runs_elsewhere(symptom.target.provider):
-        return not symptom.at_load and bool(evidence.gaps)
-    return bool(evidence.gaps or evidence.broken_rule)
+        return not symptom.at_load and evidence.may_fail
+    return bool(evidence.may_fail or evidence.broken_rule)
 
 
 def _feeds_in_doubt(symptom: Symptom, evidence: Evidence) -> bool:
     if symptom.at_load or symptom.kind in (Kind.MISMATCH, Kind.WORKSPACE):
         return False
     if not symptom.optimized:
-        return bool(evidence.gaps)
+        return evidence.may_fail
     baseline = evidence.baselines[symptom.target.provider]
+    if _fails_in_other_words(symptom, evidence):
+        return False
     ran = baseline.outputs is not None or evidence.runs_elsewhere(symptom.target.provider) or not evidence.gaps
     return baseline.status is not Status.OK or not ran or evidence.meaningless
 
 
+def _fails_in_other_words(symptom: Symptom, evidence: Evidence) -> bool:
+    """Whether an optimized session fails where the unoptimized one does, and no worse."""
+    outcome, baseline = evidence.outcomes.get(symptom.target), evidence.baselines[symptom.target.provider]
+    both_fail = outcome is not None and Status.OK not in (outcome.status, baseline.status)
+    return symptom.optimized and outcome is not None and both_fail and not is_worse(outcome, baseline)
+
+
+def _is_second_refusal(symptom: Symptom, evidence: Evidence) -> bool:
+    """Whether such a failure is a bug of its own: a valid model is refused for a reason that is new, and no limit."""
+    first = symptom_of(evidence.baselines[symptom.target.provider])
+    declared = is_unsupported(symptom.message) or _DEMAND.search(symptom.message)
+    new = not (declared or similar(first.words, symptom.words))
+    valid = symptom.witness == WITHOUT_STEPS or not (evidence.may_fail or evidence.broken_rule)
+    return symptom.kind is Kind.RUN_FAILURE and not first.at_load and new and valid
+
+
 def _would_fail_anyway(symptom: Symptom, evidence: Evidence) -> bool:
+    if _fails_in_other_words(symptom, evidence):
+        return not _is_second_refusal(symptom, evidence)
+    if symptom.witness == WITHOUT_STEPS:
+        return False
     if symptom.kind is not Kind.LOAD_FAILURE or not symptom.optimized:
         return False
     baselines = evidence.baselines.values()
@@ -124,29 +153,51 @@ def _outgrows_its_limits(symptom: Symptom, evidence: Evidence) -> bool:
     return large and not symptom.optimized
 
 
+def _declines_a_step(symptom: Symptom, evidence: Evidence) -> bool:
+    return symptom.witness == WITHOUT_STEPS and symptom.kind in _REFUSALS and _declines(symptom.message)
+
+
+def _dies_on_invalid_feeds(symptom: Symptom, evidence: Evidence) -> bool:
+    return symptom.kind is Kind.CRASH and any(isinstance(gap, InvalidGraph) for gap in evidence.gaps)
+
+
+_STEP_LIMIT = Excuse("a step is declined", "ORT's message, which calls it unsupported", _declines_a_step)
+_INPUTS = Excuse("the inputs may be invalid", "ONNX's spec leaves a run on invalid inputs undefined", _feeds_in_doubt)
+_ANYWAY = Excuse(
+    "it fails unoptimized too", "folding runs kernels at load, and fusing renames them", _would_fail_anyway
+)
+_TOO_LARGE = Excuse("a large model ran out of time or memory", "--timeout and --memory", _outgrows_its_limits)
 # ORT declares these limits, which makes a valid case unsupported.
 LIMITS = (
     Excuse("an opset or operator is absent", "ORT's message", _says(_NO_OPERATOR)),
     Excuse("a kernel is absent", "ORT's message", _says(_NO_KERNEL)),
     Excuse("this machine lacks a locale", "ORT's message", _says(re.compile("install necessary language-pack"))),
     Excuse("a declared limit", "ORT's message, which calls the form unsupported", _says(_NOT_SUPPORTED)),
+    _STEP_LIMIT,
     Excuse("a kernel's stated demand", "ORT's message, which says what it requires", _says(_DEMAND)),
     Excuse("ORT defines the operator", "com.microsoft has no spec beyond ORT's own checks", _defines_its_operator),
 )
 OPTIONS = Excuse("an option is refused", "ORT validates session and provider options", _refuses_options)
 INTENDED = Excuse("an intended loss of precision", "the arbiter, by the rows of oracles/intended.py")
 UNCOVERED = Excuse("a declared limit that tidying uncovers", "blame, by ORT's message: only a constant was folded")
+OVERRULED = Excuse("only the reference differs", "the given outputs, with which ORT agrees")
+TWIN_FAILS = Excuse("a twin of the case fails", "the examiner: a twin is not known to be valid")
 EXCUSES = (
     OPTIONS,
     *LIMITS,
     Excuse("the model may be invalid", "ONNX's spec: it breaks a rule, or nothing shows it valid", _may_be_invalid),
-    Excuse("the inputs may be invalid", "ONNX's spec leaves a run on invalid inputs undefined", _feeds_in_doubt),
-    Excuse("it fails unoptimized too", "constant folding runs kernels and reveals shapes at load", _would_fail_anyway),
-    Excuse("a large model ran out of time or memory", "--timeout and --memory", _outgrows_its_limits),
+    _INPUTS,
+    _ANYWAY,
+    _TOO_LARGE,
     INTENDED,
     UNCOVERED,
+    OVERRULED,
+    TWIN_FAILS,
 )
+# A case that runs without its steps is valid enough to run with them, so few rows apply.
+_WITH_STEPS = (_STEP_LIMIT, replace(_INPUTS, applies=_dies_on_invalid_feeds), _ANYWAY, _TOO_LARGE)
 
 
 def excuse_for(symptom: Symptom, evidence: Evidence) -> Excuse | None:
-    return next((row for row in EXCUSES if row.applies(symptom, evidence)), None)
+    rows = _WITH_STEPS if symptom.witness == WITHOUT_STEPS else EXCUSES
+    return next((row for row in rows if row.applies(symptom, evidence)), None)

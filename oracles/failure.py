@@ -3,20 +3,25 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from ortfuzz.oracles import doubt
 from ortfuzz.oracles.evidence import Evidence
-from ortfuzz.oracles.finding import REFERENCE_ALONE, Kind, Symptom
+from ortfuzz.oracles.finding import WITHOUT_STEPS, Kind, Symptom
 from ortfuzz.oracles.outcome import Outcome, Status
+from ortfuzz.oracles.signatures import same
 
 
 def failures(evidence: Evidence) -> Iterator[Symptom]:
-    sessions = [*evidence.outcomes.values(), *evidence.previous.values()]
     for target, outcome in evidence.outcomes.items():
         baseline = evidence.outcomes.get(target.baseline)
-        if outcome.status is not Status.OK and baseline and (outcome is baseline or _differs(outcome, baseline)):
-            refused = outcome is baseline and outcome.status is Status.ERROR
-            # That the model is valid then rests on our own reading of the spec.
-            alone = refused and all(each.outputs is None or each.evaluated_by for each in sessions)
-            yield replace(symptom_of(outcome), witness=REFERENCE_ALONE * alone)
+        if outcome.status is Status.OK or not baseline or not (outcome is baseline or _differs(outcome, baseline)):
+            continue
+        symptom = symptom_of(outcome)
+        if _is_due_to_steps(evidence, outcome):
+            yield replace(symptom, witness=WITHOUT_STEPS)
+        elif outcome.status is Status.ERROR and baseline.status is not Status.OK and _never_ran(evidence):
+            yield replace(symptom, doubt=doubt.about_refusal(evidence))
+        else:
+            yield symptom
 
 
 def symptom_of(failed: Outcome) -> Symptom:
@@ -25,8 +30,22 @@ def symptom_of(failed: Outcome) -> Symptom:
     return Symptom(kind, failed.target, failed.message, at_load=not failed.loaded)
 
 
-def _differs(optimized: Outcome, baseline: Outcome) -> bool:
+def is_worse(optimized: Outcome, baseline: Outcome) -> bool:
     """Whether optimizing made things worse. It must not kill the process even where the model is refused."""
     if optimized.status is not Status.ERROR:
         return optimized.status is not baseline.status
     return baseline.status is Status.OK or (baseline.loaded and not optimized.loaded)
+
+
+def _differs(optimized: Outcome, baseline: Outcome) -> bool:
+    return is_worse(optimized, baseline) or not same(symptom_of(optimized).words, symptom_of(baseline).words)
+
+
+def _is_due_to_steps(evidence: Evidence, failed: Outcome) -> bool:
+    plain = evidence.without_steps.get(failed.target)
+    return plain is not None and (plain.status is Status.OK or (plain.loaded and not failed.loaded))
+
+
+def _never_ran(evidence: Evidence) -> bool:
+    sessions = [*evidence.outcomes.values(), *evidence.previous.values()]
+    return all(each.outputs is None or each.evaluated_by for each in sessions)

@@ -7,11 +7,15 @@ from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
 
-from ortfuzz.oracles.optimizers import code_of
+from ortfuzz.oracles.optimizers import code_of, is_enabler
 from ortfuzz.oracles.outcome import HOST, Target
 from ortfuzz.oracles.signatures import is_from_kernel, is_shape_conflict, signature
 
-REFERENCE_ALONE = "the float64 reference alone"
+WITHOUT_STEPS = "the same case without its steps"
+# A bad address, a heap or stack that was found damaged, or an index that only a library's assertion stopped.
+_MEMORY_ERROR = re.compile(
+    r"SIGSEGV|SIGBUS|compute-sanitizer|stack smashing|corrupt|double free|(free|alloc|munmap_chunk)\(\): |< .*size\(\)"
+)
 # Operators that ORT implements with another's kernel.
 _SAME_KERNEL = dict.fromkeys(["RMSNormalization", "SimplifiedLayerNormalization"], "LayerNormalization")
 
@@ -25,9 +29,21 @@ class Kind(StrEnum):
     WORKSPACE = "workspace"
 
 
+class Severity(StrEnum):
+    """How much a bug harms those who meet it. docs/oracles.md describes the scale."""
+
+    CRITICAL = "critical"
+    HIGH = "high"
+    MEDIUM = "medium"
+    LOW = "low"
+
+
 @dataclass(frozen=True)
 class Symptom:
-    """`witness` says what a mismatch rests on, and `part` which of the output's tensors is wrong."""
+    """`witness` says what it rests on, and `part` which of an output's tensors is wrong.
+
+    `doubt` is the reason, if there is one, why it may be no bug.
+    """
 
     kind: Kind
     target: Target
@@ -37,6 +53,7 @@ class Symptom:
     output: str = ""
     tolerance: float = 0.0
     part: int = 0
+    doubt: str = ""
 
     @cached_property
     def signature(self) -> str:
@@ -61,7 +78,14 @@ class Symptom:
 
     @property
     def confidence(self) -> str:
-        return "low" if self.witness == REFERENCE_ALONE else "high"
+        return "low" if self.doubt else "high"
+
+    @property
+    def severity(self) -> Severity:
+        if self.kind is Kind.CRASH and _MEMORY_ERROR.search(self.message):
+            return Severity.CRITICAL
+        graver = {Kind.MISMATCH: Severity.HIGH, Kind.CRASH: Severity.MEDIUM, Kind.HANG: Severity.MEDIUM}
+        return graver.get(self.kind, Severity.LOW)
 
     @property
     def optimized(self) -> bool:
@@ -69,8 +93,9 @@ class Symptom:
 
     @property
     def needs_inputs(self) -> bool:
-        """A refusal to load unoptimized is a bug only if inputs show the model to be valid."""
-        return not self.at_load or (self.kind is Kind.LOAD_FAILURE and not self.optimized)
+        """A refusal to load unoptimized is a bug only if inputs show the model to be valid. Steps need them too."""
+        plain_refusal = self.kind is Kind.LOAD_FAILURE and not self.optimized
+        return not self.at_load or plain_refusal or self.witness == WITHOUT_STEPS
 
 
 @dataclass(frozen=True)
@@ -98,6 +123,12 @@ class Finding:
     @property
     def culprit(self) -> str:
         return self.optimizers[0] if self.optimizers else self.operator or "ORT"
+
+    @property
+    def kernel(self) -> str | None:
+        """`operator`, unless that names a pass which cannot be disabled, or a provider's own fusion."""
+        is_pass = self.operator.endswith("Transformer") or is_enabler(self.operator)
+        return self.operator if self.operator.isidentifier() and not is_pass else None
 
     @property
     def places(self) -> list[str]:

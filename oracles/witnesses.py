@@ -2,20 +2,21 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 from ortfuzz.generators.case import InvalidGraph
-from ortfuzz.generators.dtypes import is_float
-from ortfuzz.generators.value import Array, Value, fingerprint, parts
-from ortfuzz.oracles import arbiter, intended
-from ortfuzz.oracles.arbiter import RIGHT, Judgement
+from ortfuzz.generators.value import Array, Feeds, Value, fingerprint, parts
+from ortfuzz.oracles import arbiter, given, intended, peers
+from ortfuzz.oracles.arbiter import Arbiter, Judgement
 from ortfuzz.oracles.evidence import Evidence
-from ortfuzz.oracles.outcome import HOST, Outcome, Verdict
+from ortfuzz.oracles.finding import WITHOUT_STEPS, Symptom
+from ortfuzz.oracles.given import GIVEN
+from ortfuzz.oracles.lineage import random_source
+from ortfuzz.oracles.outcome import HOST, ON_HOST, Outcome, Verdict
 from ortfuzz.oracles.reference.kernel import Undefined, Unevaluable
 
-# Without a reference the tolerance rests on three nudged runs and not on twelve traces, so it is wider.
-_UNREFERENCED_FACTOR = 8.0
 UNOPTIMIZED = "the unoptimized session"
+ON_THE_HOST = f"the {HOST.upper()} provider"
+# These run the same graph on the same inputs, mostly through the same kernels.
+SAME_GRAPH = (UNOPTIMIZED, WITHOUT_STEPS)
 
 
 def judged(evidence: Evidence, outcome: Outcome) -> dict[str, Judgement]:
@@ -45,39 +46,135 @@ def lacks_reference(evidence: Evidence, name: str) -> Exception | None:
     return held if isinstance(held, Unevaluable | InvalidGraph) else None
 
 
-def _judge(evidence: Evidence, outcome: Outcome, name: str, actual: Value) -> Judgement:
-    peer, gap = peer_of(evidence, outcome), lacks_reference(evidence, name)
-    theirs = peer.outputs[name] if peer and peer.outputs and name in peer.outputs else None
-    if gap is None and evidence.arbiter:
-        if peer and fingerprint(actual) == fingerprint(theirs):
-            return judged(evidence, peer)[name]
-        trusted = verdict_of(evidence, peer, name) is Verdict.CLEAN
-        own = trusted and (outcome.target.optimized or outcome.evaluated_by)
-        judgement = evidence.arbiter.judge(name, actual, outcome.fired, theirs if own else None)
-        if judgement.verdict is Verdict.FAILS and not own and evidence.arbiter.overflows:
-            return Judgement(Verdict.UNJUDGED, "NaN or infinity arises, of which the spec says little")
-        return judgement
-    if peer is None or isinstance(gap, Undefined | InvalidGraph):
-        return Judgement(Verdict.UNJUDGED, str(gap), witness="")
-    expected, runs = parts(theirs), [parts(run[name]) for run in evidence.nudged.get(peer.target.provider, ())]
-    nudged = [run for run in runs if len(run) == len(expected)] if not intended.lossy(outcome.fired) else []
-    judgement = arbiter.of_parts(
-        name, actual, len(expected), lambda at, array: _by_peer(array, expected[at], [run[at] for run in nudged])
+def why_open(evidence: Evidence, name: str) -> str:
+    """Why sessions may rightly differ on an output that has no reference. Empty if they may not."""
+    if isinstance(gap := lacks_reference(evidence, name), Undefined | InvalidGraph):
+        return str(gap)
+    source = random_source(evidence.case.model, name)
+    return f"{source} is random" if source else ""
+
+
+def expected_value(evidence: Evidence, symptom: Symptom) -> Array | None:
+    """What a wrong tensor should have been, by its witness, in evidence that shows the symptom.
+
+    None where the witness is an unoptimized session of the same case, which a script can run for itself.
+    """
+    if not symptom.output or symptom.witness in (UNOPTIMIZED, ON_THE_HOST):
+        return None
+    return witness_value(evidence, symptom)
+
+
+def witness_value(evidence: Evidence, symptom: Symptom) -> Array | None:
+    """The same, whatever the witness. Elements that the spec leaves undefined are NaN."""
+    if evidence.arbiter and (referenced := evidence.arbiter.expected((symptom.output, symptom.part))) is not None:
+        return referenced
+    outputs = _outputs_of_witness(evidence, symptom) or {}
+    tensors = parts(outputs[symptom.output]) if symptom.output in outputs else []
+    return tensors[symptom.part] if symptom.part < len(tensors) else None
+
+
+def _outputs_of_witness(evidence: Evidence, symptom: Symptom) -> Feeds | None:
+    if symptom.witness == GIVEN:
+        return evidence.given
+    if evidence.twins and symptom.witness in evidence.twins:
+        return evidence.twins[symptom.witness]
+    if symptom.witness == WITHOUT_STEPS:
+        session = evidence.without_steps.get(symptom.target)
+    else:
+        wrong = evidence.outcomes.get(symptom.target)
+        session = peer_of(evidence, wrong) if wrong and symptom.witness in (UNOPTIMIZED, ON_THE_HOST) else None
+    return session.outputs if session else None
+
+
+def overrules_reference(evidence: Evidence, outcome: Outcome) -> bool:
+    """Whether the reference calls an output wrong, and stands alone against ORT and the given outputs."""
+    reference, outputs = evidence.arbiter, outcome.outputs or {}
+    spared = (name for name, each in judged(evidence, outcome).items() if each.witness == GIVEN)
+    return reference is not None and any(
+        reference.judge(name, outputs[name], outcome.fired).verdict is Verdict.FAILS for name in spared
     )
-    same_provider = peer.target.provider == outcome.target.provider or outcome.evaluated_by
-    return replace(judgement, witness=UNOPTIMIZED if same_provider else f"the {HOST.upper()} provider")
 
 
-def _by_peer(actual: Array, expected: Array, nudged: list[Array]) -> Judgement:
-    misfit = arbiter.misfit(actual, expected.shape, expected.dtype)
-    floor = arbiter.last_bits(expected.dtype, arbiter.magnitude(expected))
-    if not misfit and (arbiter.distance(actual, expected) <= floor).all():
-        return RIGHT
-    if any(run.shape != expected.shape for run in nudged) or not (nudged or misfit):
-        return Judgement(Verdict.UNJUDGED, "sessions differ, and nothing tells how far they may")
-    if misfit:
-        return misfit
-    spread = np.max([arbiter.distance(run, expected) for run in nudged], 0)
-    spread = np.full_like(spread, spread.max()) if is_float(expected.dtype) else spread
-    judgement = arbiter.rule(actual, expected, _UNREFERENCED_FACTOR * floor, _UNREFERENCED_FACTOR * spread)
-    return arbiter.unless_gross(judgement, actual, expected)
+def _judge(evidence: Evidence, outcome: Outcome, name: str, actual: Value) -> Judgement:
+    if evidence.arbiter is None or lacks_reference(evidence, name):
+        return _without_reference(evidence, outcome, name, actual)
+    judgement = _by_reference(evidence, evidence.arbiter, outcome, name, actual)
+    if judgement.verdict is not Verdict.CLEAN and name in evidence.given:
+        agreement = given.judge(evidence.given, name, actual, strict=True)
+        return replace(agreement, witness=GIVEN) if agreement.verdict is Verdict.CLEAN else judgement
+    return judgement
+
+
+def _by_reference(evidence: Evidence, reference: Arbiter, outcome: Outcome, name: str, actual: Value) -> Judgement:
+    peer = peer_of(evidence, outcome)
+    theirs = peer.outputs[name] if peer and peer.outputs and name in peer.outputs else None
+    if peer and fingerprint(actual) == fingerprint(theirs):
+        return judged(evidence, peer)[name]
+    trusted = verdict_of(evidence, peer, name) is Verdict.CLEAN
+    own = trusted and (outcome.target.optimized or outcome.evaluated_by)
+    judgement = reference.judge(name, actual, outcome.fired, theirs if own else None)
+    if judgement.verdict is Verdict.FAILS and not own and reference.overflows:
+        return Judgement(Verdict.UNJUDGED, "NaN or infinity arises, of which the spec says little")
+    return judgement
+
+
+def _without_reference(evidence: Evidence, outcome: Outcome, name: str, actual: Value) -> Judgement:
+    by_given = replace(given.judge(evidence.given, name, actual), witness=GIVEN) if name in evidence.given else None
+    if by_given and by_given.verdict is Verdict.CLEAN:
+        return by_given
+    if reason := why_open(evidence, name):
+        return Judgement(Verdict.UNJUDGED, reason, witness="")
+    plain = evidence.without_steps.get(outcome.target)
+    by_plain = _by_session(evidence, outcome, plain, name, WITHOUT_STEPS)
+    if by_plain and by_plain.verdict is Verdict.FAILS:
+        return by_plain
+    peer = peer_of(evidence, outcome)
+    elsewhere = peer and peer.target.provider != outcome.target.provider and not outcome.evaluated_by
+    by_peer = _by_session(evidence, outcome, peer, name, ON_THE_HOST if elsewhere else UNOPTIMIZED)
+    if by_given:
+        return _against_given(evidence, outcome, name, by_given, by_peer)
+    unwitnessed = Judgement(Verdict.UNJUDGED, str(lacks_reference(evidence, name)), witness="")
+    return by_peer or _by_twins(evidence, outcome, name, actual) or unwitnessed
+
+
+def _nudged(evidence: Evidence, provider: str, name: str) -> list[Value]:
+    return [run[name] for run in evidence.nudged.get(provider, ()) if name in run]
+
+
+def _by_session(
+    evidence: Evidence, outcome: Outcome, other: Outcome | None, name: str, witness: str
+) -> Judgement | None:
+    if not (outcome.outputs and other and other.outputs and name in other.outputs):
+        return None
+    lossy = witness != WITHOUT_STEPS and intended.lossy(outcome.fired)
+    nudged = [] if lossy else _nudged(evidence, other.target.provider, name)
+    return replace(peers.compared(name, outcome.outputs[name], other.outputs[name], nudged), witness=witness)
+
+
+def _against_given(
+    evidence: Evidence, outcome: Outcome, name: str, wrong: Judgement, by_peer: Judgement | None
+) -> Judgement:
+    """The output differs from the given one, which decides unless rounding explains the difference."""
+    unstable = replace(
+        wrong, verdict=Verdict.UNJUDGED, message=f"{wrong.message} as given, but rounding may explain it"
+    )
+    if by_peer is None:
+        nudged = _nudged(evidence, outcome.target.provider, name)
+        by_nudging = peers.compared(name, (outcome.outputs or {})[name], evidence.given[name], nudged, twin=True)
+        return wrong if by_nudging.verdict is Verdict.FAILS or not nudged else unstable
+    if verdict_of(evidence, peer_of(evidence, outcome), name) is Verdict.FAILS:
+        return wrong
+    # A session is a better witness than a file, since it goes with the case through a reduction.
+    return by_peer if by_peer.verdict is Verdict.FAILS else unstable
+
+
+def _by_twins(evidence: Evidence, outcome: Outcome, name: str, actual: Value) -> Judgement | None:
+    """The first twin that disagrees, or else the first that agrees. One that cannot tell is no witness."""
+    twins = (evidence.twins or {}) if outcome.target == ON_HOST else {}
+    judgements = [
+        replace(peers.compared(name, actual, outputs[name], _nudged(evidence, HOST, name), twin=True), witness=witness)
+        for witness, outputs in twins.items()
+        if name in outputs
+    ]
+    decisive = [each for each in judgements if each.verdict.decisive]
+    return arbiter.worst(decisive) if decisive else None

@@ -137,7 +137,7 @@ def test_a_kernels_deliberate_ways_are_no_finding(examiner, text):
     assert symptoms(examiner(NEW_CPU).examine(case_of(text))) == []
 
 
-def test_a_kernel_that_is_wrong_at_every_level_has_low_confidence(examiner):
+def test_a_kernel_that_onnx_does_not_specify_and_only_the_reference_faults_has_low_confidence(examiner):
     on = examiner(NEW_CPU)
     (symptom,) = symptoms(on.examine(catalog_for(on).case(recipe("gqa", the_present="cut off"))))
     assert (symptom.kind, symptom.target.level, symptom.confidence) == ("mismatch", "disable", "low")

@@ -89,7 +89,7 @@ def test_a_bug_is_the_same_whether_it_fails_the_run_or_the_load(tmp_path):
 def test_a_bug_that_only_the_reference_sees_is_bisected_too(tmp_path):
     text = "g (float[40] x) => (bool[40] y) { i = Cast<to = 6>(x)  y = Cast<to = 9>(i) }"
     run = ortfuzz("bisect", saved(tmp_path / "m.onnx", text), "--ort=cpu@1.23.2", "--ort=cpu@1.32.0")
-    assert (bounds(run), run.findings[0]["confidence"]) == ([("cpu@1.23.2", "cpu@1.23.2", "cpu@1.32.0")], "low")
+    assert (bounds(run), run.findings[0]["confidence"]) == ([("cpu@1.23.2", "cpu@1.23.2", "cpu@1.32.0")], "high")
 
 
 def test_an_old_build_gets_the_lowest_equivalent_opset(tmp_path):

@@ -93,7 +93,7 @@ def test_clean_names_its_witnesses_and_what_is_untested(tmp_path):
     run = ortfuzz("check", saved(tmp_path / "m.onnx", text), "--ort", NEW, "--cuda", "dry")
     assert (run.status, run.data["witnesses"]) == (
         0,
-        {"the float64 reference": ["y"], "the unoptimized session": ["i"]},
+        {"the float64 reference": ["y"], "the same case with its inputs made constant": ["i"], "the unoptimized session": ["i"]},
     )
     assert run.data["untested"] == {"output 'r'": "RandomNormalLike is random", "CUDA": "its kernels did not run"}
     assert "Untested: output 'r'" in run.text
@@ -190,7 +190,7 @@ def test_a_refused_option_is_not_orts_fault(tmp_path):
 @pytest.mark.parametrize("attributes", ["clip = 0.1", 'activations = ["Relu", "Relu"]'])
 def test_an_attribute_that_onnxs_evaluator_ignores_takes_it_out_as_a_witness(diagnosed, attributes):
     text = f"g (float[2,1,1] x, float[1,3,1] w, float[1,3,1] r) => (float[2,1,1,1] y) {{ y = GRU<hidden_size = 1, {attributes}>(x, w, r) }}"
-    assert diagnosed(text).assessment.witnesses == {"the unoptimized session": ["y"]}
+    assert "the float64 reference" not in diagnosed(text).assessment.witnesses
 
 
 def test_a_pad_may_crop_more_than_its_input_holds(diagnosed):

@@ -75,7 +75,7 @@ class Output:
         if summary["optimizers"]:
             self.say(f"  blamed, and proved by disabling: {', '.join(summary['optimizers'])}")
         if summary["confidence"] == "low":
-            self.say("  lower confidence: only the float64 reference disagrees, and it can be wrong too")
+            self.say(f"  lower confidence: {summary['doubt']}")
         if summary["path"]:
             self.say(f"  {summary['path']}")
 

@@ -10,31 +10,27 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
 
-import numpy as np
 import onnx
 from packaging.version import Version
 
-from ortfuzz.fuzz.examine import dry_results
+from ortfuzz.fuzz.examine import dry_results, twins, witnessing
 from ortfuzz.fuzz.harness.canary import canary
 from ortfuzz.fuzz.harness.harness import ERRORS, INFO, VERBOSE
 from ortfuzz.fuzz.harness.process import Limits
 from ortfuzz.fuzz.harness.runtime import Runtime
 from ortfuzz.generators import workspace_keys
 from ortfuzz.generators.case import Case
-from ortfuzz.generators.dtypes import is_float
-from ortfuzz.generators.value import Array, mapped
 from ortfuzz.oracles import intended
-from ortfuzz.oracles.arbiter import RIGHT, nudge
-from ortfuzz.oracles.evidence import Evidence
+from ortfuzz.oracles.arbiter import RIGHT
+from ortfuzz.oracles.evidence import OLDER_BUILD, Evidence
 from ortfuzz.oracles.excuses import is_absent, is_unsupported
-from ortfuzz.oracles.finding import Kind, Symptom
+from ortfuzz.oracles.finding import WITHOUT_STEPS, Kind, Symptom
 from ortfuzz.oracles.identity import same_symptom
 from ortfuzz.oracles.optimizers import runtime_fusions
 from ortfuzz.oracles.outcome import HOST, LEVELS, ON_HOST, Outcome, Status, Target, Verdict
 from ortfuzz.oracles.registry import symptoms
 from ortfuzz.oracles.witnesses import judged, peer_of, verdict_of
 
-_NUDGED_RUNS = 3
 _BUSY_SECONDS = 0.15
 
 
@@ -99,6 +95,7 @@ class Examiner:
             baseline = self.observe(evidence, Target(provider, "disable"))
             if baseline.refused and not every_level:
                 continue
+            self._run_twins(evidence)
             highest = self.observe(evidence, Target(provider, "all", disabled))
             between = self.runtime.levels[1:-1]
             if not every_level and highest.status is Status.OK and not self._is_wrong(evidence, highest):
@@ -124,7 +121,7 @@ class Examiner:
         if target.provider not in self.runtime.providers or target.level not in self.runtime.levels:
             return Answer(Verdict.UNSUPPORTED, evidence)
         about_values = symptom.kind in (Kind.MISMATCH, Kind.WORKSPACE)
-        outcome = self.observe(evidence, target, run=not symptom.at_load)
+        outcome = self.observe(evidence, target, run=not symptom.at_load or symptom.witness == WITHOUT_STEPS)
         if outcome.status is Status.OK and not about_values and (symptom.at_load or outcome.outputs is not None):
             return Answer(Verdict.CLEAN, evidence)
         self.observe(evidence, target.baseline)
@@ -133,6 +130,8 @@ class Examiner:
             for provider in self.runtime.providers:
                 self.observe(evidence, Target(provider, "disable"))
             self.observe(evidence, Target(HOST, "all"))
+            if symptom.kind is Kind.MISMATCH and symptom.witness != WITHOUT_STEPS:
+                self._run_twins(evidence)
         elif not self.runs_kernels(target) and not symptom.at_load:
             self.observe(evidence, ON_HOST)
         self._complete(evidence)
@@ -193,9 +192,29 @@ class Examiner:
     def _is_wrong(self, evidence: Evidence, outcome: Outcome) -> bool:
         """Judging an output may take more sessions: nudged ones, and ones in which ORT is told to be exact."""
         if outcome.outputs is not None and outcome.target not in evidence.judgements:
-            self._nudge_if_needed(evidence, outcome)
+            # Judging a session judges its peer, whose own witnesses have to be there by then.
+            if peer := peer_of(evidence, outcome):
+                self._is_wrong(evidence, peer)
+            if witnessing.unreferenced(evidence, outcome):
+                self._run_without_steps(evidence, outcome.target)
+                witnessing.nudge_if_needed(self.harness, evidence, outcome)
             self._excuse_intended(evidence, outcome)
         return verdict_of(evidence, outcome) is Verdict.FAILS
+
+    def _run_without_steps(self, evidence: Evidence, target: Target) -> None:
+        witnessing.run_without_steps(self.harness, evidence, target, run=self.runs_kernels(target))
+
+    def _run_twins(self, evidence: Evidence) -> None:
+        """If the host's unoptimized session has an output that nothing else can judge."""
+        baseline, case = evidence.outcomes.get(ON_HOST), evidence.case
+        if baseline is None or evidence.twins is not None:
+            return
+        evidence.twins = {}
+        if witnessing.unreferenced(evidence, baseline) - evidence.given.keys() and twins.is_small(case):
+            plain = twins.without_steps(case)
+            before = self.older.harness.session(plain, ON_HOST, severity=ERRORS).outputs if self.older else None
+            evidence.twins = ({OLDER_BUILD: before} if before else {}) | witnessing.run_twins(self.harness, evidence)
+            evidence.judgements.pop(ON_HOST, None)
 
     def _excuse_intended(self, evidence: Evidence, outcome: Outcome) -> None:
         judgements, case, target = judged(evidence, outcome), evidence.case, outcome.target
@@ -222,7 +241,8 @@ class Examiner:
         """Run the extra sessions that some oracles need."""
         case, device = evidence.case, evidence.device
         for outcome in list(evidence.outcomes.values()):
-            self._is_wrong(evidence, outcome)
+            if self._is_wrong(evidence, outcome) or outcome.status is not Status.OK:
+                self._run_without_steps(evidence, outcome.target)
         for provider, baseline in evidence.baselines.items():
             suspicious = baseline.status is Status.ERROR or self._is_wrong(evidence, baseline)
             if suspicious and self.older and provider in self.older.runtime.providers:
@@ -235,26 +255,3 @@ class Examiner:
             unbounded = replace(case, settings=replace(case.settings, config=config))
             run = self.runs_kernels(device.target)
             evidence.unbounded = self.harness.session(unbounded, device.target, run=run, severity=VERBOSE)
-
-    def _nudge_if_needed(self, evidence: Evidence, outcome: Outcome) -> None:
-        """Without a reference, stability is measured on the unoptimized session itself."""
-        peer = peer_of(evidence, outcome)
-        if not evidence.gaps or peer is None or peer.target.provider in evidence.nudged:
-            return
-        rng = np.random.default_rng(0)
-
-        def nudged(array: Array) -> Array:
-            return (
-                nudge(array.astype(np.float64), array.dtype, rng).astype(array.dtype)
-                if is_float(array.dtype)
-                else array
-            )
-
-        feeds = (
-            {name: mapped(each, nudged) for name, each in (evidence.case.feeds or {}).items()}
-            for _ in range(_NUDGED_RUNS)
-        )
-        runs = [
-            self.harness.session(replace(evidence.case, feeds=each), peer.target, severity=ERRORS) for each in feeds
-        ]
-        evidence.nudged[peer.target.provider] = [run.outputs for run in runs if run.outputs is not None]

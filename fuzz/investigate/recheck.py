@@ -7,14 +7,15 @@ from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.fuzz.investigate.confirm import passes_needed
 from ortfuzz.generators.case import Case, InvalidGraph
 from ortfuzz.generators.feeds import invent_feeds
-from ortfuzz.oracles.evidence import Evidence
+from ortfuzz.oracles.evidence import OLDER_BUILD, Evidence
 from ortfuzz.oracles.finding import Finding, Kind, Symptom
+from ortfuzz.oracles.given import GIVEN
 from ortfuzz.oracles.identity import may_move_to_run_time, same_damage, same_symptom, same_words
 from ortfuzz.oracles.optimizers import hosts
 from ortfuzz.oracles.outcome import HOST, Status, Verdict
 from ortfuzz.oracles.registry import screened, symptoms
 from ortfuzz.oracles.signatures import signature
-from ortfuzz.oracles.witnesses import judged
+from ortfuzz.oracles.witnesses import judged, witness_value
 from ortfuzz.oracles.workspace import rulings
 
 
@@ -60,7 +61,7 @@ def recheck(examiner: Examiner, bug: Bug) -> Recheck:
 
 def _once(examiner: Examiner, case: Case, finding: Finding) -> Recheck:
     wanted, culprits = finding.symptom, finding.optimizers
-    evidence = examiner.evidence(case if wanted.needs_inputs else replace(case, feeds=None))
+    evidence = examiner.evidence(case if wanted.needs_inputs else replace(case, feeds=None, expected=None))
     if wanted.target.level in examiner.runtime.levels:
         # This session goes first. Another would leave the right values in memory that it fails to write.
         examiner.observe(evidence, wanted.target)
@@ -116,6 +117,8 @@ def _untestable(evidence: Evidence, wanted: Symptom) -> str:
     ]
     doubtful = any(each.witness and each.verdict is not Verdict.CLEAN for each in judgements)
     unwitnessed = judgements and not any(each.witness for each in judgements)
+    # A witness from outside the build may be absent now. The twins that stand in for it may share the bug.
+    unwitnessed = unwitnessed or (wanted.witness in (OLDER_BUILD, GIVEN) and witness_value(evidence, wanted) is None)
     unevaluated = any(each.evaluated_by and each.outputs is None for each in outcomes)
     return "its results cannot be judged" * bool(
         wanted.kind is Kind.MISMATCH and (doubtful or unwitnessed or unevaluated)

@@ -67,8 +67,8 @@ class SameFinding:
             return False
         for other in others:
             self._on_other(case, other)
-        if answer.symptom is None:
+        if answer.symptom is None or (answer.symptom.doubt and not finding.symptom.doubt):
             return False
         if not finding.optimizers:
-            return answer.symptom.confidence in (finding.symptom.confidence, "high")
+            return True
         return self._examiner.ask(case, answer.symptom, finding.to_disable).verdict is Verdict.CLEAN

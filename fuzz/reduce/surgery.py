@@ -23,7 +23,10 @@ def edited(case: Case, change: Change) -> Case:
 
 
 def tidied(case: Case, model: onnx.ModelProto, feeds: Feeds) -> Case:
-    """A case like `case`, for a model that is ours to edit, without unused inputs, weights, notes and feeds."""
+    """A case like `case`, for a model that is ours to edit, without unused inputs, weights, notes and feeds.
+
+    It has no `expected` outputs, since those belong to the model and the feeds as they were.
+    """
     graph = model.graph
     used = {name for node in graph.node for name in reads(node)} | {output.name for output in graph.output}
     produced = {name for node in graph.node for name in node.output}

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import base64
+import io
 import json
 import re
 from collections.abc import Mapping
@@ -13,15 +15,20 @@ import onnx
 
 from ortfuzz.fuzz.bug import Bug, Record, summary
 from ortfuzz.fuzz.errors import BadInput, DamagedCrasher
-from ortfuzz.fuzz.store.npz import NPZ_ERRORS, load_npz
+from ortfuzz.fuzz.store.npz import NPZ_ERRORS, load_npz, npz_bytes
+from ortfuzz.fuzz.store.onnx_layout import data_sets
 from ortfuzz.generators.case import Case, Settings
 from ortfuzz.generators.protos import all_nodes, domain_of, opsets
+from ortfuzz.generators.value import Feeds
 from ortfuzz.oracles.finding import Finding, Kind, Symptom
+from ortfuzz.oracles.given import GIVEN, GivenOutputs, Tolerance
 from ortfuzz.oracles.outcome import Target
 
 FORMAT = 1
 MANIFEST = "finding.json"
-_SYMPTOM = ("message", "at_load", "witness", "output", "tolerance", "part")
+_SYMPTOM = ("message", "at_load", "witness", "output", "tolerance", "part", "doubt")
+# Before doubts were stored, there was one.
+_OLDEST_DOUBT = "no provider or level agrees with the reference, which can be wrong too"
 _FOLDER = re.compile(rf".+-({'|'.join(Kind)})-(.+-)?[0-9a-f]{{8}}")
 # What a whole file holds near its end.
 _ENDINGS = {"repro.py": b"The bug did not show.", "README.md": b" fresh processes."}
@@ -71,12 +78,26 @@ class Crasher(Bug):
             **cause,
             "settings": self.case.settings.to_json(),
             **asdict(self.record),
+            **({"given": _packed(self.case.expected)} if self.case.expected and symptom.witness == GIVEN else {}),
         }
 
 
+def _packed(given: Feeds) -> dict[str, Any]:
+    """A bug whose only witness is a user's outputs cannot be seen again without them."""
+    tolerance = given.tolerance if isinstance(given, GivenOutputs) else None
+    return {"npz": base64.b64encode(npz_bytes(given)).decode(), "tolerance": tolerance}
+
+
+def _given(data: Mapping[str, Any], model: onnx.ModelProto) -> GivenOutputs | None:
+    if (given := data.get("given")) is None:
+        return None
+    outputs = load_npz(io.BytesIO(base64.b64decode(given["npz"])), model)
+    return GivenOutputs(outputs, given["tolerance"] and Tolerance(*given["tolerance"]))
+
+
 def is_crasher(path: Path) -> bool:
-    """Whether it is one, or what is left of one."""
-    return (path / MANIFEST).is_file() or bool(_FOLDER.fullmatch(path.name) and path.is_dir())
+    """Whether it is one, or what is left of one. A test case that was exported from one has its name too."""
+    return (path / MANIFEST).is_file() or bool(_FOLDER.fullmatch(path.name) and path.is_dir() and not data_sets(path))
 
 
 def load_crasher(folder: Path) -> Crasher:
@@ -96,7 +117,9 @@ def load_crasher(folder: Path) -> Crasher:
         has_inputs = finding.symptom.needs_inputs or (folder / "inputs.npz").exists()
         feeds = load_npz(folder / (name := "inputs.npz"), model) if has_inputs else None
         script = (folder / "repro.py").read_bytes()
-        return Crasher(finding, Case(model, feeds, settings), record, None, str(data["id"]), folder, script=script)
+        name = MANIFEST
+        case = Case(model, feeds, settings, expected=_given(data, model))
+        return Crasher(finding, case, record, None, str(data["id"]), folder, script=script)
     except OSError as error:
         reason = "is missing" if isinstance(error, FileNotFoundError) else f"cannot be read ({error.strerror})"
         raise DamagedCrasher(folder, f"{name} {reason}") from error
@@ -117,6 +140,8 @@ def _whole_model(content: bytes) -> onnx.ModelProto:
 def _finding(data: Mapping[str, Any]) -> Finding:
     target = Target(data["provider"], data["level"])
     seen = {name: data[name] for name in _SYMPTOM if name in data}
+    if "doubt" not in data and data.get("confidence") == "low":
+        seen["doubt"] = _OLDEST_DOUBT
     return Finding(
         Symptom(Kind(data["kind"]), target, **seen),
         tuple(data["optimizers"]),

@@ -5,6 +5,7 @@ import math
 import zipfile
 import zlib
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -17,6 +18,7 @@ from ortfuzz.generators.value import Array, Feeds, Value
 
 MAX_BYTES = 2 << 30
 NPZ_ERRORS = (zipfile.BadZipFile, zlib.error, ValueError, EOFError, DecodeError)
+_KINDS = {f"{kind}_type": kind for kind in ("tensor", "sequence", "map", "optional")}
 
 
 def npz_bytes(feeds: Feeds) -> bytes:
@@ -25,7 +27,7 @@ def npz_bytes(feeds: Feeds) -> bytes:
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, value in feeds.items():
             if not isinstance(value, np.ndarray):
-                archive.writestr(zipfile.ZipInfo(f"{name}.pb"), _message(value).SerializeToString())
+                archive.writestr(zipfile.ZipInfo(f"{name}.pb"), _message(value, onnx.TypeProto()).SerializeToString())
                 continue
             foreign = value.dtype.isbuiltin == 2
             plain = (
@@ -36,35 +38,68 @@ def npz_bytes(feeds: Feeds) -> bytes:
     return buffer.getvalue()
 
 
-def _message(value: Value) -> onnx.SequenceProto | onnx.MapProto:
-    """An optional is stored as its content. An empty one leaves an empty member."""
+def value_bytes(value: Value, declared: onnx.ValueInfoProto) -> bytes:
+    """The protobuf message in which ONNX keeps a value of that type, with its name."""
+    message = _message(value, declared.type)
+    message.name = declared.name
+    return bytes(message.SerializeToString())
+
+
+def _message(value: Value, declared: onnx.TypeProto) -> Any:
+    """Without a declared type an optional is stored as its content, and an empty one as an empty message."""
+    if declared.HasField("optional_type"):
+        content = declared.optional_type.elem_type
+        kind = _KINDS[content.WhichOneof("value") or "tensor_type"]
+        held = {} if value is None else {f"{kind}_value": _message(value, content)}
+        return onnx.OptionalProto(elem_type=getattr(onnx.OptionalProto, kind.upper()), **held)
+    if isinstance(value, list):
+        content = declared.sequence_type.elem_type
+        by_item = {"list": "sequence", "dict": "map"}.get(type(value[0]).__name__ if value else "", "tensor")
+        kind = _KINDS.get(content.WhichOneof("value") or "", by_item)
+        items: dict[str, Any] = {f"{kind}_values": [_message(item, content) for item in value]}
+        return onnx.SequenceProto(elem_type=getattr(onnx.SequenceProto, kind.upper()), **items)
     if isinstance(value, dict):
-        return numpy_helper.from_dict({key: np.array(item) for key, item in value.items()})
-    return numpy_helper.from_list(list(value)) if value is not None else onnx.SequenceProto()
+        stated = declared.map_type.value_type.tensor_type.elem_type
+        entries = {key: np.array(item, numpy_dtype(stated) if stated else None) for key, item in value.items()}
+        empty = onnx.MapProto(key_type=declared.map_type.key_type, values=numpy_helper.from_list([]))
+        return numpy_helper.from_dict(entries) if entries else empty
+    return onnx.SequenceProto() if value is None else numpy_helper.from_array(value)
 
 
 def parse_value(content: bytes, declared: onnx.TypeProto) -> Value:
     """From the protobuf message in which ONNX keeps a value of that type."""
     if declared.HasField("sequence_type"):
-        return numpy_helper.to_list(onnx.SequenceProto.FromString(content))
+        return _value(onnx.SequenceProto.FromString(content))
     if declared.HasField("optional_type"):
-        return numpy_helper.to_optional(onnx.OptionalProto.FromString(content))
-    if declared.HasField("map_type"):
-        entries = numpy_helper.to_dict(onnx.MapProto.FromString(content)).items()
-        return {key.decode() if isinstance(key, bytes) else key: item.item() for key, item in entries}
-    tensor = onnx.TensorProto.FromString(content)
-    if tensor.external_data:
-        raise ValueError("its data is in another file")
-    return numpy_helper.to_array(tensor)
+        return _value(onnx.OptionalProto.FromString(content))
+    return _value((onnx.MapProto if declared.HasField("map_type") else onnx.TensorProto).FromString(content))
+
+
+def _value(message: Any) -> Value:
+    if isinstance(message, onnx.TensorProto):
+        if message.external_data:
+            raise ValueError("its data is in another file")
+        return numpy_helper.to_array(message)
+    if isinstance(message, onnx.MapProto):
+        keys = [key.decode() for key in message.string_keys] or message.keys
+        items = (np.asarray(_value(each)).item() for each in message.values.tensor_values)
+        return dict(zip(keys, items, strict=True))
+    if isinstance(message, onnx.OptionalProto):
+        held = (getattr(message, f"{kind}_value") for kind in _KINDS.values() if message.HasField(f"{kind}_value"))
+        return next(map(_value, held), None)
+    if not message.elem_type:
+        raise ValueError("it holds no sequence")
+    return [_value(item) for kind in _KINDS.values() for item in getattr(message, f"{kind}_values")]
 
 
 def content_type(declared: onnx.TypeProto) -> onnx.TypeProto:
     return declared.optional_type.elem_type if declared.HasField("optional_type") else declared
 
 
-def load_npz(path: Path, model: onnx.ModelProto) -> dict[str, Value]:
-    """Raises OSError, or one of NPZ_ERRORS."""
-    types, feeds = {value.name: content_type(value.type) for value in model.graph.input}, dict[str, Value]()
+def load_npz(path: Path | io.BytesIO, model: onnx.ModelProto) -> dict[str, Value]:
+    """Inputs or outputs of the model. Raises OSError, or one of NPZ_ERRORS."""
+    types = {value.name: content_type(value.type) for value in (*model.graph.output, *model.graph.input)}
+    feeds: dict[str, Value] = {}
     with zipfile.ZipFile(path) as archive:
         if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
             raise ValueError(f"it unpacks to more than the limit of {MAX_BYTES >> 30} GiB")

@@ -1,47 +1,96 @@
-"""Reads the inputs that a user gives, and checks them against the model."""
+"""Reads the inputs and outputs that a user gives, and checks them against the model."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
+import numpy as np
 import onnx
 
 from ortfuzz.fuzz.errors import BadInput
 from ortfuzz.fuzz.store.npz import NPZ_ERRORS, content_type, load_npz, parse_value
+from ortfuzz.fuzz.store.onnx_layout import data_sets, numbered_files, stated_tolerance
 from ortfuzz.fuzz.triage.locating import inside
 from ortfuzz.generators.dtypes import dtype_name, numpy_dtype
 from ortfuzz.generators.protos import fed_inputs
 from ortfuzz.generators.tensor_type import Shape, TensorType
-from ortfuzz.generators.value import Value, tensors_of
+from ortfuzz.generators.value import Array, Value, fingerprint, tensors_of
+from ortfuzz.oracles.given import GivenOutputs, Tolerance
+
+_UNREADABLE = (*NPZ_ERRORS, OSError, TypeError, KeyError)
 
 
-def read_inputs(path: Path, model: onnx.ModelProto) -> dict[str, Value]:
-    """From an .npz file, a test_data_set folder, or a folder that holds one."""
+class DataSet(NamedTuple):
+    feeds: dict[str, Value]
+    outputs: GivenOutputs | None = None
+
+
+def read_data_sets(path: Path, model: onnx.ModelProto) -> dict[str, DataSet]:
+    """By name, from an .npz file, a test_data_set folder, or a folder that holds some."""
     if not path.exists():
         raise BadInput(f"{path} does not exist")
+    if not path.is_dir():
+        return {path.name: DataSet(_read_npz(path, model))}
+    inner = [inside(path, each.name, "the data set") for each in data_sets(path)]
+    tolerance = stated_tolerance(path if inner else path.absolute().parent)
+    return {each.absolute().name: _read_data_set(each, model.graph, tolerance) for each in inner or [path]}
+
+
+def _read_npz(path: Path, model: onnx.ModelProto) -> dict[str, Value]:
     try:
-        feeds = _read_data_set(path, model) if path.is_dir() else load_npz(path, model)
-    except (*NPZ_ERRORS, OSError, TypeError, KeyError) as error:
-        raise BadInput(f"cannot read the inputs in {path}{' as an .npz file' * path.is_file()}: {error}") from error
+        feeds = load_npz(path, model)
+    except _UNREADABLE as error:
+        raise BadInput(f"cannot read the inputs in {path} as an .npz file: {error}") from error
     _check(path, feeds, model.graph)
     return feeds
 
 
-def _read_data_set(folder: Path, model: onnx.ModelProto) -> dict[str, Value]:
-    folder = next(iter(sorted(folder.glob("test_data_set_*"))), folder)
-    numbered = {
-        int(match[1]): path for path in folder.iterdir() if (match := re.fullmatch(r"input_(\d+)\.pb", path.name))
-    }
-    if not numbered:
+def _read_data_set(folder: Path, graph: onnx.GraphProto, tolerance: Tolerance | None) -> DataSet:
+    feeds = _read_values(folder, "input", fed_inputs(graph), graph.input)
+    if not feeds and fed_inputs(graph):
         raise BadInput(f"{folder} holds no input_N.pb files")
-    inputs, feeds = fed_inputs(model.graph), {}
-    by_name = {value.name: value for value in model.graph.input}
-    for number, path in sorted(numbered.items()):
-        content = inside(folder, path.name, "the input").read_bytes()
-        # Many data sets leave their values unnamed, and rely on the order.
-        value = inputs[number] if number < len(inputs) else onnx.ValueInfoProto()
-        name = onnx.TensorProto.FromString(content).name if value.type.HasField("tensor_type") or not value.name else ""
-        feeds[name or value.name] = parse_value(content, by_name.get(name, value).type)
-    return feeds
+    _check(folder, feeds, graph)
+    outputs = _read_values(folder, "output", graph.output, graph.output)
+    declared = {value.name: value for value in graph.output}
+    for name, value in outputs.items():
+        if name not in declared:
+            raise BadInput(f"{folder} has {name!r}, which is no output. The model's outputs are {list(declared)[:12]}")
+        _check_output(folder, value, declared[name])
+    return DataSet(feeds, GivenOutputs(outputs, tolerance) if outputs else None)
+
+
+def _read_values(
+    folder: Path, role: str, in_order: Sequence[onnx.ValueInfoProto], declared: Sequence[onnx.ValueInfoProto]
+) -> dict[str, Value]:
+    by_name, values = {value.name: value for value in declared}, dict[str, Value]()
+    for number, file in numbered_files(folder, role).items():
+        path, placed = inside(folder, file, f"the {role}"), in_order[number] if number < len(in_order) else None
+        try:
+            content = path.read_bytes()
+            is_tensor = placed is None or placed.type.WhichOneof("value") in ("tensor_type", None)
+            # Many data sets leave their values unnamed, and rely on the order.
+            name = (onnx.TensorProto.FromString(content).name if is_tensor else "") or (placed.name if placed else "")
+            value = parse_value(content, by_name.get(name, placed or onnx.ValueInfoProto()).type)
+        except _UNREADABLE as error:
+            raise BadInput(f"cannot read the {role} in {path}: {error}") from error
+        if not name:
+            raise BadInput(f"{path} is one too many: the model has {len(in_order)} {role}{'s' * (len(in_order) != 1)}")
+        # A model may list one output twice.
+        if name in values and not (placed and placed.name == name and fingerprint(value) == fingerprint(values[name])):
+            raise BadInput(f"{folder} has two values for the {role} {name!r}")
+        values[name] = value
+    return values
+
+
+def _check_output(folder: Path, value: Value, declared: onnx.ValueInfoProto) -> None:
+    if isinstance(value, np.ndarray) and declared.type.tensor_type.elem_type:
+        _check_tensor(folder, f"the output {declared.name!r}", value, TensorType.from_proto(declared.type))
+    elif isinstance(value, list) and (item := declared.type.sequence_type.elem_type.tensor_type).elem_type:
+        for each in value:
+            if not isinstance(each, np.ndarray):
+                raise BadInput(f"in {folder}, the output {declared.name!r} is no sequence of tensors")
+            _check_tensor(folder, f"an item of {declared.name!r}", each, TensorType(item.elem_type, None))
 
 
 def _check(path: Path, feeds: dict[str, Value], graph: onnx.GraphProto) -> None:
@@ -58,13 +107,16 @@ def _check(path: Path, feeds: dict[str, Value], graph: onnx.GraphProto) -> None:
         wanted = TensorType.from_proto(content_type(declared[name].type))
         if not wanted.dtype:
             raise BadInput(f"in {path}, {name!r} is a tensor, but the model wants none. Give a test_data_set folder")
-        if array.dtype != numpy_dtype(wanted.dtype):
-            raise BadInput(f"in {path}, {name!r} is {array.dtype}, but the model wants {dtype_name(wanted.dtype)}")
-        if not fits(array.shape, wanted):
-            raise BadInput(
-                f"in {path}, {name!r} has shape {list(array.shape)}, "
-                f"but the model wants {list(wanted.dims)} (-1 is any size)"
-            )
+        _check_tensor(path, repr(name), array, wanted)
+
+
+def _check_tensor(path: Path, what: str, array: Array, wanted: TensorType) -> None:
+    if array.dtype != numpy_dtype(wanted.dtype):
+        raise BadInput(f"in {path}, {what} is {array.dtype}, but the model wants {dtype_name(wanted.dtype)}")
+    if not fits(array.shape, wanted):
+        raise BadInput(
+            f"in {path}, {what} has shape {list(array.shape)}, but the model wants {list(wanted.dims)} (-1 is any size)"
+        )
 
 
 def fits(shape: Shape, wanted: TensorType) -> bool:

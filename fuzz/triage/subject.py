@@ -1,5 +1,6 @@
 """A user's model with its inputs and options, made into a case. The user's files are only ever read."""
 
+import json
 import tempfile
 import uuid
 from collections.abc import Iterator, Mapping
@@ -11,8 +12,10 @@ import psutil
 
 from ortfuzz.fuzz.errors import BadInput
 from ortfuzz.fuzz.harness.process import Limits
+from ortfuzz.fuzz.store import onnx_layout
 from ortfuzz.fuzz.store.crasher import Crasher, is_crasher, load_crasher
-from ortfuzz.fuzz.triage.inputs import parse_shapes, read_inputs
+from ortfuzz.fuzz.store.npz import NPZ_ERRORS, load_npz
+from ortfuzz.fuzz.triage.inputs import DataSet, parse_shapes, read_data_sets
 from ortfuzz.fuzz.triage.locating import locate_model
 from ortfuzz.fuzz.triage.parsing import parse_model
 from ortfuzz.fuzz.triage.weights import Weights, byte_size, external_tensors
@@ -42,7 +45,10 @@ class Request:
 
 @dataclass(eq=False)
 class Subject:
-    """`crasher` is set if the path was one. `types` is filled when it came as a by-product of inventing inputs."""
+    """`crasher` is set if the path was one. `types` is filled when it came as a by-product of inventing inputs.
+
+    `data_sets` are those that the user gave, by name. `case` has the first.
+    """
 
     case: Case
     weights: Weights | None = None
@@ -50,6 +56,12 @@ class Subject:
     invented: bool = False
     types: Mapping[str, TensorType] | None = None
     notes: list[str] = field(default_factory=list)
+    data_sets: dict[str, DataSet] = field(default_factory=dict)
+
+    def take_data_sets(self, path: Path) -> None:
+        self.data_sets = read_data_sets(path, self.case.model)
+        feeds, outputs = next(iter(self.data_sets.values()))
+        self.case = replace(self.case, feeds=feeds, expected=outputs)
 
     @property
     def is_large(self) -> bool:
@@ -80,14 +92,18 @@ def _crasher(request: Request) -> Subject:
     case = crasher.case
     if next(external_tensors(case.model), None):
         raise BadInput(f"{request.path} is not a crasher that ortfuzz wrote: its model has external data")
-    return Subject(
-        replace(case, feeds=read_inputs(request.inputs, case.model)) if request.inputs else case, crasher=crasher
-    )
+    subject = Subject(case, crasher=crasher)
+    if request.inputs:
+        subject.take_data_sets(request.inputs)
+    return subject
 
 
 def _model(request: Request, scratch: Path) -> Subject:
     path = locate_model(request.path, scratch)
-    model = parse_model(path)
+    model, folder = parse_model(path), path.parent
+    bundled = (
+        folder if path != request.path and any(any(each.iterdir()) for each in onnx_layout.data_sets(folder)) else None
+    )
     weights = Weights(model, path.parent)
     on_disk = weights.size > MAX_EMBEDDED_BYTES
     for tensor in external_tensors(model) if weights.size else ():
@@ -103,18 +119,33 @@ def _model(request: Request, scratch: Path) -> Subject:
         weights.write_stand_ins(scratch / "model")
         path = scratch / "model" / f"{uuid.uuid4().hex}.onnx"
         path.write_bytes(model.SerializeToString())
-    bundled = next(iter(sorted(path.parent.glob("test_data_set_*"))), None) if path != request.path else None
-    shapes, feeds = parse_shapes(request.shapes, model.graph), None
+    subject.case, shapes = Case(model, path=path if on_disk else None), parse_shapes(request.shapes, model.graph)
     if source := request.inputs or bundled:
-        feeds = read_inputs(source, model)
+        subject.take_data_sets(source)
     else:
         try:
             feeds, inferred = invent_feeds(model, shapes)
-            subject.invented, subject.types = True, inferred.types
+            subject.case, subject.invented, subject.types = replace(subject.case, feeds=feeds), True, inferred.types
         except InvalidGraph as error:
             subject.notes.append(f"no inputs could be invented ({error}), so the model is loaded and not run")
-    subject.case = Case(model, feeds, path=path if on_disk else None)
+    # Settings reach the worker's environment. As with a crasher, they are taken only from a folder that is named.
+    if folder == request.path and (folder / onnx_layout.SETTINGS).is_file():
+        subject.case = _as_exported(subject.case, folder, own_inputs=not request.inputs)
+        subject.notes.append(f"the settings in {onnx_layout.SETTINGS} apply")
     return subject
+
+
+def _as_exported(case: Case, folder: Path, *, own_inputs: bool) -> Case:
+    """With what `export` could not put into the layout."""
+    later_runs = folder / onnx_layout.LATER_RUNS
+    try:
+        settings = Settings.from_json(json.loads((folder / onnx_layout.SETTINGS).read_bytes()))
+        if not all(isinstance(each, dict) for each in (settings.config, settings.environment, settings.cuda_options)):
+            raise TypeError("its options are no tables")
+        later = load_npz(later_runs, case.model) if own_inputs and later_runs.is_file() else {}
+    except (*NPZ_ERRORS, TypeError, AttributeError) as error:
+        raise BadInput(f"cannot read the settings in {folder / onnx_layout.SETTINGS}: {error}") from error
+    return replace(case, feeds=None if case.feeds is None else {**case.feeds, **later}, settings=settings)
 
 
 def _pairs(texts: list[str], option: str) -> dict[str, str]:

@@ -8,11 +8,12 @@ import typer
 _SUMMARIES = {
     "run": "Find, minimize and save the bugs of a build.",
     "replay": "Recheck saved crashers: known, fixed or regressed?",
-    "check": "Judge one model or crasher on one build. Its exit status suits `git bisect run`.",
+    "check": "Judge one model, crasher or test case on one build. Its exit status suits `git bisect run`.",
     "reduce": "Shrink a failing model, and save it as a crasher.",
     "triage": "Get a culprit, a repro and a workaround for a failing model.",
     "bisect": "Find the releases, local builds or commits that have a bug.",
     "report": "Write one static HTML page on a store.",
+    "export": "Write a store's crashers or corpus in ONNX's test layout.",
     "merge": "Merge stores into one, with a folder for each cause.",
     "mark": "Link a crasher upstream, mute it, or fold it into another.",
     "builds": "List, fetch and prune the cached builds.",

@@ -12,10 +12,11 @@ from ortfuzz.fuzz.cli.output import Output
 from ortfuzz.fuzz.errors import CudaUnavailable, UnusableBuild
 from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.fuzz.examine.sanitizer import sanitize
-from ortfuzz.fuzz.investigate.diagnosis import Fault, diagnose
+from ortfuzz.fuzz.investigate.diagnosis import Fault
 from ortfuzz.fuzz.investigate.investigator import Investigator
 from ortfuzz.fuzz.investigate.recheck import recheck
 from ortfuzz.fuzz.store.store import Store
+from ortfuzz.fuzz.triage.data_sets import diagnose_each
 from ortfuzz.fuzz.triage.subject import Subject
 from ortfuzz.oracles.outcome import Verdict
 
@@ -64,9 +65,15 @@ def check(
 
 
 def _of_model(output: Output, examiner: Examiner, subject: Subject) -> dict[str, Any]:
-    diagnosis = diagnose(Investigator([examiner]), subject.case, invented=subject.invented)
+    diagnosis, data_sets = diagnose_each(Investigator([examiner]), subject)
     output.grid(diagnosis.grid, examiner.runtime.cuda)
-    return {**diagnosis.summary(), "findings": [summary(bug.finding, bug.record.cuda) for bug in diagnosis.bugs]}
+    for name, each in data_sets.items() if len(data_sets) > 1 else ():
+        output.say(f"{name}: {each.verdict[:300]}")
+    return {
+        **diagnosis.summary(),
+        "data_sets": {name: {"fault": each.fault.value, "verdict": each.verdict} for name, each in data_sets.items()},
+        "findings": [summary(bug.finding, bug.record.cuda) for bug in diagnosis.bugs],
+    }
 
 
 def _of_crasher(output: Output, examiner: Examiner, subject: Subject) -> dict[str, Any]:

@@ -1,0 +1,44 @@
+"""Says why a symptom may be no bug after all. Each function gives its reason, or nothing where there is no doubt."""
+
+import onnx
+
+from ortfuzz.generators.protos import domain_of
+from ortfuzz.generators.value import parts
+from ortfuzz.oracles import arbiter
+from ortfuzz.oracles.arbiter import REFERENCE
+from ortfuzz.oracles.evidence import Evidence
+from ortfuzz.oracles.finding import WITHOUT_STEPS, Symptom
+from ortfuzz.oracles.lineage import operators_in, unspecified_source
+from ortfuzz.oracles.witnesses import witness_value
+
+_MARGINAL_FACTOR = 8
+
+
+def about_result(evidence: Evidence, symptom: Symptom) -> str:
+    if symptom.witness.endswith(WITHOUT_STEPS):
+        return ""
+    if symptom.witness in (evidence.twins or ()):
+        return f"it rests on {symptom.witness}, which may be the one that is wrong"
+    if symptom.witness == REFERENCE and (operator := unspecified_source(evidence.case.model, symptom.output)):
+        return f"ONNX does not specify {operator}, and no second witness agrees with the reference"
+    return f"the error is within {_MARGINAL_FACTOR} times the tolerance" if _is_marginal(evidence, symptom) else ""
+
+
+def _is_marginal(evidence: Evidence, symptom: Symptom) -> bool:
+    expected, outputs = witness_value(evidence, symptom), evidence.outcomes[symptom.target].outputs
+    # Where nothing is tolerated, as in a shape or an exact integer, no error is marginal.
+    if not (symptom.tolerance and outputs) or expected is None:
+        return False
+    errors = arbiter.distance(parts(outputs[symptom.output])[symptom.part], expected)
+    # A NaN in the witness mostly marks an undefined element. If no other is wrong, it is the NaN that was missed.
+    largest = float(errors.max(initial=0, where=expected == expected))
+    return symptom.tolerance < largest <= _MARGINAL_FACTOR * symptom.tolerance
+
+
+def about_refusal(evidence: Evidence) -> str:
+    """Of a model that no session ran, whose validity rests on our own reading of the spec."""
+    model = evidence.case.model
+    for node in operators_in(model, list(model.graph.node)):
+        if not onnx.defs.has(node.op_type, domain_of(node)):
+            return f"ortfuzz states no rules for {node.op_type}, so the model may break one"
+    return ""

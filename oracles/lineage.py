@@ -1,0 +1,53 @@
+"""Which nodes an output comes from, and what that says of it."""
+
+import onnx
+
+from ortfuzz.generators.case import split_step
+from ortfuzz.generators.protos import domain_of, reads, subgraphs
+
+_RANDOM = ("Random", "Multinomial", "Bernoulli", "Sampling")
+_STANDARD_DOMAINS = ("", "ai.onnx.ml")
+
+
+def operators_in(model: onnx.ModelProto, nodes: list[onnx.NodeProto]) -> list[onnx.NodeProto]:
+    """The nodes with those of their subgraphs. A call of one of the model's functions gives way to its body."""
+    functions = {(each.domain, each.name): each for each in model.functions}
+    found, waiting, entered = [], list(nodes), set()
+    while waiting:
+        node = waiting.pop()
+        waiting += [inner for graph in subgraphs(node) for inner in graph.node]
+        if (key := (node.domain, node.op_type)) not in functions:
+            found.append(node)
+        elif key not in entered:
+            entered.add(key)
+            waiting += functions[key].node
+    return found
+
+
+def ancestors(model: onnx.ModelProto, output: str) -> list[onnx.NodeProto]:
+    needed, nodes = {output, split_step(output)[0]}, []
+    for node in reversed(model.graph.node):
+        if not needed.isdisjoint(node.output):
+            nodes.append(node)
+            needed.update(reads(node))
+    return operators_in(model, nodes)
+
+
+def random_source(model: onnx.ModelProto, output: str) -> str | None:
+    """An operator that may make the output differ from one session to the next."""
+    return next((node.op_type for node in ancestors(model, output) if _is_random(node)), None)
+
+
+def _is_random(node: onnx.NodeProto) -> bool:
+    # Without its third input, which asks for training, a Dropout passes its data through.
+    drops = "Dropout" in node.op_type and len(node.input) > 2
+    return drops or node.op_type.startswith(_RANDOM)
+
+
+def unspecified_source(model: onnx.ModelProto, output: str) -> str | None:
+    """An operator behind the output that ONNX's spec does not define."""
+    return next((node.op_type for node in ancestors(model, output) if not _is_standard(node)), None)
+
+
+def _is_standard(node: onnx.NodeProto) -> bool:
+    return domain_of(node) in _STANDARD_DOMAINS and onnx.defs.has(node.op_type, domain_of(node))
