@@ -174,19 +174,21 @@ def test_the_unoptimized_session_is_no_independent_witness(no_reference):
     assert (assess(evidence).verdict, independently_judged(evidence)) == ("clean", False)
 
 
-def test_a_wider_type_shows_a_kernels_bug(examiner, no_reference):
-    case = kernel_bug("layernorm_large_mean")
-    (symptom,) = symptoms(evidence := examiner("cpu@1.26.0").examine(case))
-    assert (symptom.witness, symptom.confidence) == ("the same case in double", "low")
-    assert np.isfinite(expected_value(evidence, symptom)).all()
-    assert examiner("cpu@1.26.0").ask(case, symptom)
-    assert symptoms(examiner(NEW_CPU).examine(case)) == []
+@pytest.mark.parametrize(("movement", "findings"), [(1e-6, 1), (0.1, 0)])
+def test_one_twin_that_differs_convicts_unless_nudging_moves_the_output_as_far(no_reference, movement, findings):
+    twins, nudged = {"agrees": {"y": -X}, "differs": {"y": 0.5 - X}}, {"cpu": [{"y": movement - X}]}
+    found = symptoms(evidence_of(negation(), gave(-X), twins=twins, nudged=nudged))
+    assert [(each.witness, each.confidence) for each in found] == [("differs", "low")] * findings
 
 
 def test_an_older_build_shows_a_regression(examiner, no_reference):
+    case = kernel_bug("clip_int64_bit31")
     with Examiner(runtime_for("cpu@1.26.0"), older=examiner("cpu@1.20.1")) as newer:
-        (symptom,) = symptoms(newer.examine(kernel_bug("clip_int64_bit31")))
-    assert symptom.witness == "the older build"
+        (symptom,) = symptoms(newer.examine(case))
+        answer = newer.ask(case, symptom)
+    (right,) = np.load(KERNEL_BUGS / "clip_int64_bit31.expected.npz").values()
+    assert (symptom.witness, bool(answer)) == ("the older build", True)
+    np.testing.assert_array_equal(expected_value(answer.evidence, symptom), right)
 
 
 @pytest.mark.parametrize(

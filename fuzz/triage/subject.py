@@ -143,7 +143,7 @@ def _as_exported(case: Case, folder: Path, *, own_inputs: bool) -> Case:
         if not all(isinstance(each, dict) for each in (settings.config, settings.environment, settings.cuda_options)):
             raise TypeError("its options are no tables")
         later = load_npz(later_runs, case.model) if own_inputs and later_runs.is_file() else {}
-    except (*NPZ_ERRORS, TypeError, AttributeError) as error:
+    except (*NPZ_ERRORS, TypeError, KeyError, AttributeError) as error:
         raise BadInput(f"cannot read the settings in {folder / onnx_layout.SETTINGS}: {error}") from error
     return replace(case, feeds=None if case.feeds is None else {**case.feeds, **later}, settings=settings)
 
