@@ -1,7 +1,6 @@
 """Says why a symptom may be no bug after all. Each function gives its reason, or nothing where there is no doubt."""
 
-import onnx
-
+from ortfuzz.generators.operators import entry_for
 from ortfuzz.generators.protos import domain_of
 from ortfuzz.generators.value import parts
 from ortfuzz.oracles import arbiter
@@ -39,6 +38,6 @@ def about_refusal(evidence: Evidence) -> str:
     """Of a model that no session ran, whose validity rests on our own reading of the spec."""
     model = evidence.case.model
     for node in operators_in(model, list(model.graph.node)):
-        if not onnx.defs.has(node.op_type, domain_of(node)):
+        if entry_for(domain_of(node), node.op_type) is None:
             return f"ortfuzz states no rules for {node.op_type}, so the model may break one"
     return ""

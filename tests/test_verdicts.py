@@ -93,7 +93,11 @@ def test_clean_names_its_witnesses_and_what_is_untested(tmp_path):
     run = ortfuzz("check", saved(tmp_path / "m.onnx", text), "--ort", NEW, "--cuda", "dry")
     assert (run.status, run.data["witnesses"]) == (
         0,
-        {"the float64 reference": ["y"], "the same case with its inputs made constant": ["i"], "the unoptimized session": ["i"]},
+        {
+            "the float64 reference": ["y"],
+            "the same case with its inputs made constant": ["i"],
+            "the unoptimized session": ["i"],
+        },
     )
     assert run.data["untested"] == {"output 'r'": "RandomNormalLike is random", "CUDA": "its kernels did not run"}
     assert "Untested: output 'r'" in run.text

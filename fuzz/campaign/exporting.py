@@ -28,7 +28,7 @@ from ortfuzz.oracles.evidence import Evidence
 from ortfuzz.oracles.finding import WITHOUT_STEPS, Kind, Symptom
 from ortfuzz.oracles.given import GIVEN, GivenOutputs, Tolerance
 from ortfuzz.oracles.outcome import ON_HOST, Verdict
-from ortfuzz.oracles.reference.interpreter import rounded
+from ortfuzz.oracles.reference.tensor import rounded
 from ortfuzz.oracles.witnesses import UNOPTIMIZED, lacks_reference, why_open
 
 # It is called only where ORT has to run, so that most stores are exported without a build.
