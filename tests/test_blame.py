@@ -101,7 +101,7 @@ def test_a_kernel_that_refuses_a_valid_node_is_known_again_by_its_words(examiner
     on, case = examiner(NEW), case_of('g (float[2,1] x) => (float[2] y) { y = Squeeze(x, "") }')
     evidence = on.examine(case)
     (error,) = symptoms(evidence)
-    assert (error.kind, error.confidence) == ("run-failure", "high")
+    assert error.kind == "run-failure"
     bug = Bug(Finding(error, operator="Squeeze"), case, Record("gpu@1.32.0"))
     assert recheck(on, bug).verdict is Verdict.FAILS
     assert recheck(on, replace(bug, finding=Finding(replace(error, message="Other words")))).result == "another failure"

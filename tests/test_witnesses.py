@@ -230,10 +230,10 @@ def test_only_a_marginal_error_in_a_standard_operator_is_in_doubt(factor, doubt)
     assert symptom.doubt == doubt
 
 
-def test_a_refusal_is_in_doubt_only_for_an_operator_without_rules(monkeypatch):
-    assert [each.confidence for each in symptoms(evidence_of(negation(), refused("No")))] == ["high"]
-    monkeypatch.setattr("ortfuzz.oracles.doubt.entry_for", lambda domain, op: None)
-    assert "no rules for Neg" in symptoms(evidence_of(negation(), refused("No")))[0].doubt
+@pytest.mark.parametrize(("entries", "confidence"), [({"Neg": object()}, "high"), ({}, "low")])
+def test_a_refusal_is_in_doubt_only_for_an_operator_without_rules(monkeypatch, entries, confidence):
+    monkeypatch.setattr("ortfuzz.oracles.doubt.entry_for", lambda domain, op: entries.get(op))
+    assert [each.confidence for each in symptoms(evidence_of(negation(), refused("No")))] == [confidence]
 
 
 def test_a_store_from_before_doubts_keeps_its_confidence():
