@@ -114,7 +114,8 @@ def _infer(call: Call) -> tuple[TensorType | None, ...]:
         opset_imports=[helper.make_opsetid(call.domain, call.opset)],
     )
     outputs = [TensorType.from_proto(inferred[name]) if name in inferred else None for name in node.output]
-    spec_rules.check(call.op, call.opset, attributes, call.inputs, outputs)
+    if not entry_for(call.domain, call.op):
+        spec_rules.check(call.op, call.opset, attributes, call.inputs, outputs)
     if outputs[0]:
         outputs[0] = _with_values(call, node, attributes, outputs[0])
     return tuple(outputs)

@@ -26,7 +26,7 @@ def _collect(folder: Path) -> None:
     from onnx.backend.test.case.node import collect_testcases
 
     with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-        tests: Any = collect_testcases(None)  # type: ignore[arg-type]
+        tests: Any = collect_testcases(None)
     cases = {}
     for test in tests:
         feeds, expected = (

@@ -7,6 +7,7 @@ from ortfuzz.generators.operators.shapes import ANY, Broadcast
 
 @operator("Gemm")
 def gemm(n: Node) -> None:
+    n.assume(n.opset < 29)
     a = n.tensor("A", (ANY, ANY))
     rows, inner = a[::-1] if n.flag("transA") else a
     columns = n.tensor("B", (ANY, inner))[0] if n.flag("transB") else n.tensor("B", (inner, ANY))[1]

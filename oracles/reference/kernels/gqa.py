@@ -9,7 +9,7 @@ import onnx
 from ortfuzz.generators.dtypes import is_float
 from ortfuzz.generators.value import Array
 from ortfuzz.oracles.reference.kernel import Invocation, Undefined, Unevaluable, kernel
-from ortfuzz.oracles.reference.kernels.fused import normalized
+from ortfuzz.oracles.reference.kernels.normalization import normalized
 from ortfuzz.oracles.reference.kernels.rotary import join_heads, rotate, split_heads
 
 
