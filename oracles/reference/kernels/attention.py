@@ -4,7 +4,8 @@ import numpy as np
 
 from ortfuzz.generators.value import Array
 from ortfuzz.oracles.reference.kernel import Invocation, Unevaluable, kernel
-from ortfuzz.oracles.reference.kernels.elementary import sigmoid, softmax
+from ortfuzz.oracles.reference.kernels.elementwise import sigmoid
+from ortfuzz.oracles.reference.kernels.reductions import softmax
 from ortfuzz.oracles.reference.kernels.rotary import join_heads, split_heads
 
 
