@@ -1,88 +1,122 @@
 """Convolutions and pools."""
 
-import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 
+from ortfuzz.generators.operators.entries.windows import Slide, slides
 from ortfuzz.generators.value import Array
 from ortfuzz.oracles.reference.kernel import Invocation, Undefined, kernel
 
 
-class _Windows:
-    """The input coordinates that each tap of a sliding window reads."""
+def slides_of(call: Invocation, sizes: Sequence[int], window: Sequence[int]) -> list[Slide]:
+    result = slides(call.attributes, sizes, window)
+    for each in result:
+        # One spare element is left over at the end, however the halves are rounded.
+        if each.before + each.after < -1:
+            raise Undefined("the spec's formula gives negative padding")
+        if each.ceil_mode and call.get("auto_pad") == "VALID" and each.room % each.stride:
+            raise Undefined("the spec and onnx's shape inference disagree on ceil_mode with auto_pad")
+        if each.drops_last and call.opset < 22:
+            raise Undefined("a last window that starts in the padding is dropped only from opset 22")
+    return [each._replace(before=0, after=-1) if each.before < 0 else each for each in result]
 
-    def __init__(self, call: Invocation, sizes: Sequence[int], window: Sequence[int]) -> None:
-        rank, auto = len(sizes), call.get("auto_pad", "NOTSET")
-        pads = call.get("pads") or [0] * 2 * rank
-        self.window, self.sizes = window, sizes
-        self.dilations = call.get("dilations") or [1] * rank
-        self.starts: list[Array] = []
-        self.padded: list[tuple[int, int]] = []
-        for axis, (size, stride) in enumerate(zip(sizes, call.get("strides") or [1] * rank, strict=True)):
-            reach = (window[axis] - 1) * self.dilations[axis] + 1
-            before, after = pads[axis], pads[axis + rank]
-            if auto.startswith("SAME"):
-                total = (-(-size // stride) - 1) * stride + reach - size
-                if total < 0:
-                    raise Undefined("the spec's formula gives negative padding")
-                before = total // 2 if auto == "SAME_UPPER" else total - total // 2
-                after = total - before
-            room = size + before + after - reach
-            if call.get("ceil_mode") and auto == "VALID" and room % stride:
-                raise Undefined("the spec and onnx's shape inference disagree on ceil_mode with auto_pad")
-            count = (-(-room // stride) if call.get("ceil_mode") else room // stride) + 1
-            if call.get("ceil_mode") and (count - 1) * stride >= size + before:
-                if call.opset < 22:
-                    raise Undefined("a last window that starts in the padding is dropped only from opset 22")
-                count -= 1
-            self.starts.append(np.arange(count) * stride - before)
-            self.padded.append((-before, size + after))
 
-    def taps(self, x: Array) -> Iterator[tuple[Array, Array, Array]]:
-        """For each tap: the values it reads, and where it is inside the input and inside the padding."""
-        for offset in itertools.product(*map(range, self.window)):
-            grid = np.ix_(
-                *(start + at * gap for start, at, gap in zip(self.starts, offset, self.dilations, strict=True))
-            )
-            inside = in_padding = np.array(True)
-            for coordinate, size, (low, high) in zip(grid, self.sizes, self.padded, strict=True):
-                inside = inside & (coordinate >= 0) & (coordinate < size)
-                in_padding = in_padding & (coordinate >= low) & (coordinate < high)
-            yield x[(..., *(c % size for c, size in zip(grid, self.sizes, strict=True)))], inside, in_padding
+def _coordinates(slide: Slide) -> Array:
+    """What each tap of each window reads."""
+    return np.arange(slide.steps)[:, None] * slide.stride + np.arange(slide.taps) * slide.dilation - slide.before
+
+
+def windows(x: Array, axes: Sequence[Slide], fill: float = 0) -> Array:
+    """A view with the axes: batch, channels, those of the output, and those of the window."""
+    lengths = [max((each.steps - 1) * each.stride + each.reach, each.before + each.size) for each in axes]
+    padded = np.full((*x.shape[:2], *lengths), fill, x.dtype)
+    padded[(..., *(slice(each.before, each.before + each.size) for each in axes))] = x
+    spatial = list(zip(axes, padded.strides[2:], strict=True))
+    shape = *x.shape[:2], *(each.steps for each in axes), *(each.taps for each in axes)
+    strides = *(each.stride * step for each, step in spatial), *(each.dilation * step for each, step in spatial)
+    return np.lib.stride_tricks.as_strided(padded, shape, (*padded.strides[:2], *strides), writeable=False)
+
+
+def _counts(axes: Sequence[Slide], *, with_padding: bool = False) -> Array:
+    """The number of taps of each window that are inside the input."""
+    counts = []
+    for each in axes:
+        low, high = (-each.before, each.size + each.after) if with_padding else (0, each.size)
+        counts.append(((_coordinates(each) >= low) & (_coordinates(each) < high)).sum(1))
+    return np.asarray(reduce(np.multiply.outer, counts))
+
+
+def _open_where(result: Array, mask: Array) -> Array:
+    return np.ma.array(result, mask=np.broadcast_to(mask, result.shape)) if mask.any() else result
+
+
+def with_bias(total: Array, bias: Array | None) -> Array:
+    return total if bias is None else total + bias.reshape(-1, *(1,) * (total.ndim - 2))
 
 
 @kernel("Conv")
 def conv(call: Invocation, x: Array, weights: Array, bias: Array | None = None) -> Array:
-    groups, filters = call.get("group", 1), weights.shape[0]
-    taps = weights.reshape(groups, filters // groups, weights.shape[1], math.prod(weights.shape[2:]))
-    total = np.zeros(())
-    for tap, (values, inside, _) in enumerate(_Windows(call, x.shape[2:], weights.shape[2:]).taps(x)):
-        patch = np.where(inside, values, 0).reshape(len(x), groups, weights.shape[1], inside.size)
-        total = total + (taps[:, :, :, tap] @ patch).reshape(len(x), filters, *inside.shape)
-    return total if bias is None else total + bias.reshape(-1, *(1,) * (x.ndim - 2))
+    axes, groups, filters = slides_of(call, x.shape[2:], weights.shape[2:]), call.get("group", 1), len(weights)
+    view, sizes = windows(x, axes), [each.steps for each in axes]
+    total = np.zeros((len(x), groups, filters // groups, math.prod(sizes)))
+    for tap in np.ndindex(weights.shape[2:]):
+        patch = view[(..., *tap)].reshape(len(x), groups, weights.shape[1], math.prod(sizes))
+        total += weights[(..., *tap)].reshape(groups, filters // groups, weights.shape[1]) @ patch
+    result = with_bias(total.reshape(len(x), filters, *sizes), bias)
+    if np.isfinite(weights).all():
+        return result
+    # A kernel may skip the padding, or multiply it.
+    return _open_where(result, _counts(axes) < math.prod(weights.shape[2:]))
+
+
+def _pool_axes(call: Invocation, x: Array) -> tuple[list[Slide], tuple[int, ...]]:
+    """With the positions of the window's axes in a view."""
+    return slides_of(call, x.shape[2:], call.get("kernel_shape")), tuple(range(2 - x.ndim, 0))
 
 
 @kernel("AveragePool")
-def _average_pool(call: Invocation, x: Array) -> Array:
-    taps = list(_Windows(call, x.shape[2:], call.get("kernel_shape")).taps(x))
-    count = np.sum([padded if call.get("count_include_pad") else inside for _, inside, padded in taps], 0)
-    if not count.all():
-        raise Undefined("a window holds padding alone")
-    return np.asarray(np.sum([np.where(inside, values, 0) for values, inside, _ in taps], 0) / count)
+def average_pool(call: Invocation, x: Array) -> Array:
+    """The channels come first. A window of padding alone has no average, and is masked."""
+    axes, window = _pool_axes(call, x)
+    counts = _counts(axes, with_padding=bool(call.get("count_include_pad")))
+    return _open_where(windows(x, axes).sum(window) / np.maximum(counts, 1), counts == 0)
 
 
 @kernel("MaxPool")
-def _max_pool(call: Invocation, x: Array) -> list[Array]:
-    windows = _Windows(call, x.shape[2:], call.get("kernel_shape"))
-    candidates = np.stack([np.where(inside, values, -np.inf) for values, inside, _ in windows.taps(x)])
-    largest = candidates.max(0)
-    if np.isneginf(largest).any():
-        raise Undefined("a window holds padding alone")
-    if call.output_count == 1:
-        return [largest.astype(x.dtype)]
-    if call.get("storage_order") or ((candidates == largest).sum(0) > 1).any():
-        raise Undefined("the index of a tied or column-major maximum is not fixed")
-    places = np.stack([values for values, _, _ in windows.taps(np.arange(x.size).reshape(x.shape))])
-    return [largest.astype(x.dtype), np.take_along_axis(places, candidates.argmax(0)[None], 0)[0]]
+def max_pool(call: Invocation, x: Array) -> list[Array]:
+    axes, window = _pool_axes(call, x)
+    view, empty = windows(x.astype(np.float64), axes, -np.inf), _counts(axes) == 0
+    largest = view.max(window)
+    results = [_open_where(np.where(empty, 0, largest).astype(x.dtype), empty)]
+    if call.output_count > 1:
+        plane = math.prod(x.shape[2:])
+        within = np.arange(plane).reshape(x.shape[2:], order="F" if call.get("storage_order") else "C")
+        planes = np.arange(len(x) * x.shape[1]).reshape(*x.shape[:2], *(1,) * len(axes))
+        places = windows(planes * plane + within, axes, -1)
+        hits = (view == np.expand_dims(largest, window)) & (places >= 0)
+        # The spec does not say which of equal maxima is selected.
+        results.append(_open_where(np.where(hits, places, 0).max(window), hits.sum(window) != 1))
+    return results
+
+
+def _norm(call: Invocation, x: Array, axes: tuple[int, ...]) -> Array:
+    return np.asarray((np.abs(x) ** call.get("p", 2)).sum(axes) ** (1 / call.get("p", 2)))
+
+
+@kernel("LpPool")
+def _lp_pool(call: Invocation, x: Array) -> Array:
+    axes, window = _pool_axes(call, x)
+    return _norm(call, windows(x, axes), window)
+
+
+@kernel("GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool")
+def global_pool(call: Invocation, x: Array) -> Array:
+    spatial = tuple(range(2, x.ndim))
+    if 0 in x.shape[2:]:
+        raise Undefined("there is nothing to pool")
+    if call.op == "GlobalLpPool":
+        return np.expand_dims(_norm(call, x, spatial), spatial)
+    return np.asarray(x.max(spatial, keepdims=True) if call.op == "GlobalMaxPool" else x.mean(spatial, keepdims=True))
