@@ -21,9 +21,10 @@ _TRIED_DIMENSIONS = 4
 
 @dataclass(frozen=True)
 class SessionStep:
-    """`words` is a clause for a finding's title."""
+    """`words` is a clause for a finding's title. `procedure` tells a reader how to take the step, in Markdown."""
 
     words: str
+    procedure: str
     suits: Callable[[Case], bool]
 
 
@@ -62,15 +63,47 @@ def _saves(_: Case) -> bool:
 
 # Poison comes first: what it shows every time, the others show by chance.
 STEPS: Mapping[str, SessionStep] = {
-    "poison": SessionStep("the arena is off and fresh memory is not zero", _runs),
-    "again": SessionStep("the session is run again", _repeats),
-    "reshaped": SessionStep("the session has run with other shapes", _reshapes),
-    "threads": SessionStep("it runs on several threads", _repeats),
-    "binding": SessionStep("the outputs are bound to preallocated buffers", _binds),
-    "overwrite": SessionStep("the inputs are overwritten after the run", _has_arrays),
-    "onnx": SessionStep("the model is saved and loaded again", _saves),
-    "external": SessionStep("the model is saved with external data and loaded again", _saves),
-    "ort": SessionStep("the model is saved in ORT format and loaded again", _saves),
+    "poison": SessionStep(
+        "the arena is off and fresh memory is not zero",
+        "Turn off the CPU arena, memory patterns and memory reuse, and have `malloc` fill what it returns.",
+        _runs,
+    ),
+    "again": SessionStep("the session is run again", "Run one session four times with the same inputs.", _repeats),
+    "reshaped": SessionStep(
+        "the session has run with other shapes",
+        "Run with free dimensions doubled, and then with the first inputs. Do so in a used session and in a new one.",
+        _reshapes,
+    ),
+    "threads": SessionStep(
+        "it runs on several threads",
+        "Set `intra_op_num_threads` to 4 and run many times, in turn and from four threads at once.",
+        _repeats,
+    ),
+    "binding": SessionStep(
+        "the outputs are bound to preallocated buffers",
+        "Bind the inputs and outputs to buffers with guard bytes on both sides, and fill the outputs before the run.",
+        _binds,
+    ),
+    "overwrite": SessionStep(
+        "the inputs are overwritten after the run",
+        "Run, overwrite the input arrays in place, and only then read the outputs.",
+        _has_arrays,
+    ),
+    "onnx": SessionStep(
+        "the model is saved and loaded again",
+        "Set `optimized_model_filepath` to a `.onnx` file, and load that file with optimization off.",
+        _saves,
+    ),
+    "external": SessionStep(
+        "the model is saved with external data and loaded again",
+        "Save the optimized model with its larger initializers in a second file, and load it with optimization off.",
+        _saves,
+    ),
+    "ort": SessionStep(
+        "the model is saved in ORT format and loaded again",
+        "Set `optimized_model_filepath` to a `.ort` file, and load that file with optimization off.",
+        _saves,
+    ),
 }
 
 

@@ -9,6 +9,7 @@ import onnx
 from ortfuzz.fuzz.store.crasher import Crasher
 from ortfuzz.fuzz.store.templates import environment
 from ortfuzz.generators.protos import all_nodes
+from ortfuzz.generators.steps import STEPS, steps_taken
 from ortfuzz.oracles.outcome import LEVEL_NAMES
 
 _MAX_GRAPH_BYTES = 20_000
@@ -34,6 +35,7 @@ def readme(crasher: Crasher) -> str:
             symptom=finding.symptom,
             record=crasher.record,
             settings=crasher.case.settings,
+            steps=[STEPS[name].procedure for name in steps_taken(crasher.case)],
             level=LEVEL_NAMES[finding.symptom.target.level],
             levels=list(dict.fromkeys(level for row in crasher.record.grid.values() for level in row)),
             nodes=sum(1 for _ in all_nodes(crasher.case.model)),

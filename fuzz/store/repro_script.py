@@ -6,9 +6,10 @@ from ortfuzz.fuzz.providers import PROVIDERS
 from ortfuzz.fuzz.store.crasher import Crasher
 from ortfuzz.fuzz.store.model_source import MAX_LITERAL_ELEMENTS, array_source, model_source, value_source
 from ortfuzz.fuzz.store.templates import environment
-from ortfuzz.generators.case import split_step
+from ortfuzz.generators.case import Case, split_step
 from ortfuzz.generators.dtypes import numpy_dtype
 from ortfuzz.generators.protos import all_graphs
+from ortfuzz.generators.steps import SAVED_FORMS, other_feeds, steps_taken
 from ortfuzz.generators.value import tensors_of
 from ortfuzz.oracles.outcome import HOST, LEVEL_NAMES
 
@@ -31,6 +32,15 @@ def repro_script(crasher: Crasher) -> str:
     # An optimized run is compared with the unoptimized one, and needs the reference only to know what is undefined.
     partly_undefined = expected is not None and expected.dtype != object and (expected != expected).any()
     embed = expected is not None and (not symptom.optimized or partly_undefined)
+    taken, is_run = steps_taken(case), not symptom.at_load and case.feeds is not None
+    bound = bool(settings.carries) or any(numpy_dtype(dtype).isbuiltin == 2 for dtype in dtypes)
+    saved = next((name for name in taken if name in SAVED_FORMS), None)
+    imports = {
+        "import copy": is_run and "overwrite" in taken,
+        "import ctypes": (is_run and bound) or "poison" in taken,
+        "import tempfile": saved,
+        "from concurrent.futures import ThreadPoolExecutor": is_run and "threads" in taken,
+    }
     return (
         environment(Path(__file__).parent)
         .get_template("repro.py.j2")
@@ -39,9 +49,13 @@ def repro_script(crasher: Crasher) -> str:
             symptom=symptom,
             settings=settings,
             model=model_source(case.model) if literal_model else None,
-            runs=not symptom.at_load and case.feeds is not None,
+            runs=is_run,
             steps=steps,
-            bound=bool(settings.carries) or any(numpy_dtype(dtype).isbuiltin == 2 for dtype in dtypes),
+            taken=taken,
+            saved=saved,
+            repeats=_repeats(case) if "reshaped" in taken else None,
+            imports=[line for line, needed in imports.items() if needed],
+            bound=bound,
             provider=provider,
             on_device=provider.name != HOST,
             provider_options=provider.options_for(settings),
@@ -52,3 +66,13 @@ def repro_script(crasher: Crasher) -> str:
             expected=array_source(expected) if embed and expected is not None else None,
         )
     )
+
+
+def _repeats(case: Case) -> dict[str, list[int]]:
+    """How often each input is tiled along each axis, for the run with other shapes."""
+    first, other = tensors_of(case.feeds), tensors_of(other_feeds(case))
+    return {
+        name: [grown // size for grown, size in zip(other[name].shape, array.shape, strict=True)]
+        for name, array in first.items()
+        if other[name].shape != array.shape
+    }
