@@ -46,11 +46,11 @@ CONSTANT_IN_BRANCH = """g (bool c, float[2] x) => (float[2] y) { y = If(c) <
 # In every release, the expansions inside and outside the branch are saved with the same names.
 EXPANDED_TWICE = """g (bool c, float[2] x) => (float[2] y) { h = Mish(x)  y = If(c) <
     then_branch = t () => (float[2] a) { a = Mish(h) }, else_branch = e () => (float[2] b) { b = Neg(h) }> }"""
-# 1.23 writes nothing for a product over no terms.
+# 1.23 writes only the first element of a product over no terms.
 EMPTY_PRODUCT = "g (float[5,0] a, float[0] b) => (float[5] y) { y = MatMul(a, b) }"
-# 1.20 writes wherever an index says.
-UNPOOL = """g (float[1,1,1] x, int64[1,1,1] i) => (float[1,1,2] y) {
-    y = MaxUnpool<kernel_shape = [2], strides = [2]>(x, i) }"""
+# 1.20 writes where a negative token says. In the arena that is the padding of `n`.
+BLOCKED_TOKEN = """g (int64[1,1] i, float[1,2] x) => (float[1,2] y) {
+    n = Neg(x)  y = com.microsoft.NGramRepeatBlock<ngram_size = 1>(i, n) }"""
 SEEDED = "g (float[n] x) => (float[n] y) { y = RandomUniformLike<seed = 1.0>(x) }"
 EDGES = """g (float x, float[0,2] e, float[2] d) => (float y, float[0,2] f, float x, float[2] k, float[2] d, bool b)
     <float[2] k = {1, 2}, float[2] d = {3, 4}> { y = Neg(x)  f = Abs(e)  b = Less(x, y) }"""
@@ -126,18 +126,18 @@ def test_a_bug_that_takes_a_step_is_found_once_reduced_and_shown_by_its_script(e
 @pytest.mark.parametrize("step", ["poison", "binding"])
 def test_an_output_that_is_never_written_holds_poison(examiner, tmp_path, step):
     case = with_step(case_of(EMPTY_PRODUCT), step)
-    assert (examiner(OLDER).harness.session(case, ON_HOST).outputs["y"] == POISON).all()
+    assert (examiner(OLDER).harness.session(case, ON_HOST).outputs["y"][1:] == POISON).all()
     script = script_of(tmp_path, case, Symptom(Kind.MISMATCH, ON_HOST, "wrong", output="y"), expected=np.zeros(5))
     assert "AssertionError" in run_repro(examiner(OLDER).runtime, script).stderr
     assert run_repro(examiner(NEW_CPU).runtime, script).returncode == 0
 
 
-def test_an_overrun_that_the_arena_hides_touches_a_guard(examiner, tmp_path):
-    on, plain = examiner(OLDEST), Case(model_of(UNPOOL), {"x": np.ones((1, 1, 1), "f"), "i": np.full((1, 1, 1), 2)})
+def test_a_stray_write_that_the_arena_hides_touches_a_guard(examiner, tmp_path):
+    on, plain = examiner(OLDEST), Case(model_of(BLOCKED_TOKEN), {"i": np.array([[-1]]), "x": np.ones((1, 2), "f")})
     assert on.harness.session(plain, ON_HOST).status is Status.OK
     outcome = on.harness.session(case := with_step(plain, "binding"), ON_HOST)
-    assert (outcome.loaded, outcome.message) == (True, "ortfuzz: the run wrote past the end of output 'y'")
-    assert "past the end of 'y'" in run_repro(on.runtime, script_of(tmp_path, case, symptom_of(outcome))).stderr
+    assert (outcome.loaded, outcome.message) == (True, "ortfuzz: the run wrote before the start of output 'y'")
+    assert "before the start of 'y'" in run_repro(on.runtime, script_of(tmp_path, case, symptom_of(outcome))).stderr
 
 
 @pytest.mark.parametrize(("step", "drawn_before"), [("again", 3), ("reshaped", 3 + 6), ("threads", None)])

@@ -46,7 +46,8 @@ class _Steps:
         names = request["steps"]
         self.attributes: dict[str, Any] = worker_memory.WITHOUT_REUSE if "poison" in names or request["exact"] else {}
         if request["exact"]:
-            load({**request, "severity": _QUIET})  # This brings in the libraries that the allocator calls.
+            # A first session brings in the library that the allocator calls.
+            load({**request, "severity": _QUIET, "provider_options": {}})
             options = {**request["provider_options"], **worker_memory.exact_allocator_options()}
             request = {**request, "provider_options": options}
         for form in _SAVED_AS.keys() & names:
