@@ -14,7 +14,7 @@ from ortfuzz.generators.value import Array, Feeds, tensors_of
 
 SAVED_FORMS = ("onnx", "external", "ort")
 # Their generators move on with every run, seeded or not.
-_RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
+_RANDOM = set("Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike Sampling".split())
 _TRAINING_MODE_SLOT = {"Dropout": 2, "BitmaskDropout": 2, "BiasDropout": 4, "BitmaskBiasDropout": 4}
 _TRIED_DIMENSIONS = 4
 

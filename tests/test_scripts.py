@@ -165,6 +165,12 @@ def test_threads_lose_updates_that_one_thread_does_not(examiner):
     assert any((each < count).any() for each in tries)
 
 
+def test_an_output_that_the_model_misdeclares_is_not_bound(examiner):
+    model = model_of("g (float[n] x) => (float[2] y, float[n] z) { y = Neg(x)  z = Abs(x) }")
+    case = with_step(Case(model, {"x": np.ones(3, "f")}), "binding")
+    assert examiner(NEW_CPU).harness.session(case, ON_HOST).outputs["y"].tolist() == [-1] * 3
+
+
 def test_two_steps_in_one_operator_are_two_bugs(examiner):
     symptom = Symptom(Kind.MISMATCH, ON_HOST, "wrong", output="y")
     found = [blame(examiner(NEW_CPU), with_step(case_of(HARMLESS), name), symptom) for name in ("again", "binding")]

@@ -17,6 +17,7 @@ from ortfuzz.fuzz.harness.worker import LOADED_MARK
 from ortfuzz.fuzz.providers import PROVIDERS
 from ortfuzz.generators.case import Case, at_step
 from ortfuzz.generators.steps import SAVED_FORMS, other_feeds, steps_taken
+from ortfuzz.generators.tensor_type import Shape, TensorType
 from ortfuzz.oracles import logs
 from ortfuzz.oracles.outcome import LEVEL_NAMES, Outcome, Status, Target
 
@@ -100,6 +101,7 @@ class Harness:
             "script": list(map(wire.encoded, case.script())) if runs else [],
             "steps": steps,
             "other_feeds": wire.encoded_feeds(other_feeds(case) or {}) if runs and "reshaped" in steps else None,
+            "declared": _declared_shapes(case) if "binding" in steps else None,
             "thread_seconds": self._thread_seconds(),
             "exact": exact,
             "severity": severity,
@@ -144,6 +146,10 @@ class Harness:
         else:
             status, message = Status.CRASH, ": ".join([cause, *_LAST_WORDS.findall(log[-4000:])[-1:]])
         return Outcome(target, status, LOADED_MARK in log, message, log=log)
+
+
+def _declared_shapes(case: Case) -> dict[str, Shape | None]:
+    return {value.name: TensorType.from_proto(value.type).shape for value in case.model.graph.output}
 
 
 def _folder_for(steps: Sequence[str]) -> contextlib.AbstractContextManager[str | None]:

@@ -71,25 +71,22 @@ class _Guarded:
 def run_guarded(session: Any, feeds: dict[str, Any], plain: dict[str, Any], device: str) -> dict[str, Any]:
     """Run with guarded inputs, and with guarded, poisoned outputs in the shapes of the `plain` results."""
     inputs = {name: _Guarded(tensor, _INPUT_GUARD, device) for name, tensor in feeds.items()}
-    # For an output that is a fed input, ORT hands back the input itself, and leaves any buffer for it alone.
     outputs = {
         name: _Guarded((dtype, shape, bytes([POISON]) * len(content)), POISON, device)
         for name, (dtype, shape, content) in plain.items()
-        if name not in feeds
     }
     binding = session.io_binding()
     for name, buffer in inputs.items():
         binding.bind_input(name, *buffer.address)
     for name, buffer in outputs.items():
         binding.bind_output(name, *buffer.address)
-    if outputs:
-        binding.synchronize_inputs()
-        session.run_with_iobinding(binding)
-        binding.synchronize_outputs()
+    binding.synchronize_inputs()
+    session.run_with_iobinding(binding)
+    binding.synchronize_outputs()
     for name, buffer in inputs.items():
         if buffer.read(f"input {name!r}")[2] != feeds[name][2]:
             raise RuntimeError(f"ortfuzz: the run changed input {name!r}")
-    return {**plain, **{name: buffer.read(f"output {name!r}") for name, buffer in outputs.items()}}
+    return {name: buffer.read(f"output {name!r}") for name, buffer in outputs.items()}
 
 
 @functools.lru_cache(maxsize=None)  # noqa: UP033

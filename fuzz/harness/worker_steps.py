@@ -101,7 +101,16 @@ class _Steps:
         yield run(self.session, self.feeds, worker_memory.overwrite)
 
     def do_binding(self) -> Iterator[dict[str, Any]]:
-        yield worker_memory.run_guarded(self.session, self.feeds, self.plain, self.request["device"])
+        # For an output that is a fed input, ORT hands back the input itself, and leaves any buffer for it alone.
+        # It also holds a buffer to the model's declared shape, where a plain run only warns.
+        declared = self.request["declared"]
+        outputs = {
+            name: tensor
+            for name, tensor in self.plain.items()
+            if name not in self.feeds and _fits(tensor[1], declared[name])
+        }
+        if outputs:
+            yield {**self.plain, **worker_memory.run_guarded(self.session, self.feeds, outputs, self.request["device"])}
 
     def do_threads(self) -> Iterator[dict[str, Any]]:
         """Threads may sum in another order, so the first result that differs may hide a worse one."""
@@ -128,6 +137,12 @@ class _Steps:
                         return
                 yield from pool.map(lambda _: run(session, self.feeds), range(_THREADS))
                 runs += 2 * _THREADS
+
+
+def _fits(shape: tuple[int, ...], declared: tuple[int, ...] | None) -> bool:
+    if declared is None:
+        return True
+    return len(shape) == len(declared) and all(size in (-1, shape[axis]) for axis, size in enumerate(declared))
 
 
 def _distance(first: Any, second: Any) -> float:
