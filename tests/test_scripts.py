@@ -85,7 +85,9 @@ def test_a_case_on_disk_takes_no_step_and_one_with_carries_is_not_repeated(tmp_p
 
 
 def test_other_shapes_grow_only_the_dimensions_that_the_model_allows():
-    model = model_of("g (float[m,k] a, float[3,2] b, float[m,2] c) => (float[m,2] y) { p = MatMul(a, b)  y = Add(p, c) }")
+    model = model_of(
+        "g (float[m,k] a, float[3,2] b, float[m,2] c) => (float[m,2] y) { p = MatMul(a, b)  y = Add(p, c) }"
+    )
     feeds = {"a": np.ones((4, 3), "f"), "b": np.ones((3, 2), "f"), "c": np.ones((4, 2), "f")}
     assert [each.shape for each in other_feeds(Case(model, feeds)).values()] == [(8, 3), (3, 2), (8, 2)]
 
