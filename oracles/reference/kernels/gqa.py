@@ -1,4 +1,4 @@
-"""GroupQueryAttention, with every feature up to ORT 1.32 but 4-bit and 8-bit-float caches."""
+"""GroupQueryAttention, with every feature up to ORT 1.32 but 8-bit-float caches."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -11,6 +11,7 @@ from ortfuzz.generators.value import Array
 from ortfuzz.oracles.reference.kernel import Invocation, Undefined, Unevaluable, kernel
 from ortfuzz.oracles.reference.kernels.normalization import normalized
 from ortfuzz.oracles.reference.kernels.rotary import join_heads, rotate, split_heads
+from ortfuzz.oracles.reference.kernels.scores import capped, hidden, scores_of, tamed, weighted, weights_of
 
 
 class Inputs(NamedTuple):
@@ -52,7 +53,7 @@ def _group_query_attention(call: Invocation, *operands: Array) -> list[Array]:
         keys, values = (cache.append(entry, past, new) for cache in caches)
         bias = None if given.bias is None else given.bias[entry % len(given.bias), :, :new, : past + new]
         weights, scores[entry, :, :new, : past + new] = _weights(call, query[entry, :, :new], keys, bias, given.sink)
-        output[entry, :, :new] = weights @ values.repeat(len(weights) // len(values), 0)
+        output[entry, :, :new] = weighted(weights, values)
     return [join_heads(output), caches[0].present, caches[1].present, scores]
 
 
@@ -73,8 +74,9 @@ def _prepared(call: Invocation, given: Inputs, positions: Array, *, first_prompt
             if first_prompt and (given.position_ids != given.position_ids[0, 0] + positions).any():
                 raise Undefined("in a first prompt the CPU reads one position id, and CUDA reads them all")
             positions = given.position_ids
-        angles = given.cos[positions], given.sin[positions]
-        query, key = (rotate(x, *angles, call.get("rotary_interleaved")) for x in (query, key))
+        # Padding tokens may lie past the caches.
+        cos, sin = (cache.take(positions, 0, mode="clip") for cache in (given.cos, given.sin))
+        query, key = (rotate(tamed(x), cos, sin, call.get("rotary_interleaved")) if x.size else x for x in (query, key))
     return [query, key, value]
 
 
@@ -82,19 +84,20 @@ class _Cache:
     """The past and present of either keys or values."""
 
     def __init__(self, call: Invocation, past: Array | None, scale: Array | None, new: Array, total: int) -> None:
-        self._past, self._new = new[:, :, :0] if past is None else past, new
-        if not is_float(self._past.dtype) and (self._past.dtype != np.int8 or scale is None):
-            raise Unevaluable("only float and int8 caches are modelled")
+        self._call, self._past, self._new = call, new[:, :, :0] if past is None else past, new
+        self._packed = call.get("kv_cache_bit_width") == 4
         self._scale: Array | None = None
-        if scale is not None and not is_float(self._past.dtype):
+        if not is_float(self._past.dtype) or call.get("k_quant_type", "NONE") != "NONE":
+            if self._past.dtype != (np.uint8 if self._packed else np.int8) or scale is None:
+                raise Unevaluable("only float, int8 and 4-bit caches are modelled")
             if not (scale > 0).all():
                 raise Undefined("a quantization scale is not positive")
-            self._scale = scale.reshape(-1, 1, 1) if scale.size == 1 else scale[0]
+            self._scale = scale.reshape(1 if scale.size == 1 else new.shape[1], 1, -1)
         self._window = call.get("local_window_size") if call.get("sliding_window_cache") else None
         self._capacity = self._past.shape[2] if self._window else max(self._past.shape[2], total)
-        # An integer cannot be NaN, so the undefined rows of an int8 cache are marked in a float copy.
+        # An integer cannot be NaN, so the undefined rows of a quantized cache are marked in a float copy.
         dtype = np.float64 if np.isnan(call.undefined) else self._past.dtype
-        self.present: Array = np.full((*new.shape[:2], self._capacity, new.shape[3]), call.undefined, dtype)
+        self.present: Array = np.full((*new.shape[:2], self._capacity, self._past.shape[3]), call.undefined, dtype)
 
     def _resident(self, length: int) -> int:
         if length <= self._capacity or self._window is None:
@@ -104,16 +107,29 @@ class _Cache:
 
     def append(self, entry: int, past: int, new: int) -> Array:
         """All of one batch entry's tokens; those evicted from a windowed cache read as zeros."""
-        added, held = self._new[entry, :, :new], self._resident(past)
-        if self._scale is not None:
-            steps = np.rint(added / self._scale)
-            if np.abs(steps).max(initial=0) > 128:
-                raise Unevaluable("new keys or values overflow the int8 cache, and may be attended to unclipped")
-            added = np.clip(steps, -128, 127)
+        if not self._new.shape[2]:
+            # Another layer has put this step's tokens into the cache.
+            past, new = past + new, 0
+        added, held = self._stored(self._new[entry, :, :new]), self._resident(past)
         evicted = np.zeros((len(added), past - held, added.shape[2]))
         rows = np.concatenate([evicted, self._past[entry, :, :held], added], 1)
         kept = self._resident(past + new)
         self.present[entry, :, :kept] = rows[:, past + new - kept :]
+        return self._loaded(rows)
+
+    def _stored(self, rows: Array) -> Array:
+        """A byte of a 4-bit cache has two values, each raised by 8, with the first in its low half."""
+        if self._scale is None:
+            return rows
+        steps, limit = np.rint(self._call.near(rows / self._scale)), 8 if self._packed else 128
+        if not (np.abs(steps) <= limit).all():
+            raise Unevaluable("new keys or values overflow the quantized cache, and may be attended to unclipped")
+        steps = np.clip(steps, -limit, limit - 1)
+        return np.asarray(steps[..., 0::2] + 8 + 16 * (steps[..., 1::2] + 8) if self._packed else steps)
+
+    def _loaded(self, rows: Array) -> Array:
+        if self._packed:
+            rows = np.stack([rows % 16, rows // 16], -1).reshape(*rows.shape[:2], 2 * rows.shape[2]) - 8
         return rows if self._scale is None else rows * self._scale
 
 
@@ -121,21 +137,16 @@ def _weights(
     call: Invocation, query: Array, keys: Array, bias: Array | None, sink: Array | None
 ) -> tuple[Array, Array]:
     """The attention weights of one batch entry, and what `qk_output` asks for."""
-    heads, new, size = query.shape
-    length = keys.shape[1]
-    scores = query @ keys.repeat(heads // len(keys), 0).transpose(0, 2, 1) * (call.get("scale") or size**-0.5)
-    if (softcap := call.get("softcap", 0.0)) > 0:
-        scores = softcap * np.tanh(scores / softcap)
+    (_, new, size), length, dtype = query.shape, keys.shape[1], call.dtypes[0]
+    scores = capped(scores_of(query, keys, call.get("scale") or size**-0.5, dtype), call.get("softcap", 0.0))
     scores = scores if bias is None else scores + bias
     distance = np.arange(length - new, length)[:, None] - np.arange(length)
     visible = (distance >= 0) | (not call.get("causal", 1))
     if (window := call.get("local_window_size", -1)) >= 0:
         visible &= distance < window + call.window_extra
-    extra = np.full(heads, 0.0 if call.get("smooth_softmax") == 1 else -np.inf) if sink is None else sink
-    logits = np.where(visible, scores, -np.inf)
-    peak = np.maximum(logits.max(-1, keepdims=True), extra[:, None, None])
-    exponentials = np.exp(logits - peak)
-    weights = exponentials / (exponentials.sum(-1, keepdims=True) + np.exp(extra[:, None, None] - peak))
+    extra = (0.0 if call.get("smooth_softmax") == 1 else -np.inf) if sink is None else tamed(sink)[:, None, None]
+    logits = scores + hidden(visible)
+    weights = np.where((logits == -np.inf).all(-1, keepdims=True), np.nan, weights_of(call, logits, dtype, extra))
     return weights, weights if call.get("qk_output") == 2 else np.where(visible, scores, call.undefined)
 
 

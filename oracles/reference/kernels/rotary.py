@@ -1,9 +1,9 @@
-"""RotaryEmbedding in both domains."""
+"""Rotary position embeddings."""
 
 import numpy as np
 
 from ortfuzz.generators.value import Array
-from ortfuzz.oracles.reference.kernel import Invocation, kernel
+from ortfuzz.oracles.reference.kernel import Invocation, Unevaluable, kernel
 
 
 def split_heads(x: Array, heads: int) -> Array:
@@ -42,3 +42,16 @@ def _onnx_rotary(call: Invocation, x: Array, cos: Array, sin: Array, ids: Array 
 def _contrib_rotary(call: Invocation, x: Array, ids: Array, cos: Array, sin: Array) -> Array:
     ids = ids if ids.ndim == 2 else ids.reshape(1, 1) + np.arange(x.shape[-2])
     return _rotary(call, x, cos[ids], sin[ids], call.get("num_heads") or x.shape[-1] // (2 * cos.shape[1]))
+
+
+@kernel("com.microsoft:MRotaryEmbedding")
+def _multimodal_rotary(call: Invocation, x: Array, ids: Array, cos: Array, sin: Array) -> Array:
+    if call.get("scale", 1.0) != 1:
+        raise Unevaluable("the docs do not say what MRotaryEmbedding scales")
+    sections, pair = np.array(call.get("mrope_section")), np.arange(cos.shape[1])
+    if call.get("mrope_layout"):
+        stream = np.where(pair < 3 * sections[pair % 3], pair % 3, 0)
+    else:
+        stream = np.repeat(np.arange(3), sections)
+    rows = ids[stream].transpose(1, 2, 0)
+    return _rotary(call, x, cos[rows, pair], sin[rows, pair], call.get("num_heads") or x.shape[-1] // (2 * len(pair)))

@@ -1,0 +1,60 @@
+"""What the entries of the attention operators share."""
+
+from typing import Any
+
+import numpy as np
+
+from ortfuzz.generators.operators.node import Data, Node, Place, Undescribed
+from ortfuzz.generators.operators.shapes import Form, Size
+from ortfuzz.generators.tensor_type import Shape
+from ortfuzz.generators.value import Array
+
+BATCH = Size(most=4)
+SCALAR: tuple[Form, ...] = ((), (1,))
+
+
+def seldom(n: Node, name: str, odds: int = 8) -> bool | None:
+    """A value for `present` that leaves the choice open once in `odds` times, and otherwise says no."""
+    return None if n.choose(name, *["ruled out"] * (odds - 1), "possible") == "possible" else False
+
+
+def drawn_as(size: int, low: int = 0) -> Size:
+    """An axis that is drawn with one size, and may have any from `low`."""
+    return Size(low, least=size, most=size)
+
+
+def joined(heads: int, *, multiple: int = 1, most: int = 65) -> Size:
+    """An axis of `heads` heads, each a `multiple` wide."""
+    return Size(1, multiple=heads * multiple, most=heads * most)
+
+
+def head_count(n: Node, name: str, *choices: int) -> int:
+    count = n.argument(name, *choices, present=True)
+    n.require(count and count > 0, f"{name} must be positive")
+    return int(count)
+
+
+def together(n: Node, first: Place, second: Place, what: str, present: bool | None = None) -> bool:
+    """Whether two inputs are there. Neither may come alone."""
+    there = n.has(first, present)
+    n.require(n.has(second, there) == there, f"{what} come together")
+    return there
+
+
+def known(n: Node, place: Place) -> Array | None:
+    """An input's values, where a check has them. Unlike `content`, it lets the check go on without."""
+    try:
+        return n.content(place)
+    except Undescribed:
+        return None
+
+
+def filled_with(values: Any) -> Data:
+    return lambda rng, shape: np.reshape(values, shape)
+
+
+def score_bias(n: Node, slot: int, scores: Shape, present: bool | None = None) -> None:
+    """An attention_bias of ORT's. The last of `scores` is -1 where the number of keys is not known."""
+    batch, heads, tokens, total = scores
+    forms = [(b, h, tokens, total if total >= 0 else Size()) for b in (batch, 1) for h in (heads, 1)]
+    n.tensor(slot, *forms, present=present)

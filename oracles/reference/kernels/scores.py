@@ -1,0 +1,61 @@
+"""From queries and keys to attention weights, for every attention operator.
+
+A NaN stands for a result that is open. The entries of these operators have it marked so.
+"""
+
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from ortfuzz.generators.dtypes import epsilon
+from ortfuzz.generators.value import Array
+from ortfuzz.oracles.reference.kernel import Invocation
+
+_HUGE = 1e15
+
+
+def tamed(x: Array) -> Array:
+    """Kernels differ on what an infinity or an overflow spoils, even one that is masked out."""
+    return np.where(np.abs(x) < _HUGE, x, np.nan)
+
+
+def for_each_head(x: Array, heads: int, axis: int = -3) -> Array:
+    """Neighbouring heads share one of `x`."""
+    return x.repeat(heads // x.shape[axis], axis)
+
+
+def scores_of(query: Array, keys: Array, scale: float, dtype: Any) -> Array:
+    """Both end in [heads, tokens, size]. A kernel may keep the product in `dtype`, before or after scaling."""
+    product = tamed(query) @ for_each_head(tamed(keys), query.shape[-3]).swapaxes(-1, -2)
+    return np.where(np.abs(product) * max(abs(scale), 1) < float(ml_dtypes.finfo(dtype).max), product * scale, np.nan)
+
+
+def capped(scores: Array, softcap: float) -> Array:
+    return np.asarray(softcap * np.tanh(scores / softcap)) if softcap > 0 else scores
+
+
+def hidden(visible: Array) -> Array:
+    """What a mask adds to the scores."""
+    return np.where(visible, 0.0, -np.inf)
+
+
+def weights_of(call: Invocation, logits: Array, dtype: Any, sink: Array | float = -np.inf) -> Array:
+    """The softmax of `logits`, which a kernel holds in `dtype`. `sink` is one more logit, whose weight is dropped.
+
+    A row in which every key is hidden has no weight.
+    """
+    rounding = max(epsilon(np.dtype(dtype)), epsilon(np.dtype(np.float32)))
+    if call.tie:
+        # Rounding a logit errs in proportion to its size, and only errors that differ along a row move the weights.
+        signs = np.random.default_rng(0).choice([-1.0, 1.0], logits.shape)
+        logits = logits * (1 + call.tie * signs * rounding)
+    peak = np.maximum(logits.max(-1, keepdims=True, initial=-np.inf), sink)
+    empty = peak == -np.inf
+    peak = np.where(empty, 0, np.where(np.abs(peak) * rounding < 1, peak, np.nan))
+    exponentials = np.exp(logits - peak)
+    return np.asarray(exponentials / (exponentials.sum(-1, keepdims=True) + np.exp(sink - peak) + empty))
+
+
+def weighted(weights: Array, values: Array) -> Array:
+    return np.asarray(weights @ for_each_head(tamed(values), weights.shape[-3]))
