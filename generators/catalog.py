@@ -1,7 +1,7 @@
 """Builds recipes into valid graphs for one build of ORT."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from typing import Any
@@ -57,9 +57,15 @@ class Draft:
 
 
 class Catalog:
-    """The patterns that a build supports. `library` also holds those that may only be chained onto them."""
+    """The patterns that a build supports. If `chainable` is given, only those are chained onto another."""
 
-    def __init__(self, capabilities: Capabilities, probe: KernelProbe, library: Mapping[str, Pattern]) -> None:
+    def __init__(
+        self,
+        capabilities: Capabilities,
+        probe: KernelProbe,
+        library: Mapping[str, Pattern],
+        chainable: Collection[str] | None = None,
+    ) -> None:
         self.capabilities = capabilities
         self.library = {name: found for name, found in library.items() if capabilities.since(found.since)}
         self.opsets = range(_OLDEST_OPSET, capabilities.max_opset + 1)
@@ -68,6 +74,7 @@ class Catalog:
             name
             for name, found in self.library.items()
             if not (found.sealed or found.config or found.family == "carved")
+            if chainable is None or name in chainable
         ]
         self._draft = lru_cache(maxsize=3000)(self._try_draft)
         self._chain_knob = cache(self._make_chain_knob)
@@ -137,7 +144,7 @@ class Catalog:
         names = [*self._chainable, *[first] * (len(self._chainable) // 3)]
         choices = (None, *((name, how) for name in names for how in ("follows", "follows", "shares the input")))
         twins = [(first, "shares the input and the weights"), (first, "follows with the same weights")]
-        return Knob("chain", (*choices, *twins * (len(names) // 4) * (first in names)), "", "{0[0]} {0[1]}")
+        return Knob("chain", (*choices, *twins * max(len(names) // 4, 1) * (first in names)), "", "{0[0]} {0[1]}")
 
     def _try_draft(self, name: str, twists: tuple[Twist, ...]) -> Draft | None:
         try:

@@ -4,29 +4,34 @@ from collections.abc import Sequence
 
 from ortfuzz.generators.case import Case
 from ortfuzz.generators.drafting.choices import Choices
+from ortfuzz.generators.drafting.control_flow import CONSTRUCTS
+from ortfuzz.generators.drafting.growth import Grower
 from ortfuzz.generators.drafting.kernels import Kernels
-from ortfuzz.generators.drafting.placing import place
 from ortfuzz.generators.drafting.scope import DECLARATIONS, Scope
 from ortfuzz.generators.drafting.source import DraftingSource
 from ortfuzz.generators.operators import Key, entry_for, key_of, name_of
 
 # The default domain's opset for an operator of another.
 _USUAL_OPSET = 17
+_CONSTRUCT_WEIGHT = 12
 
 
 class OperatorSource(DraftingSource):
     def __init__(self, kernels: Kernels, keys: Sequence[Key]) -> None:
         super().__init__([name_of(key) for key in keys for _ in range(weight(kernels, key))])
-        self.kernels = kernels
+        self.kernels, self._grower = kernels, Grower(kernels)
+
+    def operators_named_by(self, kind: str) -> list[str]:
+        return [kind]
 
     def make(self, kind: str, choices: Choices) -> Case:
         key = key_of(kind)
         opsets = [_USUAL_OPSET] if key[0] else self.kernels.opsets(key) or [_USUAL_OPSET]
         opset = choices.pick("opset", "opset", [*opsets[:1] * (len(opsets) // 2), *opsets], "", "the opset is {}")
         scope = Scope(self.kernels, opset)
-        outputs = place(scope, choices, key)
+        self._grower.add(scope, choices, kind, "")
         sizes = choices.pick("declared", "sizes", DECLARATIONS[:1] * 2 + DECLARATIONS, "{} sizes", "its sizes are {}")
-        return scope.case(outputs, sizes)
+        return scope.case(scope.unread(), sizes)
 
 
 def weight(kernels: Kernels, key: Key) -> int:
@@ -34,5 +39,5 @@ def weight(kernels: Kernels, key: Key) -> int:
     entry, signature = entry_for(*key), kernels.signature(key, kernels.opsets(key)[0])
     assert signature
     if entry is None:
-        return 1
+        return _CONSTRUCT_WEIGHT if name_of(key) in CONSTRUCTS else 1
     return entry.weight or min(len(signature.inputs) + len(signature.attributes), 8) + 1

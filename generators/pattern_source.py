@@ -80,6 +80,9 @@ class PatternSource:
             draft = replace(draft, notes=own)
         return Origin(draft.themes, tuple(draft.words))
 
+    def seeks_edges(self, recipe: Recipe) -> bool:
+        return False
+
     def _draft(self, recipe: Recipe) -> Draft:
         draft = self.catalog.draft(recipe)
         assert draft, "the recipe has given a case"

@@ -45,3 +45,6 @@ class Source(Protocol):
 
     def origin(self, recipe: Recipe, kernel: str = "") -> Origin:
         """With a `kernel`, only what bears on its node."""
+
+    def seeks_edges(self, recipe: Recipe) -> bool:
+        """Whether the case is about a kernel's corners. If not, it is about an optimizer, and needs tame values."""

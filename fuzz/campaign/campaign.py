@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from ortfuzz.fuzz.bug import Bug
-from ortfuzz.fuzz.campaign import checkpoint
+from ortfuzz.fuzz.campaign import checkpoint, reach
 from ortfuzz.fuzz.campaign.checkpoint import Progress
 from ortfuzz.fuzz.campaign.driver import KNOWN, Batch, BatchResult
 from ortfuzz.fuzz.campaign.failures import Failures
@@ -28,6 +28,7 @@ from ortfuzz.fuzz.store.crasher import Crasher
 from ortfuzz.fuzz.store.history import Entry, State
 from ortfuzz.fuzz.store.reading import Damaged
 from ortfuzz.fuzz.store.store import Store, shipped_corpus
+from ortfuzz.generators.mixed_source import TURN
 from ortfuzz.generators.recipe import Recipe
 from ortfuzz.oracles.finding import id_of
 
@@ -74,7 +75,7 @@ class Campaign:
         self._feedback = Feedback()
         if plan.feedback:
             self._feedback = checkpoint.load_feedback(store) if progress else checkpoint.starting_feedback(store, plan)
-        self._menu: Sequence[str] = []
+        self._menus: Sequence[Sequence[str]] = []
         self._known: set[str] = set()
         self._failures = Failures()
         self._unbroken = True
@@ -94,7 +95,7 @@ class Campaign:
 
     def run(self, on_progress: Callable[[Campaign], None] = lambda campaign: None) -> None:
         try:
-            self._menu = self._awaited(self._pool.submit("menu"))
+            self._menus = self._awaited(self._pool.submit("menus"))
             self._checkpoint(force=True)
             self._recheck_store()
             self._deal()
@@ -127,6 +128,7 @@ class Campaign:
             "optimizers_fired": sorted(tally.fired),
             "optimizers_known": sorted({*known, *tally.fired}),
             "optimizers_missed": [name for name in known if name not in tally.fired],
+            **reach.summary(tally, runtime.capabilities),
             "gqa_backends": dict(sorted(tally.backends.items())),
             "workspace_rules": dict(sorted(tally.workspace.items())),
             "discarded": dict(tally.discarded.most_common()),
@@ -178,7 +180,7 @@ class Campaign:
             if not indices:
                 return
             tried = bytes(self._feedback.tried.bits) if plan.feedback else b""
-            parents = self._feedback.sample(self._menu, size, f"{plan.seed} {start}")
+            parents = self._feedback.sample(self._menus[start // TURN % len(self._menus)], size, f"{plan.seed} {start}")
             self._waiting.append(Batch(indices, known, parents, tried, self._failures))
             self._dealt += 1
 
@@ -220,8 +222,8 @@ class Campaign:
         if self._unbroken:
             self.progress.next_batch += 1
             self.progress.tally.add(result.tally)
-        for recipe, features in result.reached if self.plan.feedback else ():
-            self._feedback.learn(recipe, features)
+        for reached in result.reached if self.plan.feedback else ():
+            self._feedback.learn(*reached)
         self._failures = self._failures.plus(result.bugs)
         self._take(result.bugs)
         self._deal()

@@ -38,7 +38,9 @@ def _file_name(plan: Plan) -> str:
     """Campaigns that draw different cases share a store without sharing a checkpoint."""
     carved = [pattern.name for pattern in plan.carved]
     identity = plan.runtime.name, plan.runtime.cuda, plan.generators, plan.optimizers, carved, plan.feedback, plan.shard
-    return f"campaign-{feedback.feature(*identity, plan.baseline and plan.baseline.name):08x}.json"
+    # Format 1 fixes the name of a campaign that has neither.
+    more = filter(None, (plan.operators, [pattern.name for pattern in plan.seeds]))
+    return f"campaign-{feedback.feature(*identity, plan.baseline and plan.baseline.name, *more):08x}.json"
 
 
 def load_progress(store: Store, plan: Plan) -> Progress | None:

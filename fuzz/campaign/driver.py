@@ -8,14 +8,14 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-import onnx
-
 from ortfuzz.fuzz.bug import Bug
+from ortfuzz.fuzz.campaign import reach
 from ortfuzz.fuzz.campaign.failures import Failures
-from ortfuzz.fuzz.campaign.feedback import BitSet, feature, tried_feature
+from ortfuzz.fuzz.campaign.feedback import BitSet, Reached, feature, tried_feature
 from ortfuzz.fuzz.campaign.gpu_batch import BATCH_CASES
 from ortfuzz.fuzz.campaign.plan import Plan
 from ortfuzz.fuzz.campaign.screening import examine_all
+from ortfuzz.fuzz.campaign.sources import source_for
 from ortfuzz.fuzz.campaign.tally import Tally
 from ortfuzz.fuzz.errors import UnusableBuild
 from ortfuzz.fuzz.examine.dry_results import saved_graph
@@ -25,8 +25,8 @@ from ortfuzz.fuzz.investigate.investigator import Investigator
 from ortfuzz.fuzz.investigate.isolate import Sighting
 from ortfuzz.fuzz.investigate.recheck import Recheck, recheck
 from ortfuzz.generators.case import Case
+from ortfuzz.generators.mixed_source import MixedSource
 from ortfuzz.generators.recipe import Recipe
-from ortfuzz.generators.source import Source
 from ortfuzz.oracles.evidence import Evidence
 from ortfuzz.oracles.finding import Symptom
 from ortfuzz.oracles.outcome import HOST, Target, Verdict
@@ -56,10 +56,10 @@ class Batch:
 
 @dataclass
 class BatchResult:
-    """`reached` has each recipe with the features that it reached. `bugs` are not shrunk, and some may be known."""
+    """`bugs` are not shrunk, and some may be known."""
 
     tally: Tally = field(default_factory=Tally)
-    reached: list[tuple[Recipe, list[int]]] = field(default_factory=list)
+    reached: list[Reached] = field(default_factory=list)
     bugs: list[Bug] = field(default_factory=list)
     complete: bool = True
 
@@ -81,24 +81,27 @@ class Driver:
             examiner.harness.close()
 
     @cached_property
-    def source(self) -> Source:
-        return self.plan.source(self._has_kernel)
+    def source(self) -> MixedSource:
+        return source_for(self.plan, [self._screen or self.examiner, *filter(None, [self._old])])
 
-    def menu(self) -> Sequence[str]:
-        return self.source.menu
+    def menus(self) -> list[Sequence[str]]:
+        """That of each turn."""
+        return [each.menu for each in self.source.turns]
 
     def draw(self, batch: Batch, tally: Tally) -> list[tuple[Recipe, Evidence]]:
-        """The cases of a batch. One whose result is undefined or overflows would test little, and is drawn again."""
+        """The cases of a batch. One that would test little is drawn again."""
         tried, seed, drawn = BitSet(1, batch.tried), self.plan.seed, []
         self.source.steer(batch.parents, lambda name, twist: tried_feature(name, twist) in tried)
         for index, recipe in zip(batch.indices, self.source.draw(seed, batch.indices), strict=True):
             for attempt in range(1, _MAX_DRAWS):
                 recipe = self.source.aligned(recipe, seed, index // BATCH_CASES) if self.plan.runtime.on_gpu else recipe
-                recipe = self._avoiding(recipe, batch.failures)
-                case = self.source.case(recipe)
-                if case and ((evidence := self.examiner.evidence(case)).sound or attempt > _DRAWS_FOR_SOUNDNESS):
+                edges = self.source.seeks_edges(recipe)
+                recipe = recipe if edges else self._avoiding(recipe, batch.failures)
+                evidence = self.examiner.evidence(case) if (case := self.source.case(recipe)) else None
+                if evidence and (_is_telling(evidence, edges) or attempt > _DRAWS_FOR_SOUNDNESS):
                     break
                 tally.counts["redrawn"] += 1
+                tally.not_valid[recipe.pattern] += evidence is None and edges
                 (recipe,) = self.source.draw(seed, range(index, index + 1), attempt)
             else:
                 raise UnusableBuild(f"no valid case could be drawn for {self.plan.runtime.name}")
@@ -116,10 +119,9 @@ class Driver:
             return BatchResult(complete=False)
         for index, (recipe, evidence) in zip(batch.indices, drawn, strict=True):
             seen = sightings(evidence, result.tally.discarded)
-            result.tally.count(evidence, failing=bool(seen))
-            result.reached.append(
-                (recipe, [] if seen or not self.plan.feedback else self._features(index, recipe, evidence))
-            )
+            self._count(result.tally, recipe, evidence, failing=bool(seen))
+            features = [] if seen or not self.plan.feedback else self._features(index, recipe, evidence)
+            result.reached.append(Reached(recipe, features, self.source.seeks_edges(recipe)))
             for symptom in seen:
                 # Isolating can be slow on a GPU. There, a batch that is out of time is left to a resumed run.
                 if self._screen and is_late():
@@ -146,6 +148,13 @@ class Driver:
     def recheck(self, bug: Bug) -> Recheck:
         with self.examiner.impatient(bug.record.recipe is not None):
             return recheck(self.examiner, bug)
+
+    def _count(self, tally: Tally, recipe: Recipe, evidence: Evidence, *, failing: bool) -> None:
+        if tally.count(evidence, failing=failing) in ("invalid", "unsupported") and self.source.seeks_edges(recipe):
+            tally.not_valid[recipe.pattern] += 1
+        nodes = reach.tested_nodes(evidence, failing=failing)
+        tally.operators.update({reach.operator_of(node) for node in nodes})
+        tally.forms.update(reach.forms(evidence, nodes, self.plan.operators, self.plan.runtime.capabilities))
 
     def _investigator(self, case: Case, symptom: Symptom) -> Investigator:
         """A crash costs seconds on a GPU and milliseconds under dry CUDA, so what shows there is worked out there."""
@@ -177,14 +186,12 @@ class Driver:
             return
         known.add(bug.finding.id)
         yield bug
+        if self.source.seeks_edges(sighting.recipe):
+            return
         rest = sighting.recipe.without(Recipe.from_json(bug.record.recipe).twists)
         remainder = self.source.case(rest) if rest.twists and rest != sighting.recipe else None
         for hidden in sightings(investigator.examiner.examine(remainder), Counter())[:1] if remainder else ():
             yield from self._causes(investigator, Sighting(remainder or sighting.case, hidden, rest), known)
-
-    def _has_kernel(self, model: onnx.ModelProto) -> bool:
-        """A kernel that only the older build has is tried too: losing it is a regression."""
-        return any(each.has_kernel(model) for each in filter(None, (self._screen or self.examiner, self._old)))
 
     def _sessions(self) -> int:
         return sum(examiner.harness.sessions for examiner in filter(None, (self.examiner, self._screen)))
@@ -200,6 +207,9 @@ class Driver:
         """Each twist together with the optimizers that fired despite it, and what those left of the graph."""
         outcomes = evidence.outcomes.values()
         fired = sorted({name for each in outcomes for name in {*each.fired} - {*self.examiner.mandatory(each)}})
+        if self.source.seeks_edges(recipe):
+            themes = () if fired else self.source.origin(recipe).themes
+            return [feature(recipe.pattern, each) for each in (*themes, *fired)]
         if not fired and self.source.aims(recipe):
             return []
         saving = next((outcome for outcome in outcomes if outcome.optimized and outcome.target.optimized), None)
@@ -210,6 +220,11 @@ class Driver:
         left = sorted({node.op_type for node in saved.graph.node}) if saved else []
         features = [feature(recipe.pattern, *twist, fired) for twist in recipe.twists]
         return features + [feature(recipe.pattern, name, op) for name in fired for op in left]
+
+
+def _is_telling(evidence: Evidence, edges: bool) -> bool:
+    """A result that is undefined tests nothing. To an optimizer's test, NaN and overflow are only in the way."""
+    return not evidence.meaningless if edges else bool(evidence.sound and evidence.arbiter and evidence.arbiter.finite)
 
 
 def _after(deadline: float) -> Callable[[], bool]:

@@ -11,6 +11,7 @@ from packaging.version import Version
 
 from ortfuzz.fuzz.campaign.checkpoint import load_feedback
 from ortfuzz.fuzz.campaign.plan import Plan
+from ortfuzz.fuzz.campaign.sources import source_for
 from ortfuzz.fuzz.errors import BadInput, OrtfuzzError
 from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.fuzz.examine.twins import without_steps
@@ -66,7 +67,7 @@ def of_crasher(crasher: Crasher, examiner: ExaminerOnDemand) -> TestCase:
 
 def of_corpus(store: Store, examiner: Examiner, skipped: list[str]) -> Iterator[TestCase]:
     """The recipes that this build can make no case of are named in `skipped`."""
-    source = Plan(examiner.runtime, seed=0).source(examiner.has_kernel)
+    source = source_for(Plan(examiner.runtime, seed=0), [examiner])
     for recipe in corpus(store):
         name = f"{_safe(recipe.pattern)[:80]}-{hashlib.sha256(repr(recipe).encode()).hexdigest()[:10]}"
         try:

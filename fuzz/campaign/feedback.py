@@ -4,7 +4,7 @@ import base64
 import random
 import zlib
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from ortfuzz.generators.recipe import Recipe, Twist
 
@@ -15,6 +15,14 @@ _MAX_PARENT_TWISTS = 5
 
 def feature(*parts: object) -> int:
     return zlib.crc32(repr(parts).encode())
+
+
+class Reached(NamedTuple):
+    """A `drafted` recipe has a twist for every choice, where a pattern's has a few that are each worth trying once."""
+
+    recipe: Recipe
+    features: Sequence[int]
+    drafted: bool
 
 
 class BitSet:
@@ -52,9 +60,9 @@ class Feedback:
         for recipe in map(Recipe.from_json, data.get("recipes", ())):
             self.parents.setdefault(recipe.pattern, []).append(recipe)
 
-    def learn(self, recipe: Recipe, features: Sequence[int]) -> None:
-        self.tried.add(tried_feature(recipe.pattern, twist) for twist in recipe.twists)
-        if self._reached.add(features) and 0 < len(recipe.twists) <= _MAX_PARENT_TWISTS:
+    def learn(self, recipe: Recipe, features: Sequence[int], drafted: bool = False) -> None:
+        self.tried.add(tried_feature(recipe.pattern, twist) for twist in recipe.twists if not drafted)
+        if self._reached.add(features) and recipe.twists and (drafted or len(recipe.twists) <= _MAX_PARENT_TWISTS):
             parents = self.parents.setdefault(recipe.pattern, [])
             if len(parents) < _PARENTS_PER_PATTERN:
                 parents.append(recipe)

@@ -40,6 +40,9 @@ class Tally:
     backends: Counter[str] = field(default_factory=Counter)
     workspace: Counter[str] = field(default_factory=Counter)
     discarded: Counter[str] = field(default_factory=Counter)
+    operators: Counter[str] = field(default_factory=Counter)
+    not_valid: Counter[str] = field(default_factory=Counter)
+    forms: Counter[str] = field(default_factory=Counter)
     digest: int = 0
 
     @property
@@ -50,9 +53,10 @@ class Tally:
     def valid(self) -> int:
         return self.cases - self.counts["unsupported"] - self.counts["invalid"]
 
-    def count(self, evidence: Evidence, *, failing: bool) -> None:
-        placed = bool(evidence.device and evidence.device.placed)
-        self.counts.update(["cases", "judged" if failing else category(evidence), *["on cuda"] * placed])
+    def count(self, evidence: Evidence, *, failing: bool) -> str:
+        """Returns its category."""
+        placed, kind = bool(evidence.device and evidence.device.placed), "judged" if failing else category(evidence)
+        self.counts.update(["cases", kind, *["on cuda"] * placed])
         self.digest += int.from_bytes(hashlib.sha256(evidence.case.serialized).digest()[:8])
         self.fired.update({name for outcome in evidence.outcomes.values() for name in outcome.fired})
         ran = [each for each in evidence.outcomes.values() if each.outputs and not each.evaluated_by]
@@ -60,9 +64,10 @@ class Tally:
         self.workspace.update(
             f"{rule}: {'yes' if broken else 'no'}" for rule, broken in workspace.rulings(evidence).items()
         )
+        return kind
 
     def add(self, other: Tally) -> None:
-        for name in ("counts", "fired", "backends", "workspace", "discarded"):
+        for name in vars(self).keys() - {"digest"}:
             getattr(self, name).update(getattr(other, name))
         self.digest = (self.digest + other.digest) % 2**64
 

@@ -32,6 +32,7 @@ from ortfuzz.oracles.identity import same_symptom
 from ortfuzz.oracles.optimizers import code_of
 from ortfuzz.oracles.outcome import ON_HOST
 from ortfuzz.oracles.registry import symptoms
+from ortfuzz.oracles.witnesses import expected_value
 
 NOT_AGAIN = "it did not show again"
 # Above this, a model is slow to load, and is not described.
@@ -182,6 +183,5 @@ def _unfinished(bug: Bug, case: Case, notes: Sequence[str]) -> Bug:
 
 
 def _with_expected(bug: Bug, evidence: Evidence) -> Bug:
-    symptom = bug.finding.symptom
-    arbiter = evidence.arbiter if symptom.output and node_count(bug.case) <= DESCRIBED_NODES else None
-    return replace(bug, expected=arbiter.expected((symptom.output, symptom.part)) if arbiter else None)
+    described = node_count(bug.case) <= DESCRIBED_NODES
+    return replace(bug, expected=expected_value(evidence, bug.finding.symptom) if described else None)

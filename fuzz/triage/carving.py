@@ -1,7 +1,9 @@
-"""Carves patterns out of a real model, for `run --from`."""
+"""Carves patterns out of a real model, for `run --from` and `run --seeds`."""
 
+import logging
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +22,8 @@ from ortfuzz.generators.protos import domain_of, opsets, subgraphs
 from ortfuzz.generators.signature import attribute_values
 from ortfuzz.generators.tensor_type import MAX_TRACKED_ELEMENTS
 from ortfuzz.generators.value import Array, tensors_of
+
+log = logging.getLogger(__name__)
 
 MAX_PATTERNS = 200
 _MAX_ELEMENTS = 1 << 18
@@ -53,6 +57,23 @@ def carve_patterns(path: Path) -> tuple[Pattern, ...]:
             f"no part of {path} is small enough to fuzz: each has a tensor of over {_MAX_ELEMENTS:,} elements"
         )
     return tuple(patterns)
+
+
+def carve_seeds(paths: Sequence[Path]) -> tuple[Pattern, ...]:
+    """From each model, and from every model under each folder. One in a folder that gives none is logged."""
+    patterns: list[Pattern] = []
+    for path in paths:
+        before = len(patterns)
+        for model in sorted(path.rglob("*.onnx")) if path.is_dir() else [path]:
+            try:
+                patterns += carve_patterns(model.parent if model.name == "model.onnx" and path.is_dir() else model)
+            except BadInput as error:
+                if model == path:
+                    raise
+                log.warning("no seed is taken from %s: %s", model, error)
+        if len(patterns) == before:
+            raise BadInput(f"{path} holds no model to grow graphs from")
+    return tuple(replace(each, name=f"seed_{at}") for at, each in enumerate(patterns))
 
 
 def _leaf(name: str, array: Array, form: str) -> Leaf:

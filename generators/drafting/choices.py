@@ -20,11 +20,10 @@ _KEPT_IN_A_MUTANT = 0.85
 
 
 class Note(NamedTuple):
-    """What a twist is called as a cause, what it `says` in a title, and the operator that it bears on."""
+    """What a twist is called as a cause, and what it `says` in a title."""
 
     theme: str
     says: str
-    op: str
 
 
 class Choices:
@@ -32,7 +31,7 @@ class Choices:
 
     def __init__(self, recipe: Recipe, rng: random.Random | None = None, *, mutating: bool = False) -> None:
         self.notes: dict[Twist, Note] = {}
-        self._recipe, self._rng, self._prefix, self._op = recipe, rng, "", ""
+        self._recipe, self._rng, self._prefix = recipe, rng, ""
         self._chosen = {twist.where: twist.how for twist in recipe.twists}
         self._kept = _KEPT_IN_A_MUTANT if mutating else rng.choice(_CALM) if rng else 1.0
 
@@ -44,10 +43,19 @@ class Choices:
     def drawing(self) -> bool:
         return self._rng is not None
 
-    def within(self, prefix: str, op: str = "") -> Choices:
+    @property
+    def seed(self) -> int:
+        return self._recipe.seed
+
+    def count(self, least: int, most: int) -> int:
+        """How many of `most` parts to draw, fewer more often. It is no twist: a recipe has the parts that it has."""
+        fresh = self._rng and not self._chosen
+        return min(self._rng.randint(least, most), self._rng.randint(least, most)) if self._rng and fresh else most
+
+    def within(self, prefix: str) -> Choices:
         """The same choices, for a part of the graph with names of its own."""
         part = copy.copy(self)
-        part._prefix, part._op = self._prefix + prefix, op or self._op
+        part._prefix += prefix
         return part
 
     def pick(
@@ -62,7 +70,7 @@ class Choices:
         choice = choices[at]
         if at and (how := _spelling(choice, at)) != _spelling(choices[0], 0):
             words = _in_words(choice) if says else ""
-            self.notes[Twist(kind, where, how)] = Note(theme.replace("{}", words), says.replace("{}", words), self._op)
+            self.notes[Twist(kind, where, how)] = Note(theme.replace("{}", words), says.replace("{}", words))
         return choice
 
     def rename(self, name: str, theme: str) -> None:

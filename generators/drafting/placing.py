@@ -22,7 +22,6 @@ _INFERRED_FROM = 64
 def place(scope: Scope, choices: Choices, key: Key, stem: str = "") -> list[Held]:
     """Returns the node's outputs. Raises InvalidGraph if the choices do not go together."""
     domain, op = key
-    choices = choices.within("", op)
     if domain not in scope.opsets:
         scope.opsets[domain] = choices.pick("opset", "opset", scope.kernels.opsets(key), "", "the opset is {}")
     signature, entry = scope.kernels.signature(key, scope.opsets[domain]), entry_for(*key)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from ortfuzz.generators.case import Case, InvalidGraph
 from ortfuzz.generators.drafting.choices import Choices, Note
+from ortfuzz.generators.operators import key_of
 from ortfuzz.generators.recipe import Recipe, Twist
 from ortfuzz.generators.source import Origin
 from ortfuzz.generators.validator import checker_error
@@ -36,6 +37,9 @@ class DraftingSource(ABC):
     @abstractmethod
     def make(self, kind: str, choices: Choices) -> Case:
         """Raises InvalidGraph."""
+
+    def operators_named_by(self, kind: str) -> list[str]:
+        return []
 
     def steer(self, parents: Sequence[Recipe], is_stale: Callable[[str, Twist], bool]) -> None:
         self._parents = parents
@@ -86,11 +90,14 @@ class DraftingSource(ABC):
     def origin(self, recipe: Recipe, kernel: str = "") -> Origin:
         draft = self._draft(recipe)
         assert draft, "the recipe has given a case"
-        notes = list(draft.notes.values())
-        if any(note.op == kernel for note in notes):
-            notes = [note for note in notes if note.op in (kernel, "")]
-        words = [note.says for note in sorted(notes, key=lambda note: not note.theme) if note.says]
-        return Origin(tuple(sorted({note.theme for note in notes} - {""})), tuple(dict.fromkeys(words)))
+        notes = sorted(draft.notes.values(), key=lambda note: not note.theme)
+        # Every operator that it takes, other than the kernel at fault, is part of the cause.
+        named = {*(note.theme for note in notes), *self.operators_named_by(recipe.pattern)}
+        themes = (theme for theme in named if theme and key_of(theme)[1] != kernel)
+        return Origin(tuple(sorted(themes)), tuple(dict.fromkeys(note.says for note in notes if note.says)))
+
+    def seeks_edges(self, recipe: Recipe) -> bool:
+        return True
 
     def _draft(self, recipe: Recipe) -> Draft | None:
         if recipe not in self._drafts:

@@ -6,7 +6,7 @@ import re
 import sys
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -23,7 +23,7 @@ from ortfuzz.fuzz.cli.signals import stopping_on_signals
 from ortfuzz.fuzz.errors import BadInput
 from ortfuzz.fuzz.harness.process import Limits
 from ortfuzz.fuzz.store.store import Store
-from ortfuzz.fuzz.triage.carving import carve_patterns
+from ortfuzz.fuzz.triage.carving import carve_patterns, carve_seeds
 from ortfuzz.oracles.workspace import has_workspace_options
 
 
@@ -37,7 +37,11 @@ def run(
     cases: Annotated[int | None, typer.Option(min=0, help="How many cases to try, over all shards.")] = None,
     seed: Annotated[int | None, typer.Option(help="The default is a random one.")] = None,
     generator: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Only this pattern or family of patterns.")
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Only this source (patterns, operators, graphs), pattern or family."),
+    ] = None,
+    operator: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Only this operator, as Name or domain.Name.")
     ] = None,
     optimizer: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Only the patterns that make this optimizer fire.")
@@ -47,6 +51,9 @@ def run(
     ] = None,
     from_model: Annotated[
         Path | None, typer.Option("--from", metavar="MODEL", help="Carve the patterns out of this model.")
+    ] = None,
+    seeds: Annotated[
+        list[Path] | None, typer.Option(metavar="PATH", help="Also grow graphs from this model, or folder of models.")
     ] = None,
     baseline: Annotated[
         str | None, typer.Option(metavar="BUILD", help="Report only what this older build does not show.")
@@ -84,6 +91,8 @@ def run(
         shard=share,
         baseline=open_build(output, baseline, mode, index_url, pre) if baseline else None,
         limits=Limits().overridden(timeout, memory),
+        operators=tuple(operator or ()),
+        seeds=carve_seeds(seeds or ()),
     )
 
     progress = checkpoint.load_progress(store, plan) if resume else None
@@ -131,8 +140,9 @@ def _show_totals(output: Output, campaign: Campaign) -> None:
         f"{totals['unjudged_cases']:,} unjudged, {totals['loaded_only_cases']:,} only loaded, "
         f"{totals['cuda_cases']:,} placed on CUDA"
     )
+    _show_operators(output, totals)
     output.say(f"{len(totals['optimizers_fired'])} of {len(totals['optimizers_known'])} optimizers fired")
-    if totals["optimizers_missed"]:
+    if totals["optimizers_missed"] and not campaign.plan.operators:
         output.say(f"Never fired: {', '.join(totals['optimizers_missed'])}")
     if totals["gqa_backends"]:
         output.say(f"GQA backends that ran: {', '.join(f'{name} ({n})' for name, n in totals['gqa_backends'].items())}")
@@ -142,3 +152,13 @@ def _show_totals(output: Output, campaign: Campaign) -> None:
     if campaign.interrupted:
         output.say("Stopped early. --resume goes on from here.")
     output.say(f"{new} new or regressed, in {campaign.store.root}" if new else "Nothing new.", "bold")
+
+
+def _show_operators(output: Output, totals: dict[str, Any]) -> None:
+    output.say(f"{len(totals['operators_tested'])} of {len(totals['operators_known'])} operators were run and judged")
+    if totals["operators_not_valid"]:
+        output.say(f"No case that the build takes could be made for: {', '.join(totals['operators_not_valid'])}")
+    for name, groups in totals["operator_forms"].items():
+        output.say(f"{name} was tested with")
+        for group, forms in groups.items():
+            output.say(f"  {group}: {', '.join(forms) or 'none'}")

@@ -1,0 +1,114 @@
+"""Puts together the sources that a plan asks for."""
+
+import difflib
+from collections.abc import Collection, Sequence
+from functools import partial
+
+from ortfuzz.fuzz.campaign.node_tests import node_tests
+from ortfuzz.fuzz.campaign.plan import Plan
+from ortfuzz.fuzz.errors import BadInput
+from ortfuzz.fuzz.examine.examiner import Examiner
+from ortfuzz.fuzz.examine.probes import kernels_of
+from ortfuzz.generators.case import Case
+from ortfuzz.generators.catalog import Catalog
+from ortfuzz.generators.drafting.kernels import Kernels
+from ortfuzz.generators.drafting.splicing import as_seed
+from ortfuzz.generators.graph_source import GraphSource, Seed
+from ortfuzz.generators.mixed_source import MixedSource
+from ortfuzz.generators.operator_source import OperatorSource
+from ortfuzz.generators.operators import Key, key_of, name_of
+from ortfuzz.generators.pattern_source import PatternSource
+from ortfuzz.generators.patterns import Pattern
+from ortfuzz.generators.recipe import Recipe
+from ortfuzz.generators.scripted_source import ScriptedSource
+from ortfuzz.generators.source import Source
+
+PATTERNS, OPERATORS, GRAPHS = "patterns", "operators", "graphs"
+# The order in which they take turns. A graph costs several times what a single node does.
+_TURNS = (PATTERNS, OPERATORS, OPERATORS, OPERATORS, GRAPHS, OPERATORS, PATTERNS, OPERATORS, OPERATORS, OPERATORS)
+# The share of each one's cases that take a step.
+_SCRIPTED = {PATTERNS: 0.08, OPERATORS: 0.2, GRAPHS: 0.3}
+_LARGEST_SEED = 1 << 16
+
+
+def source_for(plan: Plan, examiners: Sequence[Examiner]) -> MixedSource:
+    """The first examiner's is the build under test. A kernel that only another's has is tried too."""
+    library, kernels = plan.library(), kernels_of(examiners)
+    families = {each.family for each in library.values()}
+    _check_names("generator", plan.generators, {*_SCRIPTED, *library, *families})
+    _check_names("optimizer", plan.optimizers, {name for each in library.values() for name in each.optimizers})
+    keys, named = _operators(plan, kernels), {*plan.generators} - {*_SCRIPTED}
+    implied = {
+        PATTERNS: named or plan.optimizers or (plan.carved and not plan.generators),
+        OPERATORS: keys and GRAPHS not in plan.generators,
+    }
+    wanted = {name for name in _SCRIPTED if name in plan.generators or implied.get(name)} or set(_SCRIPTED)
+
+    def catalog(patterns: dict[str, Pattern], chainable: Collection[str] | None = None) -> Catalog:
+        return Catalog(kernels.build, lambda model: any(e.has_kernel(model) for e in examiners), patterns, chainable)
+
+    sources: dict[str, Source] = {}
+    if PATTERNS in wanted:
+        names = () if PATTERNS in plan.generators else named or {each.name for each in plan.carved}
+        chosen = [name for name, each in library.items() if not names or not {name, each.family}.isdisjoint(names)]
+        sources[PATTERNS] = _patterns(plan, catalog(library, chosen if named else None), chosen)
+    if OPERATORS in wanted:
+        sources[OPERATORS] = OperatorSource(kernels, keys or kernels.candidates())
+    if GRAPHS in wanted:
+        users = {each.name: each for each in (*plan.carved, *plan.seeds)}
+        seeds = {
+            "grown pattern": _seeds_of(catalog({k: v for k, v in library.items() if k not in users and not v.sealed})),
+            "grown node test": _node_tests(kernels),
+            "grown model": _seeds_of(catalog(users)),
+        }
+        sources[GRAPHS] = GraphSource(kernels, seeds, keys)
+    scripted = {name: ScriptedSource(source, _SCRIPTED[name]) for name, source in sources.items()}
+    return MixedSource([scripted[name] for name in _TURNS if name in scripted])
+
+
+def _operators(plan: Plan, kernels: Kernels) -> list[Key]:
+    """A bare name that the default domain lacks stands for the operator of that name in any other."""
+    keys, known = [], kernels.candidates() if plan.operators else []
+    for name in plan.operators:
+        found = [key for key in known if key == key_of(name)] or [key for key in known if key[1] == name]
+        if not found:
+            close = difflib.get_close_matches(name, list(map(name_of, known)), 1)
+            raise BadInput(
+                f"{plan.runtime.name} has no operator {name!r}" + "".join(f"; did you mean {e!r}?" for e in close)
+            )
+        keys += found
+    return keys
+
+
+def _patterns(plan: Plan, catalog: Catalog, names: Collection[str]) -> Source:
+    wanted = [
+        pattern
+        for pattern in catalog.library.values()
+        if pattern.name in names
+        if not plan.optimizers or {*pattern.optimizers} & {*plan.optimizers}
+        if catalog.case(Recipe(pattern.name))
+    ]
+    if not wanted:
+        raise BadInput(f"{plan.runtime.name} supports none of the patterns asked for, so there is nothing to test")
+    weights = {each.name: 1 if each.cuda_only and plan.runtime.why_off else each.weight for each in wanted}
+    return PatternSource(catalog, [name for name, weight in weights.items() for _ in range(weight)])
+
+
+def _seeds_of(catalog: Catalog) -> dict[str, Seed]:
+    def case(name: str, seed: int) -> Case | None:
+        return catalog.case(Recipe(name, (), seed))
+
+    return {name: partial(case, name) for name in catalog.library}
+
+
+def _node_tests(kernels: Kernels) -> dict[str, Seed]:
+    def case(test: Case, _: int) -> Case | None:
+        return as_seed(test, kernels) if len(test.serialized) < _LARGEST_SEED else None
+
+    return {name: partial(case, test) for name, test in node_tests().items() if "expanded" not in name}
+
+
+def _check_names(what: str, given: tuple[str, ...], known: set[str]) -> None:
+    for name in given:
+        if name not in known:
+            raise BadInput(f"there is no {what} {name!r}. There are: {', '.join(sorted(known))}")

@@ -1,0 +1,57 @@
+"""Several sources as one. They take turns, so each gets its share of any run."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from ortfuzz.generators.case import Case
+from ortfuzz.generators.recipe import Recipe, Twist
+from ortfuzz.generators.source import Origin, Source
+
+# Consecutive cases of one source. Patterns are quicker to draw in groups.
+TURN = 16
+
+
+class MixedSource:
+    """A source is in `turns` once for each unit of its share. The first also takes the recipes that none lists."""
+
+    def __init__(self, turns: Sequence[Source]) -> None:
+        self.turns, self._sources = turns, list({id(each): each for each in turns}.values())
+        self._owners = {name: source for source in self._sources for name in source.menu}
+        self.menu: Sequence[str] = [name for source in self._sources for name in source.menu]
+
+    def steer(self, parents: Sequence[Recipe], is_stale: Callable[[str, Twist], bool]) -> None:
+        for source in self._sources:
+            source.steer([each for each in parents if self._of(each) is source], is_stale)
+
+    def draw(self, seed: int, indices: range, attempt: int = 0) -> list[Recipe]:
+        recipes = []
+        for turn in range(indices.start // TURN, -(-indices.stop // TURN)):
+            own = range(max(indices.start, turn * TURN), min(indices.stop, (turn + 1) * TURN))
+            recipes += self.turns[turn % len(self.turns)].draw(seed, own, attempt)
+        return recipes
+
+    def case(self, recipe: Recipe) -> Case | None:
+        return self._of(recipe).case(recipe)
+
+    def tidied(self, recipe: Recipe) -> Recipe | None:
+        return self._of(recipe).tidied(recipe)
+
+    def aligned(self, recipe: Recipe, seed: int, batch: int) -> Recipe:
+        return self._of(recipe).aligned(recipe, seed, batch)
+
+    def simpler(self, recipe: Recipe, *, other_shapes: bool = False) -> Iterator[Recipe]:
+        return self._of(recipe).simpler(recipe, other_shapes=other_shapes)
+
+    def resized(self, recipe: Recipe) -> Iterator[Recipe]:
+        return self._of(recipe).resized(recipe)
+
+    def aims(self, recipe: Recipe) -> Sequence[str]:
+        return self._of(recipe).aims(recipe)
+
+    def origin(self, recipe: Recipe, kernel: str = "") -> Origin:
+        return self._of(recipe).origin(recipe, kernel)
+
+    def seeks_edges(self, recipe: Recipe) -> bool:
+        return self._of(recipe).seeks_edges(recipe)
+
+    def _of(self, recipe: Recipe) -> Source:
+        return self._owners.get(recipe.pattern, self._sources[0])
