@@ -68,7 +68,7 @@ class Investigator:
         elif bug and is_known(bug.finding):
             return bug
         elif bug and confirmed(self.examiner, bug.case, bug.finding.symptom):
-            return _with_expected(bug, self.examiner.evidence(bug.case))
+            return self._with_expected(bug)
         else:
             self.discarded[NOT_AGAIN] += 1
         return None
@@ -97,7 +97,7 @@ class Investigator:
             return None
         notes = ["The model is not reduced, because the bug does not show every time."]
         record = replace(bug.record, minimized=True, notes=notes, reproduced=[shown, tries])
-        return _with_expected(replace(bug, record=record), self.examiner.evidence(bug.case))
+        return self._with_expected(replace(bug, record=record))
 
     def _blamed(self, first: Sighting, *, thorough: bool) -> Bug | None:
         sighting = isolated(self.examiner, self.source, first, thorough=thorough) if self.source else first
@@ -170,7 +170,13 @@ class Investigator:
         provider = examiner.runtime.provider(seen.target.provider)
         record.cuda, record.device, record.grid = provider.mode, provider.device, grid(evidence)
         record.optimized_nodes = wiring(saved_graph(examiner.harness.session(case, seen.target, run=False, save=True)))
-        return _with_expected(replace(first, finding=finding, case=case, record=record), evidence)
+        return self._with_expected(replace(first, finding=finding, case=case, record=record), evidence)
+
+    def _with_expected(self, bug: Bug, evidence: Evidence | None = None) -> Bug:
+        symptom = bug.finding.symptom
+        if not symptom.output or node_count(bug.case) > DESCRIBED_NODES:
+            return replace(bug, expected=None)
+        return replace(bug, expected=expected_value(evidence or self.examiner.ask(bug.case, symptom).evidence, symptom))
 
 
 def _unfinished(bug: Bug, case: Case, notes: Sequence[str]) -> Bug:
@@ -180,8 +186,3 @@ def _unfinished(bug: Bug, case: Case, notes: Sequence[str]) -> Bug:
     symptom = replace(bug.finding.symptom, output=new, message=message) if old else bug.finding.symptom
     record = replace(bug.record, minimized=False, notes=list(notes))
     return replace(bug, finding=replace(bug.finding, symptom=symptom), case=case, record=record)
-
-
-def _with_expected(bug: Bug, evidence: Evidence) -> Bug:
-    described = node_count(bug.case) <= DESCRIBED_NODES
-    return replace(bug, expected=expected_value(evidence, bug.finding.symptom) if described else None)
