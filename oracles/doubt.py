@@ -8,13 +8,14 @@ from ortfuzz.oracles.arbiter import REFERENCE
 from ortfuzz.oracles.evidence import Evidence
 from ortfuzz.oracles.finding import WITHOUT_STEPS, Symptom
 from ortfuzz.oracles.lineage import operators_in, unspecified_source
-from ortfuzz.oracles.witnesses import witness_value
+from ortfuzz.oracles.witnesses import UNOPTIMIZED, witness_value
 
 _MARGINAL_FACTOR = 8
 
 
 def about_result(evidence: Evidence, symptom: Symptom) -> str:
-    if symptom.witness.endswith(WITHOUT_STEPS):
+    # Where the same kernels agree with the reference until one thing changes, the tolerance has proved itself.
+    if symptom.witness.endswith(WITHOUT_STEPS) or symptom.witness == f"{REFERENCE} and {UNOPTIMIZED}":
         return ""
     if symptom.witness in (evidence.twins or ()):
         return f"it rests on {symptom.witness}, which may be the one that is wrong"

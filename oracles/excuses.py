@@ -77,6 +77,12 @@ def _says(words: re.Pattern[str]) -> Callable[[Symptom, Evidence], object]:
     return lambda symptom, evidence: _plain_refusal(symptom, evidence) and words.search(symptom.message)
 
 
+def _states_a_demand(symptom: Symptom, evidence: Evidence) -> bool:
+    """Shape inference states the spec's rules and no limit of ORT's. A valid model keeps them."""
+    demands = _plain_refusal(symptom, evidence) and bool(_DEMAND.search(symptom.message))
+    return demands and not is_shape_conflict(symptom.message)
+
+
 def _refuses_options(symptom: Symptom, evidence: Evidence) -> bool:
     settings = evidence.case.settings
     for_device = bool(settings.cuda_options or {workspace_keys.BOUND, workspace_keys.STRICT} & settings.config.keys())
@@ -174,7 +180,7 @@ LIMITS = (
     Excuse("this machine lacks a locale", "ORT's message", _says(re.compile("install necessary language-pack"))),
     Excuse("a declared limit", "ORT's message, which calls the form unsupported", _says(_NOT_SUPPORTED)),
     _STEP_LIMIT,
-    Excuse("a kernel's stated demand", "ORT's message, which says what it requires", _says(_DEMAND)),
+    Excuse("a kernel's stated demand", "ORT's message, which says what it requires", _states_a_demand),
     Excuse("ORT defines the operator", "com.microsoft has no spec beyond ORT's own checks", _defines_its_operator),
 )
 OPTIONS = Excuse("an option is refused", "ORT validates session and provider options", _refuses_options)

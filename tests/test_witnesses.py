@@ -257,6 +257,11 @@ def test_a_finding_has_its_kernel_and_severity(kind, message, operator, describe
     assert (data["operator"], data["severity"], data["frames"]) == (*described, [])
 
 
+def test_a_demand_from_shape_inference_is_no_declared_limit(examiner):
+    (symptom,) = symptoms(examiner("cpu@1.26.0").examine(kernel_bug("shape_gather_topk_rank")))
+    assert (symptom.kind, " must be " in symptom.message) == ("load-failure", True)
+
+
 @pytest.mark.parametrize("build", ["cpu@1.26.0", NEW_CPU])
 @pytest.mark.parametrize("name", ["pad_reflect_as_wide_as_axis", "conv_same_dilated", "matmulinteger_per_row_zero"])
 def test_a_limit_that_ort_declares_is_unsupported_in_its_words(examiner, name, build):

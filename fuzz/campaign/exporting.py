@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import numpy as np
+import onnx
 from packaging.version import Version
 
 from ortfuzz.fuzz.campaign.checkpoint import load_feedback
@@ -20,7 +22,9 @@ from ortfuzz.fuzz.store.crasher import Crasher
 from ortfuzz.fuzz.store.onnx_layout import DATA_SET, SETTINGS, files_of
 from ortfuzz.fuzz.store.store import Store
 from ortfuzz.generators.case import Case, InvalidGraph
-from ortfuzz.generators.dtypes import is_float
+from ortfuzz.generators.dtypes import is_float, numpy_dtype
+from ortfuzz.generators.tensor_type import TensorType
+from ortfuzz.fuzz.triage.inputs import fits
 from ortfuzz.generators.feeds import invent_feeds
 from ortfuzz.generators.recipe import Recipe
 from ortfuzz.generators.value import Value, parts
@@ -107,7 +111,12 @@ def _complete(test: TestCase, version: Version, examiner: ExaminerOnDemand | Non
         right[UNOPTIMIZED] = {name: ran[name] for name in unknown if name in ran}
     # Of two witnesses, the later one has the last word.
     order = [each for each in (UNOPTIMIZED, GIVEN, REFERENCE) if each in right]
-    test.witnesses = {name: witness for witness in order for name in names if name in right[witness]}
+    test.witnesses = {
+        each.name: witness
+        for witness in order
+        for each in case.model.graph.output
+        if each.name in right[witness] and _is_as_declared(right[witness][each.name], each)
+    }
     test.case = replace(case, expected={name: right[witness][name] for name, witness in test.witnesses.items()})
     test.notes += [
         f"output {name!r} is left out, since no right value is known ({_why_unknown(evidence, name)})"
@@ -124,12 +133,21 @@ def _referenced(evidence: Evidence) -> dict[str, Value]:
     return {
         name: value
         for name, (value, judgement) in judgements.items()
+        # A judgement that is clean and has a message vouches for a part of the value alone.
         if judgement.witness and (judgement.verdict is not Verdict.CLEAN or not judgement.message)
     }
 
 
+def _is_as_declared(value: Value, declared: onnx.ValueInfoProto) -> bool:
+    """ORT lets a model declare an output wrongly. `check` refuses an output file that contradicts the model."""
+    wanted = TensorType.from_proto(declared.type)
+    if not (isinstance(value, np.ndarray) and wanted.dtype):
+        return True
+    return value.dtype == numpy_dtype(wanted.dtype) and fits(value.shape, wanted)
+
+
 def _why_unknown(evidence: Evidence, name: str) -> str:
-    return why_open(evidence, name) or str(lacks_reference(evidence, name) or "the spec allows several")
+    return why_open(evidence, name) or str(lacks_reference(evidence, name) or "it is arbitrary, or not as the model declares it")
 
 
 def _tolerance(symptom: Symptom, outputs: Mapping[str, Value]) -> Tolerance | None:
