@@ -18,7 +18,7 @@ def failures(evidence: Evidence) -> Iterator[Symptom]:
         symptom = symptom_of(outcome)
         if _is_due_to_steps(evidence, outcome):
             yield replace(symptom, witness=WITHOUT_STEPS)
-        elif outcome.status is Status.ERROR and baseline.status is not Status.OK and _never_ran(evidence):
+        elif outcome.status is Status.ERROR and not is_worse(outcome, baseline) and _never_ran(evidence):
             yield replace(symptom, doubt=doubt.about_refusal(evidence))
         else:
             yield symptom

@@ -17,6 +17,7 @@ from support import (
     crasher_of,
     model_of,
     ortfuzz,
+    run_repro,
     runtime_for,
     saved,
     stored,
@@ -181,11 +182,15 @@ def test_one_twin_that_differs_convicts_unless_nudging_moves_the_output_as_far(n
     assert [(each.witness, each.confidence) for each in found] == [("differs", "low")] * findings
 
 
-def test_an_older_build_shows_a_regression(examiner, no_reference):
+def test_an_older_build_shows_a_regression(examiner, no_reference, tmp_path):
     case = kernel_bug("clip_int64_bit31")
     with Examiner(runtime_for("cpu@1.26.0"), older=examiner("cpu@1.20.1")) as newer:
         (symptom,) = symptoms(newer.examine(case))
-        answer = newer.ask(case, symptom)
+        answer, bug = newer.ask(case, symptom), crasher_of(newer, case)
+        bug.expected = expected_value(newer.ask(bug.case, bug.finding.symptom).evidence, bug.finding.symptom)
+    folder = stored(tmp_path, bug).path
+    assert [run_repro(runtime_for(each), folder).returncode for each in ("cpu@1.26.0", NEW_CPU)] == [1, 0]
+    assert recheck(examiner("cpu@1.26.0"), bug).result == "unsupported"
     (right,) = np.load(KERNEL_BUGS / "clip_int64_bit31.expected.npz").values()
     assert (symptom.witness, bool(answer)) == ("the older build", True)
     np.testing.assert_array_equal(expected_value(answer.evidence, symptom), right)
