@@ -3,32 +3,147 @@
 import math
 from dataclasses import replace
 
+import ml_dtypes
 import numpy as np
 
+from ortfuzz.generators.dtypes import integer_range, is_float
 from ortfuzz.generators.value import Array
-from ortfuzz.oracles.reference.kernel import Invocation, kernel
-from ortfuzz.oracles.reference.kernels.elementwise import dropout, erf, sigmoid
-from ortfuzz.oracles.reference.kernels.reductions import softmax
+from ortfuzz.oracles.reference.kernel import Invocation, Undefined, kernel
+from ortfuzz.oracles.reference.kernels.casts import open_where
+from ortfuzz.oracles.reference.kernels.elementwise import dropout, erf, sigmoid, without_overflow
+from ortfuzz.oracles.reference.kernels.reductions import LAST_BIT_OF_ONE, softmax
 
 
 def _plus(x: Array, addend: Array | None) -> Array:
     return x if addend is None else x + addend
 
 
+def _unless_indeterminate(x: Array, result: Array) -> Array:
+    """At an infinity a formula may give 0 × inf where the function has a limit. A kernel may give either."""
+    return open_where(np.isinf(x) & np.isnan(result), result)
+
+
+def near_unit(call: Invocation, values: Array) -> Array:
+    """A factor such as a sigmoid, whose approximations are good to the last bit of 1."""
+    return call.near(values, 2 * LAST_BIT_OF_ONE)
+
+
+@kernel("Relu")
+def _relu(call: Invocation, x: Array) -> Array:
+    return np.asarray(np.maximum(x, 0))
+
+
+@kernel("LeakyRelu", "PRelu")
+def _leaky_relu(call: Invocation, x: Array, slope: Array | None = None) -> Array:
+    slope = np.asarray(call.get("alpha", 0.01)) if slope is None else slope
+    if call.opset < 7 and slope.ndim == 1 and x.ndim > 2 and slope.size > 1:
+        raise Undefined("before opset 7 the spec does not say along which axis the slopes lie")
+    return _unless_indeterminate(x, without_overflow(lambda x, slope: np.where(x < 0, x * slope, x), x, slope))
+
+
+@kernel("Elu", "Selu", "Celu")
+def _exponential_unit(call: Invocation, x: Array) -> Array:
+    alpha, gamma = (1.6732631921768188, 1.0507010221481323) if call.op == "Selu" else (1.0, 1.0)
+    alpha, gamma = call.get("alpha", alpha), call.get("gamma", gamma)
+    curve = alpha * near_unit(call, np.expm1(x / alpha if call.op == "Celu" else x))
+    return np.asarray(gamma * np.where(x < 0, curve, x))
+
+
+@kernel("ThresholdedRelu")
+def _thresholded_relu(call: Invocation, x: Array) -> Array:
+    return np.where(x > call.get("alpha", 1.0), x, 0.0)
+
+
+@kernel("Shrink")
+def _shrink(call: Invocation, x: Array) -> Array:
+    bias, threshold = call.get("bias", 0.0), call.get("lambd", 0.5)
+    direction = np.where(x < -threshold, 1, np.where(x > threshold, -1, 0))
+    if is_float(x.dtype):
+        return np.where(direction, x + direction * bias, 0.0)
+    exact = np.where(direction, x.astype(object) + direction.astype(object) * int(bias), 0)
+    low, high = integer_range(x.dtype)
+    fits = (low <= exact) & (exact <= high)
+    # The formula subtracts a fraction before it rounds, and the function body after.
+    return open_where(~fits | ((direction != 0) & bool(bias % 1)), np.where(fits, exact, 0).astype(x.dtype))
+
+
+@kernel("Clip")
+def _clip(call: Invocation, x: Array, low: Array | None = None, high: Array | None = None) -> Array:
+    low, high = (call.get("min"), call.get("max")) if call.opset < 11 else (low, high)
+    result = x if low is None else np.maximum(x, low)
+    result = result if high is None else np.minimum(result, high)
+    if not is_float(x.dtype):
+        return np.asarray(result)
+    # An absent bound is the type's limit by the spec's text, and no bound by its function body.
+    limit = float(ml_dtypes.finfo(np.float32 if call.opset < 11 else call.dtypes[0]).max)
+    return open_where(((result < -limit) & (low is None)) | ((result > limit) & (high is None)), result)
+
+
+@kernel("HardSigmoid", "HardSwish")
+def _hard_gate(call: Invocation, x: Array) -> Array:
+    if call.op == "HardSwish":
+        return _unless_indeterminate(x, x * np.clip(x / 6 + 0.5, 0, 1))
+    return _unless_indeterminate(x, np.clip(call.get("alpha", 0.2) * x + call.get("beta", 0.5), 0, 1))
+
+
+@kernel("Softplus", "ParametricSoftplus")
+def _softplus(call: Invocation, x: Array) -> Array:
+    return _unless_indeterminate(
+        x, call.get("alpha", 1.0) * near_unit(call, np.logaddexp(0, call.get("beta", 1.0) * x))
+    )
+
+
+@kernel("Softsign")
+def _softsign(call: Invocation, x: Array) -> Array:
+    return _unless_indeterminate(x, x / (1 + np.abs(x)))
+
+
+@kernel("Mish")
+def _mish(call: Invocation, x: Array) -> Array:
+    return _unless_indeterminate(x, x * near_unit(call, np.tanh(np.logaddexp(0, x))))
+
+
+def _normal_cdf(call: Invocation, x: Array) -> Array:
+    if call.op == "FastGelu" or call.get("approximate") == "tanh":
+        return np.asarray(0.5 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))))
+    return np.asarray(0.5 * (1 + erf(x / math.sqrt(2))))
+
+
 @kernel("Gelu", "com.microsoft:Gelu", "com.microsoft:BiasGelu", "com.microsoft:FastGelu")
 def _gelu(call: Invocation, x: Array, bias: Array | None = None) -> Array:
     x = _plus(x, bias)
-    if call.op == "FastGelu" or call.get("approximate") == "tanh":
-        return np.asarray(0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))))
-    return np.asarray(0.5 * x * (1 + erf(x / math.sqrt(2))))
+    return _unless_indeterminate(x, x * _normal_cdf(call, x))
 
 
-@kernel("com.microsoft:QuickGelu", "com.microsoft:ScaledSiLU")
-def _quick_gelu(call: Invocation, x: Array, scale: Array | None = None) -> Array:
-    if call.op == "QuickGelu":
-        return x * sigmoid(call.get("alpha", 1.702) * x)
+@kernel("Swish", "com.microsoft:QuickGelu")
+def _swish(call: Invocation, x: Array) -> Array:
+    return _unless_indeterminate(x, x * sigmoid(call.get("alpha", 1.0 if call.op == "Swish" else 1.702) * x))
+
+
+@kernel("GeGLU", "SwiGLU")
+def _gated_unit(call: Invocation, gate: Array, up: Array) -> Array:
+    factor = _normal_cdf(call, gate) if call.op == "GeGLU" else sigmoid(call.get("alpha", 1.0) * gate)
+    return np.asarray(gate * near_unit(call, factor) * up)
+
+
+@kernel("com.microsoft:ScaledSiLU")
+def _scaled_silu(call: Invocation, x: Array, scale: Array | None = None) -> Array:
     scaled = x * (call.get("alpha", 1.0) if scale is None else scale)
-    return np.asarray(scaled * sigmoid(scaled))
+    overflows = np.abs(scaled) > float(ml_dtypes.finfo(call.dtypes[0]).max)
+    return open_where(overflows, scaled * near_unit(call, sigmoid(scaled)))
+
+
+@kernel("Affine", "Scale", "ImageScaler", "com.microsoft:SampleOp")
+def _affine(call: Invocation, x: Array) -> Array:
+    if call.op == "SampleOp":
+        return x
+    bias = np.reshape(call.get("bias", [0.0]), (-1, 1, 1)) if call.op == "ImageScaler" else call.get("beta", 0.0)
+    return np.asarray(call.get("alpha", call.get("scale", 1.0)) * x + bias)
+
+
+@kernel("ScaledTanh")
+def _scaled_tanh(call: Invocation, x: Array) -> Array:
+    return np.asarray(call.get("alpha") * near_unit(call, np.tanh(call.get("beta") * x)))
 
 
 @kernel("com.microsoft:SwiGLU")

@@ -1,0 +1,81 @@
+"""ORT's fused gates, and the mixing of residual streams."""
+
+from ortfuzz.generators.operators import operator
+from ortfuzz.generators.operators.entries.activations import same_as_input
+from ortfuzz.generators.operators.node import Node
+from ortfuzz.generators.operators.shapes import ANY, SOME, Axes, Size
+from ortfuzz.generators.tensor_type import Shape
+
+_LEADING = Axes(most=3)
+_BRANCHES = Size(1, most=9)
+
+
+def _epsilon(n: Node) -> None:
+    n.argument("epsilon", 1e-6, 1e-2, 1.0)
+
+
+def _streams(n: Node) -> tuple[Shape, Shape, int, int]:
+    """The first input's shape, its leading axes, its branches and their width."""
+    branches = n.argument("num_branches", 2, 1, 3, 4, 0, default=0)
+    n.require(branches >= 0, "num_branches must not be negative")
+    if branches:
+        x = n.tensor(0, (_LEADING, Size(1, multiple=branches)))
+        return x, x[:-1], branches, x[-1] // branches
+    x = n.tensor(0, (_LEADING, _BRANCHES, SOME))
+    return x, x[:-2], x[-2], x[-1]
+
+
+@operator("com.microsoft.GatedAdd")
+def gated_add(n: Node) -> None:
+    x = same_as_input(n, n.tensor(0, (Axes(), SOME)))
+    n.tensor(1, x)
+    # Only CUDA projects the gate, and only in bfloat16.
+    projected = n.has(3, None if n.choose("may be projected", *[False] * 7, True) else False)
+    gate = n.tensor(2, (*x[:-1], SOME if projected else 1))
+    n.tensor(3, (gate[-1], 1))
+
+
+@operator("com.microsoft.GatedRMSNorm")
+def gated_rms_norm(n: Node) -> None:
+    (width,) = n.tensor(1, (SOME,))
+    n.tensor(2, same_as_input(n, n.tensor(0, (_LEADING, Size(multiple=width, least=1, most=4 * width)))))
+    n.mode("activation", "silu", "swish", "sigmoid")
+    _epsilon(n)
+
+
+@operator("com.microsoft.BranchwiseRMSNorm")
+def branchwise_rms_norm(n: Node) -> None:
+    x, _, branches, width = _streams(n)
+    same_as_input(n, x)
+    n.tensor(1, (width,), (branches * width,), (branches, width))
+    _epsilon(n)
+
+
+@operator("com.microsoft.EngramGate")
+def engram_gate(n: Node) -> None:
+    key = same_as_input(n, n.tensor(0, (ANY, ANY, Size(least=1, most=9), Size(least=1))))
+    n.output(1, key)
+    n.tensor(1, key)
+    n.tensor(2, (*key[:2], key[3]))
+    n.tensor(3, key[2:])
+    n.tensor(4, key[2:])
+    n.tensor(5, key[2:], present=n.wants(1) or None)
+    n.require(n.has(5) or not n.wants(1), "the normalized output needs its scale")
+    _epsilon(n)
+
+
+@operator("com.microsoft.HyperConnectionPreMix")
+def pre_mix(n: Node) -> None:
+    x, rows, branches, width = _streams(n)
+    n.output(0, (*rows, width))
+    n.tensor(1, (*rows, branches), (*rows, branches, 1), (*rows, branches, width), x)
+    n.argument("reduction_scale", 0.25, 0.0, -2.0)
+
+
+@operator("com.microsoft.HyperConnectionPostMix")
+def post_mix(n: Node) -> None:
+    x, rows, branches, width = _streams(n)
+    same_as_input(n, x)
+    n.tensor(1, (*rows, width))
+    n.tensor(2, (*rows, branches), (*rows, branches, 1), (*rows, branches, width))
+    n.tensor(3, (*rows, branches, branches))

@@ -1,0 +1,73 @@
+"""ORT's fused gates, and the mixing of residual streams."""
+
+import math
+
+import ml_dtypes
+import numpy as np
+
+from ortfuzz.generators.value import Array
+from ortfuzz.oracles.reference.kernel import Invocation, kernel
+from ortfuzz.oracles.reference.kernels.activations import near_unit
+from ortfuzz.oracles.reference.kernels.casts import open_where
+from ortfuzz.oracles.reference.kernels.elementwise import sigmoid
+
+
+def _rms_normalized(call: Invocation, x: Array) -> Array:
+    return np.asarray(x / np.sqrt(np.square(x).mean(-1, keepdims=True) + call.get("epsilon", 1e-5)))
+
+
+def _grouped(x: Array, groups: int) -> Array:
+    """With its last axis split in two, unless `groups` is 0."""
+    return x.reshape(*x.shape[:-1], groups, x.shape[-1] // groups) if groups else x
+
+
+def _per_branch(gate: Array, streams: Array) -> Array:
+    return gate if gate.ndim in (0, streams.ndim) else _grouped(gate, streams.shape[-2])
+
+
+@kernel("com.microsoft:GatedAdd")
+def _gated_add(call: Invocation, x: Array, y: Array, gate: Array, weight: Array | None = None) -> Array:
+    product = y * (gate if weight is None else sigmoid(gate @ weight))
+    return open_where(np.abs(product) > float(ml_dtypes.finfo(call.dtypes[0]).max), x + product)
+
+
+@kernel("com.microsoft:GatedRMSNorm")
+def _gated_rms_norm(call: Invocation, x: Array, scale: Array, gate: Array) -> Array:
+    normalized = _rms_normalized(call, x.reshape(-1, scale.size)) * scale
+    activated = near_unit(call, sigmoid(gate)) * (1 if call.get("activation") == "sigmoid" else gate)
+    return np.asarray(normalized.reshape(x.shape) * activated)
+
+
+@kernel("com.microsoft:BranchwiseRMSNorm")
+def _branchwise_rms_norm(call: Invocation, x: Array, scale: Array | None = None) -> Array:
+    result = _rms_normalized(call, _grouped(x, call.get("num_branches", 0)))
+    return (result if scale is None else result * scale.reshape(-1, result.shape[-1])).reshape(x.shape)
+
+
+@kernel("com.microsoft:EngramGate")
+def _engram_gate(
+    call: Invocation,
+    key: Array,
+    query: Array,
+    value: Array,
+    key_scale: Array,
+    query_scale: Array,
+    output_scale: Array | None = None,
+) -> list[Array]:
+    products = _rms_normalized(call, key) * key_scale * _rms_normalized(call, query) * query_scale
+    dot = products.sum(-1, keepdims=True) / math.sqrt(key.shape[-1])
+    gated = near_unit(call, sigmoid(np.sign(dot) * np.sqrt(np.maximum(np.abs(dot), 1e-6)))) * value[:, :, None]
+    return [gated] if output_scale is None else [gated, _rms_normalized(call, gated) * output_scale]
+
+
+@kernel("com.microsoft:HyperConnectionPreMix")
+def _pre_mix(call: Invocation, x: Array, gate: Array) -> Array:
+    streams = _grouped(x, call.get("num_branches", 0))
+    return np.asarray(call.get("reduction_scale", 1.0) * (streams * _per_branch(gate, streams)).sum(-2))
+
+
+@kernel("com.microsoft:HyperConnectionPostMix")
+def _post_mix(call: Invocation, x: Array, block: Array, gate: Array, mix: Array | None = None) -> Array:
+    streams = _grouped(x, call.get("num_branches", 0))
+    mixed = streams if mix is None else mix.swapaxes(-1, -2) @ streams
+    return np.asarray(mixed + _per_branch(gate, streams) * block[..., None, :]).reshape(x.shape)
