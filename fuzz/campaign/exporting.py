@@ -21,12 +21,12 @@ from ortfuzz.fuzz.files import staged_folder
 from ortfuzz.fuzz.store.crasher import Crasher
 from ortfuzz.fuzz.store.onnx_layout import DATA_SET, SETTINGS, files_of
 from ortfuzz.fuzz.store.store import Store
+from ortfuzz.fuzz.triage.inputs import fits
 from ortfuzz.generators.case import Case, InvalidGraph
 from ortfuzz.generators.dtypes import is_float, numpy_dtype
-from ortfuzz.generators.tensor_type import TensorType
-from ortfuzz.fuzz.triage.inputs import fits
 from ortfuzz.generators.feeds import invent_feeds
 from ortfuzz.generators.recipe import Recipe
+from ortfuzz.generators.tensor_type import TensorType
 from ortfuzz.generators.value import Value, parts
 from ortfuzz.oracles.arbiter import REFERENCE, magnitude
 from ortfuzz.oracles.evidence import Evidence
@@ -147,7 +147,9 @@ def _is_as_declared(value: Value, declared: onnx.ValueInfoProto) -> bool:
 
 
 def _why_unknown(evidence: Evidence, name: str) -> str:
-    return why_open(evidence, name) or str(lacks_reference(evidence, name) or "it is arbitrary, or not as the model declares it")
+    return why_open(evidence, name) or str(
+        lacks_reference(evidence, name) or "it is arbitrary, or not as the model declares it"
+    )
 
 
 def _tolerance(symptom: Symptom, outputs: Mapping[str, Value]) -> Tolerance | None:
