@@ -10,7 +10,9 @@ from ortfuzz.generators.dtypes import FLOATS, numpy_dtype
 from ortfuzz.generators.graph import Leaf
 from ortfuzz.generators.lowering import leaf_data
 from ortfuzz.generators.model_types import ModelTypes, fed_types
-from ortfuzz.generators.protos import fed_inputs
+from ortfuzz.generators.operators.checking import operand_of, static_operand
+from ortfuzz.generators.operators.inventing import suitable_values
+from ortfuzz.generators.protos import domain_of, fed_inputs, opsets
 from ortfuzz.generators.signature import attribute_values
 from ortfuzz.generators.tensor_type import Shape, TensorType
 from ortfuzz.generators.value import Array, Value, tensors_of
@@ -18,6 +20,8 @@ from ortfuzz.generators.value import Array, Value, tensors_of
 MAX_INVENTED_ELEMENTS = 1 << 26
 # (tokens, cached tokens). The first with which every node's rules hold is taken.
 _PLANS = ((2, 2), (2, 0), (1, 0))
+# Each input that is fitted costs a pass over the model.
+_MAX_FITTED_NODES = 2000
 _GQA = "GroupQueryAttention"
 
 
@@ -41,6 +45,7 @@ def invent_feeds(model: onnx.ModelProto, shapes: Mapping[str, Shape]) -> tuple[d
     attempts = []
     for tokens, past in _PLANS:
         feeds = {value.name: _invented(value.name, value.type, shapes, tokens, past) for value in inputs}
+        _fit_operators(model, feeds)
         if attention:
             free, tensors = {value.name: value for value in inputs if value.name not in shapes}, tensors_of(feeds)
             _fit_attention(model, attention, tensors, past, free)
@@ -79,6 +84,24 @@ def _shape(tensor: onnx.TypeProto.Tensor, sizes: Mapping[str, Shape], tokens: in
     return (
         tuple(size(axis, dim) for axis, dim in enumerate(tensor.shape.dim)) if tensor.HasField("shape") else (1, tokens)
     )
+
+
+def _fit_operators(model: onnx.ModelProto, feeds: dict[str, Value]) -> None:
+    """Give each input the values that the entry of its first reader asks for, such as a shape or a positive scale."""
+    if len(model.graph.node) > _MAX_FITTED_NODES:
+        return
+    free, versions, types = tensors_of(feeds), opsets(model), fed_types(model, feeds).types
+    for node in model.graph.node:
+        slots = [slot for slot, name in enumerate(node.input) if name in free]
+        if not slots or not all(name in types and types[name].static for name in node.input if name):
+            continue
+        inputs = [operand_of(free[name]) if name in free else static_operand(types.get(name)) for name in node.input]
+        key, outputs = (domain_of(node), node.op_type), list(map(bool, node.output))
+        values = suitable_values(key, versions.get(key[0], 1), attribute_values(node), inputs, outputs, slots)
+        for slot, array in values.items():
+            feeds[node.input[slot]] = array
+            free.pop(node.input[slot], None)
+        types = fed_types(model, feeds).types if values else types
 
 
 def _fit_attention(

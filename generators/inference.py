@@ -11,8 +11,7 @@ from ortfuzz.generators import contrib_types, spec_rules
 from ortfuzz.generators.case import InvalidGraph
 from ortfuzz.generators.dtypes import INT64
 from ortfuzz.generators.operators import entry_for
-from ortfuzz.generators.operators.checking import Given
-from ortfuzz.generators.operators.node import Operand
+from ortfuzz.generators.operators.checking import Given, static_operand
 from ortfuzz.generators.signature import attribute_values, schema
 from ortfuzz.generators.tensor_type import MAX_TRACKED_ELEMENTS, TensorType
 
@@ -93,7 +92,7 @@ def _infer(call: Call) -> tuple[TensorType | None, ...]:
     standard = schema(call.op, call.domain, call.opset)
     if any(tensor and not tensor.dtype for tensor in call.inputs):
         raise UnknownOperator("type rules are known for tensors alone")
-    given = Given(call.op, call.domain, call.opset, attributes, list(map(_operand, call.inputs)), call.outputs)
+    given = Given(call.op, call.domain, call.opset, attributes, list(map(static_operand, call.inputs)), call.outputs)
     static = all(tensor is None or tensor.static for tensor in call.inputs)
     if static:
         given.check()
@@ -119,12 +118,6 @@ def _infer(call: Call) -> tuple[TensorType | None, ...]:
     if outputs[0]:
         outputs[0] = _with_values(call, node, attributes, outputs[0])
     return tuple(outputs)
-
-
-def _operand(tensor: TensorType | None) -> Operand | None:
-    if tensor is None:
-        return None
-    return Operand(tensor.dtype, tensor.dims, None if tensor.values is None else tensor.array())
 
 
 def _stated_types(call: Call, given: Given, static: bool) -> tuple[TensorType | None, ...]:

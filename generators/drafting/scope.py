@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import NamedTuple
 
 import onnx
@@ -20,7 +21,8 @@ from ortfuzz.generators.operators.node import Operand
 from ortfuzz.generators.protos import reads
 from ortfuzz.generators.value import Array, Value
 
-IR_VERSION = 10
+# The lowest that has 4-bit types, and that every release since 1.18 loads.
+_IR_VERSION = 10
 FED, CONSTANT = "fed", "constant"
 # How a model declares the sizes of its inputs.
 DECLARATIONS = ("static", "symbolic", "unknown")
@@ -50,6 +52,11 @@ class Held(NamedTuple):
             for size in self.operand.shape
         ]
         return helper.make_tensor_value_info(self.name, self.operand.dtype, dims)
+
+
+@cache
+def ir_version(opset: int) -> int:
+    return max(_IR_VERSION, helper.find_min_ir_version_for([helper.make_opsetid("", opset)], ignore_unknown=True))
 
 
 def tensor_held(name: str, dtype: int, shape: Sequence[int]) -> Held:
@@ -136,4 +143,6 @@ class Scope:
 
     def model(self, graph: onnx.GraphProto) -> onnx.ModelProto:
         opsets = [helper.make_opsetid(*item) for item in self.opsets.items()]
-        return onnx.ModelProto(ir_version=IR_VERSION, opset_import=opsets, graph=graph, functions=self.root.functions)
+        return onnx.ModelProto(
+            ir_version=ir_version(self.opsets[""]), opset_import=opsets, graph=graph, functions=self.root.functions
+        )

@@ -8,7 +8,7 @@ from ortfuzz.generators.case import Case, InvalidGraph
 from ortfuzz.generators.drafting.choices import Choices
 from ortfuzz.generators.drafting.growth import Grower
 from ortfuzz.generators.drafting.kernels import Kernels
-from ortfuzz.generators.drafting.scope import IR_VERSION, Held, Scope, tensor_held
+from ortfuzz.generators.drafting.scope import Held, Scope, ir_version, tensor_held
 from ortfuzz.generators.dtypes import FLOATS
 from ortfuzz.generators.model_types import case_types
 from ortfuzz.generators.protos import copy_of, opsets
@@ -57,6 +57,6 @@ def _merged(seed: Case, scope: Scope, position: int, site: str, stand_in: Held |
 def as_seed(case: Case, kernels: Kernels) -> Case | None:
     """Any small case in a form that the build loads, or None if it lacks the opset or a kernel."""
     model = copy_of(case.model)
-    model.ir_version = IR_VERSION
+    model.ir_version = ir_version(opsets(model).get("", 1))
     fits = opsets(model).get("", 0) <= kernels.build.max_opset
     return Case(model, case.feeds) if fits and kernels.has_kernel(case.serialized, lambda: model) else None

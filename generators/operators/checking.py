@@ -13,7 +13,7 @@ from ortfuzz.generators.operators import entry_for
 from ortfuzz.generators.operators.node import Node, Operand, Place, Undescribed, Wanted
 from ortfuzz.generators.operators.shapes import ANY_SHAPE, Axes, Broadcast, Form, Size, fits, in_words
 from ortfuzz.generators.signature import standard_signature
-from ortfuzz.generators.tensor_type import Shape
+from ortfuzz.generators.tensor_type import Shape, TensorType
 from ortfuzz.generators.value import Value
 
 T = TypeVar("T")
@@ -26,6 +26,12 @@ def operand_of(value: Value) -> Operand:
     if tensors is None:
         return Operand(0)
     return Operand(onnx_dtype(tensors[0].dtype) if tensors else 0, items=tuple(item.shape for item in tensors))
+
+
+def static_operand(tensor: TensorType | None) -> Operand | None:
+    if tensor is None:
+        return None
+    return Operand(tensor.dtype, tensor.dims, None if tensor.values is None else tensor.array())
 
 
 class Given(Node):
