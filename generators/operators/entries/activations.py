@@ -63,11 +63,11 @@ def parametric_relu(n: Node) -> None:
 @operator("Clip", specials=Specials.NAN_OPEN, exact=True, weight=10)
 def clip(n: Node) -> None:
     n.tensor(0)
-    for name, bounds in (("min", (-1.0, 0.0, 0.5, 2.0, -np.inf)), ("max", (1.0, 6.0, 0.0, -0.5, np.inf))):
-        if n.opset < 11:
-            n.argument(name, *bounds)
-        else:
-            n.tensor(name, (), present=n.choose(f"with {name}", None, True))
+    if n.opset < 11:
+        low = n.argument("min", -1.0, 0.0, 0.5, 2.0, -np.inf)
+        n.assume(low <= n.argument("max", 1.0, 6.0, 0.0, -0.5, np.inf))
+    for name in ("min", "max"):
+        n.tensor(name, (), present=n.choose(f"with {name}", None, True))
 
 
 @operator("Gelu", specials=Specials.DEFINED)

@@ -51,11 +51,14 @@ def _source(n: Node) -> tuple[int, ...]:
 def cast(n: Node) -> None:
     targets = _source(n)
     if n.op == "Cast":
-        n.argument("to", n.output_dtype(0, *targets))
+        to = n.argument("to", n.output_dtype(0, *targets))
     else:
         n.tensor(1, (Axes(most=2),), dtype=targets)
-    n.flag("saturate")
-    n.mode("round_mode", "up", "down", "nearest")
+        to = n.dtype(1)
+    # The spec ignores these attributes for other types. ORT declines them there.
+    needless = n.choose("needless attributes", *[False] * 15, True)
+    n.argument("saturate", 0, 0, 1, present=None if needless or to in _NARROW_FLOATS else False)
+    n.mode("round_mode", "up", "down", "nearest", present=None if needless or to == TensorProto.FLOAT8E8M0 else False)
 
 
 @operator("BitCast", specials=Specials.DEFINED, exact=True)

@@ -1,6 +1,6 @@
 """ORT's fused gates, and the mixing of residual streams."""
 
-from ortfuzz.generators.operators import operator
+from ortfuzz.generators.operators import Specials, operator
 from ortfuzz.generators.operators.entries.activations import same_as_input
 from ortfuzz.generators.operators.node import Node
 from ortfuzz.generators.operators.shapes import ANY, SOME, Axes, Size
@@ -25,7 +25,7 @@ def _streams(n: Node) -> tuple[Shape, Shape, int, int]:
     return x, x[:-2], x[-2], x[-1]
 
 
-@operator("com.microsoft.GatedAdd")
+@operator("com.microsoft.GatedAdd", specials=Specials.HUGE_OPEN)
 def gated_add(n: Node) -> None:
     x = same_as_input(n, n.tensor(0, (Axes(), SOME)))
     n.tensor(1, x)
@@ -35,7 +35,7 @@ def gated_add(n: Node) -> None:
     n.tensor(3, (gate[-1], 1))
 
 
-@operator("com.microsoft.GatedRMSNorm")
+@operator("com.microsoft.GatedRMSNorm", specials=Specials.HUGE_OPEN)
 def gated_rms_norm(n: Node) -> None:
     (width,) = n.tensor(1, (SOME,))
     n.tensor(2, same_as_input(n, n.tensor(0, (_LEADING, Size(multiple=width, least=1, most=4 * width)))))
@@ -43,7 +43,7 @@ def gated_rms_norm(n: Node) -> None:
     _epsilon(n)
 
 
-@operator("com.microsoft.BranchwiseRMSNorm")
+@operator("com.microsoft.BranchwiseRMSNorm", specials=Specials.HUGE_OPEN)
 def branchwise_rms_norm(n: Node) -> None:
     x, _, branches, width = _streams(n)
     same_as_input(n, x)
@@ -51,7 +51,7 @@ def branchwise_rms_norm(n: Node) -> None:
     _epsilon(n)
 
 
-@operator("com.microsoft.EngramGate")
+@operator("com.microsoft.EngramGate", specials=Specials.HUGE_OPEN)
 def engram_gate(n: Node) -> None:
     key = same_as_input(n, n.tensor(0, (ANY, ANY, Size(least=1, most=9), Size(least=1))))
     n.output(1, key)
@@ -64,7 +64,7 @@ def engram_gate(n: Node) -> None:
     _epsilon(n)
 
 
-@operator("com.microsoft.HyperConnectionPreMix")
+@operator("com.microsoft.HyperConnectionPreMix", specials=Specials.HUGE_OPEN)
 def pre_mix(n: Node) -> None:
     x, rows, branches, width = _streams(n)
     n.output(0, (*rows, width))
@@ -72,7 +72,7 @@ def pre_mix(n: Node) -> None:
     n.argument("reduction_scale", 0.25, 0.0, -2.0)
 
 
-@operator("com.microsoft.HyperConnectionPostMix")
+@operator("com.microsoft.HyperConnectionPostMix", specials=Specials.HUGE_OPEN)
 def post_mix(n: Node) -> None:
     x, rows, branches, width = _streams(n)
     same_as_input(n, x)

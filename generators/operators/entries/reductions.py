@@ -16,7 +16,7 @@ def _near_one(rng: np.random.Generator, shape: Shape) -> Array:
 
 
 def _factors(n: Node, least: int = 0) -> Shape:
-    return n.tensor(0, (Axes(least),), data=_near_one if n.choose("factors near 1", False, False, True) else None)
+    return n.tensor(0, (Axes(least),), data=_near_one if n.choose("factors near 1", False, True) else None)
 
 
 def _axes(n: Node, shape: Shape) -> None:
@@ -89,7 +89,7 @@ def top_k(n: Node) -> None:
     n.argument("sorted", *((1, 0) if count[0] < 2 else (*[1] * 7, 0)))
 
 
-@operator("NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss", weight=8)
+@operator("NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss", specials=Specials.HUGE_OPEN, weight=8)
 def loss(n: Node) -> None:
     x = n.tensor(0, (ANY, Size(least=1), Axes(most=3)))
     classes = x[1]

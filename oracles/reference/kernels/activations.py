@@ -70,6 +70,8 @@ def _shrink(call: Invocation, x: Array) -> Array:
 @kernel("Clip")
 def _clip(call: Invocation, x: Array, low: Array | None = None, high: Array | None = None) -> Array:
     low, high = (call.get("min"), call.get("max")) if call.opset < 11 else (low, high)
+    if call.opset < 11 and (-np.inf if low is None else low) > (np.inf if high is None else high):
+        raise Undefined("the spec has no rule for crossed bounds at this opset")
     result = x if low is None else np.maximum(x, low)
     result = result if high is None else np.minimum(result, high)
     if not is_float(x.dtype):

@@ -196,5 +196,6 @@ def _loss(call: Invocation, x: Array, labels: Array, weights: Array | None = Non
         return _sum(call, lambda ufunc, each: np.asarray(ufunc.reduce(each, None)), values)
 
     if reduction != "none":
-        loss = total(loss) / (weight.sum() if reduction == "mean" else 1)
-    return [np.asarray(loss), log_probabilities]
+        divisor = weight.sum() if reduction == "mean" else 1
+        loss = open_where(divisor == 0, total(loss) / divisor)
+    return [loss, log_probabilities]
