@@ -26,7 +26,7 @@ from ortfuzz.generators.case import Carry, Case, Settings
 from ortfuzz.generators.script import STEP_NAMES
 from ortfuzz.generators.steps import STEPS, other_feeds, with_step
 from ortfuzz.oracles.failure import symptom_of
-from ortfuzz.oracles.finding import Finding, Kind, Symptom
+from ortfuzz.oracles.finding import WITHOUT_STEPS, Finding, Kind, Symptom
 from ortfuzz.oracles.outcome import ON_HOST, Status, Target, Verdict
 
 OLDEST, OLDER = "cpu@1.20.1", "cpu@1.23.2"
@@ -174,7 +174,7 @@ def test_an_output_that_the_model_misdeclares_is_not_bound(examiner):
 
 
 def test_two_steps_in_one_operator_are_two_bugs(examiner):
-    symptom = Symptom(Kind.MISMATCH, ON_HOST, "wrong", output="y")
+    symptom = Symptom(Kind.MISMATCH, ON_HOST, "wrong", witness=WITHOUT_STEPS, output="y")
     found = [blame(examiner(NEW_CPU), with_step(case_of(HARMLESS), name), symptom) for name in ("again", "binding")]
     assert found[0].culprit == found[1].culprit
     assert set(found[0].keys).isdisjoint(found[1].keys)

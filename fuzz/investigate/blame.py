@@ -19,7 +19,7 @@ from ortfuzz.generators.case import Case, InvalidGraph
 from ortfuzz.generators.protos import subgraphs
 from ortfuzz.generators.steps import SAVED_FORMS, STEPS, steps_taken
 from ortfuzz.oracles import logs
-from ortfuzz.oracles.finding import Finding, Kind, Symptom
+from ortfuzz.oracles.finding import WITHOUT_STEPS, Finding, Kind, Symptom
 from ortfuzz.oracles.optimizers import RULES, is_enabler, runtime_fusions
 from ortfuzz.oracles.outcome import Outcome, Status, Verdict
 from ortfuzz.oracles.registry import symptoms
@@ -35,7 +35,7 @@ _MAX_PREFIXES = 200
 def blame(examiner: Examiner, case: Case, symptom: Symptom) -> Finding:
     with patient_with_races(examiner, case):
         finding = _culprit(examiner, case, symptom)
-    steps = tuple(steps_taken(case))
+    steps = _steps_needed(case, symptom)
     # Only a finding with a pattern is known by its themes. One in ORT's own words is better known by those.
     pattern = _STEPS_PATTERN if steps and not symptom.words else ""
     return replace(finding, pattern=pattern, themes=steps, twists=tuple(STEPS[name].words for name in steps))
@@ -115,7 +115,7 @@ def _jointly_sufficient(examiner: Examiner, case: Case, symptom: Symptom, names:
 
 def _guilty_operator(examiner: Examiner, case: Case, symptom: Symptom) -> str:
     """The provider's own fusion, the If or Loop that the bug needs, or else the kernel."""
-    if _is_the_sessions(examiner, case, symptom):
+    if _is_the_sessions(case, symptom):
         return "The session"
     config = case.settings.config
     for key in runtime_fusions(config):
@@ -128,15 +128,20 @@ def _guilty_operator(examiner: Examiner, case: Case, symptom: Symptom) -> str:
     return _guilty_kernel(examiner, case, symptom)
 
 
-def _is_the_sessions(examiner: Examiner, case: Case, symptom: Symptom) -> bool:
+def _steps_needed(case: Case, symptom: Symptom) -> tuple[str, ...]:
+    """What poison shows every time, a plain session shows by chance, so that one may be no witness."""
+    steps = tuple(steps_taken(case))
+    by_chance = symptom.kind is Kind.MISMATCH and "poison" in steps
+    return steps if WITHOUT_STEPS in symptom.witness or by_chance else ()
+
+
+def _is_the_sessions(case: Case, symptom: Symptom) -> bool:
     """Whether a step goes wrong where no kernel has a part: in an output that is an input, or in a saved model."""
-    steps = steps_taken(case)
-    if steps and symptom.output in (case.feeds or {}):
-        return True
-    if not symptom.at_load or failing_operator(symptom.message) or not any(name in SAVED_FORMS for name in steps):
-        return False
-    plain = replace(case, settings=replace(case.settings, steps=()))
-    return examiner.harness.session(plain, symptom.target, run=False).loaded
+    steps = _steps_needed(case, symptom)
+    unloadable = (
+        symptom.at_load and any(name in SAVED_FORMS for name in steps) and not failing_operator(symptom.message)
+    )
+    return unloadable or bool(steps and symptom.output in (case.feeds or {}))
 
 
 def _shows_without_subgraphs(examiner: Examiner, case: Case, symptom: Symptom) -> bool:

@@ -17,7 +17,8 @@ _LEVELS = ("disable", "all")
 def stepped(examiner: Examiner, plain: Evidence) -> Iterator[tuple[str, Evidence | None]]:
     """Each step that was taken, with its evidence. That is None if the step changed nothing, bit for bit."""
     working = [each for each in plain.outcomes.values() if each.status is Status.OK and each.target.level in _LEVELS]
-    for name in STEPS if _size(plain.case) <= _MAX_BYTES else ():
+    # Only a run shows a model to be valid, which a failure to load it again rests on.
+    for name in STEPS if plain.case.feeds is not None and _size(plain.case) <= _MAX_BYTES else ():
         # Where kernels do not run, all that can be tried is whether the optimized model loads again.
         outcomes = [
             each
