@@ -29,13 +29,14 @@ _TEXTS = {
 def _near_roundings(rng: np.random.Generator, shape: Shape) -> Array:
     """Values with few digits, at every scale of a narrow float. Many are ties, or just beside one."""
     digits = rng.integers(32, 64, shape) + rng.choice([0, 0, 0, 2.0**-5, -(2.0**-5)], shape)
-    exponents = rng.choice([*range(-24, 12), *range(-6, 4)], shape)
+    at_the_limits = [2, 3, 10] * 4
+    exponents = rng.choice([*range(-24, 12), *range(-6, 4), *at_the_limits], shape)
     return np.asarray(np.ldexp(digits, exponents) * rng.choice([1, 1, -1], shape))
 
 
 def _source(n: Node) -> tuple[int, ...]:
     """Describes the input, and returns the types that suit its values."""
-    kind = n.choose("source", *["any"] * 14, *["near roundings"] * 4, *["small"] * 3, *_TEXTS)
+    kind = n.choose("source", *["any"] * 14, *["near roundings"] * 6, *["small"] * 3, *_TEXTS)
     if kind in _TEXTS:
         n.tensor(0, dtype=STRING, data=drawn_from(*_TEXTS[kind][0]))
         return _TEXTS[kind][1]

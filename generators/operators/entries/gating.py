@@ -51,15 +51,15 @@ def branchwise_rms_norm(n: Node) -> None:
     _epsilon(n)
 
 
-@operator("com.microsoft.EngramGate", specials=Specials.HUGE_OPEN)
+@operator("com.microsoft.EngramGate", specials=Specials.SPREAD)
 def engram_gate(n: Node) -> None:
-    key = same_as_input(n, n.tensor(0, (ANY, ANY, Size(least=1, most=9), Size(least=1))))
+    # One special value in any of six inputs leaves every result open.
+    span = (-2, 2) if n.choose("plain values", True, True, True, False) else None
+    key = same_as_input(n, n.tensor(0, (ANY, ANY, Size(least=1, most=9), Size(least=1)), span=span))
     n.output(1, key)
-    n.tensor(1, key)
-    n.tensor(2, (*key[:2], key[3]))
-    n.tensor(3, key[2:])
-    n.tensor(4, key[2:])
-    n.tensor(5, key[2:], present=n.wants(1) or None)
+    for slot, shape in enumerate([key, (*key[:2], key[3]), key[2:], key[2:]], 1):
+        n.tensor(slot, shape, span=span)
+    n.tensor(5, key[2:], span=span, present=n.wants(1) or None)
     n.require(n.has(5) or not n.wants(1), "the normalized output needs its scale")
     _epsilon(n)
 

@@ -10,10 +10,14 @@ from ortfuzz.oracles.reference.kernel import Invocation, kernel
 from ortfuzz.oracles.reference.kernels.activations import near_unit
 from ortfuzz.oracles.reference.kernels.casts import open_where
 from ortfuzz.oracles.reference.kernels.elementwise import sigmoid
+from ortfuzz.oracles.reference.kernels.reductions import LAST_BIT_OF_ONE, near_finite
 
 
 def _rms_normalized(call: Invocation, x: Array) -> Array:
-    return np.asarray(x / np.sqrt(np.square(x).mean(-1, keepdims=True) + call.get("epsilon", 1e-5)))
+    mean = np.square(x).mean(-1, keepdims=True)
+    # A long running sum drifts.
+    mean = near_finite(call, mean, mean * x.shape[-1] * LAST_BIT_OF_ONE / 8)
+    return np.asarray(x / np.sqrt(mean + call.get("epsilon", 1e-5)))
 
 
 def _grouped(x: Array, groups: int) -> Array:
@@ -55,9 +59,14 @@ def _engram_gate(
     output_scale: Array | None = None,
 ) -> list[Array]:
     products = _rms_normalized(call, key) * key_scale * _rms_normalized(call, query) * query_scale
-    dot = products.sum(-1, keepdims=True) / math.sqrt(key.shape[-1])
+    # The gate jumps at 0, where rounding or underflow decides the side.
+    slack = LAST_BIT_OF_ONE * np.abs(products).sum(-1, keepdims=True) + 1e-30
+    dot = near_finite(call, products.sum(-1, keepdims=True), slack) / math.sqrt(key.shape[-1])
     gated = near_unit(call, sigmoid(np.sign(dot) * np.sqrt(np.maximum(np.abs(dot), 1e-6)))) * value[:, :, None]
-    return [gated] if output_scale is None else [gated, _rms_normalized(call, gated) * output_scale]
+    if output_scale is None:
+        return [gated]
+    stored = near_finite(call, gated, float(ml_dtypes.finfo(call.dtypes[0]).smallest_subnormal))
+    return [gated, _rms_normalized(call, stored) * output_scale]
 
 
 @kernel("com.microsoft:HyperConnectionPreMix")

@@ -20,7 +20,7 @@ Fold = Callable[[np.ufunc, Array], Array]
 LAST_BIT_OF_ONE = 2.0**-23
 
 
-def near_finite(call: Invocation, values: Array, slack: float = 0.0) -> Array:
+def near_finite(call: Invocation, values: Array, slack: Array | float = 0.0) -> Array:
     return np.where(np.isfinite(values), call.near(values, slack), values)
 
 
