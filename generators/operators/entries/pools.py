@@ -1,8 +1,15 @@
-"""Pools."""
+"""Pools, and their inverse."""
+
+import math
+
+import numpy as np
 
 from ortfuzz.generators.operators import Specials, operator
-from ortfuzz.generators.operators.entries.windows import image_form, pooled_sizes
+from ortfuzz.generators.operators.entries.windows import alike_or_not, image_form, per_axis, pooled_sizes
 from ortfuzz.generators.operators.node import Node
+from ortfuzz.generators.operators.shapes import SOME, Axes, Size
+from ortfuzz.generators.tensor_type import Shape
+from ortfuzz.generators.value import Array
 
 
 @operator("AveragePool", specials=Specials.HUGE_OPEN, weight=16)
@@ -15,3 +22,62 @@ def average_pool(n: Node) -> None:
 def max_pool(n: Node) -> None:
     pooled_sizes(n, n.tensor(0, image_form(n))[2:])
     n.flag("storage_order")
+
+
+def _order(n: Node) -> None:
+    n.assume(n.argument("p", 1, 3, 2, 4, default=2) > 0)
+
+
+@operator("LpPool", weight=10)
+def lp_pool(n: Node) -> None:
+    pooled_sizes(n, n.tensor(0, image_form(n))[2:])
+    _order(n)
+
+
+@operator("GlobalAveragePool", specials=Specials.HUGE_OPEN)
+@operator("GlobalMaxPool", specials=Specials.NAN_OPEN, exact=True)
+@operator("GlobalLpPool")
+def global_pool(n: Node) -> None:
+    n.tensor(0, image_form(n))
+    _order(n)
+
+
+@operator("com.microsoft.NhwcMaxPool", exact=True, weight=8)
+def channels_last_max_pool(n: Node) -> None:
+    x = n.tensor(0, image_form(n, last=True))
+    n.output(0, (x[0], *pooled_sizes(n, x[1:-1]), x[-1]))
+
+
+def leading_ones(rng: np.random.Generator, shape: Shape) -> Array:
+    """A mask of padding: each row starts with a one, and has its zeros last."""
+    return np.arange(shape[-1]) <= rng.integers(shape[-1] + 1, size=(*shape[:-1], 1))
+
+
+@operator("com.microsoft.MaxpoolWithMask", specials=Specials.NAN_OPEN, exact=True)
+def masked_max_pool(n: Node) -> None:
+    x = n.tensor(0, image_form(n))
+    n.output(0, (*x[:2], *pooled_sizes(n, x[2:])))
+    n.flag("storage_order")
+    if n.choose("a mask for each plane", False, False, False, True):
+        n.tensor(1, x, (SOME._replace(most=3), SOME._replace(most=3), *x[2:]), data=lambda rng, shape: 1)
+    else:
+        one = Size(least=1, most=1)
+        n.tensor(1, (one, one, *x[2:]), data=leading_ones)
+
+
+@operator("MaxUnpool", specials=Specials.DEFINED, exact=True, weight=6)
+def max_unpool(n: Node) -> None:
+    x = n.tensor("X", (Size(most=3), Size(most=9), Axes(1, each=Size(least=1, most=9), most=3)))
+    rank = len(x) - 2
+    window = per_axis(n, "kernel_shape", alike_or_not(n, "window", rank, 2, 3, 1), 1, present=True)
+    strides = per_axis(n, "strides", alike_or_not(n, "stride", rank, 2, 1, 3), 1)
+    wished = alike_or_not(n, "pad", 2 * rank, 1, 0)
+    pads = per_axis(n, "pads", [min(pad, (taps - 1) // 2) for pad, taps in zip(wished, window * 2, strict=True)], 0)
+    sizes = [(x[2 + at] - 1) * strides[at] + window[at] - pads[at] - pads[at + rank] for at in range(rank)]
+    larger = [size + extra for size, extra in zip(sizes, n.picks("extra", rank, 1, 0, 2), strict=True)]
+    shape = n.argument("output_shape", [*x[:2], *larger], default=[*x[:2], *sizes])
+    n.require(len(shape) == len(x) and min(shape) >= 0, "the output needs a size for each axis")
+    n.output(0, shape)
+    count = math.prod(shape)
+    repeats = n.choose("repeated indices", False, False, False, True) or count < math.prod(x)
+    n.tensor("I", x, within=(0, count - 1), data=lambda rng, like: rng.choice(max(count, 1), like, repeats))

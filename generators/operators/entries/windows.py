@@ -59,10 +59,14 @@ def slides(attributes: Mapping[str, Any], sizes: Sequence[int], window: Sequence
     return result
 
 
+def rarely(n: Node, name: str) -> bool:
+    return n.choose(name, *[False] * 24, True)
+
+
 def image_form(n: Node, ranks: Sequence[int] = (), *, channels: Size | None = None, last: bool = False) -> Form:
     """A batch, channels and spatial axes, whose number is drawn from `ranks`. The channels may come `last`."""
     rank = n.choose("spatial axes", *(ranks or (*[2] * 14, *[1] * 6, *[3] * 5, 4)))
-    least = n.choose("least spatial size", *[1] * 5, *[4] * 6, 0)
+    least = n.choose("least spatial size", *[1] * 7, *[4] * 8, 0)
     spatial = Axes(1, each=Size(least=least, most=(300, 300, 33, 9, 5)[rank]), least=rank, most=rank)
     batch, channels = Size(most=3), channels or Size(least=min(least, 1), most=65)
     return (batch, spatial, channels) if last else (batch, channels, spatial)
@@ -109,7 +113,9 @@ def sliding(n: Node, sizes: Shape, window_of: Callable[[list[int]], Sequence[int
     window = window_of(list(map(min, wished, widths)))
     gaps = alike_or_not(n, "dilation", rank, 2, 2, 1, 3)
     gaps = [max(min(gaps[at], (widths[at] - 1) // max(taps - 1, 1)), 1) for at, taps in enumerate(window)]
-    attributes["dilations"] = per_axis(n, "dilations", gaps, 1)
+    # ORT's convolutions decline the two together.
+    plain = same and not pool and not n.choose("dilations with SAME", False, False, False, True)
+    attributes["dilations"] = per_axis(n, "dilations", gaps, 1, False if plain else None)
     result = slides(attributes, sizes, window)
     n.require(same or all(each.steps > 0 for each in result), "the window must fit in the padded input")
     return result
