@@ -11,7 +11,7 @@ from ortfuzz.generators.operators.entries.windows import Slide, slides, split_pa
 from ortfuzz.generators.value import Array
 from ortfuzz.oracles.reference.kernel import Invocation, Undefined, Unevaluable, kernel
 from ortfuzz.oracles.reference.kernels.interpolation import gathered, linear_taps, zero_outside
-from ortfuzz.oracles.reference.kernels.windows import conv, with_bias
+from ortfuzz.oracles.reference.kernels.windows import at_end, conv, with_bias
 
 _ACTIVATIONS: dict[str, Callable[..., Array]] = {
     "": lambda x: x,
@@ -71,8 +71,8 @@ def _overlaid(
             slice(at * each.dilation, at * each.dilation + count * each.stride, each.stride)
             for at, each, count in zip(tap, axes, counts, strict=True)
         )
-        total[(..., *places)] += patch(tap)
-    return total[(..., *(slice(each.before, end) for each, end in zip(axes, wanted, strict=True)))]
+        total[at_end(places)] += patch(tap)
+    return np.asarray(total[at_end(slice(each.before, end) for each, end in zip(axes, wanted, strict=True))])
 
 
 def _cropped(call: Invocation, axes: Sequence[Slide], uncropped: Sequence[int]) -> list[tuple[int, int]]:
@@ -101,7 +101,7 @@ def _conv_transpose(call: Invocation, x: Array, weights: Array, bias: Array | No
     rows = x.reshape(len(x), groups, inner, math.prod(sizes))
 
     def patch(tap: tuple[int, ...]) -> Array:
-        matrices = weights[(..., *tap)].reshape(groups, inner, weights.shape[1]).swapaxes(1, 2)
+        matrices = weights[at_end(tap)].reshape(groups, inner, weights.shape[1]).swapaxes(1, 2)
         return np.reshape(matrices @ rows, (*leading, *sizes))
 
     axes = [each._replace(before=start) for each, (start, _) in zip(axes, crops, strict=True)]
@@ -111,13 +111,13 @@ def _conv_transpose(call: Invocation, x: Array, weights: Array, bias: Array | No
 @kernel("com.microsoft:ConvTransposeWithDynamicPads")
 def _dynamic_pads(call: Invocation, x: Array, w: Array, pads: Array | None = None, bias: Array | None = None) -> Array:
     attributes = {**call.attributes, "pads": None if pads is None else pads.ravel().tolist()}
-    return _conv_transpose(replace(call, attributes=attributes), x, w, bias)
+    return np.asarray(_conv_transpose(replace(call, attributes=attributes), x, w, bias))
 
 
 @kernel("Col2Im")
 def _columns_to_image(call: Invocation, columns: Array, image: Array, block: Array) -> Array:
     axes = slides(call.attributes, image.tolist(), block.tolist())
     leading, counts = (len(columns), columns.shape[1] // int(block.prod())), [each.steps for each in axes]
-    blocks = columns.reshape(*leading, *block, *counts)
-    total = _overlaid(lambda tap: blocks[(slice(None), slice(None), *tap)], axes, counts, (*leading, *image))
+    blocks = np.moveaxis(columns.reshape(*leading, *block, *counts), (0, 1), (len(block), len(block) + 1))
+    total = _overlaid(lambda tap: blocks[tap], axes, counts, (*leading, *image))
     return total.astype(columns.dtype)

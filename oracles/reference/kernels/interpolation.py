@@ -55,7 +55,8 @@ def zero_outside(taps: Taps, size: int) -> Taps:
 
 def along(x: Array, axis: int, taps: Taps) -> Array:
     """Replaces an axis by a row of points."""
-    return np.moveaxis((np.moveaxis(x, axis, -1)[..., taps.indices] * taps.weights).sum(-1), -1, axis)
+    terms = np.moveaxis(x, axis, -1)[..., taps.indices] * taps.weights
+    return np.moveaxis(np.asarray(terms.sum(-1)), -1, axis)
 
 
 def gathered(x: Array, axes: Sequence[Taps]) -> Array:

@@ -85,7 +85,7 @@ def _embed_layer_norm(call: Invocation, ids: Array, segment_ids: Array | None, *
     result = _standardized(call, total, (-1,), 1e-12)[0] * gamma + beta
     mask = np.zeros(ids.shape, np.int32) if mask is None else mask
     # It is both the number of words and the place of the first zero, which differ if a word follows a zero.
-    return [result, open_where(mask.sum(1, np.int32), (np.diff(mask) > 0).any(1)), total]
+    return [result, open_where(mask.sum(1, np.int32), np.asarray((np.diff(mask) > 0).any(1))), total]
 
 
 def _by_channel(parameter: Array, x: Array) -> Array:

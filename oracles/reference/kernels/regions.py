@@ -146,9 +146,8 @@ def _suppresses(call: Invocation, lows: Array, highs: Array, box: int, threshold
 
 @kernel("NonMaxSuppression")
 def _non_max_suppression(call: Invocation, boxes: Array, scores: Array, *limits: Array | None) -> Array:
-    given = [*limits, None, None, None]
-    most, overlap, least = (0 if given[at] is None else np.ravel(given[at])[0] for at in range(3))
-    least = np.nan if given[2] is None else least
+    given = {at: each.item() for at, each in enumerate(limits) if each is not None}
+    most, overlap, least = given.get(0, 0), given.get(1, 0.0), given.get(2, np.nan)
     first, second = boxes[..., :2], boxes[..., 2:]
     if call.get("center_point_box"):
         lows, highs = first - second / 2, first + second / 2

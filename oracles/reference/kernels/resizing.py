@@ -31,7 +31,7 @@ _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
 
 
 class _Axis(NamedTuple):
-    """With `exact`, the model's numbers are meant as they stand, and so is a point on a pixel or halfway between two."""
+    """With `exact`, a point that falls on a pixel, or halfway between two, is meant to."""
 
     size: int
     resized: int
@@ -42,7 +42,7 @@ class _Axis(NamedTuple):
 
     @property
     def unchanged(self) -> bool:
-        return (self.scale, self.start, self.end) == (1, 0, 1)
+        return self.scale == self.end == 1 and self.start == 0
 
 
 def _line(transformation: str, axis: _Axis) -> tuple[Fraction, Fraction]:
@@ -142,9 +142,9 @@ def _resize_axes(call: Invocation, x: Array, axes: Sequence[_Axis], transformati
     kept = [each.size == each.resized for each in axes if each.scale != 1]
     if any(kept) and (all(kept) or call.get("antialias")):
         raise Arbitrary("the spec's scale is both the given one and the ratio of the sizes, which is 1", result)
-    if transformation == "tf_half_pixel_for_nn" and any(each.unchanged for each in axes):
-        if interpolates or call.get("nearest_mode") in ("ceil", "round_prefer_ceil"):
-            raise Arbitrary("this transformation would shift even the axes that are not resized", result)
+    sees_halves = interpolates or call.get("nearest_mode") in ("ceil", "round_prefer_ceil")
+    if transformation == "tf_half_pixel_for_nn" and sees_halves and any(each.unchanged for each in axes):
+        raise Arbitrary("this transformation would shift even the axes that are not resized", result)
     return result
 
 
@@ -162,7 +162,8 @@ def upsample(call: Invocation, x: Array, scales: Array | None = None) -> Array:
 @kernel("Resize")
 def _resize(call: Invocation, x: Array, *operands: Array | None) -> Array:
     if call.opset < 11:
-        return upsample(call, x, operands[0])
+        result: Array = upsample(call, x, operands[0])
+        return result
     roi, scales, sizes = ([] if each is None else each.ravel().tolist() for each in [*operands, None, None, None][:3])
     places = [at % x.ndim for at in call.get("axes") or range(x.ndim)]
     if len(set(places)) < len(places):

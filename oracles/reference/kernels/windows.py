@@ -1,8 +1,9 @@
 """Convolutions and pools."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
@@ -24,6 +25,11 @@ def slides_of(call: Invocation, sizes: Sequence[int], window: Sequence[int]) -> 
     return [each._replace(before=0, after=-1) if each.before < 0 else each for each in result]
 
 
+def at_end(indices: Iterable[int | slice]) -> Any:
+    """An index for the last axes."""
+    return ..., *indices
+
+
 def _coordinates(slide: Slide) -> Array:
     """What each tap of each window reads."""
     return np.arange(slide.steps)[:, None] * slide.stride + np.arange(slide.taps) * slide.dilation - slide.before
@@ -33,7 +39,7 @@ def windows(x: Array, axes: Sequence[Slide], fill: float = 0) -> Array:
     """A view with the axes: batch, channels, those of the output, and those of the window."""
     lengths = [max((each.steps - 1) * each.stride + each.reach, each.before + each.size) for each in axes]
     padded = np.full((*x.shape[:2], *lengths), fill, x.dtype)
-    padded[(..., *(slice(each.before, each.before + each.size) for each in axes))] = x
+    padded[at_end(slice(each.before, each.before + each.size) for each in axes)] = x
     spatial = list(zip(axes, padded.strides[2:], strict=True))
     shape = *x.shape[:2], *(each.steps for each in axes), *(each.taps for each in axes)
     strides = *(each.stride * step for each, step in spatial), *(each.dilation * step for each, step in spatial)
@@ -63,8 +69,8 @@ def conv(call: Invocation, x: Array, weights: Array, bias: Array | None = None) 
     view, sizes = windows(x, axes), [each.steps for each in axes]
     total = np.zeros((len(x), groups, filters // groups, math.prod(sizes)))
     for tap in np.ndindex(weights.shape[2:]):
-        patch = view[(..., *tap)].reshape(len(x), groups, weights.shape[1], math.prod(sizes))
-        total += weights[(..., *tap)].reshape(groups, filters // groups, weights.shape[1]) @ patch
+        patch = view[at_end(tap)].reshape(len(x), groups, weights.shape[1], math.prod(sizes))
+        total += weights[at_end(tap)].reshape(groups, filters // groups, weights.shape[1]) @ patch
     result = with_bias(total.reshape(len(x), filters, *sizes), bias)
     if np.isfinite(weights).all():
         return result
@@ -82,7 +88,11 @@ def average_pool(call: Invocation, x: Array) -> Array:
     """The channels come first. A window of padding alone has no average, and is masked."""
     axes, window = _pool_axes(call, x)
     counts = _counts(axes, with_padding=bool(call.get("count_include_pad")))
-    return open_where(windows(x, axes).sum(window) / np.maximum(counts, 1), counts == 0)
+    unsettled = counts == 0
+    if call.get("count_include_pad") and any(each.dilation > 1 for each in axes):
+        # What ceil_mode adds past the pads is no padding, but ONNX's test of dilated windows counts it.
+        unsettled = counts < math.prod(each.taps for each in axes)
+    return open_where(windows(x, axes).sum(window) / np.maximum(counts, 1), unsettled)
 
 
 @kernel("MaxPool")
@@ -124,16 +134,18 @@ def global_pool(call: Invocation, x: Array) -> Array:
 
 @kernel("com.microsoft:NhwcMaxPool")
 def _channels_last_max_pool(call: Invocation, x: Array) -> Array:
-    return np.moveaxis(max_pool(call, np.moveaxis(x, -1, 1))[0], 1, -1)
+    pooled: Array = max_pool(call, np.moveaxis(x, -1, 1))[0]
+    return np.moveaxis(pooled, 1, -1)
 
 
 @kernel("com.microsoft:MaxpoolWithMask")
 def _masked_max_pool(call: Invocation, x: Array, mask: Array) -> Array:
     kept = mask != 0
+    unmasked: Array = max_pool(call, x)[0]
     if kept.all():
-        return max_pool(call, x)[0]
+        return unmasked
     if mask.shape[:2] != (1, 1) or not kept.flat[0] or (kept[..., 1:] > kept[..., :-1]).any():
-        raise Arbitrary("only one mask, of padding at the end, has a known meaning", max_pool(call, x)[0])
+        raise Arbitrary("only one mask, of padding at the end, has a known meaning", unmasked)
     largest = max_pool(call, np.where(kept, x, -np.inf))[0]
     return open_where(largest, np.isneginf(np.asarray(largest)))
 
