@@ -8,10 +8,11 @@ from ortfuzz.fuzz.builds.resolve import resolve_build
 from ortfuzz.fuzz.errors import BadInput, OrtfuzzError
 from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.fuzz.harness.runtime import open_runtime
-from ortfuzz.fuzz.investigate.diagnosis import Diagnosis, Fault, diagnose
+from ortfuzz.fuzz.investigate.diagnosis import Diagnosis, Fault
 from ortfuzz.fuzz.investigate.investigator import Investigator
 from ortfuzz.fuzz.store.crasher import Crasher
 from ortfuzz.fuzz.store.store import Store
+from ortfuzz.fuzz.triage.data_sets import diagnose_each
 from ortfuzz.fuzz.triage.subject import Request, open_subject
 from ortfuzz.oracles.finding import Finding
 
@@ -28,7 +29,7 @@ def check(model: AnyPath, *, inputs: AnyPath | None = None, ort: str | None = No
         open_subject(Request(Path(model), Path(inputs) if inputs else None)) as subject,
         Examiner(open_runtime(resolve_build(ort), cuda), subject.limits()) as examiner,
     ):
-        return diagnose(Investigator([examiner]), subject.case, invented=subject.invented)
+        return diagnose_each(Investigator([examiner]), subject)[0]
 
 
 def crashers(store: AnyPath) -> list[Crasher]:

@@ -13,7 +13,7 @@ from ortfuzz.generators.case import Case, InvalidGraph
 from ortfuzz.generators.recipe import Recipe, Twist
 from ortfuzz.oracles.arbiter import Arbiter, distance
 from ortfuzz.oracles.outcome import Target, Verdict
-from ortfuzz.oracles.reference import interpreter
+from ortfuzz.oracles.reference import tensor
 from ortfuzz.oracles.reference.kernel import Undefined
 from ortfuzz.oracles.registry import symptoms
 
@@ -21,7 +21,7 @@ FLOOR = "g (float[2] x) => (float[2] y) { y = Floor(x) }"
 
 
 def rounded(arbiter):
-    return interpreter.rounded(arbiter.evaluation.outputs)
+    return tensor.rounded(arbiter.evaluation.outputs)
 
 
 def gap(case):

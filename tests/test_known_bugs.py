@@ -5,7 +5,8 @@ import subprocess
 import sys
 
 import pytest
-from support import MISJUDGED, NEW, NEW_CPU, OLD, crasher_of, ortfuzz
+from kernel_bugs import kernel_verdicts
+from support import KERNEL_BUGS, MISJUDGED, NEW, NEW_CPU, OLD, crasher_of, ortfuzz
 
 from ortfuzz.fuzz.investigate.diagnosis import diagnose
 from ortfuzz.fuzz.investigate.investigator import Investigator
@@ -68,3 +69,14 @@ def test_no_group_holds_two_bugs_that_were_fixed_in_different_releases(examiner,
     groups = {name: leader.id for name, (leader, _) in zip(fixes, leaders, strict=True)}
     assert len({(groups[name], last_bad) for name, (_, last_bad) in fixes.items()}) == len(set(groups.values())) > 15
     assert groups["divmul_dropout"] == groups["divmul_noop_cast"]
+
+
+@pytest.mark.parametrize("build", ["cpu@1.23.2", NEW_CPU])
+def test_each_kernel_bug_gets_its_verdict_and_operator(examiner, build):
+    if not KERNEL_BUGS.is_dir():
+        pytest.skip(f"the folder of kernel bugs, {KERNEL_BUGS}, is absent")
+    expected, actual = kernel_verdicts(examiner(build))
+    # A race may not show on a busy machine, and a fault in one instruction set's code shows only on such a host.
+    for name in ("scatternd_add_threads", "matmulinteger_u8u8_many_rows"):
+        expected[name] = actual[name] if actual[name] == "clean" else expected[name]
+    assert actual == expected

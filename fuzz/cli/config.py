@@ -30,8 +30,8 @@ def read_defaults(path: Path) -> dict[str, dict[str, Any]]:
     defaults: dict[str, dict[str, Any]] = {}
     for name, known in options.items():
         _refuse_unknown(path, f"{name}.", tables.get(name, {}), set(known))
-        # Outside a table, `out` is the store, which `report` takes as an argument.
-        meant = {**known, "out": commands[name].params[0]} if name == "report" else known
+        # Outside a table, `out` is the store, which `report` and `export` take as an argument.
+        meant = {**known, "out": commands[name].params[0]} if name in ("report", "export") else known
         given = [(key, value, meant[key]) for key, value in shared.items() if key in meant]
         given += [(key, value, known[key]) for key, value in tables.get(name, {}).items()]
         defaults[name] = {option.name: _shaped(path, key, value, option.multiple) for key, value, option in given}

@@ -50,7 +50,8 @@ class Invocation:
         """An inexact intermediate that is about to be rounded or compared. A correct kernel may be off in its last
         bits in single precision, and by `slack`. The arbiter tries both ways, so only a near tie can go either way.
         """
-        return np.asarray(values + self.tie * (np.abs(values) * _LAST_BITS + slack))
+        moved = values + self.tie * (np.abs(values) * _LAST_BITS + slack)
+        return np.where(np.isfinite(moved), moved, values)
 
 
 # A kernel returns a tensor, or a list with a value for each output. A masked element is one that the spec leaves
