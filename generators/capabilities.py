@@ -20,6 +20,10 @@ class Registration(NamedTuple):
     last: int
     types: Mapping[str, Sequence[str]]
 
+    def serves(self, since: int) -> bool:
+        """One with no last opset serves only the schema that it was written for."""
+        return self.first == since or self.first <= since <= self.last < 2**31 - 1
+
 
 @dataclass(frozen=True, eq=False)
 class Capabilities:

@@ -277,11 +277,11 @@ class Arbiter:
         }
 
     def expected(self, part: Part) -> Array | None:
-        """The reference's value of one tensor, with NaN where it is undefined."""
+        """The reference's value of one tensor, masked where it is undefined."""
         if part not in self._expected:
             return None
         values, undefined = self._expected[part].values, self._undefined[part]
-        return np.where(undefined, np.nan, values) if undefined.any() else values
+        return np.ma.array(values, mask=undefined) if undefined.any() else values
 
     def judge(self, name: str, actual: Value, fired: tuple[str, ...] = (), baseline: Value = None) -> Judgement:
         """`baseline` is the output of an unoptimized session that was judged right; its own error is allowed too."""

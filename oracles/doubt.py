@@ -1,5 +1,6 @@
 """Says why a symptom may be no bug after all. Each function gives its reason, or nothing where there is no doubt."""
 
+import numpy as np
 from ortfuzz.generators.operators import entry_for
 from ortfuzz.generators.protos import domain_of
 from ortfuzz.generators.value import parts
@@ -29,9 +30,8 @@ def _is_marginal(evidence: Evidence, symptom: Symptom) -> bool:
     # Where nothing is tolerated, as in a shape or an exact integer, no error is marginal.
     if not (symptom.tolerance and outputs) or expected is None:
         return False
-    errors = arbiter.distance(parts(outputs[symptom.output])[symptom.part], expected)
-    # A NaN in the witness mostly marks an undefined element. If no other is wrong, it is the NaN that was missed.
-    largest = float(errors.max(initial=0, where=expected == expected))
+    errors = arbiter.distance(parts(outputs[symptom.output])[symptom.part], np.ma.getdata(expected))
+    largest = float(errors.max(initial=0, where=~np.ma.getmaskarray(expected)))
     return symptom.tolerance < largest <= _MARGINAL_FACTOR * symptom.tolerance
 
 

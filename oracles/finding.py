@@ -14,7 +14,8 @@ from ortfuzz.oracles.signatures import is_from_kernel, is_shape_conflict, signat
 WITHOUT_STEPS = "the same case without its steps"
 # A bad address, a heap or stack that was found damaged, or an index that only a library's assertion stopped.
 _MEMORY_ERROR = re.compile(
-    r"SIGSEGV|SIGBUS|compute-sanitizer|stack smashing|corrupt|double free|(free|alloc|munmap_chunk)\(\): |< .*size\(\)"
+    r"SIGSEGV|SIGBUS|compute-sanitizer|stack smashing|corrupted|double free|(free|alloc|munmap_chunk)\(\): |< .*size\(\)"
+    r"|the run wrote (past|before)"
 )
 # Operators that ORT implements with another's kernel.
 _SAME_KERNEL = dict.fromkeys(["RMSNormalization", "SimplifiedLayerNormalization"], "LayerNormalization")
@@ -82,7 +83,7 @@ class Symptom:
 
     @property
     def severity(self) -> Severity:
-        if self.kind is Kind.CRASH and _MEMORY_ERROR.search(self.message):
+        if self.kind in (Kind.CRASH, Kind.RUN_FAILURE) and _MEMORY_ERROR.search(self.message):
             return Severity.CRITICAL
         graver = {Kind.MISMATCH: Severity.HIGH, Kind.CRASH: Severity.MEDIUM, Kind.HANG: Severity.MEDIUM}
         return graver.get(self.kind, Severity.LOW)

@@ -14,6 +14,10 @@ _NOISE = [
     # An error in a subgraph is wrapped in one about its If, Loop or Scan.
     (r"Node \([^()]*\) Op \((If|Loop|Scan)\) \[\w+\] Graph attribute inferencing failed: ", ""),
     (r"Non-zero status code returned while running (If|Loop|Scan) node\. Name:'[^']*' ", ""),
+    # The checker wraps an error in a subgraph in a description of its node.
+    (r"In Node, \(\"[^\"]*\", (If|Loop|Scan),.*? , Error ", ""),
+    # These names come from the model, without quotes.
+    (r"\S+(?= initializer name is not unique)|(?<=Deserialize tensor )\S+", "_"),
     # Source locations move with every release, and C++ signatures with every compiler.
     (r"\S+\.(?:cc|h|cu|cpp):\d+:? (?:[^\n]*?\)(?: const)?(?: \[with [^\n]*?\](?= ))? |\w+ )?", ""),
     # Names come from the model. The quoted condition of an assertion is kept, since it names the bug.

@@ -65,7 +65,7 @@ def expected_value(evidence: Evidence, symptom: Symptom) -> Array | None:
 
 
 def witness_value(evidence: Evidence, symptom: Symptom) -> Array | None:
-    """The same, whatever the witness. Elements that the spec leaves undefined are NaN."""
+    """The same, whatever the witness. Elements that the spec leaves undefined are masked."""
     if evidence.arbiter and (referenced := evidence.arbiter.expected((symptom.output, symptom.part))) is not None:
         return referenced
     outputs = _outputs_of_witness(evidence, symptom) or {}

@@ -28,6 +28,9 @@ def test_each_model_gets_its_verdict_and_culprit(examiner, known_bugs, build):
         # A model that comes without inputs cannot run. Where it loads, there is no result to judge.
         passing = "none" if inputs.exists() else "unknown"
         expected[name] = ("ort", [sorted(record["optimizers"])]) if fails else (passing, [])
+        if name == "if_inline_large_initializer" and build == "cpu@1.23.2":
+            # Another bug: this release saves a subgraph's initializers twice when it writes external data.
+            expected[name] = "ort", [[]]
         actual[name] = diagnosis.fault.value, [sorted(finding.optimizers) for finding in diagnosis.findings]
     assert actual == expected
 

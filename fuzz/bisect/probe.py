@@ -62,6 +62,8 @@ class Probe:
             if bug.finding.symptom.confidence == "low" and not self.takes_doubtful:
                 self.met_doubtful = True
                 return Recheck(Verdict.UNJUDGED, bug.finding.symptom.message)
-            bug.record.reproduced = list(reproductions(examiner, case, bug.finding.symptom))
+            bug.record.reproduced = list(reproductions(examiner, bug.case, bug.finding.symptom))
             self.bug = bug
-        return recheck(examiner, replace(self.bug, case=case))
+        # A bare model's bug may have taken a step to show.
+        settings = replace(case.settings, steps=self.bug.case.settings.steps)
+        return recheck(examiner, replace(self.bug, case=replace(case, settings=settings)))

@@ -185,4 +185,4 @@ def _unfinished(bug: Bug, case: Case, notes: Sequence[str]) -> Bug:
     message = bug.finding.symptom.message.replace(repr(old), repr(new))
     symptom = replace(bug.finding.symptom, output=new, message=message) if old else bug.finding.symptom
     record = replace(bug.record, minimized=False, notes=list(notes))
-    return replace(bug, finding=replace(bug.finding, symptom=symptom), case=case, record=record)
+    return replace(bug, finding=replace(bug.finding, symptom=symptom), case=case, record=record, expected=None)

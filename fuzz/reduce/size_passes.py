@@ -37,7 +37,9 @@ def shrink_sizes(problem: Problem) -> None:
             for counts in (mapping, {}):
                 yield partial(edited, case, partial(_resize, partial(_mapped, mapping), counts))
 
-    problem.exhaust(edits)
+    # A race grows rarer as the work shrinks, and each size at which it hides takes seconds to rule out.
+    if "threads" not in problem.best.settings.steps:
+        problem.exhaust(edits)
 
 
 def _smaller(size: int) -> list[int]:

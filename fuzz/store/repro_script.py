@@ -1,5 +1,6 @@
 """Writes `repro.py`, which shows a bug with onnx, numpy and ORT alone."""
 
+import numpy as np
 from pathlib import Path
 
 from ortfuzz.fuzz.providers import PROVIDERS
@@ -30,7 +31,7 @@ def repro_script(crasher: Crasher) -> str:
     dtypes = filter(None, (value.type.tensor_type.elem_type for value in (*graph.input, *graph.output)))
     expected, (output, step) = crasher.expected, split_step(symptom.output)
     # An optimized run is compared with the unoptimized one, and needs the reference only to know what is undefined.
-    partly_undefined = expected is not None and expected.dtype != object and (expected != expected).any()
+    partly_undefined = expected is not None and np.ma.is_masked(expected)
     embed = expected is not None and (not symptom.optimized or partly_undefined)
     taken, is_run = steps_taken(case), not symptom.at_load and case.feeds is not None
     bound = bool(settings.carries) or any(numpy_dtype(dtype).isbuiltin == 2 for dtype in dtypes)
@@ -63,7 +64,8 @@ def repro_script(crasher: Crasher) -> str:
             level=LEVEL_NAMES[symptom.target.level],
             output=output,
             step=step,
-            expected=array_source(expected) if embed and expected is not None else None,
+            expected=array_source(np.ma.getdata(expected)) if embed and expected is not None else None,
+            defined=array_source(~np.ma.getmaskarray(expected)) if partly_undefined else None,
         )
     )
 

@@ -102,7 +102,7 @@ class Kernels:
         return (None if standard.deprecated else standard) if standard else self.build.signatures.get(key)
 
     def bindings(self, key: Key, signature: Signature) -> Bindings:
-        serving = (each for each in self.build.kernels.get(key, ()) if each.first <= signature.since <= each.last)
+        serving = (each for each in self.build.kernels.get(key, ()) if each.serves(signature.since))
         return Bindings(signature, [each.types for each in serving])
 
     def has_kernel(self, identity: object, alone: Callable[[], onnx.ModelProto]) -> bool:

@@ -170,6 +170,9 @@ class Drafted(Node):
             self.require(any(fits(self.inputs[slot].operand.shape, form) for form in wanted.forms), "shapes differ")
             return self.inputs[slot].operand
         formal, label = self._formal(slot), self._label(slot)
+        if formal.option == "Variadic" and wanted.dtypes:
+            # An entry names the types of a variadic input only where they may differ.
+            self.types.bound.pop(formal.type, None)
         options = self._of_dtypes([e for e in self.types.options(formal.type) if e.startswith("tensor")], wanted.dtypes)
         any_values = not (wanted.within or wanted.span or wanted.data or wanted.constant)
         fitting = [

@@ -52,7 +52,7 @@ def left_open(
     own = tensors_in(results)
     if any([each.values.shape for each in other] != [each.values.shape for each in own] for other in others):
         return depending(results, _REASON)
-    marked = {id(tensor): _marked(tensor, [other[at] for other in others]) for at, tensor in enumerate(own)}
+    marked = {id(tensor): _marked(tensor, [other[at] for other in others], specials) for at, tensor in enumerate(own)}
     return list(mapped(results, lambda tensor: marked[id(tensor)]))
 
 
@@ -64,9 +64,11 @@ def _replaced(operands: list[Held], specials: Specials, stand_in: float) -> list
     return list(mapped(operands, replace))
 
 
-def _marked(tensor: Tensor, others: list[Tensor]) -> Tensor:
-    """A NaN that such an operator makes by itself, as from 0 / 0, is open too."""
+def _marked(tensor: Tensor, others: list[Tensor], specials: Specials) -> Tensor:
+    """A NaN that such an operator makes by itself, as from 0 / 0, is open too. So is an infinity beside the specials."""
     undefined = np.asarray(tensor.values != tensor.values)
+    if others and specials is not Specials.NAN_OPEN and is_float(tensor.dtype):
+        undefined = ~np.isfinite(tensor.values)
     for other in others:
         undefined = undefined | (other.values != tensor.values)
     if not undefined.any():
