@@ -9,6 +9,7 @@ from ortfuzz.generators.operators import Specials, operator
 from ortfuzz.generators.operators.entries.heads import (
     SCALAR,
     drawn_as,
+    drawn_with,
     filled_with,
     head_count,
     joined,
@@ -18,7 +19,7 @@ from ortfuzz.generators.operators.entries.heads import (
     together,
 )
 from ortfuzz.generators.operators.node import Node
-from ortfuzz.generators.operators.shapes import Axes, Form, Size
+from ortfuzz.generators.operators.shapes import Size
 
 _QUERY, _KEY, _VALUE, _PAST_KEY, _PAST_VALUE, _LAST, _TOTAL, _COS, _SIN, _POSITIONS = range(10)
 _BIAS, _SINK, _K_SCALE, _V_SCALE, _Q_NORM, _K_NORM, _FRESH = range(10, 17)
@@ -123,14 +124,9 @@ def _cache(n: Node, step: _Step, capacity: int, bits: int) -> tuple[int, int]:
     n.tensor(_PAST_VALUE, past, span=span)
     stored = n.dtype(_PAST_KEY)
     n.require(stored == n.dtype(_QUERY) or stored not in FLOATS, "a float cache must have the query's type")
-    channels = step.kv_heads, step.head_size
     for slot, name in ((_K_SCALE, "k_quant_type"), (_V_SCALE, "v_quant_type")):
-        forms: list[Form] = [(Axes(each=Size(1, 1), most=1),)]
-        if n.argument(name) == "PER_CHANNEL":
-            forms = [(1, channels[0], 1, channels[1]), (channels[0], 1, channels[1]), channels]
-            forms.append((channels[0] * channels[1],))
-        if bits:
-            n.tensor(slot, *forms, span=(0.6, 0.9) if bits == 4 else (0.035, 0.05), present=True)
+        shape = (1, step.kv_heads, 1, step.head_size) if n.argument(name) == "PER_CHANNEL" else (1,)
+        drawn_with(n, slot, shape, span=(0.6, 0.9) if bits == 4 else (0.035, 0.05), present=bits > 0)
     return past[2], past[3]
 
 

@@ -58,3 +58,21 @@ def score_bias(n: Node, slot: int, scores: Shape, present: bool | None = None) -
     batch, heads, tokens, total = scores
     forms = [(b, h, tokens, total if total >= 0 else Size()) for b in (batch, 1) for h in (heads, 1)]
     n.tensor(slot, *forms, present=present)
+
+
+def drawn_with(n: Node, place: Place, *forms: Form, **details: Any) -> Shape:
+    """Like `tensor`, but `forms` are no rule. An input has a type before it is described only in a check."""
+    return n.tensor(place, *(() if n.dtype(place) else forms), **details)
+
+
+def request_offsets(n: Node, slot: int, batch: int, tokens: int, *, least: int) -> int:
+    """Where each request of a packed batch starts, and the last one ends. Returns their number; `batch` are drawn."""
+
+    def offsets(rng: np.random.Generator, shape: Shape) -> Array:
+        return np.cumsum([0, *(least + rng.multinomial(tokens - least * batch, rng.dirichlet([1] * batch)))])
+
+    count = n.tensor(slot, (drawn_as(batch + 1, 2),), data=offsets)[0] - 1
+    if (values := known(n, slot)) is not None:
+        n.require(values[0] == 0 and values[-1] == tokens, "the offsets must run from 0 to the number of tokens")
+        n.require((np.diff(values) >= least).all(), f"each request must have {least} or more tokens")
+    return count

@@ -80,7 +80,7 @@ def contrib_rotary(n: Node) -> None:
         return rows - (1 if len(shape) == 2 else max(tokens, 1))
 
     ids = n.tensor(1, (batch, tokens), *SCALAR, data=lambda rng, shape: rng.integers(last(shape) + 1, size=shape))
-    n.require(((0 <= n.content(1)) & (n.content(1) <= last(ids))).all(), "the caches are too short")
+    n.require(((n.content(1) >= 0) & (n.content(1) <= last(ids))).all(), "the caches are too short")
 
 
 @operator("com.microsoft.MRotaryEmbedding", specials=Specials.HUGE_OPEN)

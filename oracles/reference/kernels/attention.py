@@ -1,85 +1,61 @@
-"""ORT's attention operators other than GroupQueryAttention, in their common forms."""
+"""The standard Attention."""
 
 import numpy as np
 
+from ortfuzz.generators.dtypes import epsilon, numpy_dtype
 from ortfuzz.generators.value import Array
-from ortfuzz.oracles.reference.kernel import Invocation, Unevaluable, kernel
-from ortfuzz.oracles.reference.kernels.elementwise import sigmoid
-from ortfuzz.oracles.reference.kernels.reductions import softmax
+from ortfuzz.oracles.reference.kernel import Invocation, Undefined, kernel
 from ortfuzz.oracles.reference.kernels.rotary import join_heads, split_heads
+from ortfuzz.oracles.reference.kernels.scores import capped, hidden, scores_of, weighted, weights_of
+from ortfuzz.oracles.reference.tensor import Tensor
 
 
-def _only(call: Invocation, *known: str) -> None:
-    if unknown := [name for name, value in call.attributes.items() if value and name not in known]:
-        raise Unevaluable(f"{call.op} with {unknown[0]} is not modelled")
-
-
-def _attend(call: Invocation, query: Array, key: Array, value: Array, mask: Array | None, bias: Array | None) -> Array:
-    tokens, length = query.shape[2], key.shape[2]
-    scores = query @ key.swapaxes(-1, -2) * (call.get("scale") or query.shape[-1] ** -0.5)
-    scores = scores if bias is None else scores + bias
-    if mask is not None:
-        if mask.shape not in ((len(query),), (len(query), length)):
-            raise Unevaluable("this form of mask is not modelled")
-        kept = np.arange(length) < mask[:, None] if mask.ndim == 1 else mask > 0
-        scores = scores + np.where(kept, 0, call.get("mask_filter_value", -10000.0))[:, None, None]
-    if call.get("unidirectional"):
-        scores = np.where(np.tri(tokens, length, length - tokens, dtype=bool), scores, -np.inf)
-    return join_heads(softmax(scores) @ value)
-
-
-@kernel("com.microsoft:Attention")
-def _attention(
-    call: Invocation, x: Array, weights: Array, bias: Array | None = None, mask: Array | None = None
-) -> Array:
-    _only(call, "num_heads", "scale", "unidirectional", "mask_filter_value", "qkv_hidden_sizes")
-    sizes = call.get("qkv_hidden_sizes") or [weights.shape[1] // 3] * 3
-    parts = np.split(x @ weights + (0 if bias is None else bias), np.cumsum(sizes[:2]), -1)
-    query, key, value = (split_heads(part, call.get("num_heads")) for part in parts)
-    return _attend(call, query, key, value, mask, None)
-
-
-@kernel("com.microsoft:MultiHeadAttention")
-def _multi_head_attention(call: Invocation, query: Array, key: Array, value: Array, *rest: Array | None) -> list[Array]:
-    _only(call, "num_heads", "scale", "unidirectional", "mask_filter_value")
-    bias, mask, score_bias, past_key, past_value = [*rest, *[None] * 5][:5]
-    if any(other is not None for other in rest[5:]):
-        raise Unevaluable("a shared past buffer is not modelled")
-    if bias is not None:
-        offsets = np.split(bias, [query.shape[2], 2 * query.shape[2]])
-        query, key, value = query + offsets[0], key + offsets[1], value + offsets[2]
-    query, key, value = (split_heads(x, call.get("num_heads")) for x in (query, key, value))
+@kernel("Attention")
+def _attention(call: Invocation, query: Array, key: Array, value: Array, *rest: Array | None) -> list[Array | Tensor]:
+    mask, past_key, past_value, lengths = [*rest, None, None, None, None][:4]
+    joined, dtype, value_type = query.ndim == 3, np.dtype(call.dtypes[0]), np.dtype(call.dtypes[2])
+    if joined:
+        query = split_heads(query, call.get("q_num_heads"))
+        key, value = (split_heads(x, call.get("kv_num_heads")) for x in (key, value))
+    offsets = np.zeros(len(query), int) if lengths is None else lengths - query.shape[2]
     if past_key is not None and past_value is not None:
+        offsets += past_key.shape[2]
         key, value = np.concatenate([past_key, key], 2), np.concatenate([past_value, value], 2)
-    return [_attend(call, query, key, value, mask, score_bias), key, value]
+    scale, softcap = call.get("scale", query.shape[3] ** -0.5), call.get("softcap", 0.0)
+    if scale < 0 or softcap < 0:
+        raise Undefined("the spec takes the root of the scale, and says nothing of a negative softcap")
+
+    products = scores_of(query, key, scale, dtype)
+    scores = capped(products, softcap)
+    bias = _bias(call, mask, key.shape[2]) + hidden(_visible(call, offsets, lengths, *scores.shape[2:]))
+    precision = numpy_dtype(call.get("softmax_precision")) if call.get("softmax_precision") else dtype
+    weights = weights_of(call, scores + bias, max(dtype, precision, key=epsilon))
+    output = weighted(weights, value)
+    # A kernel may hide a key with the lowest float in place of minus infinity.
+    logits = np.ma.array(scores + bias, mask=np.broadcast_to(bias == -np.inf, scores.shape))
+    shown = (products, scores, logits, weights)[call.get("qk_matmul_output_mode", 0)]
+    return [join_heads(output) if joined else output, key, Tensor(value, value_type), shown]
 
 
-@kernel("com.microsoft:LinearAttention")
-def _linear_attention(call: Invocation, query: Array, key: Array, value: Array, *rest: Array | None) -> list[Array]:
-    _only(call, "q_num_heads", "kv_num_heads", "update_rule", "scale", "chunk_size")
-    past, decay, rate = [*rest, None, None, None][:3]
-    heads, kv_heads, rule = call.get("q_num_heads"), call.get("kv_num_heads"), call.get("update_rule", "gated_delta")
-    query, key, value = split_heads(query, heads), split_heads(key, kv_heads), split_heads(value, kv_heads)
-    state = np.zeros((*key.shape[:2], key.shape[3], value.shape[3])) if past is None else past
-    results = []
-    for token in range(query.shape[2]):
-        k, v = key[:, :, token, :, None], value[:, :, token, None, :]
-        if "gated" in rule and decay is not None:
-            state = state * np.exp(split_heads(decay, kv_heads)[:, :, token, :, None])
-        if "delta" in rule and rate is not None:
-            v = rate[:, token, :, None, None] * (v - k.swapaxes(-1, -2) @ state)
-        state = state + k @ v
-        results.append(query[:, :, token, None] @ state.repeat(heads // kv_heads, 1))
-    return [join_heads(np.concatenate(results, 2)) * (call.get("scale") or query.shape[3] ** -0.5), state]
+def _bias(call: Invocation, mask: Array | None, total: int) -> Array:
+    if mask is None:
+        return np.zeros(())
+    bias = hidden(mask) if mask.dtype == bool else mask.astype(np.float64)
+    if call.opset < 24 or not bias.ndim or bias.shape[-1] >= total:
+        return bias
+    if bias.shape[-1] == 1:
+        raise Undefined("the spec both broadcasts and pads a mask with one column")
+    return np.concatenate([bias, np.full((*bias.shape[:-1], total - bias.shape[-1]), -np.inf)], -1)
 
 
-@kernel("com.microsoft:CausalConvWithState")
-def _causal_conv(
-    call: Invocation, x: Array, weights: Array, bias: Array | None = None, past: Array | None = None
-) -> list[Array]:
-    _only(call, "activation", "dilation", "ndim")
-    taps, gap, tokens = weights.shape[2], call.get("dilation", 1), x.shape[2]
-    history = np.concatenate([np.zeros((*x.shape[:2], (taps - 1) * gap)) if past is None else past, x], 2)
-    result = np.sum([history[..., tap * gap : tap * gap + tokens] * weights[:, :, tap] for tap in range(taps)], 0)
-    result = result if bias is None else result + bias[:, None]
-    return [result if call.get("activation", "none") == "none" else result * sigmoid(result), history[..., tokens:]]
+def _visible(call: Invocation, offsets: Array, lengths: Array | None, tokens: int, total: int) -> Array:
+    """By position alone: [batch, 1, tokens, keys]."""
+    keys = np.arange(total)
+    ahead = keys - (offsets[:, None, None, None] + np.arange(tokens)[:, None])
+    visible = (ahead <= 0) | (not call.get("is_causal"))
+    if lengths is not None:
+        visible &= keys < lengths[:, None, None, None]
+    for name, distance in (("left_window_size", -ahead), ("right_window_size", ahead)):
+        if call.get(name, -1) >= 0:
+            visible &= distance <= call.get(name)
+    return np.asarray(visible)

@@ -12,7 +12,13 @@ from ortfuzz.generators.dtypes import epsilon
 from ortfuzz.generators.value import Array
 from ortfuzz.oracles.reference.kernel import Invocation
 
-_HUGE = 1e15
+_LARGE, _HUGE = 256.0, 1e15
+# A logit this far below another has no weight to speak of.
+_DECISIVE = 30.0
+
+
+def _limit(dtype: Any) -> float:
+    return float(ml_dtypes.finfo(dtype).max)
 
 
 def tamed(x: Array) -> Array:
@@ -28,7 +34,7 @@ def for_each_head(x: Array, heads: int, axis: int = -3) -> Array:
 def scores_of(query: Array, keys: Array, scale: float, dtype: Any) -> Array:
     """Both end in [heads, tokens, size]. A kernel may keep the product in `dtype`, before or after scaling."""
     product = tamed(query) @ for_each_head(tamed(keys), query.shape[-3]).swapaxes(-1, -2)
-    return np.where(np.abs(product) * max(abs(scale), 1) < float(ml_dtypes.finfo(dtype).max), product * scale, np.nan)
+    return np.where(np.abs(product) * max(abs(scale), 1) < _limit(dtype), product * scale, np.nan)
 
 
 def capped(scores: Array, softcap: float) -> Array:
@@ -52,7 +58,11 @@ def weights_of(call: Invocation, logits: Array, dtype: Any, sink: Array | float 
         logits = logits * (1 + call.tie * signs * rounding)
     peak = np.maximum(logits.max(-1, keepdims=True, initial=-np.inf), sink)
     empty = peak == -np.inf
-    peak = np.where(empty, 0, np.where(np.abs(peak) * rounding < 1, peak, np.nan))
+    peak = np.where(empty, 0, peak)
+    # Large logits, as in a row that a finite mask hides, lose their differences, so only a clear winner is certain.
+    rivals = (logits > peak - _DECISIVE - 8 * rounding * np.abs(peak)).sum(-1, keepdims=True)
+    uncertain = ((np.abs(peak) > _LARGE) & (rivals > 1)) | (np.abs(peak) > min(_HUGE, _limit(dtype) / 2))
+    peak = np.where(uncertain, np.nan, peak)
     exponentials = np.exp(logits - peak)
     return np.asarray(exponentials / (exponentials.sum(-1, keepdims=True) + np.exp(sink - peak) + empty))
 

@@ -1,0 +1,53 @@
+"""Causal depthwise convolutions that carry their history from call to call."""
+
+import math
+
+from ortfuzz.generators.operators import operator
+from ortfuzz.generators.operators.entries.heads import BATCH, request_offsets, seldom
+from ortfuzz.generators.operators.node import Node
+from ortfuzz.generators.operators.shapes import Axes, Size
+
+_CHANNELS, _TOKENS = Size(least=1, most=130), Size(most=130)
+
+
+def _kernel(n: Node, channels: int, bias: int) -> int:
+    """Returns the number of positions that the state holds."""
+    taps = n.tensor(1, (channels, 1, Size(1, most=9)))[2]
+    n.tensor(bias, (channels,))
+    n.mode("activation", "silu", "swish", "none")
+    dilation = n.argument("dilation", 2, 1, 3, 7, default=1)
+    n.require(dilation >= 1, "dilation must be positive")
+    return int((taps - 1) * dilation)
+
+
+@operator("CausalConvWithState com.microsoft.CausalConvWithState", weight=6)
+def causal_conv(n: Node) -> None:
+    usual = {"ndim": 1, "state_channels_last": -1}
+    for name in (*usual, "input_channel_offset", "input_channels", "state_length", "state_update_capacity"):
+        n.assume(n.argument(name, usual.get(name, 0), default=usual.get(name, 0)) == usual.get(name, 0))
+    last = n.flag("channels_last")
+    x = n.tensor(
+        0, (BATCH, _TOKENS, Axes(1, each=Size(least=1, most=33), most=2)) if last else (BATCH, _CHANNELS, _TOKENS)
+    )
+    reach = _kernel(n, math.prod(x[2:]) if last else x[1], 2)
+    window = n.argument("state_window", 2, 1, 8, default=0, present=seldom(n, "a window of states", 12))
+    state = (*[window] * (window > 0), x[0], *((reach, *x[2:]) if last else (x[1], reach)))
+    n.tensor(3, state)
+    n.output(0, x)
+    n.output(1, state)
+    n.wants(2, False)
+
+
+@operator("com.microsoft.VarlenCausalConvWithState", weight=6)
+def packed_causal_conv(n: Node) -> None:
+    tokens, channels = n.tensor(0, (_TOKENS._replace(low=1), _CHANNELS))
+    batch = request_offsets(n, 2, min(n.choose("requests", 2, 1, 3, 5), tokens), tokens, least=1)
+    state = n.tensor(4, (batch, channels, _kernel(n, channels, 3)))
+    capacity = n.argument("state_update_capacity", 2, 1, 8, 0, default=0)
+    n.require(n.has(5, capacity > 0) == (capacity > 0), "capture_count comes with a positive state_update_capacity")
+    n.tensor(5, (batch,), span=(-1, capacity + 1))
+    n.argument("group_size", 1)
+    n.argument("delta_offset", 0)
+    n.output(0, (tokens, channels))
+    n.output(1, state)
+    n.output(2, (batch, capacity, channels))
