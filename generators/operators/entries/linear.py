@@ -1,19 +1,111 @@
-"""Products of matrices."""
+"""Products of matrices, and other linear algebra."""
 
-from ortfuzz.generators.operators import operator
+import numpy as np
+
+from ortfuzz.generators.operators import Specials, operator
+from ortfuzz.generators.operators.entries.moving import just
 from ortfuzz.generators.operators.node import Node
-from ortfuzz.generators.operators.shapes import ANY, Broadcast
+from ortfuzz.generators.operators.shapes import ANY, Axes, Broadcast, Form, Size, fits
+from ortfuzz.generators.tensor_type import Shape
+
+# Matrices are drawn more often with several tiles of a kernel in each direction.
+_TILED = Size(least=7)
+_STACKS: tuple[Form, ...] = ((ANY, ANY), (_TILED, _TILED), (Axes(1, most=5),), (Axes(least=1, most=2), ANY, ANY))
+# The attributes that each activation reads.
+_ACTIVATIONS = {
+    **dict.fromkeys(["Relu", "Sigmoid", "Softplus", "Softsign", "Tanh"], ()),
+    **dict.fromkeys(["Elu", "LeakyRelu", "ThresholdedRelu"], ("alpha",)),
+    **dict.fromkeys(["HardSigmoid", "ParametricSoftplus", "ScaledTanh"], ("alpha", "beta")),
+    "Selu": ("alpha", "gamma"),
+}
 
 
-@operator("Gemm")
+def _product(n: Node, a: Shape, b: Shape) -> Shape:
+    n.require(fits(a[:-2], Broadcast(b[:-2])), "the batch axes must broadcast")
+    return (*np.broadcast_shapes(a[:-2], b[:-2]), *a[-2:-1], *(b[-1:] if len(b) > 1 else ()))
+
+
+def _right_factor(n: Node, a: Shape, *, transposed: bool = False) -> Shape:
+    """B's shape after any transposition."""
+    batch, inner = n.shape("B batch", Broadcast(a[:-2])), a[-1]
+    plain, tiled = ((columns, inner) if transposed else (inner, columns) for columns in (ANY, _TILED))
+    b = n.tensor(1, (Axes(most=0), *plain), tiled, *[(*batch, *plain)] * 3, (inner,))
+    return _swapped(b) if transposed else b
+
+
+def _swapped(shape: Shape) -> Shape:
+    return (*shape[:-2], *shape[-2:][::-1])
+
+
+@operator("MatMul", specials=Specials.HUGE_OPEN, weight=14)
+def matmul(n: Node) -> None:
+    a = n.tensor(0, *_STACKS)
+    n.output(0, _product(n, a, _right_factor(n, a)))
+
+
+@operator("com.microsoft.FusedMatMul com.microsoft.TransposeMatMul", specials=Specials.HUGE_OPEN, weight=10)
+def fused_matmul(n: Node) -> None:
+    n.argument("alpha", 0.5, -2.0, 1.0, 0.0)
+    moved_a, moved_b = (
+        n.op == "FusedMatMul" and bool(n.argument(f"transBatch{side}", 1, 0, 0)) for side in ("A", "B")
+    )
+    a = n.tensor(0, *([(Axes(3, most=5),)] if moved_a or moved_b else _STACKS))
+    a = (*a[1:-1], a[0], a[-1]) if moved_a else a
+    a = _swapped(a) if n.flag("transA") else a
+    transposed = n.flag("transB")
+    if moved_a or moved_b:
+        batch = [just(n.choose(f"B batch {at}", size, size, 1 if size != 1 else 3)) for at, size in enumerate(a[:-2])]
+        rows, columns = (ANY, a[-1]) if transposed else (a[-1], ANY)
+        b = n.tensor(1, (rows, *batch, columns) if moved_b else (*batch, rows, columns))
+        b = (*b[1:-1], b[0], b[-1]) if moved_b else b
+        b = _swapped(b) if transposed else b
+    else:
+        b = _right_factor(n, a, transposed=transposed)
+    n.output(0, _product(n, a, b))
+
+
+@operator("Gemm", specials=Specials.HUGE_OPEN, weight=14)
 def gemm(n: Node) -> None:
-    n.assume(n.opset < 29)
-    a = n.tensor("A", (ANY, ANY))
-    rows, inner = a[::-1] if n.flag("transA") else a
-    columns = n.tensor("B", (ANY, inner))[0] if n.flag("transB") else n.tensor("B", (inner, ANY))[1]
-    n.tensor("C", Broadcast((rows, columns), one_way=True))
+    a = n.tensor(0, *(_STACKS if n.opset >= 29 else _STACKS[:2]))
+    *rows, inner = _swapped(a) if n.flag("transA") else a
+    if n.flag("transB"):
+        columns = n.tensor(1, (ANY, inner), (_TILED, inner))[0]
+    else:
+        columns = n.tensor(1, (inner, ANY), (inner, _TILED))[1]
+    n.output(0, (*rows, columns))
+    n.tensor(2, Broadcast((*rows, columns), one_way=True))
     for name in ("alpha", "beta"):
-        n.argument(name, 2.0, 0.0, -1.0, 0.5)
+        n.argument(name, 2.0, 0.0, -1.0, 0.5, 1.0)
+
+
+@operator("com.microsoft.FusedGemm", weight=6)
+def fused_gemm(n: Node) -> None:
+    gemm(n)
+    activation = n.mode("activation", *_ACTIVATIONS, present=True)
+    n.require(activation, "there must be an activation")
+    for name in _ACTIVATIONS[activation]:
+        value = n.argument(f"activation_{name}", 0.5, 2.0, 0.125, -0.5, present=True)
+        n.require(value is not None, f"{activation} needs activation_{name}")
+
+
+@operator("GroupedMatMul", specials=Specials.HUGE_OPEN)
+def grouped_matmul(n: Node) -> None:
+    side, few = Size(most=65), Size(most=5)
+    rows, inner = n.tensor("input", (side, side))
+    if n.flag("transB"):
+        groups, columns, _ = n.tensor("weights", (few, side, inner))
+    else:
+        groups, _, columns = n.tensor("weights", (few, inner, side))
+    n.tensor("bias", (groups, columns))
+    n.tensor("group_indices", (rows, few), within=(0, groups - 1))
+
+
+@operator("Det com.microsoft.Inverse", weight=3)
+def square(n: Node) -> None:
+    side = just(n.size("side", Size(most=24)))
+    shape = n.tensor(0, (Axes(most=3, each=Size(most=9)), side, side))
+    n.require(shape[-1] == shape[-2], "the matrices must be square")
+    n.output(0, shape[:-2] if n.op == "Det" else shape)
 
 
 @operator("com.microsoft.CDist")

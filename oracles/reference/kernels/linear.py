@@ -1,21 +1,121 @@
-"""Products of matrices."""
+"""Products of matrices, and other linear algebra."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
+from ortfuzz.generators.dtypes import epsilon, integer_range
 from ortfuzz.generators.value import Array
-from ortfuzz.oracles.reference.kernel import Invocation, kernel
+from ortfuzz.oracles.reference.kernel import KERNELS, Invocation, Undefined, Unevaluable, kernel
+
+
+def _contracted(function: Callable[..., Array], *factors: Array) -> Array:
+    """A sum of products. For integers it is open wherever some order of the terms may overflow."""
+    result = np.asarray(function(*factors))
+    if result.dtype.kind not in "iu":
+        return result
+    bound = function(*(np.abs(each.astype(np.float64)) for each in factors))
+    return np.ma.array(result, mask=bound >= integer_range(result.dtype)[1] + 1.0)
+
+
+def _scaled(factor: float, term: Array) -> Array:
+    """By the convention of BLAS, a term with a factor of 0 need not be read, so its NaNs may or may not spread."""
+    return np.ma.array(0.0 * np.nan_to_num(term), mask=~np.isfinite(term)) if factor == 0 else factor * term
+
+
+def _transposed(x: Array, wanted: object) -> Array:
+    return x.swapaxes(-1, -2) if wanted and x.ndim > 1 else x
+
+
+@kernel("MatMul")
+def _matmul(call: Invocation, a: Array, b: Array) -> Array:
+    return _contracted(np.matmul, a, b)
 
 
 @kernel("Gemm")
 def _gemm(call: Invocation, a: Array, b: Array, c: Array | None = None) -> Array:
-    product = call.get("alpha", 1.0) * ((a.T if call.get("transA") else a) @ (b.T if call.get("transB") else b))
-    return np.asarray(product if c is None else product + call.get("beta", 1.0) * c).astype(a.dtype)
+    product = _contracted(np.matmul, _transposed(a, call.get("transA")), _transposed(b, call.get("transB")))
+    result, beta = _scaled(call.get("alpha", 1.0), product), call.get("beta", 1.0)
+    if c is not None and (beta or call.opset < 29):
+        result = result + _scaled(beta, c)
+    return result.astype(a.dtype)
 
 
-@kernel("com.microsoft:FusedMatMul")
+@kernel("com.microsoft:FusedGemm")
+def _fused_gemm(call: Invocation, *operands: Array) -> Array:
+    name, prefix = call.get("activation"), "activation_"
+    own = {key.removeprefix(prefix): value for key, value in call.attributes.items() if key.startswith(prefix)}
+    product = _gemm(call, *operands)
+    activated = KERNELS["", name](replace(call, op=name, attributes=own), np.asarray(product))
+    return np.ma.array(activated, mask=np.ma.getmaskarray(product))
+
+
+@kernel("com.microsoft:FusedMatMul", "com.microsoft:TransposeMatMul")
 def _fused_matmul(call: Invocation, a: Array, b: Array) -> Array:
     def arranged(x: Array, side: str) -> Array:
-        x = np.moveaxis(x, 0, -2) if call.get(f"transBatch{side}") else x
-        return x.swapaxes(-1, -2) if call.get(f"trans{side}") and x.ndim > 1 else x
+        return _transposed(np.moveaxis(x, 0, -2) if call.get(f"transBatch{side}") else x, call.get(f"trans{side}"))
 
-    return np.asarray(call.get("alpha", 1.0) * (arranged(a, "A") @ arranged(b, "B")))
+    return _scaled(call.get("alpha", 1.0), np.asarray(arranged(a, "A") @ arranged(b, "B")))
+
+
+@kernel("GroupedMatMul")
+def _grouped_matmul(call: Invocation, x: Array, weights: Array, groups: Array, bias: Array | None = None) -> Array:
+    weights = _transposed(weights, call.get("transB"))
+    result = np.zeros((*groups.shape, weights.shape[-1]))
+    for group in np.unique(groups):
+        rows, selections = np.nonzero(groups == group)
+        result[rows, selections] = x[rows] @ weights[group] + (0 if bias is None else bias[group])
+    return result
+
+
+@kernel("Einsum")
+def _einsum(call: Invocation, *operands: Array) -> Array:
+    equation = call.get("equation").replace(" ", "")
+    terms, arrow, output = equation.partition("->")
+    named = [len(term.replace("...", "")) for term in terms.split(",")]
+    if arrow and "..." not in output and named != [each.ndim for each in operands]:
+        raise Undefined("the spec does not say whether an ellipsis is summed over")
+    return _contracted(partial(np.einsum, equation), *operands)
+
+
+def _rounding(call: Invocation) -> float:
+    return epsilon(call.dtypes[0] or np.dtype(np.float32))
+
+
+def _singular_values(x: Array) -> Array:
+    """From the largest down."""
+    return np.asarray(np.linalg.svd(np.where(np.isfinite(x), x, 0), compute_uv=False))
+
+
+@kernel("Det")
+def _determinant(call: Invocation, x: Array) -> Array:
+    # Elimination is exact for a matrix that is off by a last bit of its norm, however small the determinant.
+    values = _singular_values(x)
+    slack = _rounding(call) * values.max(-1, initial=0) * values[..., :-1].prod(-1)
+    return call.near(np.asarray(np.linalg.det(x)), slack)
+
+
+@kernel("com.microsoft:Inverse")
+def _inverse(call: Invocation, x: Array) -> Array:
+    values = _singular_values(x)[..., None, None, :]
+    smallest = values.min(-1, initial=np.inf)
+    # The share of the inverse's norm by which elimination may be off.
+    error = _rounding(call) * values.max(-1, initial=0) / smallest
+    singular = ~(error < 0.1)
+    inverse = np.linalg.inv(np.where(singular, np.eye(x.shape[-1]), x))
+    slack = np.where(singular, 0, error / smallest)
+    return np.ma.array(call.near(inverse, slack), mask=np.broadcast_to(singular, x.shape))
+
+
+@kernel("com.microsoft:CDist")
+def _pairwise_distances(call: Invocation, a: Array, b: Array) -> Array:
+    metric = call.get("metric", "sqeuclidean")
+    if metric not in ("sqeuclidean", "euclidean"):
+        raise Unevaluable(f"there is no reference for CDist with the metric {metric}")
+    # ORT expands the square so as to use a matrix product, which cancels for points that are close.
+    norms = (a * a).sum(1)[:, None] + (b * b).sum(1)
+    slack = _rounding(call) * (4 + a.shape[1] ** 0.5) * norms
+    squares = np.maximum(call.near(norms - 2 * a @ b.T, slack), 0)
+    return np.asarray(np.sqrt(squares) if metric == "euclidean" else squares)

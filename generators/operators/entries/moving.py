@@ -1,0 +1,52 @@
+"""What the entries of operators that move elements have in common."""
+
+from collections.abc import Sequence
+from functools import partial
+from itertools import pairwise
+from typing import Any, TypeVar
+
+from ortfuzz.generators.dtypes import FLOATS, INT8, INT16, INT32, INT64, UINT8, UINT16, dtype_named
+from ortfuzz.generators.operators import Specials, operator
+from ortfuzz.generators.operators.node import Node, Place
+from ortfuzz.generators.operators.shapes import ANY, Size
+
+T = TypeVar("T")
+NUMBERS = (*FLOATS, INT64, INT32, INT16, INT8, UINT16, UINT8, dtype_named("uint32"), dtype_named("uint64"))
+
+moves = partial(operator, specials=Specials.DEFINED, exact=True)
+
+
+def just(size: int, high: int | None = None) -> Size:
+    """An axis that is drawn with this size, and may have another."""
+    return Size(high=high, least=size, most=size)
+
+
+def rarely(n: Node, name: str, one_in: int = 12) -> bool:
+    return n.choose(name, *[False] * (one_in - 1), True)
+
+
+def vector(n: Node, place: Place, values: Sequence[int], *, present: bool | None = None, dtype: int = 0) -> Any:
+    """A list of integers, which as an input must have rank 1."""
+    given = n.argument(place, list(values), present=present, dtype=dtype)
+    if given is not None:
+        n.tensor(place, (ANY,))
+    return given
+
+
+def shuffled(n: Node, name: str, items: Sequence[T]) -> list[T]:
+    left = list(items)
+    return [left.pop(n.choose(f"{name} {at}", *range(len(left)))) for at in range(len(items))]
+
+
+def either_way(n: Node, name: str, axis: int, rank: int) -> int:
+    """An axis, counted from the front or, where the opset allows it, from the back."""
+    return axis - rank * ((n.opset >= 11 or bool(n.domain)) and n.choose(f"{name} negative", False, True))
+
+
+def partition(n: Node, total: int, count: int) -> list[int]:
+    """`count` sizes that add up to `total`. They are nearly equal by default."""
+    cuts = []
+    for at in range(1, count):
+        even = total * at // count
+        cuts.append(n.choose(f"cut {at}", even, even, even // 2, min(even + 1, total), min(1, total), 0, total))
+    return [end - start for start, end in pairwise([0, *sorted(cuts), total])]
