@@ -122,7 +122,7 @@ def split_to_sequence(n: Node) -> None:
 @moves("ConcatFromSequence", weight=5)
 def concat_from_sequence(n: Node) -> None:
     stacks = n.flag("new_axis")
-    base = n.shape("items", (Axes(least=not stacks, most=4, each=Size(most=33)),))
+    base = n.shape("items", (Axes(low=int(not stacks), most=4, each=Size(most=33)),))
     along, drawn = n.choose("joined axis", *range(len(base) + stacks)), []
     for at in range(n.choose("length", 2, 1, 3, 5)):
         size = () if stacks else (n.choose(f"size {at}", base[along], 1, 2, 5, 0),)

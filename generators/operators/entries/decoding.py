@@ -31,7 +31,10 @@ def ngram_repeat_block(n: Node) -> None:
 
 @moves("com.microsoft.BifurcationDetector")
 def bifurcation_detector(n: Node) -> None:
-    shortest, longest = n.argument("min_ngram_size", 2, 1, 3, default=1), n.argument("max_ngram_size", 4, 3, 2, default=3)
+    shortest, longest = (
+        n.argument("min_ngram_size", 2, 1, 3, default=1),
+        n.argument("max_ngram_size", 4, 3, 2, default=3),
+    )
     n.require(0 < shortest <= longest, "the n-gram sizes must be positive, and in order")
     tokens = (0, n.choose("largest token", 2, 1, 5))
     (length,), current = (n.tensor(slot, (_TOKENS,), span=tokens) for slot in (0, 1))

@@ -13,7 +13,8 @@ from ortfuzz.generators.tensor_type import Shape
 from ortfuzz.generators.value import Array
 
 Rng = np.random.Generator
-_UPDATES = 1 << 17
+# ORT shares out the updates of ScatterND among threads from about 210,000 elements.
+_UPDATES, _THREADED_UPDATES = 1 << 16, 1 << 18
 
 
 @moves("Gather", weight=6)
@@ -52,7 +53,7 @@ def gather_nd(n: Node) -> None:
     data = n.tensor(0, (Axes(1),))
     batch = 0 if n.domain else n.argument("batch_dims", *range(len(data)), default=0)
     n.require(0 <= batch < len(data), "batch_dims must be less than the rank")
-    form = (*data[:batch], Axes(most=3), Size(1, len(data) - batch))
+    form: Form = (*data[:batch], Axes(most=3), Size(1, len(data) - batch))
     indices = n.tensor(1, form, data=partial(_tuples, data[batch:]))
     n.output(0, (*indices[:-1], *data[batch + indices[-1] :]))
     _require_tuples_in_range(n, data[batch:])
@@ -93,9 +94,10 @@ def _distinct_tuples(sizes: Shape, rng: Rng, shape: Shape) -> Array:
 def scatter_nd(n: Node) -> None:
     data, reduces = _scattered(n)
     depth = 0 if rarely(n, "tuples are empty", 25) else n.choose("tuple length", *range(1, len(data) + 1))
-    cells, room = math.prod(data[:depth]), _UPDATES // max(math.prod(data[depth:]), depth, 1)
+    cells, width = math.prod(data[:depth]), max(math.prod(data[depth:]), depth, 1)
+    room = _UPDATES // width
     if reduces and cells and rarely(n, "there are updates enough for several threads", 6):
-        leading: Axes = Axes(each=just(room), least=1, most=1)
+        leading: Axes = Axes(each=just(_THREADED_UPDATES // width), least=1, most=1)
     else:
         rank, count = n.choose("axes of tuples", 1, 1, 0, 2, 3), room if reduces and cells else min(cells, room)
         n.assume(count or rank)
@@ -109,8 +111,10 @@ def scatter_nd(n: Node) -> None:
 @moves("TensorScatter")
 def tensor_scatter(n: Node) -> None:
     cache = n.tensor("past_cache", (Axes(2),))
-    axis = n.axis("axis", len(cache))
-    n.require(axis, "axis must not be the batch's")
+    rank = len(cache)
+    axis = n.argument("axis", *range(1, rank), *range(1 - rank, 0), present=rank == 2 or None)
+    n.require(0 < abs(axis) < rank, "axis must be in range, and not the batch's")
+    axis %= rank
     circular, capacity = n.mode("mode", "linear", "circular") == "circular", cache[axis]
     length = n.tensor("update", (*cache[:axis], Size(high=capacity), *cache[axis + 1 :]))[axis]
     if circular:
@@ -125,6 +129,7 @@ def compress(n: Node) -> None:
     axis = n.axis("axis", len(data))
     size = math.prod(data) if axis is None else data[axis]
     n.tensor("condition", (size,), (Size(most=size),))
+    n.output(0, (-1,) if axis is None else (*data[:axis], -1, *data[axis + 1 :]))
 
 
 def _repetitive(n: Node, form: Form) -> Shape:

@@ -46,9 +46,7 @@ def matmul(n: Node) -> None:
 @operator("com.microsoft.FusedMatMul com.microsoft.TransposeMatMul", specials=Specials.HUGE_OPEN, weight=10)
 def fused_matmul(n: Node) -> None:
     n.argument("alpha", 0.5, -2.0, 1.0, 0.0)
-    moved_a, moved_b = (
-        n.op == "FusedMatMul" and bool(n.argument(f"transBatch{side}", 1, 0, 0)) for side in ("A", "B")
-    )
+    moved_a, moved_b = (n.op == "FusedMatMul" and bool(n.argument(f"transBatch{side}", 1, 0, 0)) for side in ("A", "B"))
     a = n.tensor(0, *([(Axes(3, most=5),)] if moved_a or moved_b else _STACKS))
     a = (*a[1:-1], a[0], a[-1]) if moved_a else a
     a = _swapped(a) if n.flag("transA") else a

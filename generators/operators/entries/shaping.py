@@ -2,6 +2,7 @@
 
 import math
 
+from ortfuzz.generators.dtypes import DOUBLE, FLOAT, INT32, INT64
 from ortfuzz.generators.operators.entries.moving import either_way, moves, rarely, shuffled, vector
 from ortfuzz.generators.operators.node import Node
 from ortfuzz.generators.operators.shapes import ANY, ANY_SHAPE, Axes, Broadcast, Form, Size, fits
@@ -48,7 +49,7 @@ def reshape(n: Node) -> None:
     for axis, (new, own) in enumerate(zip(drawn, old, strict=False)):
         if new == own and not zero_is_a_size and n.choose(f"axis {axis} copied", False, True):
             drawn[axis] = 0
-    if drawn and n.choose("with -1", False, True):
+    if len(drawn) > 0 and n.choose("with -1", False, True):
         drawn[n.choose("place of -1", *range(len(drawn)))] = -1
     sizes = vector(n, "shape", drawn)
     n.require(min(sizes, default=0) >= -1 and sizes.count(-1) <= 1, "only one size may be negative, and it must be -1")
@@ -134,12 +135,16 @@ def blocks(n: Node) -> None:
     n.require(block > 0, "blocksize must be positive")
     n.mode("mode", "DCR", "CRD")
     few, side = Size(most=5), Size(multiple=block, most=66)
-    n.tensor(0, (few, Size(multiple=block**2, most=144), ANY, ANY) if n.op == "DepthToSpace" else (few, ANY, side, side))
+    n.tensor(
+        0, (few, Size(multiple=block**2, most=144), ANY, ANY) if n.op == "DepthToSpace" else (few, ANY, side, side)
+    )
 
 
 @moves("com.microsoft.UnfoldTensor")
 def unfold(n: Node) -> None:
-    old = n.tensor(0, (Axes(1, most=5),))
+    # The kernel is registered for every type, and declines most.
+    dtypes = () if rarely(n, "it has any type") else (FLOAT, DOUBLE, INT32, INT64)
+    old = n.tensor(0, (Axes(1, most=5),), dtype=dtypes)
     axis = n.axis("dim", len(old), default=-1)
     length = old[axis]
     window = n.argument("size", *(each for each in (2, 1, 3, length // 2, length) if 0 < each <= length), 1)

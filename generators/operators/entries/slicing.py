@@ -7,7 +7,7 @@ import numpy as np
 from ortfuzz.generators.dtypes import INT32, INT64
 from ortfuzz.generators.operators.entries.moving import moves, partition, rarely, vector
 from ortfuzz.generators.operators.node import Node, Place
-from ortfuzz.generators.operators.shapes import ANY, Axes, Size
+from ortfuzz.generators.operators.shapes import ANY, Axes, Form, Size
 from ortfuzz.generators.tensor_type import Shape
 
 
@@ -17,9 +17,9 @@ def concat(n: Node) -> None:
     first, *others = n.variadic(*[2, 2, 2, 1, 3, 3, 4, 5] * 3, 33)
     shape = n.tensor(first, (Axes(1),))
     axis = n.axis("axis", len(shape), default=1)
-    before, after = shape[:axis], shape[axis + 1 :]
+    forms: list[Form] = [(*shape[:axis], size, *shape[axis + 1 :]) for size in (ANY, ANY, Size(most=1))]
     for slot in others:
-        n.tensor(slot, shape, *[(*before, ANY, *after)] * 2, (*before, Size(most=1), *after))
+        n.tensor(slot, shape, *forms)
 
 
 @moves("Split", weight=6)
@@ -153,7 +153,8 @@ def center_crop_pad(n: Node) -> None:
     axes = n.axes("axes", len(shape), least=1)
     old = shape if axes is None else [shape[axis] for axis in axes]
     changes = n.picks("change", len(old), 1, -1, 0, 2, -2, 3, -3, 8)
-    sizes = vector(n, "shape", [max(size + change, 0) for size, change in zip(old, changes, strict=True)])
+    drawn = [max(size + change, 0) for size, change in zip(old, changes, strict=True)]
+    sizes = vector(n, "shape", drawn, dtype=0 if rarely(n, "shape has any type", 5) else INT64)
     n.require(len(sizes) == len(old) and min(sizes, default=0) >= 0, "there must be a size, from 0, for each axis")
 
 
@@ -161,9 +162,10 @@ def center_crop_pad(n: Node) -> None:
 def crop(n: Node) -> None:
     batch, channels, height, width = n.tensor(0, (Size(most=4), Size(most=5), ANY, ANY))
     left, top, right, bottom = (
-        min(each, room // 2) for each, room in zip(n.picks("border", 4, 1, 0, 0, 2, 3), (width, height) * 2, strict=True)
+        min(each, room // 2)
+        for each, room in zip(n.picks("border", 4, 1, 0, 0, 2, 3), (width, height) * 2, strict=True)
     )
-    border = n.argument("border", [left, top, right, bottom])
+    border = n.argument("border", [left, top, right, bottom], present=True)
     n.require(border and len(border) == 4 and min(border) >= 0, "border must have four sizes")
     left, top, right, bottom = border
     inner = [height - top - bottom, width - left - right]

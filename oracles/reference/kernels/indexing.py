@@ -30,7 +30,7 @@ def _places(shape: Shape) -> Array:
 
 def _element_places(shape: Shape, indices: Array, axis: int) -> Array:
     """The flat position that each index addresses."""
-    coordinates = list(np.indices(indices.shape))
+    coordinates = np.indices(indices.shape)
     coordinates[axis] = indices
     return np.asarray(_places(shape)[tuple(coordinates)])
 
@@ -90,7 +90,7 @@ def _reduced(call: Invocation, x: Array, places: Array, updates: Array) -> Array
 def _scattered(call: Invocation, x: Array, places: Array, updates: Array) -> Array:
     result, places, updates = x.flatten(), places.ravel(), updates.ravel()
     if call.get("reduction", "none") != "none":
-        return _reduced(call, result, places, updates).reshape(x.shape)
+        return np.asanyarray(_reduced(call, result, places, updates).reshape(x.shape))
     result[places] = updates
     contested = np.zeros(x.size, bool)
     contested[places[(result[places] != updates) & (np.bincount(places)[places] > 1)]] = True
