@@ -95,7 +95,7 @@ def biased_gelu(n: Node) -> None:
     n.tensor(1, same_as_input(n, n.tensor(0, (Axes(1),)))[-1:])
 
 
-@operator("com.microsoft.ScaledSiLU")
+@operator("com.microsoft.ScaledSiLU", specials=Specials.DEFINED)
 def scaled_silu(n: Node) -> None:
     same_as_input(n, n.tensor(0))
     n.tensor(1, ())

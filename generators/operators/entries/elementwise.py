@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ortfuzz.generators.dtypes import FLOATS, integer_range, numpy_dtype
+from ortfuzz.generators.dtypes import BOOL, FLOATS, integer_range, numpy_dtype
 from ortfuzz.generators.operators import Specials, operator
 from ortfuzz.generators.operators.node import Data, Node
 from ortfuzz.generators.operators.shapes import Broadcast
@@ -55,11 +55,10 @@ def binary(n: Node) -> None:
 
 @operator("Equal Greater GreaterOrEqual Less LessOrEqual", specials=Specials.DEFINED, exact=True, weight=4)
 def comparison(n: Node) -> None:
-    first = n.tensor(0)
-    if n.choose("with its own values", False, False, True):
-        n.tensor(1, _broadcasting(n, first), data=lambda rng, shape: _values_of(n.content(0), rng, shape))
-    else:
-        n.tensor(1, _broadcasting(n, first))
+    first, alike = n.tensor(0), n.choose("with its own values", False, False, True)
+    data = (lambda rng, shape: _values_of(n.content(0), rng, shape)) if alike else None
+    second = n.tensor(1, _broadcasting(n, first), data=data)
+    n.output(0, np.broadcast_shapes(first, second), BOOL)
 
 
 def _values_of(source: np.ndarray, rng: np.random.Generator, shape: Shape) -> np.ndarray:

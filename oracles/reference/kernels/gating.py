@@ -72,7 +72,9 @@ def _engram_gate(
 @kernel("com.microsoft:HyperConnectionPreMix")
 def _pre_mix(call: Invocation, x: Array, gate: Array) -> Array:
     streams = _grouped(x, call.get("num_branches", 0))
-    return np.asarray(call.get("reduction_scale", 1.0) * (streams * _per_branch(gate, streams)).sum(-2))
+    terms = streams * _per_branch(gate, streams)
+    overflows = np.abs(terms).sum(-2) > np.finfo(np.float32).max
+    return open_where(overflows, call.get("reduction_scale", 1.0) * terms.sum(-2))
 
 
 @kernel("com.microsoft:HyperConnectionPostMix")
