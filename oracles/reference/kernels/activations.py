@@ -11,7 +11,7 @@ from ortfuzz.generators.value import Array
 from ortfuzz.oracles.reference.kernel import Invocation, Undefined, kernel
 from ortfuzz.oracles.reference.kernels.casts import open_where
 from ortfuzz.oracles.reference.kernels.elementwise import dropout, erf, sigmoid, without_overflow
-from ortfuzz.oracles.reference.kernels.reductions import LAST_BIT_OF_ONE, near_finite, softmax
+from ortfuzz.oracles.reference.kernels.reductions import LAST_BIT_OF_ONE, softmax
 
 
 def _plus(x: Array, addend: Array | None) -> Array:
@@ -25,7 +25,7 @@ def _unless_indeterminate(x: Array, result: Array) -> Array:
 
 def near_unit(call: Invocation, values: Array) -> Array:
     """A factor such as a sigmoid, whose approximations are good to the last bit of 1."""
-    return near_finite(call, values, 2 * LAST_BIT_OF_ONE)
+    return call.near(values, 2 * LAST_BIT_OF_ONE)
 
 
 @kernel("Relu")

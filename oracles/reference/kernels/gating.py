@@ -10,13 +10,13 @@ from ortfuzz.oracles.reference.kernel import Invocation, kernel
 from ortfuzz.oracles.reference.kernels.activations import near_unit
 from ortfuzz.oracles.reference.kernels.casts import open_where
 from ortfuzz.oracles.reference.kernels.elementwise import sigmoid
-from ortfuzz.oracles.reference.kernels.reductions import LAST_BIT_OF_ONE, near_finite
+from ortfuzz.oracles.reference.kernels.reductions import LAST_BIT_OF_ONE
 
 
 def _rms_normalized(call: Invocation, x: Array) -> Array:
     mean = np.square(x).mean(-1, keepdims=True)
     # A long running sum drifts.
-    mean = near_finite(call, mean, mean * x.shape[-1] * LAST_BIT_OF_ONE / 8)
+    mean = call.near(mean, mean * x.shape[-1] * LAST_BIT_OF_ONE / 8)
     return np.asarray(x / np.sqrt(mean + call.get("epsilon", 1e-5)))
 
 
@@ -61,11 +61,11 @@ def _engram_gate(
     products = _rms_normalized(call, key) * key_scale * _rms_normalized(call, query) * query_scale
     # The gate jumps at 0, where rounding or underflow decides the side.
     slack = LAST_BIT_OF_ONE * np.abs(products).sum(-1, keepdims=True) + 1e-30
-    dot = near_finite(call, products.sum(-1, keepdims=True), slack) / math.sqrt(key.shape[-1])
+    dot = call.near(products.sum(-1, keepdims=True), slack) / math.sqrt(key.shape[-1])
     gated = near_unit(call, sigmoid(np.sign(dot) * np.sqrt(np.maximum(np.abs(dot), 1e-6)))) * value[:, :, None]
     if output_scale is None:
         return [gated]
-    stored = near_finite(call, gated, float(ml_dtypes.finfo(call.dtypes[0]).smallest_subnormal))
+    stored = call.near(gated, float(ml_dtypes.finfo(call.dtypes[0]).smallest_subnormal))
     return [gated, _rms_normalized(call, stored) * output_scale]
 
 

@@ -20,10 +20,6 @@ Fold = Callable[[np.ufunc, Array], Array]
 LAST_BIT_OF_ONE = 2.0**-23
 
 
-def near_finite(call: Invocation, values: Array, slack: Array | float = 0.0) -> Array:
-    return np.where(np.isfinite(values), call.near(values, slack), values)
-
-
 def softmax(x: Array, axis: Any = -1) -> Array:
     exponentials = np.exp(x - x.max(axis, keepdims=True, initial=-np.inf))
     return np.asarray(exponentials / exponentials.sum(axis, keepdims=True))
@@ -31,7 +27,7 @@ def softmax(x: Array, axis: Any = -1) -> Array:
 
 def log_softmax(call: Invocation, x: Array, axis: int) -> Array:
     shifted = x - x.max(axis, keepdims=True, initial=-np.inf)
-    return near_finite(call, shifted - np.log(np.exp(shifted).sum(axis, keepdims=True)), LAST_BIT_OF_ONE)
+    return call.near(shifted - np.log(np.exp(shifted).sum(axis, keepdims=True)), LAST_BIT_OF_ONE)
 
 
 @kernel("Softmax", "LogSoftmax", "Hardmax")
@@ -133,7 +129,7 @@ def _log_sum_exp(call: Invocation, x: Array, over: tuple[int, ...], keep: bool) 
     largest = x.astype(np.float64).max(over, keepdims=True, initial=-np.inf)
     shift = np.where(np.isfinite(largest), largest, 0)
     total = _sum(call, lambda ufunc, each: np.asarray(ufunc.reduce(each, over, keepdims=True)), np.exp(x - shift))
-    result = near_finite(call, np.log(total) + shift, LAST_BIT_OF_ONE)
+    result = call.near(np.log(total) + shift, LAST_BIT_OF_ONE)
     result = result if keep else result.squeeze(over)
     if result.size and not is_float(x.dtype):
         raise Arbitrary("the spec does not say where ReduceLogSumExp rounds integers", truncated(result, x.dtype))
@@ -160,8 +156,8 @@ def _reduce(call: Invocation, x: Array, axes: Array | None = None) -> Array:
     if call.op == "ReduceMean":
         result = _mean(result, math.prod(x.shape[axis] for axis in over))
     elif call.op in ("ReduceL2", "ReduceLogSum"):
-        result = np.sqrt(result) if call.op == "ReduceL2" else np.log(near_finite(call, result))
-        result = result if is_float(x.dtype) else truncated(near_finite(call, result), x.dtype)
+        result = np.sqrt(result) if call.op == "ReduceL2" else np.log(call.near(result))
+        result = result if is_float(x.dtype) else truncated(call.near(result), x.dtype)
     return open_where(np.ma.getmask(total), result)
 
 
@@ -180,7 +176,7 @@ def _cumulative(call: Invocation, x: Array, axis: Array) -> Array:
 
 @kernel("LogCumSumExp")
 def _log_cumulative(call: Invocation, x: Array) -> Array:
-    return near_finite(call, np.logaddexp.accumulate(x, call.get("axis", 0)), LAST_BIT_OF_ONE)
+    return call.near(np.logaddexp.accumulate(x, call.get("axis", 0)), LAST_BIT_OF_ONE)
 
 
 @kernel("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss")
