@@ -1,101 +1,125 @@
-"""Quantization, and products of quantized weights."""
+"""Quantization and its inverse, and the steps that every quantized operator shares."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from ortfuzz.generators.dtypes import UINT8, integer_range, is_float, numpy_dtype
+from ortfuzz.generators.dtypes import FLOAT, UINT8, epsilon, integer_range, is_float, numpy_dtype
 from ortfuzz.generators.value import Array
-from ortfuzz.oracles.reference.kernel import Invocation, Undefined, Unevaluable, kernel
+from ortfuzz.oracles.reference.kernel import Arbitrary, Invocation, Undefined, Unevaluable, kernel
+from ortfuzz.oracles.reference.kernels.casts import DType, is_narrow_float, open_where, to_narrow_float
 
-_WEIGHT_SLOTS = {"MatMulInteger": 1, "ConvInteger": 1, "QLinearMatMul": 3, "QLinearConv": 3}
+# A kernel folds zero points into its single-precision arithmetic, so its error is relative to all 256 steps.
+FOLDING_ERROR = 256 * 2.0**-21
+
+# The slots of the factor that the kernel takes as unsigned, of the signed one, and of the zero point that pads.
+_FACTORS = {
+    **dict.fromkeys(["MatMulInteger", "MatMulIntegerToFloat", "DynamicQuantizeMatMul"], (0, 1, None)),
+    **dict.fromkeys(["QLinearMatMul", "QGemm"], (0, 3, None)),
+    "QLinearConv": (0, 3, 2),
+    "ConvInteger": (1, 0, 2),
+}
 
 
 def refuse_saturation(call: Invocation, operands: Sequence[Array | None]) -> None:
-    """ORT documents that x86 kernels without VNNI saturate on these products, so the exact result is no yardstick."""
-    a, b = (operands[0], operands[_WEIGHT_SLOTS[call.op]]) if call.op in _WEIGHT_SLOTS else (None, None)
-    if a is not None and b is not None and b.dtype == np.int8:
-        largest = 255 if a.dtype == np.int8 else int(a.max(initial=0))
-        if 2 * largest * int(np.abs(b.astype(int)).max(initial=0)) > 2**15 - 1:
-            raise Unevaluable("its 8-bit products can saturate")
+    """ORT documents that x86 kernels without VNNI add pairs of uint8 by int8 products in 16 bits, which saturate."""
+    if call.op not in _FACTORS:
+        return
+    *slots, padding = _FACTORS[call.op]
+    given = {slot: each for slot, each in enumerate(operands) if each is not None}
+    if not given.keys() >= set(slots) or given[slots[0]].dtype == np.int8 or given[slots[1]].dtype != np.int8:
+        return
+    if padding in given:
+        given[0] = np.append(given[0], given[padding])
+    unsigned, signed = (given[slot] for slot in slots)
+    largest = int(unsigned.max(initial=0)) if unsigned.dtype == np.uint8 else 255
+    if 2 * largest * int(signed.max(initial=0)) >= 2**15 or 2 * largest * int(signed.min(initial=0)) < -(2**15):
+        raise Unevaluable("its 8-bit products can saturate")
 
 
 def spread(call: Invocation, parameter: Array | None, x: Array) -> Array:
     """A scale or zero point, shaped to broadcast over `x`."""
     if parameter is None:
         return np.zeros(())
-    if "float" in parameter.dtype.name and not is_float(parameter.dtype):
-        raise Unevaluable("8-bit and 4-bit floats are not modelled")
     values, axis, block = parameter.astype(np.float64), call.get("axis", 1), call.get("block_size", 0)
     if values.size == 1:
         return values.reshape(())
     if block:
-        return values.repeat(block, axis).take(range(x.shape[axis]), axis)
+        return values.take(np.arange(x.shape[axis]) // block, axis)
     return values.reshape(-1, *(1,) * (x.ndim - 1 - axis % x.ndim))
+
+
+def positive(scale: Array) -> Array:
+    """In float64. One element comes back as a scalar."""
+    values = scale.astype(np.float64)
+    if not ((values > 0) & np.isfinite(values)).all():
+        raise Undefined("a quantization scale is zero, negative or not finite")
+    return values.reshape(()) if values.size == 1 else values
+
+
+def centred(x: Array, zero: Array | None) -> Array:
+    if zero is None:
+        return x.astype(np.float64)
+    return np.asarray(x.astype(np.float64) - (zero.reshape(()) if zero.size == 1 else zero))
+
+
+def _saturated(steps: Array, dtype: DType) -> Array:
+    whole = np.clip(np.nan_to_num(np.asarray(steps)), *integer_range(dtype))
+    return open_where(np.isnan(steps), np.asarray(whole).astype(np.int64).astype(dtype))
+
+
+def requantized(
+    call: Invocation, real: Array, scale: Array, zero: Array | None, dtype: DType, slack: Array | float = 0.0
+) -> Array:
+    """The last step of an integer kernel. `slack` is how far `real` may be off."""
+    step = positive(scale)
+    steps = np.rint(call.near(np.asarray(real) / step, FOLDING_ERROR + slack / step))
+    result = _saturated(steps if zero is None else steps + zero.item(), dtype)
+    return open_where(np.ma.getmaskarray(real), result)
+
+
+def _quotient(call: Invocation, x: Array, scale: Array) -> Array:
+    """Where the division is exact in the node's precision, a tie has one right outcome."""
+    named = numpy_dtype(call.get("precision")) if call.get("precision") else call.dtypes[1]
+    precision = named if named is not None and is_float(named) else numpy_dtype(FLOAT)
+    quotient = np.asarray(x / scale)
+    exact = ~np.isfinite(quotient)
+    exact |= np.all([each.astype(precision) == each for each in np.broadcast_arrays(x, scale, quotient)], 0)
+    return np.where(exact, quotient, call.near(quotient, 2 * epsilon(precision) * np.abs(quotient)))
 
 
 @kernel("QuantizeLinear", "com.microsoft:QuantizeLinear")
 def _quantize(call: Invocation, x: Array, scale: Array, zero: Array | None = None) -> Array:
-    if not (scale > 0).all():
-        raise Undefined("a quantization scale is not positive")
+    positive(scale)
     dtype = numpy_dtype(call.get("output_dtype") or UINT8) if zero is None else zero.dtype
-    steps = np.rint(call.near(x / spread(call, scale, x))) + spread(call, zero, x)
-    return np.asarray(np.clip(steps, *integer_range(dtype)).astype(np.int64).astype(dtype))
+    quotient, offset = _quotient(call, x.astype(np.float64), spread(call, scale, x)), spread(call, zero, x)
+    if not is_narrow_float(dtype):
+        return _saturated(np.rint(quotient) + offset, dtype)
+    saturate = bool(call.get("saturate", 1))
+    # Opset 24 changed what saturation makes of an infinity in these types, from NaN to the limit.
+    changed = np.isinf(quotient.astype(np.float32)) & (saturate and dtype.name.endswith("fnuz") and call.opset < 24)
+    return open_where(changed, to_narrow_float(np.asarray(quotient + offset), dtype, saturate))
 
 
 @kernel("DequantizeLinear", "com.microsoft:DequantizeLinear")
 def _dequantize(call: Invocation, x: Array, scale: Array, zero: Array | None = None) -> Array:
     if x.dtype == np.int32 and zero is not None and zero.any():
         raise Undefined("int32 has no zero point")
-    if scale.size == 1 and not scale.any():
-        raise Undefined("a quantization scale is zero")
-    return (x.astype(np.float64) - spread(call, zero, x)) * spread(call, scale, x)
+    # Symmetric quantizers give single blocks a scale of zero, or a negative one.
+    if scale.size == 1 and not call.get("block_size"):
+        positive(scale)
+    real = np.asarray((x.astype(np.float64) - spread(call, zero, x)) * spread(call, scale, x))
+    # Nothing nudges integers, so without this, inexact arithmetic on them could meet a tie that looks exact.
+    return np.where(np.isfinite(real), call.near(real), real)
 
 
 @kernel("DynamicQuantizeLinear")
-def _dynamic_quantize(call: Invocation, x: Array) -> list[Array]:
+def dynamic_quantize(call: Invocation, x: Array) -> list[Array]:
     low, high = x.min(initial=0), x.max(initial=0)
-    if low == high:
-        raise Undefined("the range to quantize is empty")
-    scale = (high - low) / 255
-    zero = np.rint(np.clip(-low / scale, 0, 255))
-    return [np.clip(np.rint(call.near(x / scale)) + zero, 0, 255).astype(np.uint8), scale, zero.astype(np.uint8)]
-
-
-@kernel("MatMulInteger")
-def _matmul_integer(
-    call: Invocation, a: Array, b: Array, a_zero: Array | None = None, b_zero: Array | None = None
-) -> Array:
-    a_offset = np.zeros(()) if a_zero is None else a_zero[:, None] if a_zero.ndim == 1 and a_zero.size > 1 else a_zero
-    b_offset = np.zeros(()) if b_zero is None else b_zero
-    if a_offset.ndim > a.ndim or b_offset.ndim > b.ndim:
-        raise Undefined("a zero point has more axes than its tensor")
-    return np.asarray((a.astype(np.float64) - a_offset) @ (b.astype(np.float64) - b_offset)).astype(np.int32)
-
-
-def _unpacked(packed: Array, bits: int) -> Array:
-    """The low bits of a byte come first."""
-    fields = packed[..., None] >> np.arange(0, 8, bits, dtype=np.uint8) & (2**bits - 1)
-    return np.asarray(fields.reshape(len(packed), -1).astype(np.float64))
-
-
-@kernel("com.microsoft:MatMulNBits")
-def _matmul_nbits(
-    call: Invocation,
-    a: Array,
-    packed: Array,
-    scales: Array,
-    zeros: Array | None = None,
-    groups: Array | None = None,
-    bias: Array | None = None,
-) -> Array:
-    inner, columns, bits = call.get("K"), call.get("N"), call.get("bits", 4)
-    block_of = np.arange(inner) // call.get("block_size") if groups is None else groups[:inner]
-    offsets: Array = np.array(2.0 ** (bits - 1))
-    if zeros is not None:
-        per_column = zeros.reshape(columns, -1)
-        offsets = (per_column if is_float(zeros.dtype) else _unpacked(per_column, bits))[:, block_of]
-    weights = (_unpacked(packed.reshape(columns, -1), bits)[:, :inner] - offsets) * scales.reshape(columns, -1)[
-        :, block_of
-    ]
-    return np.asarray(a @ weights.T + (0 if bias is None else bias))
+    scale = np.asarray((high - low) / 255 if high != low else 1.0)
+    zero = np.rint(call.near(-low / scale))
+    results = [_saturated(np.rint(call.near(x / scale)) + zero, np.dtype(np.uint8)), scale]
+    results.append(_saturated(zero, np.dtype(np.uint8)))
+    if scale < np.finfo(np.float32).smallest_normal:
+        raise Arbitrary("the scale underflows", *results)
+    return results
