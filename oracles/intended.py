@@ -7,8 +7,8 @@ import numpy as np
 from packaging.version import Version
 
 from ortfuzz.generators.value import Array
-from ortfuzz.oracles.reference.kernel import Invocation
-from ortfuzz.oracles.reference.kernels.quantized import spread
+from ortfuzz.oracles.reference.kernel import KERNELS, Invocation
+from ortfuzz.oracles.reference.kernels.quantized import FOLDING_ERROR, spread
 from ortfuzz.oracles.reference.tensor import Operands
 
 Slack = Callable[[Invocation, Operands], Array | float]
@@ -41,12 +41,36 @@ def _half_a_step(call: Invocation, operands: Operands) -> Array:
     return spread(call, _values(operands, 1), _values(operands, 0)) / 2
 
 
-def _int8_rounding(slot: int) -> Slack:
-    return lambda call, operands: float(np.abs(_values(operands, slot)).max(initial=0)) / 254
+def _folding(call: Invocation, operands: Operands) -> Array:
+    return FOLDING_ERROR * spread(call, _values(operands, 1), _values(operands, 0))
+
+
+def _int8_error(values: Array) -> float:
+    return float(np.abs(values).max(initial=0)) / 254
 
 
 def _asks_for_int8(call: Invocation, operands: Operands) -> Array | float:
-    return _int8_rounding(0)(call, operands) if call.get("accuracy_level", 0) > 1 else 0.0
+    return _int8_error(_values(operands, 0)) if call.get("accuracy_level", 0) > 1 else 0.0
+
+
+def _product(call: Invocation, a: Array, b: Array) -> Array:
+    if call.op in ("Conv", "ConvTranspose"):
+        return np.asarray(KERNELS["", call.op](call, a, b))
+    return np.asarray((a.T if call.get("transA") else a) @ (b.T if call.get("transB") else b))
+
+
+def _rounded_factor(slot: int) -> Slack:
+    """How far a product moves when one factor is rounded to int8: at worst, or by five deviations if that is less."""
+
+    def slack(call: Invocation, operands: Operands) -> Array | float:
+        factors = [np.abs(_values(operands, at)) for at in (0, 1)]
+        error, factors[slot] = _int8_error(factors[slot]), np.ones(factors[slot].shape)
+        sums, squares = _product(call, *factors), _product(call, *map(np.square, factors))
+        return np.asarray(
+            np.nan_to_num(abs(call.get("alpha", 1.0)) * error * np.minimum(sums, np.sqrt(25 / 3 * squares)))
+        )
+
+    return slack
 
 
 def _bias_step(call: Invocation, operands: Operands) -> Array | float:
@@ -110,14 +134,21 @@ ALLOWANCES = (
         ("QDQSelectorActionTransformer", "WeightBiasQuantization", "WhereDummyDq"),
         ("QuantizeLinear",),
         0,
-        _half_a_step,
-        "An integer kernel rounds in fixed point or by table, so it can land on the neighbouring step.",
+        _folding,
+        "An integer kernel multiplies by a ratio of scales and may add the zero point first, which can turn a tie.",
+    ),
+    Allowance(
+        ("QDQSelectorActionTransformer",),
+        ("DequantizeLinear",),
+        None,
+        _folding,
+        "It may also scale a value and its zero point apart, and subtract them afterwards.",
     ),
     Allowance(
         ("QDQSelectorActionTransformer", "DQMatMulNBitsFusion"),
         ("MatMul", "Gemm"),
-        0,
-        _int8_rounding(0),
+        None,
+        _rounded_factor(0),
         "DequantizeLinear and MatMul become MatMulNBits at accuracy level 4, which rounds activations to int8.",
     ),
     Allowance(
@@ -129,14 +160,14 @@ ALLOWANCES = (
     ),
     Allowance(
         ("WeightBiasQuantization",),
-        ("Conv", "Gemm"),
-        1,
-        _int8_rounding(1),
+        ("Conv", "ConvTranspose", "Gemm"),
+        None,
+        _rounded_factor(1),
         "Float weights between DQ and Q are rounded to int8, so that an integer kernel can run.",
     ),
     Allowance(
         ("WeightBiasQuantization",),
-        ("Conv", "Gemm"),
+        ("Conv", "ConvTranspose", "Gemm"),
         2,
         _bias_step,
         "Their bias is rounded to int32 in steps of the two scales' product. Weights that are all zero get scale 1.",

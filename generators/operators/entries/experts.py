@@ -4,7 +4,7 @@ import math
 
 from ortfuzz.generators.dtypes import FLOAT, UINT8
 from ortfuzz.generators.operators import operator
-from ortfuzz.generators.operators.entries.quantization import WHOLE_RANGE, scale
+from ortfuzz.generators.operators.entries.quantization import WHOLE_RANGE, activations, scale
 from ortfuzz.generators.operators.node import Node
 from ortfuzz.generators.operators.shapes import Axes, Size
 
@@ -14,11 +14,13 @@ _WEIGHTS = (-0.5, 0.5)
 
 def _routing(n: Node, hidden_size: Size) -> tuple[tuple[int, int], int]:
     """The router's shape, which is tokens by experts, and the hidden size."""
-    x = n.tensor(0, (_TOKENS, hidden_size), (Size(most=3), _TOKENS, hidden_size))
+    x = activations(n, 0, (_TOKENS, hidden_size), (Size(most=3), _TOKENS, hidden_size))
     n.output(0, x)
-    tokens, experts = n.tensor(1, (x[0] * x[1] if len(x) == 3 else x[0], Size(1, most=9)))
+    tokens, experts = activations(n, 1, (x[0] * x[1] if len(x) == 3 else x[0], Size(1, most=9)))
     n.require(0 < n.argument("k", *range(1, experts + 1), default=1) <= experts, "k must be at most the experts")
-    n.argument("normalize_routing_weights", 1, 1, 1, 0)
+    n.argument(
+        "normalize_routing_weights", 1, 1, 0, present=n.choose("normalize_routing_weights is given", True, True, False)
+    )
     n.argument("use_sparse_mixer", 0)
     return (tokens, experts), x[-1]
 
@@ -26,7 +28,7 @@ def _routing(n: Node, hidden_size: Size) -> tuple[tuple[int, int], int]:
 def _activation(n: Node, *drawn: str) -> int:
     """How many of the first layer's results make one input of the second."""
     gated = n.argument("activation_type", *drawn, default="relu", present=True) in ("swiglu", "geglu")
-    fusion = n.argument("swiglu_fusion", *[1] * 15, 2, default=0, present=gated)
+    fusion = n.argument("swiglu_fusion", *[1] * 31, 2, default=0, present=gated)
     n.argument("activation_alpha", 1.702, 0.5, present=None if gated else False)
     n.argument("activation_beta", 1.0, -0.5, present=None if gated else False)
     n.argument("swiglu_limit", 7.0, 0.5, present=None if gated else False)
@@ -51,6 +53,9 @@ def mixture(n: Node) -> None:
     n.tensor(3, (experts, rows), span=_WEIGHTS)
     n.tensor(4, (experts, hidden, rows // fused), span=_WEIGHTS)
     n.tensor(5, (experts, hidden), span=_WEIGHTS)
+    third = fused == 1 and n.choose("there is a third layer", *[False] * 31, True)
+    n.tensor(6, (experts, rows, hidden), span=_WEIGHTS, present=third)
+    n.tensor(7, (experts, rows), span=_WEIGHTS, present=None if third else False)
 
 
 def _quantization(n: Node, slots: tuple[int, int, int], shape: tuple[int, int, int], bits: int, block: int) -> None:
@@ -77,7 +82,7 @@ def quantized_mixture(n: Node) -> None:
     n.argument("accuracy_level", 0, 1, 4)
     fused = _activation(n, *["swiglu"] * 20, "relu", "gelu", "silu", "identity")
     bits = n.argument("expert_weight_bits", 4, 8, 8, 2, default=4)
-    mixed = n.choose("the layers differ in their bits", *[False] * 7, True)
+    mixed = n.choose("the layers differ in their bits", *[False] * 31, True)
     first, second = (n.argument(f"fc{at}_expert_weight_bits", 4, 8, 2, default=bits, present=mixed) for at in (1, 2))
     n.argument("fc3_expert_weight_bits", first, present=mixed)
     experts, drawn = router[1], fused * inner
@@ -101,7 +106,7 @@ def group_router(n: Node) -> None:
         tokens, width = n.tensor(0, (_TOKENS, Size(1, multiple=256, most=512)))
         experts, _ = n.tensor(2, (some_experts._replace(most=65), width), span=(-0.1, 0.1))
     else:
-        *batch, experts = n.tensor(0, (Axes(1, each=_TOKENS, most=2), some_experts))
+        *batch, experts = activations(n, 0, (Axes(1, each=_TOKENS, most=2), some_experts))
         tokens = math.prod(batch)
     for slot in range(3):
         n.output(slot, (tokens, experts), FLOAT if slot else 0)

@@ -10,6 +10,7 @@ from ortfuzz.generators.operators import Specials, operator
 from ortfuzz.generators.operators.entries.quantization import (
     ONE_VALUE,
     WHOLE_RANGE,
+    activations,
     alike,
     codes,
     result_scale,
@@ -38,7 +39,8 @@ def _sizes(n: Node) -> tuple[Size, Size, Size]:
 
 
 def left_forms(rows: Size, depth: Size | int) -> list[Form]:
-    return [*[(rows, depth)] * 4, *[(Axes(1, each=Size(most=3), most=2), rows, depth)] * 2, (depth,)]
+    batched: Form = (Axes(1, each=Size(most=3), most=2), rows, depth)
+    return [*[(rows, depth)] * 4, batched, batched, (depth,)]
 
 
 def _right_forms(n: Node, a: Shape, columns: Size) -> list[Form]:
@@ -64,7 +66,7 @@ def _factors(n: Node, slot: int) -> tuple[Shape, Shape]:
     """A, which is the first input, and B."""
     rows, depth, columns = _sizes(n)
     is_float = n.op == "DynamicQuantizeMatMul"
-    a = n.tensor(0, *left_forms(rows, depth)) if is_float else codes(n, 0, *left_forms(rows, depth))
+    a = (activations if is_float else codes)(n, 0, *left_forms(rows, depth))
     return a, n.tensor(slot, *_right_forms(n, a, columns), **_second_factor(n, UINT8 if is_float else n.dtype(0)))
 
 
@@ -84,11 +86,12 @@ def _per_column(b: Shape) -> list[Form]:
 def _sum_size(n: Node, terms: int, first: int, second: int) -> float:
     """The usual size of a sum of products. Each factor has its zero point two slots on."""
     try:
-        a, b = (n.content(slot) - n.content(slot + 2).mean() for slot in (first, second))
+        factors = [(n.content(slot), n.content(slot + 2)) for slot in (first, second)]
     except Undescribed:
         return 64 * 64 * math.sqrt(terms)
-    if not (a.size and b.size):
+    if not all(values.size and zero.size for values, zero in factors):
         return 1.0
+    a, b = (values - zero.mean() for values, zero in factors)
     return math.hypot(math.sqrt(terms * np.mean(a * a) * np.mean(b * b)), terms * a.mean() * b.mean())
 
 
@@ -174,9 +177,11 @@ def qgemm(n: Node) -> None:
 @operator("ConvInteger", weight=12)
 def conv_integer(n: Node) -> None:
     x = codes(n, 0, image_form(n))
-    filters = convolved_shape(n, x, 1, **_second_factor(n, n.dtype(0)))[1]
+    # The kernel multiplies the weights by the image, so here it is a signed image that can saturate.
+    narrow = n.dtype(0) == INT8 and not n.choose("unsigned weights have 8 bits", *[False] * 7, True)
+    filters = convolved_shape(n, x, 1, span=(-128, 127) if narrow else WHOLE_RANGE)[1]
     zero_point(n, 2, n.dtype(0))
-    zero_point(n, 3, n.dtype(1), *ONE_VALUE * 3, *[(filters,)] * 2)
+    zero_point(n, 3, n.dtype(1), *ONE_VALUE * 3, (filters,))
 
 
 @operator("QLinearConv com.microsoft.QLinearConv", weight=20)

@@ -8,7 +8,7 @@ import numpy as np
 from ortfuzz.generators.dtypes import BFLOAT16, DOUBLE, FLOAT, FLOAT16, UINT8, dtype_named, numpy_dtype
 from ortfuzz.generators.operators import Specials, operator
 from ortfuzz.generators.operators.entries.integer_products import left_forms
-from ortfuzz.generators.operators.entries.quantization import WHOLE_RANGE, is_narrow_float, scale
+from ortfuzz.generators.operators.entries.quantization import WHOLE_RANGE, activations, is_narrow_float, scale
 from ortfuzz.generators.operators.node import Data, Node
 from ortfuzz.generators.operators.shapes import ANY, Axes, Form, Size
 from ortfuzz.generators.tensor_type import Shape
@@ -56,7 +56,7 @@ def _block_size(n: Node, *choices: int, default: int | None = None, may_be_zero:
 
 
 def _activations(n: Node, depth: int, columns: int) -> None:
-    a = n.tensor(0, *left_forms(_ROWS, depth))
+    a = activations(n, 0, *left_forms(_ROWS, depth))
     n.output(0, (*a[:-1], columns))
 
 
@@ -71,8 +71,10 @@ def matmul_nbits(n: Node) -> None:
     bits, block = n.argument("bits", 4, 4, 4, 8, 8, 2, default=4), _block_size(n, *_BLOCKS)
     blocks = -(-depth // block)
     _activations(n, depth, columns)
-    n.tensor(1, (columns, blocks, block * bits // 8), span=WHOLE_RANGE)
-    n.tensor(2, (columns, blocks), (columns * blocks,), data=_signed_scales)
+    # The fast kernels need them all when the session is made.
+    constant = n.choose("every weight is constant", True, True, False)
+    n.tensor(1, (columns, blocks, block * bits // 8), span=WHOLE_RANGE, constant=constant)
+    n.tensor(2, (columns, blocks), (columns * blocks,), data=_signed_scales, constant=constant)
     if n.has(3):
         unpacked = n.choose("the zero points are floats", *[False] * (2 if bits == 4 else 9), True)
         packed = -(-blocks * bits // 8)
@@ -80,12 +82,12 @@ def matmul_nbits(n: Node) -> None:
         # Which of the two shapes is right is known once the type is.
         forms = [(columns, _drawn_as(drawn)), (_drawn_as(columns * drawn),)]
         span = (0, 2**bits - 1) if unpacked else WHOLE_RANGE
-        zeros = n.tensor(3, *forms, dtype=n.dtype(0) if unpacked else UINT8, span=span)
+        zeros = n.tensor(3, *forms, dtype=n.dtype(0) if unpacked else UINT8, span=span, constant=constant)
         each = packed if n.dtype(3) == UINT8 else blocks
         n.require(zeros in ((columns, each), (columns * each,)), "each block must have one zero point")
     reordered = bits == 4 and n.choose("the rows are reordered", *[False] * 7, True)
     n.tensor(4, (depth,), (blocks * block,), within=(0, blocks - 1), present=reordered)
-    n.tensor(5, (columns,))
+    n.tensor(5, (columns,), span=(-2, 2), constant=constant)
     n.argument("accuracy_level", 4, 4, 4, 1, 0, 2, 3)
     n.argument("weight_prepacked", 0)
 
@@ -99,7 +101,7 @@ def matmul_bnb4(n: Node) -> None:
     depth, columns, block = n.argument("K", *_DEPTHS), n.argument("N", *_COLUMNS), _block_size(n, *_BLOCKS)
     n.require(n.argument("quant_type", 1, 0) in (0, 1), "quant_type must be 0 or 1")
     n.flag("training_mode")
-    _activations(n, *((depth, columns) if n.flag("transB", 1) else (columns, depth)))
+    _activations(n, *((depth, columns) if n.argument("transB", 1, 1, 1, 0, default=1) else (columns, depth)))
     n.tensor(1, ((depth * columns + 1) // 2,), span=WHOLE_RANGE)
     scale(n, 2, (-(-depth * columns // block),), about=1.0)
 
@@ -126,7 +128,7 @@ def gather_block_quantized(n: Node) -> None:
     names = ("uint8", "uint8", "int4", "uint4", "int4", "uint4", "float8e4m3fn", "float8e5m2", "float4e2m1")
     name = n.choose("the data's type", *names, "float8e4m3fnuz", "float8e5m2fnuz")
     some = Size(least=1, most=129)
-    form = (Axes(1, each=some, least=2 if name == "uint8" else 1, most=4),)
+    form = (Axes(1, each=some, least=2, most=4),)
     data = n.tensor(0, form, dtype=dtype_named(name), span=None if "float" in name else WHOLE_RANGE)
     in_bytes, floats, rank = n.dtype(0) == UINT8, is_narrow_float(n.dtype(0)), len(data)
     bits = n.argument("bits", *((4, 8, 2) if in_bytes else (4,)), default=4)
@@ -196,7 +198,10 @@ def dequantize_packed(n: Node) -> None:
 def _coding(n: Node, *, grouped: bool) -> tuple[int, int]:
     """The radix of the codes, and how many form a group."""
     bits = n.argument("bits", *range(1, 9), present=not grouped)
-    radix, group = n.argument("radix", 3, 2, 5, 256, present=grouped), n.argument("group_size", 5, 1, 7, present=grouped)
+    radix, group = (
+        n.argument("radix", 3, 2, 5, 256, present=grouped),
+        n.argument("group_size", 5, 1, 7, present=grouped),
+    )
     n.require((radix is None) == (group is None) != (bits is None), "either bits or radix and group_size are needed")
     n.require(bits is None or 1 <= bits <= 8, "bits must be from 1 to 8")
     radix, group = (radix, group) if bits is None else (2**bits, 1)

@@ -1,10 +1,15 @@
 """ORT's operators that read and write 8-bit values, other than products."""
 
-
-
 from ortfuzz.generators.dtypes import FLOAT
 from ortfuzz.generators.operators import operator
-from ortfuzz.generators.operators.entries.quantization import ONE_VALUE, codes, result_scale, scale, zero_point
+from ortfuzz.generators.operators.entries.quantization import (
+    ONE_VALUE,
+    codes,
+    result_scale,
+    scale,
+    tolerated,
+    zero_point,
+)
 from ortfuzz.generators.operators.entries.windows import image_form, pooled_sizes
 from ortfuzz.generators.operators.node import Node
 from ortfuzz.generators.operators.shapes import ANY, ANY_SHAPE, SOME, Axes, Broadcast, Form
@@ -12,19 +17,31 @@ from ortfuzz.generators.tensor_type import Shape
 
 _STEP = 0.03
 _REACH = 128 * _STEP
+# Their shape inference refuses a vector of one element, unless its shape is unknown.
+_SCALARS_ONLY = ("QLinearAdd", "QLinearMul", "QLinearAveragePool")
+
+
+def _one_value(n: Node) -> tuple[Form, ...]:
+    return (tolerated(1),) if n.op in _SCALARS_ONLY else ONE_VALUE
+
+
+def _zero_point(n: Node, slot: int, dtype: int) -> None:
+    # A quantizer writes every one.
+    n.has(slot, n.choose(f"input {slot} is there", *[True] * 31, False))
+    zero_point(n, slot, dtype, *_one_value(n))
 
 
 def _quantized(n: Node, slot: int, form: Form, step: float = _STEP, dtype: int = 0) -> Shape:
     """A tensor, and in the next two slots its scale and zero point."""
     shape = codes(n, slot, form, dtype=(dtype,) * bool(dtype))
-    scale(n, slot + 1, about=step, dtype=FLOAT)
-    zero_point(n, slot + 2, n.dtype(slot))
+    scale(n, slot + 1, *_one_value(n), about=step, dtype=FLOAT)
+    _zero_point(n, slot + 2, n.dtype(slot))
     return shape
 
 
 def _result(n: Node, slot: int, dtype: int, reach: float = _REACH) -> None:
-    result_scale(n, slot, reach)
-    zero_point(n, slot + 1, dtype)
+    result_scale(n, slot, reach, *_one_value(n))
+    _zero_point(n, slot + 1, dtype)
 
 
 def _joined(a: Shape, b: Shape) -> Shape:

@@ -37,6 +37,12 @@ def codes(n: Node, slot: int, *forms: Form, dtype: int | tuple[int, ...] = ()) -
     return n.tensor(slot, *forms, dtype=dtype, span=span)
 
 
+def activations(n: Node, slot: int, *forms: Form) -> Shape:
+    """Floats of which one NaN or infinity would leave many results open. Most are drawn with none."""
+    spans = (-2.0, 2.0), (0.0, 6.0), (-30.0, 1.0), None, None
+    return n.tensor(slot, *forms, span=n.choose(f"the span of input {slot}", *spans))
+
+
 def scale(n: Node, slot: int, *forms: Form, about: float = 0.03, dtype: int | tuple[int, ...] = ()) -> Shape:
     """Powers of two make results exact, and so make ties."""
     exact = n.choose("the scales are powers of two", False, False, False, True)
@@ -99,7 +105,7 @@ def _steps(dtype: int) -> float:
     return float(ml_dtypes.finfo(kind).max) if is_narrow_float(dtype) else np.ptp(integer_range(kind)) / 2
 
 
-def _halves_of(step: float, steps: float) -> Data:
+def _halves_of(step: float, steps: int) -> Data:
     return lambda rng, shape: rng.integers(-2 * steps - 4, 2 * steps + 4, shape, endpoint=True) * step / 2
 
 
@@ -110,14 +116,16 @@ def quantize(n: Node) -> None:
     dtype = n.output_dtype(0, *[UINT8] * (not has_zero and not by_attribute))
     # A reciprocal is inexact unless the step is a power of two, and so can turn a tie.
     tied_step = n.choose("x is at ties of the step", 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 1.0, 0.0625, 0.375, 7.0)
-    x = n.tensor(0, ANY_SHAPE, data=_halves_of(tied_step, min(_steps(dtype), 200)) if tied_step else None)
+    x = n.tensor(0, ANY_SHAPE, data=_halves_of(tied_step, int(min(_steps(dtype), 200))) if tied_step else None)
     forms = _granularity(n, x)
     if tied_step:
         scales = n.tensor(1, *forms, dtype=n.dtype(0), data=lambda rng, shape: tied_step)
     else:
         zoom = n.choose("the result's step", *_ZOOMS)
         about = max(2 / _steps(dtype) * zoom, 2e-4 * (n.dtype(0) == FLOAT16))
-        scales = scale(n, 1, *forms, about=about, dtype=n.choose("the scale's type", *[n.dtype(0)] * 15, FLOAT, FLOAT16))
+        scales = scale(
+            n, 1, *forms, about=about, dtype=n.choose("the scale's type", *[n.dtype(0)] * 15, FLOAT, FLOAT16)
+        )
     zero_point(n, 2, dtype, alike(scales))
     named = n.argument("output_dtype", dtype, default=0, present=by_attribute)
     n.require(not (named and has_zero) or named == n.dtype(2), "output_dtype must be the zero point's type")
@@ -141,4 +149,4 @@ def dequantize(n: Node) -> None:
 
 @operator("DynamicQuantizeLinear", specials=Specials.SPREAD, weight=6)
 def dynamic_quantize(n: Node) -> None:
-    n.tensor(0)
+    activations(n, 0)

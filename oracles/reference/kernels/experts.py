@@ -60,7 +60,9 @@ def _activated(call: Invocation, x: Array) -> Array:
         return np.asarray(_gelu(gate) * up)
     limit = call.get("swiglu_limit", np.inf)
     gate, up = np.minimum(gate, limit), up.clip(-limit, limit)
-    return np.asarray(gate * sigmoid(call.get("activation_alpha", 1.0) * gate) * (up + call.get("activation_beta", 0.0)))
+    return np.asarray(
+        gate * sigmoid(call.get("activation_alpha", 1.0) * gate) * (up + call.get("activation_beta", 0.0))
+    )
 
 
 def _mixture(call: Invocation, x: Array, logits: Array, shares: Array, first: _Layer, second: _Layer) -> Array:
@@ -129,5 +131,7 @@ def _group_router(call: Invocation, x: Array, bias: Array, projection: Array | N
     merits = -np.sort(-grouped, -1)[..., : call.get("group_topk", 2)].sum(-1)
     active, tied_groups = _largest(merits, call.get("topk_group", 1))
     chosen, tied = _largest(np.where(active[..., None], grouped, -np.inf).reshape(scores.shape), call.get("top_k"))
-    routed = np.where(chosen, np.log(np.maximum(weights, 1e-20)), call.get("router_sentinel", -10000.0))
+    # The sigmoid's approximation is good to the last bit of 1, and not to that of a result near 0.
+    logs = np.log(np.maximum(call.near(weights, 2e-7), 1e-20))
+    routed = np.where(chosen, logs, call.get("router_sentinel", -10000.0))
     return [open_where(tied | tied_groups, routed), scores.astype(np.float32), weights.astype(np.float32)]

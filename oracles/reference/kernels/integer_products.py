@@ -129,5 +129,7 @@ def _qlinear_conv(
 ) -> Array:
     filters = centred(weights, _down_rows(weight_zero, weights.ndim))
     steps = positive(x_scale) * positive(weight_scale).reshape(-1, *(1,) * (x.ndim - 2))
-    real = channels_first(call, centred(x, x_zero), lambda image: _accumulated(conv(call, image, filters, bias)) * steps)
+    real = channels_first(
+        call, centred(x, x_zero), lambda image: _accumulated(conv(call, image, filters, bias)) * steps
+    )
     return requantized(call, real, scale, zero, zero.dtype)

@@ -10,7 +10,7 @@ from ortfuzz.oracles.reference.kernel import Invocation, kernel
 from ortfuzz.oracles.reference.kernels.elementwise import sigmoid
 from ortfuzz.oracles.reference.kernels.quantized import FOLDING_ERROR, centred, positive, requantized
 from ortfuzz.oracles.reference.kernels.reductions import softmax
-from ortfuzz.oracles.reference.kernels.windows import average_pool
+from ortfuzz.oracles.reference.kernels.windows import average_pool, global_pool
 
 
 def _real(x: Array, scale: Array, zero: Array | None) -> Array:
@@ -82,7 +82,7 @@ def _average(
 ) -> Array:
     def pooled(real: Array) -> Array:
         windowed = call.op == "QLinearAveragePool"
-        return average_pool(call, real) if windowed else real.mean(tuple(range(2, x.ndim)), keepdims=True)
+        return average_pool(call, real) if windowed else global_pool(call, real)
 
     # A window is summed in single precision, so each of its taps may round.
     taps = math.prod(call.get("kernel_shape", ()))

@@ -45,7 +45,7 @@ def spread(call: Invocation, parameter: Array | None, x: Array) -> Array:
     if values.size == 1:
         return values.reshape(())
     if block:
-        return values.take(np.arange(x.shape[axis]) // block, axis)
+        return np.asarray(values.take(np.arange(x.shape[axis]) // block, axis))
     return values.reshape(-1, *(1,) * (x.ndim - 1 - axis % x.ndim))
 
 
@@ -110,7 +110,7 @@ def _dequantize(call: Invocation, x: Array, scale: Array, zero: Array | None = N
         positive(scale)
     real = np.asarray((x.astype(np.float64) - spread(call, zero, x)) * spread(call, scale, x))
     # Nothing nudges integers, so without this, inexact arithmetic on them could meet a tie that looks exact.
-    return np.where(np.isfinite(real), call.near(real), real)
+    return call.near(real)
 
 
 @kernel("DynamicQuantizeLinear")
