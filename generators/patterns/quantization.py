@@ -23,7 +23,9 @@ def _middle(storage: int) -> int:
 
 
 def _parameters(g: Builder, name: str, storage: int, scale: float = _SCALE) -> tuple[Value, Value]:
-    return g.constant(f"{name}_scale", scale), g.constant(f"{name}_zero", _middle(storage), storage)
+    # A kernel that drops a zero point, or rounds after adding it, is right when it is even and central.
+    shift = 0 if storage == INT32 else g.option("the zero points' distance from the middle", 0, -13)
+    return g.constant(f"{name}_scale", scale), g.constant(f"{name}_zero", _middle(storage) + shift, storage)
 
 
 def _span(storage: int) -> tuple[int, int]:
@@ -116,7 +118,7 @@ def quantized_operator(g: Builder) -> Value:
     y = _MOVES[op](g, x) if op in _MOVES else _OPERATIONS[op](g, x, storage)
     # A finer step makes the result saturate.
     return _quantized(
-        g, y, storage, scale=g.option("the output's scale", _SCALE, 1 / 256, 1 / 1024, theme="saturation")
+        g, y, storage, scale=g.option("the output's scale", _SCALE, 1 / 256, 1 / 1024, 0.047, theme="saturation")
     )
 
 

@@ -40,7 +40,8 @@ def _sizes(n: Node) -> tuple[Size, Size, Size]:
 
 def left_forms(rows: Size, depth: Size | int) -> list[Form]:
     batched: Form = (Axes(1, each=Size(most=3), most=2), rows, depth)
-    return [*[(rows, depth)] * 4, batched, batched, (depth,)]
+    matrix: Form = (rows, depth)
+    return [*[matrix] * 4, batched, batched, (depth,)]
 
 
 def _right_forms(n: Node, a: Shape, columns: Size) -> list[Form]:

@@ -81,8 +81,8 @@ def _average(
     call: Invocation, x: Array, x_scale: Array, x_zero: Array | None, scale: Array, zero: Array | None = None
 ) -> Array:
     def pooled(real: Array) -> Array:
-        windowed = call.op == "QLinearAveragePool"
-        return average_pool(call, real) if windowed else global_pool(call, real)
+        result: Array = (average_pool if call.op == "QLinearAveragePool" else global_pool)(call, real)
+        return result
 
     # A window is summed in single precision, so each of its taps may round.
     taps = math.prod(call.get("kernel_shape", ()))
