@@ -17,7 +17,7 @@ from ortfuzz.oracles.reference import tensor
 from ortfuzz.oracles.reference.kernel import Undefined
 from ortfuzz.oracles.registry import symptoms
 
-FLOOR = "g (float[2] x) => (float[2] y) { y = Floor(x) }"
+FLOOR = "g (float[2] x) => (float[2] y) { s = Mul(x, x)  r = Sqrt(s)  y = Floor(r) }"
 
 
 def rounded(arbiter):

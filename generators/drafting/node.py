@@ -56,6 +56,10 @@ class Drafted(Node):
         if not self.has(slot):
             return
         options = self.types.options(self._formal(slot).type)
+        if keys:
+            # ORT's Python interface feeds only maps of floats.
+            key = "string" if isinstance(keys[0], str) else "int64"
+            options = tuple(each for each in options if each.startswith(f"map({key},") and element(each) == "float")
         # Nothing tells whether an optional of the graph's holds a value.
         fitting = [each for each in self.scope.pool if each.type in options and not (filled and "opt" in each.type)]
         if not self._reused(slot, [] if keys else fitting):
