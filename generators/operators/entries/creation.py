@@ -105,10 +105,12 @@ def range_(n: Node) -> None:
 def one_hot(n: Node) -> None:
     drawn = n.size("depth", Size(least=1, most=129))
     fraction = n.choose("fraction of the indices", 0.0, 0.0, 0.0, 0.5)
+    signed = n.opset >= 11
     shape = n.tensor(
         "indices",
         (Axes(most=4, each=Size(most=65)),),
-        data=lambda rng, shape: rng.integers(-drawn - 2, drawn + 2, shape) + fraction,
+        within=None if signed else (0, np.inf),
+        data=lambda rng, shape: rng.integers(-drawn - 2 if signed else 0, drawn + 2, shape) + fraction,
     )
     axis = n.axis("axis", len(shape) + 1)
     n.tensor("values", (2,))

@@ -98,10 +98,12 @@ def grouped_matmul(n: Node) -> None:
     n.tensor("group_indices", (rows, few), within=(0, groups - 1))
 
 
-@operator("Det com.microsoft.Inverse", weight=3)
+@operator("Det com.microsoft.Inverse", specials=Specials.SPREAD, weight=3)
 def square(n: Node) -> None:
     side = just(n.size("side", Size(most=24)))
-    shape = n.tensor(0, (Axes(most=3, each=Size(most=9)), side, side))
+    # Most edge values make a matrix singular, or leave every result open.
+    data = None if n.choose("with edge values", False, False, True) else lambda rng, shape: rng.normal(size=shape)
+    shape = n.tensor(0, (Axes(most=3, each=Size(most=9)), side, side), data=data)
     n.require(shape[-1] == shape[-2], "the matrices must be square")
     n.output(0, shape[:-2] if n.op == "Det" else shape)
 

@@ -71,6 +71,6 @@ def _one_hot(call: Invocation, indices: Array, depth: Array, values: Array) -> l
     if not depth.item() >= 1 or not np.isfinite(indices).all():
         raise Undefined("there is no class, or an index has no integer value")
     classes, whole = int(depth.item()), np.trunc(indices.astype(np.float64))
-    whole = np.where(whole < 0, whole + classes, whole) if call.opset >= 11 else whole
+    whole = np.where(whole < 0, whole + classes, whole)
     is_on = np.moveaxis(whole[..., None] == np.arange(classes), -1, call.get("axis", -1))
     return [Tensor(values[is_on.astype(int)], call.dtypes[2] or values.dtype)]

@@ -94,7 +94,7 @@ def _scattered(call: Invocation, x: Array, places: Array, updates: Array) -> Arr
     result[places] = updates
     contested = np.zeros(x.size, bool)
     contested[places[(result[places] != updates) & (np.bincount(places)[places] > 1)]] = True
-    return np.asanyarray(np.ma.array(result, mask=contested).reshape(x.shape))
+    return np.ma.array(result.reshape(x.shape), mask=contested)
 
 
 @kernel("Scatter", "ScatterElements")

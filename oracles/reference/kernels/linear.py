@@ -10,6 +10,10 @@ from ortfuzz.generators.dtypes import epsilon, integer_range
 from ortfuzz.generators.value import Array
 from ortfuzz.oracles.reference.kernel import KERNELS, Invocation, Undefined, Unevaluable, kernel
 
+_HUGE = 1e15
+# From this many elements, finding an order of matrix products is faster than one loop over all labels.
+_PLANNED_FROM = 1 << 16
+
 
 def _contracted(function: Callable[..., Array], *factors: Array) -> Array:
     """A sum of products. For integers it is open wherever some order of the terms may overflow."""
@@ -21,8 +25,8 @@ def _contracted(function: Callable[..., Array], *factors: Array) -> Array:
 
 
 def _scaled(factor: float, term: Array) -> Array:
-    """By the convention of BLAS, a term with a factor of 0 need not be read, so its NaNs may or may not spread."""
-    return np.ma.array(0.0 * np.nan_to_num(term), mask=~np.isfinite(term)) if factor == 0 else factor * term
+    """By the convention of BLAS, a term with a factor of 0 need not be read, so its NaN or overflow need not spread."""
+    return np.ma.array(np.zeros(term.shape), mask=~(np.abs(term) < _HUGE)) if factor == 0 else factor * term
 
 
 def _transposed(x: Array, wanted: object) -> Array:
@@ -77,7 +81,14 @@ def _einsum(call: Invocation, *operands: Array) -> Array:
     named = [len(term.replace("...", "")) for term in terms.split(",")]
     if arrow and "..." not in output and named != [each.ndim for each in operands]:
         raise Undefined("the spec does not say whether an ellipsis is summed over")
-    return _contracted(partial(np.einsum, equation), *operands)
+    planned = sum(each.size for each in operands) > _PLANNED_FROM
+    result = _contracted(partial(np.einsum, equation, optimize=planned), *operands)
+    if len(operands) == 1 or all(np.isfinite(each).all() for each in operands):
+        return result
+    # A kernel may sum before it multiplies. That changes what an infinity gives, and a NaN beside an empty sum.
+    if not all(each.size for each in operands):
+        return np.ma.array(result, mask=True)
+    return np.ma.array(result, mask=~np.isfinite(result) & any(np.isinf(each).any() for each in operands))
 
 
 def _rounding(call: Invocation) -> float:

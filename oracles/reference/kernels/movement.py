@@ -127,7 +127,8 @@ def _slice(call: Invocation, x: Array, *operands: Array | None) -> Array:
     for axis, start, end, step in zip(_distinct(axes, x.ndim), starts, ends, steps or [1] * x.ndim, strict=False):
         if step < 0 and end in (2**31 - 1, 2**63 - 1):
             raise Undefined("the spec clamps this end to the last element, and ORT reads it as 'to the end' by design")
-        x = x.take(np.array(sliced(x.shape[axis], start, end, step), np.int64), axis)
+        taken = sliced(x.shape[axis], start, end, step)
+        x = x[(*[slice(None)] * axis, slice(taken.start, None if taken.stop < 0 else taken.stop, step))]
     return x
 
 
