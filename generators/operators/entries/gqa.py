@@ -55,8 +55,8 @@ def group_query_attention(n: Node) -> None:
     _rotation(n, step, total, past)
     score_bias(n, _BIAS, (step.batch, step.heads, step.tokens, total))
 
-    presents = n.wants(1, None if seldom(n, "a node without presents") is None and not (padded or windowed) else True)
-    n.wants(2, presents)
+    optional = not (padded or windowed or bits) and seldom(n, "a node without presents") is None
+    n.wants(2, n.wants(1, None if optional else True))
     n.wants(3, bool(n.argument("qk_output", 1, 2, 0, present=False if windowed else None)))
     kept = capacity if windowed else max(capacity, total) if total >= 0 else -1
     n.output(0, (step.batch, step.tokens, step.heads * step.head_size))

@@ -53,11 +53,14 @@ def filled_with(values: Any) -> Data:
     return lambda rng, shape: np.reshape(values, shape)
 
 
-def score_bias(n: Node, slot: int, scores: Shape, present: bool | None = None) -> None:
-    """An attention_bias of ORT's. The last of `scores` is -1 where the number of keys is not known."""
+def score_bias(n: Node, slot: int, scores: Shape, present: bool | None = None, *, alike: bool = False) -> None:
+    """An attention_bias of ORT's. The last of `scores` is -1 where the number of keys is not known.
+
+    With `alike`, it is drawn the same for the whole batch.
+    """
     batch, heads, tokens, total = scores
     forms = [(b, h, tokens, total if total >= 0 else Size()) for b in (batch, 1) for h in (heads, 1)]
-    n.tensor(slot, *forms, present=present)
+    n.tensor(slot, *forms, present=present, data=(lambda rng, shape: rng.uniform(-2, 2, shape[1:])) if alike else None)
 
 
 def drawn_with(n: Node, place: Place, *forms: Form, **details: Any) -> Shape:

@@ -191,10 +191,10 @@ def multi_head_attention(n: Node) -> None:
     total = _filled(n, 8, past, keys[2]) if shared else past + keys[2]
     _outputs(n, (batch, heads, tokens, total), past if shared else total, (keys[3], value_size))
     n.wants(2, n.wants(1, n.has(6) or (False if split else None)))
-    _beams(n, 9, batch, past, shared)
+    beams = _beams(n, 9, batch, past, shared)
     n.argument("unidirectional", int(keys[2] == tokens), 0)
     _scoring(n)
-    score_bias(n, 5, (batch, heads, tokens, total))
+    score_bias(n, 5, (batch, heads, tokens, total), alike=beams > 1)
     _mask(n, 4, (batch, heads, tokens, total), "for all queries", "lengths", "for each query")
 
 
@@ -220,5 +220,5 @@ def decoder_attention(n: Node) -> None:
     beams = _beams(n, 9, batch, past, False if split else None)
     n.tensor(8, *SCALAR, data=filled_with(beams), present=n.has(9))
     _scoring(n)
-    score_bias(n, 4, (batch, heads, 1, total), False if split else None)
+    score_bias(n, 4, (batch, heads, 1, total), False if split else None, alike=beams > 1)
     _mask(n, 3, (batch, heads, 1, total), "for all queries")

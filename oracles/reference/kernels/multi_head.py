@@ -1,5 +1,6 @@
 """ORT's multi-head attention operators: with and without the projection, quantized, and for decoding."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -68,7 +69,7 @@ def _attend(call: Invocation, query: Array, key: Array, value: Array, context: _
     value, present_value = _extended(call, context.past_value, value, context)
     total = key.shape[2]
     in_beams = context.beams is not None and context.beams.shape[1] > 1
-    if in_beams and context.bias is not None and len(context.bias) > 1:
+    if in_beams and context.bias is not None and not np.allclose(context.bias, context.bias[:1], 0.01):
         raise Undefined("the docs do not say whether the beams of a search share a bias")
     added = np.zeros(()) if context.bias is None else context.bias[..., :total]
     if context.mask is not None:
@@ -122,9 +123,9 @@ def _heads(call: Invocation, query: Array, key: Array | None, value: Array | Non
     heads = call.get("num_heads")
     if key is None:
         packed = np.moveaxis(query, 3, 0) if query.ndim == 5 else np.split(query, 3, -1)
-        query, key, value = (x.reshape(*x.shape[:2], -1) for x in packed)
+        query, key, value = (x.reshape(*x.shape[:2], math.prod(x.shape[2:])) for x in packed)
     elif value is None:
-        key, value = (x.reshape(*x.shape[:2], -1) for x in np.moveaxis(key, 3, 0))
+        key, value = (x.reshape(*x.shape[:2], query.shape[2]) for x in np.moveaxis(key, 3, 0))
     assert key is not None and value is not None
     parts = [x if x.ndim == 4 else split_heads(x, heads) for x in (query, key, value)]
     if bias is None:
