@@ -15,6 +15,8 @@ from ortfuzz.generators.operators.checking import Given, static_operand
 from ortfuzz.generators.signature import attribute_values, schema
 from ortfuzz.generators.tensor_type import MAX_TRACKED_ELEMENTS, TensorType
 
+# onnx reads some operands as int64 alone, though their schemas allow other types.
+UNREADABLE_VALUES = "ParseData type mismatch"
 _PASSING_ON = frozenset(["Cast", "Expand", "Identity", "Reshape", "Transpose"])
 _SHAPE_ARITHMETIC = frozenset(
     "Add Cast Concat Constant ConstantOfShape Div Equal Expand Gather Identity Max Min Mul Range Reshape Slice Squeeze "
@@ -61,6 +63,23 @@ def evaluator(node: onnx.NodeProto, opset: int) -> Any:
     )
 
 
+def standard_types(
+    standard: Any,
+    node: onnx.NodeProto,
+    inputs: dict[str, onnx.TypeProto],
+    values: dict[str, onnx.TensorProto],
+    opsets: dict[str, int],
+) -> dict[str, onnx.TypeProto]:
+    """By onnx's inference, whose errors it raises."""
+    imports = [helper.make_opsetid(*item) for item in opsets.items()]
+    try:
+        return onnx.shape_inference.infer_node_outputs(standard, node, inputs, values, opset_imports=imports)
+    except onnx.shape_inference.InferenceError as error:
+        if UNREADABLE_VALUES not in str(error):
+            raise
+        return onnx.shape_inference.infer_node_outputs(standard, node, inputs, opset_imports=imports)
+
+
 def infer(call: Call) -> tuple[TensorType | None, ...]:
     """The type of each output. Raises InvalidGraph if the node breaks the spec or a kernel's shape rules."""
     result = _cached(call)
@@ -105,13 +124,8 @@ def _infer(call: Call) -> tuple[TensorType | None, ...]:
         return tuple(types[slot] if used and slot < len(types) else None for slot, used in enumerate(call.outputs))
     inputs = call.named_inputs()
     known = {name: numpy_helper.from_array(t.array(), name) for name, t in inputs.items() if t.values is not None}
-    inferred = onnx.shape_inference.infer_node_outputs(
-        standard,
-        node,
-        {name: tensor.proto() for name, tensor in inputs.items()},
-        known,
-        opset_imports=[helper.make_opsetid(call.domain, call.opset)],
-    )
+    protos = {name: tensor.proto() for name, tensor in inputs.items()}
+    inferred = standard_types(standard, node, protos, known, {call.domain: call.opset})
     outputs = [TensorType.from_proto(inferred[name]) if name in inferred else None for name in node.output]
     if not entry_for(call.domain, call.op):
         spec_rules.check(call.op, call.opset, attributes, call.inputs, outputs)

@@ -10,8 +10,8 @@ from ortfuzz.generators.steps import STEPS, with_step
 from ortfuzz.generators.value import tensors_of
 
 _KIND = "step"
-# ORT splits only large work among threads.
-_PARALLEL_ELEMENTS = 2048
+# ORT splits only large work among threads, so the larger a case, the likelier it takes them.
+_PARALLEL_ELEMENTS = 1 << 15
 
 
 def _steps(recipe: Recipe) -> list[Twist]:
@@ -67,15 +67,14 @@ class ScriptedSource:
 
     def _scripted(self, recipe: Recipe) -> Recipe:
         rng = random.Random(f"{recipe.pattern} {recipe.seed}")
-        chance = rng.random()
-        case = self.inner.case(recipe) if chance < 3 * self._share else None
+        chosen = rng.random() < self._share
+        case = self.inner.case(recipe) if chosen or self.seeks_edges(recipe) else None
         # A case with settings of its own is about those.
         if case is None or case.settings != Settings():
             return recipe
-        sizes = [len(case.serialized) // 4, *(array.size for array in tensors_of(case.feeds).values())]
-        if chance < self._share:
-            names = rng.sample(list(STEPS), len(STEPS))
-        else:
-            names = ["threads"] * (max(sizes) >= _PARALLEL_ELEMENTS)
+        elements = max([len(case.serialized) // 4, *(array.size for array in tensors_of(case.feeds).values())])
+        names = ["threads"] * (rng.random() < elements / _PARALLEL_ELEMENTS) + rng.sample(
+            list(STEPS), len(STEPS)
+        ) * chosen
         name = next((each for each in names if with_step(case, each)), None)
         return recipe.plus(Twist(_KIND, name, None)) if name else recipe

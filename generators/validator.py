@@ -8,6 +8,7 @@ from onnx import helper
 from ortfuzz.generators.capabilities import Capabilities
 from ortfuzz.generators.case import Case, InvalidGraph
 from ortfuzz.generators.graph import DOMAIN_VERSIONS, Graph, Node
+from ortfuzz.generators.inference import UNREADABLE_VALUES
 from ortfuzz.generators.model_types import case_types
 from ortfuzz.generators.spec_rules import require
 
@@ -76,7 +77,7 @@ def checker_error(model: onnx.ModelProto | bytes) -> str | None:
     try:
         onnx.checker.check_model(content, full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError, RuntimeError) as error:
-        return str(error).strip() or type(error).__name__
+        return None if UNREADABLE_VALUES in str(error) else str(error).strip() or type(error).__name__
     return None
 
 

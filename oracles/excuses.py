@@ -29,6 +29,7 @@ _NO_KERNEL = re.compile(
 _NOT_SUPPORTED = re.compile(
     r"NOT_IMPLEMENTED|NOT_SUPPORTED|[Nn]ot (yet |currently )?(be )?(supported|implemented|defined for)|[Uu]nsupported"
     r"|(does not|doesn't|do not) support|[Oo]nly support|supports? only|(is|are) only (supported|available|implemented)"
+    r"|\bOnly [^.]{1,40} (is|are) supported|is not handled"
 )
 _DEMAND = re.compile(
     r" requires | (is|are) required| must (be|have) |is only used for|\bOnly \w+ can | can (only )?be set "

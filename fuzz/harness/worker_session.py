@@ -122,7 +122,9 @@ def run(session: Any, feeds: dict[str, Any], before_reading: Callable[[Any], Non
         values = session.run(plain, fed)
         if before_reading:
             before_reading(list(fed.values()))
-        results.update(zip(plain, map(_from_numpy, values)))  # noqa: B905
+        # A sparse Constant comes back as it is, in an object that only ORT can read.
+        dense = (pair for pair in zip(plain, values) if type(pair[1]).__name__ != "SparseTensor")  # noqa: B905
+        results.update((name, _from_numpy(value)) for name, value in dense)
     if raw:
         tensors = [name for name, dtype in types.items() if dtype]
         values = session.run_with_ort_values(tensors, {name: _ort_value(tensor) for name, tensor in feeds.items()})

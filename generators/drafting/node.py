@@ -120,7 +120,7 @@ class Drafted(Node):
         formal = self._formal(slot)
         return f"{formal.name}{slot}" if formal.option == "Variadic" else formal.name
 
-    def _described(self, place: Place) -> Operand | None:
+    def operand(self, place: Place) -> Operand | None:
         held = self.inputs.get(-1 if (slot := self.slot(place)) is None else slot)
         return held.operand if held else None
 

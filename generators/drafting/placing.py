@@ -8,6 +8,7 @@ from ortfuzz.generators.drafting.choices import Choices
 from ortfuzz.generators.drafting.node import Drafted
 from ortfuzz.generators.drafting.scope import Held, Scope, tensor_held
 from ortfuzz.generators.dtypes import dtype_name
+from ortfuzz.generators.inference import standard_types
 from ortfuzz.generators.operators import Key, entry_for
 from ortfuzz.generators.operators.node import Operand, Undescribed
 from ortfuzz.generators.operators.shapes import ANY_SHAPE
@@ -86,12 +87,12 @@ def spelling(proto: onnx.TypeProto) -> str:
 def _standard_results(draft: Drafted, node: onnx.NodeProto) -> list[Held]:
     arrays = {each.name: each.operand.array for each in draft.inputs.values()}
     try:
-        inferred = onnx.shape_inference.infer_node_outputs(
-            schema(draft.op, draft.domain, draft.opset),  # type: ignore[arg-type]
+        inferred = standard_types(
+            schema(draft.op, draft.domain, draft.opset),
             node,
             {each.name: each.declared().type for each in draft.inputs.values()},
             {k: numpy_helper.from_array(v, k) for k, v in arrays.items() if v is not None and v.size <= _INFERRED_FROM},
-            opset_imports=[onnx.helper.make_opsetid(*item) for item in draft.scope.opsets.items()],
+            draft.scope.opsets,
         )
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError) as error:
         raise InvalidGraph(f"onnx refuses it: {error}") from None

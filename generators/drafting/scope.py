@@ -13,9 +13,9 @@ from onnx import helper, numpy_helper
 
 from ortfuzz.generators.case import Case, InvalidGraph
 from ortfuzz.generators.drafting.choices import Choices
-from ortfuzz.generators.drafting.kernels import Kernels, type_proto
+from ortfuzz.generators.drafting.kernels import Kernels, element, type_proto
 from ortfuzz.generators.drafting.sizes import MAX_ELEMENTS
-from ortfuzz.generators.dtypes import dtype_name
+from ortfuzz.generators.dtypes import dtype_name, dtype_named
 from ortfuzz.generators.operators.checking import operand_of
 from ortfuzz.generators.operators.node import Operand
 from ortfuzz.generators.protos import reads
@@ -91,7 +91,10 @@ class Scope:
 
     def leaf(self, name: str, spelling: str, value: Value, form: str, *, shared: bool = False) -> Held:
         """A `shared` one may be read by later nodes too."""
-        held = Held(self.name(name), spelling, operand_of(value))
+        operand = operand_of(value)
+        if operand.items == ():
+            operand = operand._replace(dtype=dtype_named(element(spelling)))
+        held = Held(self.name(name), spelling, operand)
         self.root.leaves.append((held, value, form))
         self.pool += [held] * shared
         return held

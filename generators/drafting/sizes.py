@@ -8,7 +8,7 @@ from ortfuzz.generators.drafting.choices import Choices
 from ortfuzz.generators.operators.shapes import ANY, Axes, Broadcast, Form, Size
 from ortfuzz.generators.tensor_type import Shape
 
-MAX_ELEMENTS = 1 << 17
+MAX_ELEMENTS = 1 << 18
 
 _SMALL = (0, 0, 0, *[1] * 13, *[2] * 16, *[3] * 14, *[4] * 8, *[5] * 5, 6, 6)
 # Either side of vector widths, of the tiles of matrix kernels, and of the sizes from which work is split into threads.

@@ -64,7 +64,7 @@ class Given(Node):
             return
 
     def sequence(self, place: Place, shapes: Sequence[Shape]) -> list[Shape]:
-        operand = self._described(place)
+        operand = self.operand(place)
         if operand is None or operand.items is None:
             raise Undescribed
         return list(operand.items)
@@ -73,7 +73,7 @@ class Given(Node):
         pass
 
     def has(self, place: Place, present: bool | None = None) -> bool:
-        return self._described(place) is not None
+        return self.operand(place) is not None
 
     def variadic(self, *counts: int) -> range:
         return range(len(self.signature.inputs) - 1 if self.signature else 0, len(self._inputs))
@@ -128,7 +128,7 @@ class Given(Node):
             self.require(inside, f"the values of {self._name(slot)} must be from {low:g} to {high:g}")
         return operand
 
-    def _described(self, place: Place) -> Operand | None:
+    def operand(self, place: Place) -> Operand | None:
         slot = self.slot(place)
         return self._inputs[slot] if slot is not None and slot < len(self._inputs) else None
 

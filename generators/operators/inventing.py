@@ -39,7 +39,7 @@ class _Inventing(Given):
         return super()._tensor(slot, wanted)
 
     def _free_array(self, slot: int) -> Array | None:
-        operand = self._described(slot) if slot in self.free and slot not in self.invented else None
+        operand = self.operand(slot) if slot in self.free and slot not in self.invented else None
         return operand.array if operand else None
 
     def _give(self, slot: int, values: Array) -> None:

@@ -106,14 +106,18 @@ class Node(ABC):
     def variadic(self, *counts: int) -> range:
         """The positions of the last input, of which one of `counts` is drawn."""
 
+    @abstractmethod
+    def operand(self, place: Place) -> Operand | None:
+        """An input that has been described, or None if it is absent."""
+
     def dtype(self, place: Place) -> int:
         """Of an input that has been described; 0 if it is absent."""
-        operand = self._described(place)
+        operand = self.operand(place)
         return operand.dtype if operand else 0
 
     def content(self, place: Place) -> Array:
         """The values of an input that has been described."""
-        operand = self._described(place)
+        operand = self.operand(place)
         if operand is None or operand.array is None:
             raise Undescribed
         return operand.array
@@ -225,6 +229,3 @@ class Node(ABC):
 
     @abstractmethod
     def _tensor(self, slot: int, wanted: Wanted) -> Operand: ...
-
-    @abstractmethod
-    def _described(self, place: Place) -> Operand | None: ...

@@ -13,7 +13,7 @@ _ITEM = (Axes(most=3, each=Size(most=33)),)
 
 
 def _passes_on(n: Node) -> None:
-    if operand := n._described(0):
+    if operand := n.operand(0):
         n.output(0, operand.shape if operand.items is None else list(operand.items))
 
 
