@@ -83,7 +83,9 @@ def resize(n: Node) -> None:
     crops = _sampling(n, mode) == _CROP
     axes = _resized_axes(n, len(x), changed)
     by_size = n.opset > 10 and n.choose("by sizes", *[False] * (not crops), *[True] * (1 + 9 * crops), False)
-    policy = n.mode("keep_aspect_ratio_policy", "not_larger", "not_smaller", "stretch", present=by_size and None)
+    # One scale for every axis takes an image out of the layouts that ORT interpolates.
+    may_keep = by_size and (mode == "nearest" or len(axes) == len(changed) or rarely(n, "any policy"))
+    policy = n.mode("keep_aspect_ratio_policy", "not_larger", "not_smaller", "stretch", present=may_keep and None)
     drawn = [] if by_size else _scales(n, axes, changed, (*_UP, *_DOWN))
     scales = n.argument("scales", drawn, default=[], present=not by_size)
     n.require(all(scale > 0 for scale in scales), "scales must be positive")
@@ -97,7 +99,5 @@ def resize(n: Node) -> None:
     roi = n.argument("roi", bounds, default=[], present=bool(bounds), dtype=roi_type)
     n.require(not (crops and roi) or len(roi) == 2 * len(axes), "roi needs a start and an end for each axis")
     if sizes and policy in ("not_larger", "not_smaller"):
-        # One scale then serves every axis, which takes an image out of the layouts that ORT interpolates.
-        n.assume(mode == "nearest" or len(axes) == len(changed) or rarely(n, "the aspect of every axis is kept"))
         growth = max(size / x[axis] for size, axis in zip(sizes, axes, strict=True) if x[axis]) if all(x) else math.inf
         n.assume(math.prod(x) * growth ** len(axes) < 1 << 19)

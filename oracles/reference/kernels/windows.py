@@ -88,11 +88,7 @@ def average_pool(call: Invocation, x: Array) -> Array:
     """The channels come first. A window of padding alone has no average, and is masked."""
     axes, window = _pool_axes(call, x)
     counts = _counts(axes, with_padding=bool(call.get("count_include_pad")))
-    unsettled = counts == 0
-    if call.get("count_include_pad") and any(each.dilation > 1 for each in axes):
-        # What ceil_mode adds past the pads is no padding, but ONNX's test of dilated windows counts it.
-        unsettled = counts < math.prod(each.taps for each in axes)
-    return open_where(windows(x, axes).sum(window) / np.maximum(counts, 1), unsettled)
+    return open_where(windows(x, axes).sum(window) / np.maximum(counts, 1), counts == 0)
 
 
 @kernel("MaxPool")
