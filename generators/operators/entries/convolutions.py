@@ -59,14 +59,16 @@ def deformable_conv(n: Node) -> None:
     rank = n.choose("spatial axes", *[2] * 30, 1, 3)
     spatial = Axes(1, each=Size(least=1, most=12), least=rank, most=rank)
     x = n.tensor("X", (Size(most=3), Size(least=1, most=12), spatial))
-    shape = convolved_shape(n, x)
+    shape = convolved_shape(n, x, span=(-2, 2))
     groups = n.argument("offset_group", *(count for count in (2, 3, x[1], 1) if count and x[1] % count == 0))
     n.require(groups > 0 and x[1] % groups == 0, "channels must fit the groups of offsets")
     taps = groups * math.prod(n.tensor("W")[2:])
-    span = n.choose("offsets", (-2, 2), (-1, 1), (0, 0), (-12, 12), None)
+    span = n.choose("offsets", (-2, 2), (-1, 1), (0, 0), (-12, 12), (-2, 2), (-1e10, 1e10), None)
     n.tensor("offset", (x[0], taps * (len(x) - 2), *shape[2:]), span=span)
-    n.tensor("B", shape[1:2])
-    n.tensor("mask", (x[0], taps, *shape[2:]), *[(x[0], taps * (len(x) - 2), *shape[2:])] * (len(x) > 4))
+    n.tensor("B", shape[1:2], span=(-2, 2))
+    # Past two axes the spec gives the mask the shape of the offsets, and no meaning.
+    planes = Size(taps, taps * (len(x) - 2), most=taps) if len(x) > 4 else taps
+    n.tensor("mask", (x[0], planes, *shape[2:]), span=(-1, 1))
 
 
 def uncropped_sizes(attributes: Mapping[str, Any], sizes: Sequence[int], window: Sequence[int]) -> list[int]:

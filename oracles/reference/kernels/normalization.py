@@ -20,11 +20,16 @@ def _mean(x: Array, axes: tuple[int, ...]) -> Array:
     return np.asarray(x.sum(axes, keepdims=True) / np.float64(math.prod(x.shape[at] for at in axes)))
 
 
+def _inverse_root(variance: Array) -> Array:
+    """NaN, and so open, where single precision underflows."""
+    return 1 / np.sqrt(np.where(variance < 1e-36, np.nan, variance))
+
+
 def normalized(x: Array, axis: int, epsilon: float, *, centred: bool) -> tuple[Array, Array, Array]:
     """The result, the mean and the inverse deviation, over the axes from `axis` on."""
     axes = tuple(range(axis % x.ndim, x.ndim))
     mean = _mean(x, axes) * centred
-    inverse = 1 / np.sqrt(_mean(np.square(x - mean), axes) + epsilon)
+    inverse = _inverse_root(_mean(np.square(x - mean), axes) + epsilon)
     return (x - mean) * inverse, mean, inverse
 
 
@@ -32,7 +37,7 @@ def _moments(call: Invocation, x: Array, axes: tuple[int, ...]) -> tuple[Array, 
     """The mean and the variance, as far off as long sums in single precision and E[x²] - E[x]² can make them."""
     mean, error = _mean(x, axes), _sum_error(x, axes)
     variance = call.near(_mean(np.square(x - mean), axes), error * _mean(np.square(x), axes))
-    return mean + call.tie * error * np.abs(mean), np.maximum(variance, 0)
+    return mean + call.tie * (error + 2.0**-23) * np.abs(mean), np.maximum(variance, 0)
 
 
 def _sum_error(x: Array, axes: tuple[int, ...]) -> float:
@@ -42,7 +47,7 @@ def _sum_error(x: Array, axes: tuple[int, ...]) -> float:
 
 def _standardized(call: Invocation, x: Array, axes: tuple[int, ...], epsilon: float) -> tuple[Array, Array, Array]:
     mean, variance = _moments(call, x, axes)
-    inverse = 1 / np.sqrt(variance + call.get("epsilon", epsilon))
+    inverse = _inverse_root(variance + call.get("epsilon", epsilon))
     return (x - mean) * inverse, mean, inverse
 
 
@@ -92,6 +97,11 @@ def _by_channel(parameter: Array, x: Array) -> Array:
     return parameter.reshape(*parameter.shape, *(1,) * (x.ndim - 1 - parameter.ndim))
 
 
+def _scaled(x: Array, scale: Array, bias: Array) -> Array:
+    """Kernels fold the scale into the statistics, where a huge one overflows even if it is to multiply a zero."""
+    return open_where(x * scale + bias, np.abs(scale) > 1e15)
+
+
 @kernel("BatchNormalization")
 def _batch_norm(call: Invocation, x: Array, *parameters: Array) -> list[Array | Tensor]:
     scale, shift, mean, variance = (_by_channel(each, x) for each in parameters)
@@ -102,11 +112,9 @@ def _batch_norm(call: Invocation, x: Array, *parameters: Array) -> list[Array | 
         running = [
             old * share + new.ravel() * (1 - share) for old, new in zip(parameters[2:], (mean, variance), strict=True)
         ]
-    result = (x - mean) / np.sqrt(variance + call.get("epsilon", 1e-5)) * scale + shift
+    result = _scaled((x - mean) * _inverse_root(variance + call.get("epsilon", 1e-5)), scale, shift)
     if call.opset < 14 and call.output_count > 1:
         raise Arbitrary("before opset 14 the spec has no formulas for training", result, *parameters[2:] * 2)
-    # Kernels fold the statistics into one factor, which a deviation of zero makes infinite.
-    result = open_where(result, variance + call.get("epsilon", 1e-5) == 0)
     dtype = call.dtypes[3]
     return [result, *(each if dtype is None or dtype == call.dtypes[0] else Tensor(each, dtype) for each in running)]
 
@@ -114,7 +122,7 @@ def _batch_norm(call: Invocation, x: Array, *parameters: Array) -> list[Array | 
 @kernel("InstanceNormalization")
 def _instance_norm(call: Invocation, x: Array, scale: Array, bias: Array) -> Array:
     result = _standardized(call, x, tuple(range(2, x.ndim)), 1e-5)[0]
-    return np.asarray(result * _by_channel(scale, x) + _by_channel(bias, x))
+    return _scaled(result, _by_channel(scale, x), _by_channel(bias, x))
 
 
 @kernel("GroupNormalization")
@@ -124,7 +132,7 @@ def _group_norm(call: Invocation, x: Array, *parameters: Array) -> Array:
     result = _standardized(call, x.reshape(len(x), groups, math.prod(x.shape[1:]) // groups), (2,), 1e-5)[0]
     # Before opset 21 there is one of each for a group.
     scale, bias = (_by_channel(each.repeat(x.shape[1] // max(len(each), 1)), x) for each in parameters)
-    return np.asarray(result.reshape(x.shape) * scale + bias)
+    return _scaled(result.reshape(x.shape), scale, bias)
 
 
 @kernel("MeanVarianceNormalization")

@@ -122,13 +122,16 @@ def _within(axis: _Axis, start: float, end: float) -> _Axis:
     return axis._replace(start=Fraction(start), end=Fraction(end), exact=is_short(start, end))
 
 
-def _as_integers(call: Invocation, result: Array, x: Array) -> Array:
-    """The spec does not say how they are rounded or saturated. Kernels for 8 bits have weights in fixed point."""
+def _as_integers(call: Invocation, result: Array, moved: Array, x: Array) -> Array:
+    """The spec does not say how they are rounded or saturated. Kernels for 8 bits have weights in fixed point.
+
+    `moved` is the result at points that are off in their last bits.
+    """
     limits, largest = np.iinfo(x.dtype), float(np.abs(x.astype(np.float64)).max(initial=0))
     slack = 1 + largest * (2.0**-9 if x.dtype.itemsize == 1 else 2.0**-20)
     margin = 0 if x.dtype.itemsize == 1 else slack
     overflows = (result.round() > limits.max - margin) | (result.round() < limits.min - margin)
-    rounded = np.clip(call.near(result, slack).round(), limits.min, np.nextafter(limits.max + 1.0, 0))
+    rounded = np.clip(call.near(result, slack + np.abs(moved - result)).round(), limits.min, np.nextafter(limits.max + 1.0, 0))
     return open_where(rounded.astype(x.dtype), overflows)
 
 
@@ -136,7 +139,8 @@ def _resize_axes(call: Invocation, x: Array, axes: Sequence[_Axis], transformati
     result = _resampled(call, x, axes, transformation)
     interpolates = call.get("mode", "nearest") != "nearest"
     if interpolates and x.dtype.kind in "iu":
-        result = _as_integers(call, result.astype(np.float64), x)
+        still = _resampled(replace(call, tie=0.0), x, axes, transformation) if call.tie else result
+        result = _as_integers(call, still.astype(np.float64), result, x)
     elif interpolates and not (np.abs(x) < 1e30).all():
         raise Arbitrary("a NaN, an infinity or an overflow may spread through a weight of zero", result)
     kept = [each.size == each.resized for each in axes if each.scale != 1]
