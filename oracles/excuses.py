@@ -79,9 +79,9 @@ def _says(words: re.Pattern[str]) -> Callable[[Symptom, Evidence], object]:
 
 
 def _states_a_demand(symptom: Symptom, evidence: Evidence) -> bool:
-    """Shape inference states the spec's rules and no limit of ORT's. A valid model keeps them."""
+    """Shape inference and the graph's checker state the spec's rules and no limit of ORT's. A valid model keeps them."""
     demands = _plain_refusal(symptom, evidence) and bool(_DEMAND.search(symptom.message))
-    return demands and not is_shape_conflict(symptom.message)
+    return demands and not is_shape_conflict(symptom.message) and "This is an invalid model" not in symptom.message
 
 
 def _refuses_options(symptom: Symptom, evidence: Evidence) -> bool:

@@ -99,7 +99,11 @@ class Kernels:
 
     def signature(self, key: Key, opset: int) -> Signature | None:
         standard = standard_signature(key[1], key[0], opset)
-        return (None if standard.deprecated else standard) if standard else self.build.signatures.get(key)
+        if standard:
+            return None if standard.deprecated else standard
+        entry = entry_for(*key)
+        retired = entry and entry.opsets and opset > max(entry.opsets)
+        return None if retired else self.build.signatures.get(key)
 
     def bindings(self, key: Key, signature: Signature) -> Bindings:
         serving = (each for each in self.build.kernels.get(key, ()) if each.serves(signature.since))
