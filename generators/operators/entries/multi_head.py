@@ -77,7 +77,7 @@ def attention(n: Node) -> None:
     batch, tokens, width = n.tensor(0, (BATCH, _TOKENS, Size(least=1, most=65)))
     drawn = [n.size(f"hidden size of {name}", joined(heads, most=33)) for name in ("Q", "V")]
     sizes = n.argument("qkv_hidden_sizes", [drawn[0], drawn[0], drawn[1]], [drawn[0]] * 3)
-    columns = n.tensor(1, (width, sum(sizes) if sizes else joined(3 * heads, most=33)))[1]
+    columns = n.tensor(1, (width, sum(sizes) if sizes else joined(3 * heads, most=33)), span=(-1, 1))[1]
     sizes = sizes or [columns // 3] * 3
     fitting = len(sizes) == 3 and sizes[0] == sizes[1] and all(size > 0 and size % heads == 0 for size in sizes)
     n.require(fitting, "the weights must split into heads")

@@ -41,7 +41,7 @@ def _group_query_attention(call: Invocation, *operands: Array) -> list[Array]:
     total, lengths = int(given.total.item()), given.seqlens_k.ravel() + 1
     fresh = np.minimum(tokens, lengths) if given.query_seqlens is None else given.query_seqlens
     pasts = lengths - fresh
-    query, key, value = _prepared(call, given, pasts[:, None] + np.arange(tokens), first_prompt=tokens == total)
+    query, key, value = prepared(call, given, pasts[:, None] + np.arange(tokens), first_prompt=tokens == total)
     output = np.full(query.shape, call.undefined)
     scores = np.full((*query.shape[:3], total), call.undefined)
     caches = (
@@ -57,7 +57,7 @@ def _group_query_attention(call: Invocation, *operands: Array) -> list[Array]:
     return [join_heads(output), caches[0].present, caches[1].present, scores]
 
 
-def _prepared(call: Invocation, given: Inputs, positions: Array, *, first_prompt: bool) -> list[Array]:
+def prepared(call: Invocation, given: Inputs, positions: Array, *, first_prompt: bool) -> list[Array]:
     """Q and the new K and V, split into heads, normalized and rotated."""
     heads, kv_heads = call.get("num_heads"), call.get("kv_num_heads")
     if given.key is None or given.value is None:
