@@ -1,0 +1,74 @@
+"""Fourier transforms, their windows, and the mel scale."""
+
+from ortfuzz.generators.operators import operator
+from ortfuzz.generators.operators.entries.vocabulary import rarely
+from ortfuzz.generators.operators.node import Node
+from ortfuzz.generators.operators.shapes import Axes, Size
+
+_PARTS = Size(1, 2)
+_LENGTHS = (4, 1, 2, 3, 5, 6, 7, 8, 12, 16, 17, 31, 32, 64, 100, 128, 400, 512)
+
+
+@operator("DFT", weight=16)
+def fourier_transform(n: Node) -> None:
+    inverse, onesided = n.flag("inverse"), n.flag("onesided")
+    # A one-sided transform is from real to complex, or back. Releases differ in what else they take.
+    parts = Size(1, 2, least=1 + inverse, most=1 + inverse) if onesided else _PARTS
+    shape = n.tensor("input", (Axes(1, each=Size(most=1025), most=4), parts))
+    rank = len(shape)
+    default = 1 if n.opset < 20 else -2
+    given = True if n.opset < 20 and rank == 2 else None
+    axis = n.argument("axis", *range(rank - 1), *range(-rank, -1), default=default, present=given)
+    n.require(-rank <= axis < rank - 1 and axis != -1, "axis must be that of a signal")
+    size = shape[axis]
+    natural = 2 * (size - 1) if onesided and inverse else size
+    lengths = [each for each in (natural, natural + 1, natural - 1, 2 * natural, *_LENGTHS) if each > 0]
+    length = n.argument("dft_length", *lengths, default=natural, present=None if natural > 0 else True)
+    n.require(length >= 0 or not size, "dft_length must not be negative")
+    result = [*shape[:-1], 1 if onesided and inverse else 2]
+    result[axis] = length // 2 + 1 if onesided and not inverse else length
+    n.output(0, tuple(result))
+
+
+@operator("STFT", weight=14)
+def short_time_transform(n: Node) -> None:
+    onesided = n.flag("onesided")
+    parts = Size(1, 2, most=1) if onesided else Size(1, 2, least=n.choose("parts", 1, 2))
+    batch, samples, _ = n.tensor("signal", (Size(most=5), Size(least=1, most=1025), parts))
+    window = n.tensor("window", (Size(least=1, most=samples),))
+    lengths = window or [each for each in (*_LENGTHS, samples, samples - 1) if 0 < each <= samples] or [1]
+    given = None if window else not rarely(n, "one frame", 12)
+    length = n.argument("frame_length", *lengths, default=window[0] if window else samples, present=given)
+    n.require(not window or window[0] == length, "the window must have frame_length elements")
+    steps = (2, 1, 3, length, length + 1, max(length // 2, 1), samples + 1)
+    step = n.argument("frame_step", *(each for each in steps if (samples - length) * length <= each * 2**14))
+    n.require(step > 0, "frame_step must be positive")
+    n.output(0, (batch, (samples - length) // step + 1, length // 2 + 1 if onesided else length, 2))
+
+
+def _output_type(n: Node) -> None:
+    if n.choose("typed", False, True):
+        n.argument("output_datatype", n.output_dtype(), present=True)
+
+
+@operator("HannWindow HammingWindow BlackmanWindow")
+def window(n: Node) -> None:
+    size = n.argument("size", *_LENGTHS, 0, 1025, 4097)
+    n.require(size >= 0, "size must not be negative")
+    n.flag("periodic")
+    n.argument("alpha", 0.5, 1.0)
+    n.argument("beta", 0.5, 0.0)
+    _output_type(n)
+    n.output(0, (size,))
+
+
+@operator("MelWeightMatrix", exact=(3, 4), weight=5)
+def mel_weights(n: Node) -> None:
+    bands = n.argument("num_mel_bins", 3, 1, 2, 8, 13, 40, 80, 0)
+    length = n.argument("dft_length", 16, *_LENGTHS, 255, 1024)
+    rate = n.argument("sample_rate", 16000, 8192, 44100, 100)
+    n.require(bands >= 0 and length >= 0, "sizes must not be negative")
+    n.argument("lower_edge_hertz", 0.0, rate / 400, rate / 50, rate / 8)
+    n.argument("upper_edge_hertz", rate * 0.475, rate / 2, rate / 4, rate / 7)
+    _output_type(n)
+    n.output(0, (length // 2 + 1, bands))
