@@ -192,9 +192,10 @@ def test_a_refused_option_is_not_orts_fault(tmp_path):
 
 
 @pytest.mark.parametrize("attributes", ["clip = 0.1", 'activations = ["Relu", "Relu"]'])
-def test_an_attribute_that_onnxs_evaluator_ignores_takes_it_out_as_a_witness(diagnosed, attributes):
+def test_an_attribute_that_onnxs_evaluator_ignores_is_judged(diagnosed, attributes):
     text = f"g (float[2,1,1] x, float[1,3,1] w, float[1,3,1] r) => (float[2,1,1,1] y) {{ y = GRU<hidden_size = 1, {attributes}>(x, w, r) }}"
-    assert "the float64 reference" not in diagnosed(text).assessment.witnesses
+    diagnosis = diagnosed(text)
+    assert (diagnosis.fault, diagnosis.assessment.witnesses) == ("none", {"the float64 reference": ["y"]})
 
 
 def test_a_pad_may_crop_more_than_its_input_holds(diagnosed):

@@ -92,7 +92,8 @@ def _column(n: Node, role: str, dtype: int, drawn: list[Any]) -> Any:
 def label_encoder(n: Node) -> None:
     source = n.choose("from", INT64, STRING, *[FLOAT] * (n.opset >= 2), *[DOUBLE] * (n.opset >= 4))
     pool, count = _POOLS[source], n.choose("keys", 3, 1, 8)
-    n.tensor(0, _SMALL, dtype=source, data=sampled(pool if source in (INT64, STRING) else (*pool, -0.0, -math.nan)))
+    inputs = pool if source in (INT64, STRING) else (*pool, -0.0, -math.nan)
+    n.output(0, n.tensor(0, _SMALL, dtype=source, data=sampled(inputs)))
     if n.opset < 2:
         n.argument("classes_strings", some_of(n, "classes", _WORDS, count), present=True)
         _default(n, STRING if source == INT64 else INT64, present=True)
@@ -137,6 +138,7 @@ def imputer(n: Node) -> None:
     pool, suffix = _POOLS[dtype], _SUFFIXES[dtype]
     shape = n.tensor(0, (Axes(each=Size(most=17), most=3),), dtype=dtype, data=sampled(pool))
     features = shape[-1] if shape else 1
+    n.output(0, shape)
     drawn = some_of(n, "imputed", pool, n.choose("imputed", 1, max(features, 1)), repeats=True)
     imputed = one_of(n, f"imputed_value_{suffix}s", imputed_value_floats=drawn, imputed_value_int64s=drawn)
     n.require(len(imputed) in (1, features), "there must be one imputed value, or one for each feature")

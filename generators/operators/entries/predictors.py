@@ -12,7 +12,7 @@ _FEATURES = Size(least=1, most=33)
 
 def _examples(n: Node, *, bounded: bool = False) -> tuple[int, int, bool]:
     """The numbers of rows and features, and whether the scores have to be probabilities."""
-    probit = n.mode("post_transform", *TRANSFORMS) == "PROBIT"
+    probit = n.mode("post_transform", "NONE", "NONE", *TRANSFORMS) == "PROBIT"
     span = (-1, 1) if probit else (-3, 3) if bounded else None
     shape = n.tensor(0, *[(Size(most=257), _FEATURES)] * 5, (_FEATURES,), span=span)
     return shape[0] if len(shape) == 2 else 1, shape[-1], probit
@@ -69,7 +69,7 @@ def svm_regressor(n: Node) -> None:
     weights = _weights(n, "coefficients", supports or features, 0.2 / (supports or features) if probit else 1)
     n.require(len(weights) >= (supports or features), "there must be a coefficient for each vector or feature")
     _offsets(n, "rho", 1, probit)
-    n.argument("one_class", 0, 0, 1)
+    n.argument("one_class", 0, 1, present=None if n.argument("post_transform", "NONE") == "NONE" else False)
     n.output(0, (rows, 1), FLOAT)
 
 

@@ -50,7 +50,7 @@ def normalizer(n: Node) -> None:
     n.flag("is_case_sensitive")
     n.argument("stopwords", *(some_of(n, "stopwords", words, count) for count in (1, 3, len(words))))
     # Few machines have the default locale installed.
-    n.argument("locale", *["C.UTF-8"] * 5, "C", present=not rarely(n, "default locale"))
+    n.argument("locale", *["C.UTF-8"] * 15, "C", present=not rarely(n, "default locale"))
     n.output(0, (*shape[:-1], -1))
 
 

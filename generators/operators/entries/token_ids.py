@@ -15,12 +15,12 @@ _SHORT = Size(least=1, most=17)
 
 @operator("com.microsoft.WordConvEmbedding")
 def word_embedding(n: Node) -> None:
-    letters, depth = n.tensor(3, (_SHORT, _SHORT), dtype=FLOAT)
+    letters, depth = n.tensor(3, (Size(least=2, most=17), _SHORT), dtype=FLOAT)
     filters, _, width, _ = n.tensor(1, (Size(least=1, most=33), 1, Size(1, most=5), depth), span=(-0.5, 0.5))
     n.tensor(2, (filters,), span=(-1, 1))
 
     def padded_words(rng: np.random.Generator, shape: Shape) -> Array:
-        lengths = rng.integers(shape[1] + 1, size=(shape[0], 1))
+        lengths = rng.integers(1, shape[1] + 1, (shape[0], 1)) * (rng.random((shape[0], 1)) < 0.9)
         return np.asarray(rng.integers(min(1, letters - 1), letters, shape) * (np.arange(shape[1]) < lengths))
 
     words = n.tensor(0, (Size(most=17), Size(width, most=17)), within=(0, letters - 1), data=padded_words)[0]
@@ -40,7 +40,8 @@ def _hashing(n: Node, tokens: Shape, batch: int, past: int) -> tuple[int, int]:
     n.flag("reset_on_eos")
     n.tensor(1, (Size(order, most=order + 2),))
     n.tensor(past, state, span=(0, 5))
-    n.tensor(past + 1, (columns,))
+    # Only the packed operator takes negative offsets, and lets their sums wrap.
+    n.tensor(past + 1, (columns,), span=None if n.op.startswith("Varlen") else (0, 1000))
     n.tensor(past + 2, (Axes(each=Size(1, 1), most=0),), span=(0, 5))
     n.tensor(past + 3, tokens, data=lambda rng, shape: (rng.random(shape) < 0.3).cumsum(-1) % 3)
     n.tensor(2, (columns,), within=(1, np.inf), span=(1, n.choose("largest vocabulary", 1000, 3, 2**31 - 1)))

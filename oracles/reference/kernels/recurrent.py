@@ -220,5 +220,5 @@ def _quantized_lstm(call: Invocation, x: Array, w: Array, r: Array, *others: Any
     cells = [rounding(_lstm_cell(call, own)) for own in weights]
     trials = [_unrolled(call, cells, x, lengths, states) for _ in range(_ROUNDING_TRIALS)]
     errors = [np.abs(np.stack(moved) - result) for result, *moved in zip(results, *trials, strict=True)]
-    slacks = [2 * each.max((0, -1), initial=0)[..., None] for each in errors]
+    slacks = [2 * np.fmax.reduce(each, (0, -1), initial=0)[..., None] for each in errors]
     return _results(call, list(map(call.near, results, slacks)))

@@ -8,7 +8,7 @@ from ortfuzz.oracles.reference.kernel import Unevaluable
 _ESCAPE = r"\\[dDwWsSnt!-/:-@\[-`{-~]"
 _SINGLE = rf"{_ESCAPE}|\[\^?(?:{_ESCAPE}|(?!--|&&|~~|\|\|)[^][\\])+\]|[^][\\(){{}}|*+?^$]"
 _REPEAT = r"(?:[*+?]|\{\d{1,2}(?:,\d{0,2})?\})\??"
-_FLAT = rf"(?:(?:{_SINGLE})(?:{_REPEAT})?|[|^$])"
+_FLAT = rf"(?:(?:{_SINGLE})(?:{_REPEAT})?|[|^$]|\\b)"
 _COMMON = re.compile(rf"(?:\(\?[is]+\))?(?:{_FLAT}|\((?:\?:)?{_FLAT}*\)(?:{_REPEAT})?)*")
 _REPEATED_CHOICE = re.compile(r"\((?:\?:)?+[^()]*[|*+?{][^()]*\)[*+{]")
 _STEPS = 10**8
@@ -30,7 +30,7 @@ def compiled(pattern: str, texts: Sequence[str]) -> re.Pattern[str]:
 
 def longest_match(pattern: re.Pattern[str], text: str, start: int) -> int | None:
     """The end of the longest match at `start`."""
-    if "$" in pattern.pattern:
+    if "$" in pattern.pattern or r"\b" in pattern.pattern:
         raise Unevaluable("there is no reference for a longest match with an anchor at its end")
     if not pattern.match(text, start):
         return None

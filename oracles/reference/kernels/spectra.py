@@ -6,6 +6,9 @@ from ortfuzz.generators.dtypes import FLOAT, is_float, numpy_dtype
 from ortfuzz.generators.value import Array
 from ortfuzz.oracles.reference.kernel import Invocation, Undefined, kernel
 
+_ANGLE_ERROR = np.pi * 2.0**-23
+_HUGE = 1e30
+
 
 def _complex(x: Array) -> Array:
     return np.asarray(x[..., 0] + 1j * x[..., 1] if x.shape[-1] == 2 else x[..., 0])
@@ -15,10 +18,20 @@ def _parts(z: Array) -> Array:
     return np.stack([z.real, z.imag], -1)
 
 
-def _forward(signal: Array, length: int, axis: int, *, onesided: bool) -> Array:
-    if onesided and np.iscomplexobj(signal):
-        raise Undefined("a complex signal has no one-sided spectrum")
-    return _parts((np.fft.rfft if onesided else np.fft.fft)(signal, length, axis))
+def _transformed(call: Invocation, signal: Array, length: int, axis: int, *, onesided: bool) -> Array:
+    inverse, used = call.get("inverse"), np.abs(signal.take(range(min(length, signal.shape[axis])), axis))
+    if onesided and np.iscomplexobj(signal) != bool(inverse):
+        raise Undefined("a one-sided transform is from real to complex, or back")
+    if inverse and onesided:
+        y = np.fft.irfft(signal, length, axis)[..., None]
+    else:
+        y = _parts((np.fft.ifft if inverse else np.fft.rfft if onesided else np.fft.fft)(signal, length, axis))
+    size = np.linalg.norm(used, axis=axis, keepdims=True)[..., None]
+    # Bluestein's method, for a length that is no power of two, rounds angles as large as pi times the length.
+    is_chirped = length & (length - 1) and call.dtypes[0] != np.float64
+    error = size * _ANGLE_ERROR * (length if is_chirped else 1) / (length if inverse else 1)
+    # A complex product mixes the parts, so that a special value reaches even those that do not depend on it.
+    return np.ma.array(call.near(y, error), mask=np.broadcast_to(~(size < _HUGE), y.shape))
 
 
 @kernel("DFT")
@@ -31,13 +44,7 @@ def _fourier_transform(call: Invocation, x: Array, length: Array | None = None, 
         raise Undefined("a transform has no points")
     if not x.shape[along]:
         signal = np.zeros([each if at != along else 1 for at, each in enumerate(signal.shape)], signal.dtype)
-    if not inverse:
-        return _forward(signal, size, along, onesided=onesided)
-    if not onesided:
-        return _parts(np.fft.ifft(signal, size, along))
-    if x.shape[-1] == 1:
-        raise Undefined("a one-sided spectrum has to be complex")
-    return np.asarray(np.fft.irfft(signal, size, along)[..., None])
+    return _transformed(call, signal, size, along, onesided=onesided)
 
 
 @kernel("STFT")
@@ -49,14 +56,16 @@ def _short_time_transform(
     if not 0 < len(window) <= x.shape[1]:
         raise Undefined("no frame fits the signal")
     frames = np.lib.stride_tricks.sliding_window_view(_complex(x), len(window), 1)[:, :: int(step.item())]
-    return _forward(frames * window, len(window), -1, onesided=bool(call.get("onesided", 1)))
+    return _transformed(call, frames * window, len(window), -1, onesided=bool(call.get("onesided", 1)))
 
 
 def _typed(call: Invocation, values: Array) -> Array:
     dtype = numpy_dtype(call.get("output_datatype", FLOAT))
     # Windows are sums of cosines in single precision, so they are good to the last bits of 1.
-    near = call.near(np.nan_to_num(values), 5e-7)
-    return np.ma.array((near if is_float(dtype) else np.trunc(near)).astype(dtype), mask=np.isnan(values))
+    known, error = np.nan_to_num(values), 5e-7
+    if is_float(dtype):
+        return np.ma.array(call.near(known, error).astype(dtype), mask=np.isnan(values))
+    return np.ma.array(known.astype(dtype), mask=np.trunc(values - error) != np.trunc(values + error))
 
 
 @kernel("HannWindow", "HammingWindow", "BlackmanWindow")
