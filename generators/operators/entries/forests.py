@@ -36,7 +36,9 @@ class Branch:
 class Grower:
     """`votes` is how many a leaf may have. With `shares`, a target's sum over the trees is between 0 and 1."""
 
-    def __init__(self, n: Node, features: int, targets: int, splits: tuple[float, ...], votes: str, shares: bool) -> None:
+    def __init__(
+        self, n: Node, features: int, targets: int, splits: tuple[float, ...], votes: str, shares: bool
+    ) -> None:
         self._features, self._targets, self._splits, self._votes = features, targets, splits, votes
         self._rng, legal = n.rng("trees"), MODES if n.op == "TreeEnsemble" else MODES[:-1]
         mode = n.choose("mode", "LEQ", *legal, *legal[6:], "mixed", "mixed", "mixed")

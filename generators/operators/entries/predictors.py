@@ -56,7 +56,11 @@ def _support_vectors(n: Node, count: int, features: int) -> None:
         n.mode("kernel_type", "LINEAR", "POLY", "RBF", "SIGMOID")
         vectors = _weights(n, "support_vectors", count * features)
         n.require(len(vectors) == count * features, "support_vectors must be as wide as X")
-    drawn = [n.choose("gamma", 0.5, 1.0, 0.05) / features, n.choose("coef0", 0, 1, -0.5), n.choose("degree", 3, 2, 1, 4)]
+    drawn = [
+        n.choose("gamma", 0.5, 1.0, 0.05) / features,
+        n.choose("coef0", 0, 1, -0.5),
+        n.choose("degree", 3, 2, 1, 4),
+    ]
     parameters = n.argument("kernel_params", drawn, present=not rarely(n, "no kernel_params"))
     n.require(not parameters or len(parameters) == 3, "kernel_params must have 3 elements")
 

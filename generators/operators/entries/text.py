@@ -59,7 +59,9 @@ def full_match(n: Node) -> None:
     count = n.choose("terms", 1, 2, 2, 3, 0)
     terms = map("".join, zip(n.picks("atom", count, *_ATOMS), n.picks("repeat", count, *_REPEATS), strict=True))
     pattern = n.choose("joint", "", "", "|").join(terms)
-    n.argument("pattern", n.choose("frame", "{}", "{}", "^{}$", "(?i){}", "(?s){}.*").replace("{}", pattern), present=True)
+    n.argument(
+        "pattern", n.choose("frame", "{}", "{}", "^{}$", "(?i){}", "(?s){}.*").replace("{}", pattern), present=True
+    )
     n.tensor(0, _FEW, data=_phrases(*_letters(n), "A", "1", " ", ".", "\n", longest=3))
 
 

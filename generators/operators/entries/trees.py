@@ -9,8 +9,8 @@ import numpy as np
 from ortfuzz.generators.dtypes import DOUBLE, FLOAT, FLOAT16, INT32, INT64, numpy_dtype
 from ortfuzz.generators.operators import Specials, operator
 from ortfuzz.generators.operators.entries.forests import MODES, SPLITS, Branch, Grower, numbered
-from ortfuzz.generators.operators.entries.vocabulary import class_labels, floats, rarely, sampled
 from ortfuzz.generators.operators.entries.predictors import TRANSFORMS
+from ortfuzz.generators.operators.entries.vocabulary import class_labels, floats, rarely, sampled
 from ortfuzz.generators.operators.node import Node
 from ortfuzz.generators.operators.shapes import Axes, Size
 

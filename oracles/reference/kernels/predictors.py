@@ -10,8 +10,8 @@ import numpy as np
 
 from ortfuzz.generators.value import Array
 from ortfuzz.oracles.reference.kernel import Arbitrary, Invocation, Undefined, kernel
-from ortfuzz.oracles.reference.kernels.reductions import softmax
 from ortfuzz.oracles.reference.kernels.elementwise import sigmoid
+from ortfuzz.oracles.reference.kernels.reductions import softmax
 
 # Of a sum in single precision, as a share of the sum of its terms' sizes.
 SUM_ERROR = 2.0**-21
@@ -52,7 +52,9 @@ def transformed(call: Invocation, scores: Array, error: Array | float, name: str
 def top_class(call: Invocation, scores: Array, error: Array | float = 0.0) -> Array:
     """It is open where another class may be level with it."""
     text = call.get("classlabels_strings")
-    labels = np.array(text, object) if text else np.array(call.get("classlabels_ints") or call.get("classlabels_int64s"))
+    labels = (
+        np.array(text, object) if text else np.array(call.get("classlabels_ints") or call.get("classlabels_int64s"))
+    )
     contenders = ~(scores + error < (scores - error).max(1, keepdims=True))
     return np.ma.array(labels[scores.argmax(1)], mask=contenders.sum(1) > 1)
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from ortfuzz.generators.value import Array
 from ortfuzz.oracles.reference.kernel import Arbitrary, Invocation, Undefined, kernel
-from ortfuzz.oracles.reference.kernels.reductions import softmax
 from ortfuzz.oracles.reference.kernels.elementwise import sigmoid
+from ortfuzz.oracles.reference.kernels.reductions import softmax
 
 Activation = Callable[[Array], Array]
 # From one step's input and the state before it, the state after it. The hidden values come first.
@@ -29,7 +29,14 @@ _FUNCTIONS: dict[str, Callable[[Array, Any, Any], Any]] = {
     "softplus": lambda x, a, b: np.logaddexp(0, x),
 }
 # The functions that take each parameter, with its default if there is an operator to have one.
-_ALPHAS = {"affine": None, "scaledtanh": None, "leakyrelu": 0.01, "thresholdedrelu": 1.0, "hardsigmoid": 0.2, "elu": 1.0}
+_ALPHAS = {
+    "affine": None,
+    "scaledtanh": None,
+    "leakyrelu": 0.01,
+    "thresholdedrelu": 1.0,
+    "hardsigmoid": 0.2,
+    "elu": 1.0,
+}
 _BETAS = {"affine": None, "scaledtanh": None, "hardsigmoid": 0.5}
 _USUAL = {"RNN": ["tanh"], "GRU": ["sigmoid", "tanh"]}
 # Approximations of these functions are good to the last bit of 1, and not to that of a result near 0.
@@ -69,7 +76,9 @@ def _activations(call: Invocation, directions: int) -> list[list[Activation]]:
         raise Undefined("clip is not positive")
 
     def bound(name: str, alpha: float | None, beta: float | None) -> Activation:
-        return lambda x: call.near(_FUNCTIONS[name](call.near(np.clip(x, -limit, limit)), alpha, beta), _ACTIVATION_ERROR)
+        return lambda x: call.near(
+            _FUNCTIONS[name](call.near(np.clip(x, -limit, limit)), alpha, beta), _ACTIVATION_ERROR
+        )
 
     functions = list(map(bound, names, alphas, betas))
     return [functions[at * len(usual) : (at + 1) * len(usual)] for at in range(directions)]

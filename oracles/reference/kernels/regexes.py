@@ -22,7 +22,9 @@ def compiled(pattern: str, texts: Sequence[str]) -> re.Pattern[str]:
     steps = 2**longest if _REPEATED_CHOICE.search(pattern) else 1
     if steps * (longest + 1) ** len(re.findall(r"[*+{]", pattern)) * 2 ** len(re.findall(r"[?|]", pattern)) > _STEPS:
         raise Unevaluable("backtracking could take too long on this pattern")
-    folds = re.match(r"\(\?s*i", pattern) and any(not each.isascii() and each.lower() != each.upper() for each in letters)
+    folds = re.match(r"\(\?s*i", pattern) and any(
+        not each.isascii() and each.lower() != each.upper() for each in letters
+    )
     if folds or "\v" in letters or ("$" in pattern[:-1] and "\n" in letters):
         raise Unevaluable("RE2 and Python differ on these characters")
     return re.compile(pattern, re.ASCII)

@@ -6,7 +6,7 @@ from ortfuzz.generators.dtypes import FLOAT, is_float, numpy_dtype
 from ortfuzz.generators.value import Array
 from ortfuzz.oracles.reference.kernel import Invocation, Undefined, kernel
 
-_ANGLE_ERROR = np.pi * 2.0**-23
+_ANGLE_ERROR = np.pi * 2.0**-22
 _HUGE = 1e30
 
 

@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from ortfuzz.oracles.reference.kernel import Arbitrary, Invocation, Undefined, k
 from ortfuzz.oracles.reference.kernels.regexes import compiled, longest_match
 
 _BLANKS = " \t\n\r\f\v"
+_CASES: dict[str, Callable[[str], str]] = {"LOWER": str.lower, "UPPER": str.upper, "NONE": str}
 
 
 def _texts(x: Array) -> list[str]:
@@ -52,7 +53,7 @@ def _has_plain_case(letter: str, locale: str) -> bool:
     if letter.lower() == letter.upper() or letter.isascii():
         return not (letter in "iI" and locale.startswith(("tr", "az")))
     one_to_one = letter in (letter.lower().upper(), letter.upper().lower()) and len(letter.upper()) == 1
-    return one_to_one and letter < "\u0460" and letter not in "Σσ" and "utf" in locale.lower()  # noqa: RUF001
+    return one_to_one and letter < "\u0460" and letter not in "Σσ" and "utf" in locale.lower()
 
 
 @kernel("StringNormalizer")
@@ -61,7 +62,7 @@ def _normalizer(call: Invocation, x: Array) -> Array:
         raise Undefined("the spec does not say whether no strings give none, or an empty one")
     texts, stopwords, action = _texts(x), call.get("stopwords", []), call.get("case_change_action", "NONE")
     folds = bool(stopwords) and not call.get("is_case_sensitive")
-    key, change = str.lower if folds else str, {"LOWER": str.lower, "UPPER": str.upper, "NONE": str}[action]
+    key, change = _CASES["LOWER" if folds else "NONE"], _CASES[action]
     stopped = set(map(key, stopwords))
     kept = [change(text) for text in texts if key(text) not in stopped] or [""]
     result, locale = np.array(kept, object).reshape(*x.shape[:-1], -1), call.get("locale") or "en_US.UTF-8"

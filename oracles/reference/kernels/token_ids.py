@@ -8,6 +8,8 @@ import numpy as np
 from ortfuzz.generators.value import Array
 from ortfuzz.oracles.reference.kernel import Invocation, kernel
 
+_ABSENT: tuple[Any, ...] = (None,) * 6
+
 
 @kernel("com.microsoft:WordConvEmbedding")
 def _word_embedding(call: Invocation, words: Array, weights: Array, bias: Array, letters: Array) -> Array:
@@ -52,7 +54,7 @@ def _with_past(segments: Array, reach: int) -> Array:
 
 @kernel("com.microsoft:NGramHashMapping")
 def _ngram_hashes(call: Invocation, ids: Array, multipliers: Array, sizes: Array, *optional: Any) -> list[Array]:
-    past, offsets, eos, segments = [*optional, *[None] * 4][:4]
+    past, offsets, eos, segments = (*optional, *_ABSENT)[:4]
     hasher = _Hasher(call, multipliers, sizes, offsets, eos)
     hashes, present = np.zeros((*ids.shape, len(sizes)), ids.dtype), np.zeros((len(ids), hasher.reach), ids.dtype)
     for row, own in enumerate(ids):
@@ -64,7 +66,7 @@ def _ngram_hashes(call: Invocation, ids: Array, multipliers: Array, sizes: Array
 
 @kernel("com.microsoft:VarlenNGramHashMapping")
 def _packed_ngram_hashes(call: Invocation, ids: Array, multipliers: Array, sizes: Array, *others: Any) -> list[Array]:
-    starts, past, offsets, eos, segments, past_segments, captures = [*others, *[None] * 6][:7]
+    starts, past, offsets, eos, segments, past_segments, captures = (*others, *_ABSENT)[:7]
     hasher = _Hasher(call, multipliers, sizes, offsets, eos)
     reach, capacity = hasher.reach, call.get("state_update_capacity", 0)
     states = np.full((len(starts) - 1, capacity, reach), call.get("pad_id"), ids.dtype)

@@ -53,7 +53,7 @@ def _column(call: Invocation, role: str) -> Array:
 
 
 @kernel("ai.onnx.ml:LabelEncoder")
-def _label_encoder(call: Invocation, x: Array) -> Array | Tensor:
+def _label_encoder(call: Invocation, x: Array) -> Array | list[Tensor]:
     if call.opset < 2:
         classes = call.get("classes_strings", [])
         return _between_words_and_numbers(call, x, classes, list(range(len(classes))))
@@ -63,7 +63,7 @@ def _label_encoder(call: Invocation, x: Array) -> Array | Tensor:
         # These versions compare bits. Those of a NaN are not modelled, and kernels take the two zeros for one.
         other_zero = (x == 0) & np.isin(~np.signbit(x), np.signbit(keys[keys == 0]))
         found = np.ma.masked_where(other_zero | (np.isnan(x) & np.isnan(keys).any()), found)
-    return Tensor.of(found) if values.dtype == np.float64 else found
+    return [Tensor.of(found)] if values.dtype == np.float64 else found
 
 
 @kernel("ai.onnx.ml:OneHotEncoder")
