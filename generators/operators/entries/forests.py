@@ -48,7 +48,10 @@ class Grower:
         self._depth = n.choose("depth", 2, 1, 2, 3, 3, 4, 6) if self._count < 9 else 2
         self._stumps = rarely(n, "trees of one leaf", 6)
         self._chains = "EQ" in self._modes and n.choose("chains of equality tests", False, True)
-        self._shared = rarely(n, "shared nodes", 8)
+        self._shared = rarely(n, "shared leaves", 6)
+        # ORT takes only whole numbers as the members of a set.
+        whole = tuple(each for each in splits if each.is_integer())
+        self._members = splits if "MEMBER" in self._modes and rarely(n, "any members", 8) else whole
         self.tracks_missing = n.choose("missing values may be true", False, True)
         weights = n.choose("weights", (-2.0, 2.0), (0.125, 2.0), (-2.0, -0.125))
         self._weights = (0.01 / self._count, 0.49 / self._count) if shares else weights
@@ -78,14 +81,15 @@ class Grower:
         # Converters spell a test of membership as a chain, whose true sides are alike.
         for _ in range(rng.integers(3) if self._chains and mode == "EQ" else 0):
             twin = Branch(true.votes) if rng.random() < 0.7 and not true.children else self._leaf()
-            false = self._test(mode, feature, true if self._shared else twin, false)
-        if self._shared and false.children and rng.random() < 0.3:
+            false = self._test(mode, feature, true if self._shared and not true.children else twin, false)
+        if self._shared and false.children and not false.children[0].children and rng.random() < 0.3:
             true = false.children[0]
         return self._test(mode, feature, true, false)
 
     def _test(self, mode: str, feature: int, true: Branch, false: Branch) -> Branch:
-        count = self._rng.integers(1, len(self._splits)) if mode == "MEMBER" else 1
-        splits = tuple(float(each) for each in self._rng.choice(self._splits, count, replace=False))
+        pool = self._members if mode == "MEMBER" else self._splits
+        count = self._rng.integers(len(pool)) + 1 if mode == "MEMBER" else 1
+        splits = tuple(float(each) for each in self._rng.choice(pool, count, replace=False))
         return Branch([], (true, false), mode, feature, splits, self.tracks_missing and self._rng.random() < 0.5)
 
 

@@ -10,9 +10,20 @@ TRANSFORMS = ("NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT")
 _FEATURES = Size(least=1, most=33)
 
 
-def _examples(n: Node, *, bounded: bool = False) -> tuple[int, int, bool]:
+def post_transform(n: Node, scores: int) -> bool:
+    """Returns whether the scores have to be probabilities. A softmax of one score is open, and so is drawn rarely."""
+    drawn = [*["NONE"] * 4, *TRANSFORMS] if scores > 1 else [*["NONE"] * 16, "LOGISTIC", "PROBIT", *TRANSFORMS]
+    if n.op == "TreeEnsemble":
+        name = dict(enumerate(TRANSFORMS)).get(n.argument("post_transform", *map(TRANSFORMS.index, drawn)))
+    else:
+        name = n.argument("post_transform", *drawn)
+    n.require(name in TRANSFORMS, f"post_transform must stand for one of {', '.join(TRANSFORMS)}")
+    return name == "PROBIT"
+
+
+def _examples(n: Node, scores: int, *, bounded: bool = False) -> tuple[int, int, bool]:
     """The numbers of rows and features, and whether the scores have to be probabilities."""
-    probit = n.mode("post_transform", "NONE", "NONE", *TRANSFORMS) == "PROBIT"
+    probit = post_transform(n, scores)
     span = (-1, 1) if probit else (-3, 3) if bounded else None
     shape = n.tensor(0, *[(Size(most=257), _FEATURES)] * 5, (_FEATURES,), span=span)
     return shape[0] if len(shape) == 2 else 1, shape[-1], probit
@@ -29,8 +40,8 @@ def _offsets(n: Node, name: str, count: int, probit: bool, *, present: bool = Tr
 
 @operator("ai.onnx.ml.LinearRegressor", weight=5)
 def linear_regressor(n: Node) -> None:
-    rows, features, probit = _examples(n)
     targets = n.argument("targets", 2, 1, 3, 9, 17)
+    rows, features, probit = _examples(n, targets)
     weights = _weights(n, "coefficients", targets * features, 0.5 / features if probit else 1)
     n.require(len(weights) == targets * features, "there must be a coefficient for each target and feature")
     intercepts = _offsets(n, "intercepts", targets, probit, present=not rarely(n, "no intercepts", 4))
@@ -40,9 +51,9 @@ def linear_regressor(n: Node) -> None:
 
 @operator("ai.onnx.ml.LinearClassifier", weight=7)
 def linear_classifier(n: Node) -> None:
-    rows, features, probit = _examples(n)
     classes = len(class_labels(n, "classlabels_ints", n.choose("classes", 3, 2, 2, 4, 9, 17)))
-    scores = 1 if classes == 2 and rarely(n, "one score", 5) else classes
+    rows, features, probit = _examples(n, classes)
+    scores = 1 if classes == 2 and rarely(n, "one score", 8) else classes
     weights = _weights(n, "coefficients", scores * features, 0.5 / features if probit else 1)
     intercepts = _offsets(n, "intercepts", scores, probit, present=not rarely(n, "no intercepts"))
     n.require(len(weights) == (len(intercepts) or len(weights) // features) * features, "coefficients must fit X")
@@ -67,20 +78,20 @@ def _support_vectors(n: Node, count: int, features: int) -> None:
 
 @operator("ai.onnx.ml.SVMRegressor", weight=6)
 def svm_regressor(n: Node) -> None:
-    rows, features, probit = _examples(n, bounded=True)
+    rows, features, probit = _examples(n, 1, bounded=True)
     supports = n.argument("n_supports", 3, 1, 2, 9, 17, 0)
     _support_vectors(n, supports, features)
     weights = _weights(n, "coefficients", supports or features, 0.2 / (supports or features) if probit else 1)
     n.require(len(weights) >= (supports or features), "there must be a coefficient for each vector or feature")
     _offsets(n, "rho", 1, probit)
-    n.argument("one_class", 0, 1, present=None if n.argument("post_transform", "NONE") == "NONE" else False)
+    n.argument("one_class", 0, 1, present=False if probit else None)
     n.output(0, (rows, 1), FLOAT)
 
 
 @operator("ai.onnx.ml.SVMClassifier", weight=10)
 def svm_classifier(n: Node) -> None:
-    rows, features, probit = _examples(n, bounded=True)
     classes = len(class_labels(n, "classlabels_ints", n.choose("classes", 3, 2, 3, 4, 4, 6)))
+    rows, features, probit = _examples(n, classes, bounded=True)
     drawn = [int(each) for each in n.rng("vectors").integers(1, n.choose("most vectors", 3, 2, 9), classes)]
     counts = n.argument("vectors_per_class", drawn, default=[], present=not rarely(n, "linear", 5))
     vectors, pairs = sum(counts), classes * (classes - 1) // 2

@@ -9,7 +9,7 @@ import numpy as np
 from ortfuzz.generators.dtypes import DOUBLE, FLOAT, FLOAT16, INT32, INT64, numpy_dtype
 from ortfuzz.generators.operators import Specials, operator
 from ortfuzz.generators.operators.entries.forests import MODES, SPLITS, Branch, Grower, numbered
-from ortfuzz.generators.operators.entries.predictors import TRANSFORMS
+from ortfuzz.generators.operators.entries.predictors import post_transform
 from ortfuzz.generators.operators.entries.vocabulary import class_labels, floats, rarely, sampled
 from ortfuzz.generators.operators.node import Node
 from ortfuzz.generators.operators.shapes import Axes, Size
@@ -62,7 +62,7 @@ def _numbers(n: Node, name: str, values: list[float]) -> dict[str, Any]:
 def _listed_trees(n: Node, prefix: str, targets: int) -> int:
     """The older operators list every node, leaves too, by the ids of its tree and itself. Returns the rows."""
     rows, features, splits = _examples(n, DOUBLE, *((INT64, INT32) if prefix == "class" else ()))
-    probit = n.mode("post_transform", *["NONE"] * 4, *TRANSFORMS) == "PROBIT"
+    probit = post_transform(n, targets)
     votes = n.choose("votes of a leaf", *["one for each target", "one"] * 4, "any number")
     grower = Grower(n, features, targets, splits, votes, probit)
     trees = _forest(n, grower)
@@ -123,9 +123,7 @@ def tree_ensemble(n: Node) -> None:
     n.assume(targets)
     n.output(0, (rows, targets))
     n.require(n.argument("aggregate_function", 1, 0, 2, 3) in range(4), "aggregate_function must be from 0 to 3")
-    transform = n.argument("post_transform", *[0] * 4, *range(5))
-    n.require(transform in range(5), "post_transform must be from 0 to 4")
-    grower = Grower(n, features, targets, splits, "one", TRANSFORMS[transform] == "PROBIT")
+    grower = Grower(n, features, targets, splits, "one", post_transform(n, targets))
     # A tree of one leaf is written as a test with that leaf on both sides.
     trees = [tree if tree[0].children else [Branch([], (tree[0],) * 2), *tree] for tree in _forest(n, grower)]
     nodes = list(itertools.chain(*trees))

@@ -101,6 +101,9 @@ def _indexed_forest(call: Invocation) -> _Forest:
         list(zip(call.get(f"nodes_{side}leafs"), call.get(f"nodes_{side}nodeids"), strict=True))
         for side in ("true", "false")
     )
+    inner = [child for child in (*true, *false) if not child[0]]
+    if len({*inner}) < len(inner):
+        raise Undefined("a node with two parents makes no tree")
     votes = zip(call.get("leaf_targetids"), _list(call, "leaf_weights"), strict=True)
     return _Forest(
         [(0, root) for root in call.get("tree_roots")],
