@@ -1,7 +1,11 @@
 """Resize, and Upsample before it."""
 
+import itertools
 import math
 from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
 
 from ortfuzz.generators.dtypes import FLOAT
 from ortfuzz.generators.operators import Specials, operator
@@ -20,14 +24,36 @@ _DOWN = (0.5, 0.5, 0.25, 0.75, 0.6, 0.8, 1 / 3)
 _REGIONS = ((0.25, 0.75), (0.0, 1.0), (0.0, 0.5), (0.4, 0.6), (-0.5, 1.5), (0.5, 1.25), (1.0, 0.0), (0.5, 0.5))
 
 
-def _image(n: Node, mode: str) -> tuple[Shape, list[int]]:
-    """With the axes to change."""
+@cache
+def _delicate_sizes(shift: float, tie: float) -> list[tuple[int, int]]:
+    """Sizes before and after, with a point that is `tie` past a pixel, but not in single precision."""
+    pairs = []
+    for size, resized in itertools.product(range(2, 34), repeat=2):
+        places = np.arange(resized) + shift
+        exact = places * size / resized - shift
+        rounded = places.astype(np.float32) / np.float32(resized / size) - np.float32(shift)
+        if ((exact % 1 == tie) & (exact != rounded)).any():
+            pairs.append((size, resized))
+    return pairs
+
+
+def _delicate(n: Node, mode: str, transformation: str) -> tuple[int, int] | None:
+    if mode != "nearest" or n.opset < 11 or not n.choose("a tie that rounding can miss", False, True):
+        return None
+    tie = 0.5 if n.argument("nearest_mode").startswith("round") else 0.0
+    return n.choose("sizes at the tie", *_delicate_sizes(0.0 if transformation == "asymmetric" else 0.5, tie))
+
+
+def _image(n: Node, mode: str, last: int = 0) -> tuple[Shape, list[int]]:
+    """With the axes to change. The `last` of them is drawn with this size, if it is given."""
     layouts = {"linear": _LINEAR_LAYOUTS, "cubic": _CUBIC_LAYOUTS}.get(mode, _LAYOUTS)
     rank, changed = n.choose("layout", *(_LAYOUTS if rarely(n, "any layout") else layouts))
     least, most = int(not rarely(n, "may be empty")), (300, 33, 9, 6)[len(changed) - 1]
-    form = tuple(Size(least=least, most=most if axis in changed else 9 if axis else 3) for axis in range(rank))
-    # Every rank is valid. The second form says so, and stands in for the first only where that does not fit.
-    x = n.tensor("X", *[form] * 40, (Axes(each=Size(least=1, most=5), least=1),))
+    sizes = [Size(least=least, most=most if axis in changed else 9 if axis else 3) for axis in range(rank)]
+    if last:
+        sizes[changed[-1]] = Size(least=last, most=last)
+    # The other form is seldom drawn. It says that every rank is valid.
+    x = n.tensor("X", *[tuple(sizes)] * 40, (Axes(each=Size(least=1, most=5), least=1),))
     return x, [axis for axis in changed if axis < len(x)] or [0]
 
 
@@ -66,7 +92,7 @@ def _sampling(n: Node, mode: str) -> str:
 
 def _resized_axes(n: Node, rank: int, changed: list[int]) -> list[int]:
     drawn = changed[::-1] if n.choose("axes in reverse", False, True) else changed
-    axes = n.argument("axes", [axis - rank * n.choose(f"axis {axis} negative", False, False, True) for axis in drawn])
+    axes = n.argument("axes", [axis - rank * n.choose(f"axis {axis} negative", *[False] * 5, True) for axis in drawn])
     n.require(all(-rank <= axis < rank for axis in axes or ()), "axes must be in range")
     return [axis % rank for axis in axes] if axes else list(range(rank))
 
@@ -79,18 +105,22 @@ def _size(n: Node, axis: int, size: int, count: int) -> int:
 @operator("Resize", specials=Specials.DEFINED, exact=(1, 2), weight=30, opsets=(19, 19, 19, 18, 18, 13, 13, 11, 10))
 def resize(n: Node) -> None:
     mode = n.mode("mode", "linear", *["cubic"] * (n.opset > 10), "linear", "nearest", "nearest")
-    x, changed = _image(n, mode)
-    crops = _sampling(n, mode) == _CROP
+    transformation = _sampling(n, mode)
+    crops, delicate = transformation == _CROP, _delicate(n, mode, transformation)
+    x, changed = _image(n, mode, delicate[0] if delicate else 0)
     axes = _resized_axes(n, len(x), changed)
-    by_size = n.opset > 10 and n.choose("by sizes", *[False] * (not crops), *[True] * (1 + 9 * crops), False)
+    usual = crops or bool(delicate)
+    by_size = n.opset > 10 and n.choose("by sizes", *[usual] * (1 + 9 * usual), not usual)
     # One scale for every axis takes an image out of the layouts that ORT interpolates.
-    may_keep = by_size and (mode == "nearest" or len(axes) == len(changed) or rarely(n, "any policy"))
+    may_keep = by_size and not delicate and (mode == "nearest" or len(axes) == len(changed) or rarely(n, "any policy"))
     policy = n.mode("keep_aspect_ratio_policy", "not_larger", "not_smaller", "stretch", present=may_keep and None)
     drawn = [] if by_size else _scales(n, axes, changed, (*_UP, *_DOWN))
     scales = n.argument("scales", drawn, default=[], present=not by_size)
     n.require(all(scale > 0 for scale in scales), "scales must be positive")
-    drawn_sizes = [_size(n, axis, x[axis], len(changed)) if axis in changed else x[axis] for axis in axes]
-    sizes = n.argument("sizes", drawn_sizes, default=[], present=by_size)
+    wished = {axis: _size(n, axis, x[axis], len(changed)) for axis in changed}
+    if delicate:
+        wished[changed[-1]] = delicate[1]
+    sizes = n.argument("sizes", [wished.get(axis, x[axis]) for axis in axes], default=[], present=by_size)
     n.require(sorted([len(scales), len(sizes)]) == [0, len(axes)], "either scales or sizes must have each axis")
     n.require(all(size >= 0 for size in sizes), "no size may be negative")
     regions = [n.choose(f"region {axis}", *_REGIONS) if axis in changed else (0.0, 1.0) for axis in axes]
