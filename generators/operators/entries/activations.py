@@ -4,6 +4,7 @@ import numpy as np
 
 from ortfuzz.generators.dtypes import FLOATS
 from ortfuzz.generators.operators import Specials, operator
+from ortfuzz.generators.operators.entries.elementwise import numbers
 from ortfuzz.generators.operators.node import Node
 from ortfuzz.generators.operators.shapes import ANY, Axes, Broadcast
 from ortfuzz.generators.tensor_type import Shape
@@ -62,7 +63,7 @@ def parametric_relu(n: Node) -> None:
 
 @operator("Clip", specials=Specials.NAN_OPEN, exact=True, weight=10)
 def clip(n: Node) -> None:
-    n.tensor(0)
+    numbers(n)
     if n.opset < 11:
         low = n.argument("min", -1.0, 0.0, 0.5, 2.0, -np.inf)
         n.assume(low <= n.argument("max", 1.0, 6.0, 0.0, -0.5, np.inf))

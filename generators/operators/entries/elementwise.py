@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from ortfuzz.generators.dtypes import BOOL, FLOATS, integer_range, numpy_dtype
+from ortfuzz.generators.dtypes import BOOL, FLOATS, INT64, integer_range, numpy_dtype
 from ortfuzz.generators.operators import Specials, operator
 from ortfuzz.generators.operators.node import Data, Node
-from ortfuzz.generators.operators.shapes import Broadcast
+from ortfuzz.generators.operators.shapes import ANY_SHAPE, Broadcast, Form
 from ortfuzz.generators.tensor_type import Shape
+from ortfuzz.generators.value import Array
 
 # Outside these the result is NaN, which tests less.
 _DOMAINS = {
@@ -22,14 +23,32 @@ def drawn_from(*values: object) -> Data:
     return lambda rng, shape: np.array(values)[rng.integers(len(values), size=shape)]
 
 
+def _wide_integers(rng: np.random.Generator, shape: Shape) -> Array:
+    """Small ones, and either side of where 32 bits or a double's digits end."""
+    bases = np.array([0, 0, 2**31, 3 * 2**30, 2**32, 2**53 + 1])[rng.integers(6, size=shape)]
+    return np.asarray((bases + rng.integers(-9, 10, shape)) * rng.choice([1, 1, -1], shape))
+
+
+def numbers(n: Node, form: Form = ANY_SHAPE) -> Shape:
+    """A first input of any type, and more often one that shows an int64 being handled in a narrower type."""
+    if n.choose("wide integers", *[False] * 9, True):
+        return n.tensor(0, form, dtype=INT64, data=_wide_integers)
+    return n.tensor(0, form)
+
+
 def _broadcasting(n: Node, *shapes: Shape) -> Broadcast:
     # Until opset 7 an attribute said how to broadcast.
     n.assume(n.opset >= 7)
     return Broadcast(np.broadcast_shapes(*shapes))
 
 
-@operator("Abs Neg Ceil Floor Round Not BitwiseNot IsNaN", specials=Specials.DEFINED, exact=True)
+@operator("Abs Neg", specials=Specials.DEFINED, exact=True)
 @operator("Sign", specials=Specials.NAN_OPEN, exact=True)
+def signed(n: Node) -> None:
+    numbers(n)
+
+
+@operator("Ceil Floor Round Not BitwiseNot IsNaN", specials=Specials.DEFINED, exact=True)
 @operator("Asinh Atan Cos Cosh Erf Exp Expm1 Reciprocal Sigmoid Sin Sinh Tan Tanh", specials=Specials.DEFINED)
 def unary(n: Node) -> None:
     n.tensor(0)
@@ -55,13 +74,13 @@ def binary(n: Node) -> None:
 
 @operator("Equal Greater GreaterOrEqual Less LessOrEqual", specials=Specials.DEFINED, exact=True, weight=4)
 def comparison(n: Node) -> None:
-    first, alike = n.tensor(0), n.choose("with its own values", False, False, True)
+    first, alike = numbers(n), n.choose("with its own values", False, False, True)
     data = (lambda rng, shape: _values_of(n.content(0), rng, shape)) if alike else None
     second = n.tensor(1, _broadcasting(n, first), data=data)
     n.output(0, np.broadcast_shapes(first, second), BOOL)
 
 
-def _values_of(source: np.ndarray, rng: np.random.Generator, shape: Shape) -> np.ndarray:
+def _values_of(source: Array, rng: np.random.Generator, shape: Shape) -> Array:
     """Equal ones, in place or elsewhere. For integers also their neighbours, which a float cannot tell apart."""
     values = np.resize(source, shape)
     return (
@@ -72,7 +91,7 @@ def _values_of(source: np.ndarray, rng: np.random.Generator, shape: Shape) -> np
 @operator("Div", specials=Specials.DEFINED, weight=8)
 @operator("Mod", specials=Specials.DEFINED, exact=True, weight=10)
 def division(n: Node) -> None:
-    form, is_float = _broadcasting(n, n.tensor(0)), n.dtype(0) in FLOATS
+    form, is_float = _broadcasting(n, numbers(n)), n.dtype(0) in FLOATS
     signs = ["positive", *["negative"] * (numpy_dtype(n.dtype(0)).kind == "i")]
     # Many integers would nearly always include a zero.
     kind = "any" if is_float else n.choose("divisor", *["small"] * 4, *signs * 2, "any")
@@ -106,7 +125,7 @@ def bit_shift(n: Node) -> None:
 @operator("Max Min", specials=Specials.NAN_OPEN, exact=True, weight=8)
 @operator("Sum Mean", specials=Specials.HUGE_OPEN, weight=4)
 def variadic(n: Node) -> None:
-    shapes = [n.tensor(0)]
+    shapes = [numbers(n) if n.op in ("Max", "Min") else n.tensor(0)]
     for slot in n.variadic(2, 2, 1, 3, 3, 4, 9)[1:]:
         shapes.append(n.tensor(slot, _broadcasting(n, *shapes) if n.opset >= 8 else shapes[0]))
 

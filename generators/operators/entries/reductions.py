@@ -4,6 +4,7 @@ import numpy as np
 
 from ortfuzz.generators.dtypes import FLOATS
 from ortfuzz.generators.operators import Specials, operator
+from ortfuzz.generators.operators.entries.elementwise import numbers
 from ortfuzz.generators.operators.node import Node
 from ortfuzz.generators.operators.shapes import ANY, Axes, Size
 from ortfuzz.generators.tensor_type import Shape
@@ -13,6 +14,12 @@ from ortfuzz.generators.value import Array
 def _near_one(rng: np.random.Generator, shape: Shape) -> Array:
     """Factors of which even a long product neither overflows nor vanishes, and that are 1 or -1 as integers."""
     return np.asarray(rng.choice([1, 1, -1], shape) * (1 + rng.integers(3, size=shape) / 512))
+
+
+def _masked(rng: np.random.Generator, shape: Shape) -> Array:
+    """Scores as an attention mask leaves them."""
+    hidden = rng.choice([-np.inf, np.finfo(np.float32).min, np.finfo(np.float16).min, -1e4])
+    return np.where(rng.random(shape) < rng.choice([0.3, 0.8]), hidden, np.round(rng.uniform(-9, 9, shape), 2))
 
 
 def _factors(n: Node, least: int = 0) -> Shape:
@@ -30,7 +37,8 @@ def _axes(n: Node, shape: Shape) -> None:
 @operator("ReduceSum ReduceMean", specials=Specials.HUGE_OPEN, weight=10)
 @operator("ReduceL1 ReduceL2 ReduceSumSquare", specials=Specials.HUGE_OPEN, weight=6)
 def reduction(n: Node) -> None:
-    _axes(n, n.tensor(0))
+    # The squares of wide integers overflow.
+    _axes(n, n.tensor(0) if n.op in ("ReduceL2", "ReduceSumSquare") else numbers(n))
 
 
 @operator("ReduceProd", specials=Specials.DEFINED, weight=6)
@@ -51,7 +59,7 @@ def log_sum_exp(n: Node) -> None:
 
 @operator("ArgMax ArgMin", specials=Specials.DEFINED, exact=True, weight=8)
 def arg_extreme(n: Node) -> None:
-    x = n.tensor(0, (Axes(1),))
+    x = numbers(n, (Axes(1),))
     n.assume(x[n.axis("axis", len(x))])
     n.flag("keepdims")
     n.flag("select_last_index")
@@ -60,7 +68,7 @@ def arg_extreme(n: Node) -> None:
 @operator("CumSum", specials=Specials.HUGE_OPEN, weight=6)
 @operator("CumProd", specials=Specials.DEFINED, weight=6)
 def cumulative(n: Node) -> None:
-    x = _factors(n, 1) if n.op == "CumProd" else n.tensor(0, (Axes(1),))
+    x = _factors(n, 1) if n.op == "CumProd" else numbers(n, (Axes(1),))
     n.flag("exclusive")
     n.flag("reverse")
     n.axis("axis", len(x))
@@ -70,14 +78,14 @@ def cumulative(n: Node) -> None:
 @operator("Softmax LogSoftmax", specials=Specials.DEFINED, weight=8)
 @operator("Hardmax", specials=Specials.DEFINED, exact=True, weight=4)
 def along_one_axis(n: Node) -> None:
-    rank = len(n.tensor(0, (Axes(least=1),)))
+    rank = len(n.tensor(0, (Axes(least=1),), data=_masked if n.choose("masked", *[False] * 7, True) else None))
     # Before opset 11 the spec gives no range for the axis.
     n.assume(n.axis("axis", rank, past_the_end=n.opset < 11) < rank)
 
 
 @operator("TopK", specials=Specials.DEFINED, exact=True, weight=14)
 def top_k(n: Node) -> None:
-    x = n.tensor(0, (Axes(1),))
+    x = numbers(n, (Axes(1),))
     size = x[n.axis("axis", len(x))]
     # Kernels choose between a scan, a heap and a partition by the share that is asked for.
     counts = [min(size, each) for each in (2, 1, 1, 3, 5, size // 8 + 1, size // 2 + 1, size, size, max(size - 1, 0))]
