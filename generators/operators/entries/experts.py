@@ -2,7 +2,7 @@
 
 import math
 
-from ortfuzz.generators.dtypes import FLOAT, UINT8
+from ortfuzz.generators.dtypes import FLOAT, FLOAT16, UINT8
 from ortfuzz.generators.operators import operator
 from ortfuzz.generators.operators.entries.quantization import WHOLE_RANGE, activations, scale
 from ortfuzz.generators.operators.node import Node
@@ -14,7 +14,9 @@ _WEIGHTS = (-0.5, 0.5)
 
 def _routing(n: Node, hidden_size: Size) -> tuple[tuple[int, int], int]:
     """The router's shape, which is tokens by experts, and the hidden size."""
-    x = activations(n, 0, (_TOKENS, hidden_size), (Size(most=3), _TOKENS, hidden_size))
+    # The CPU lists bfloat16, and refuses it for weights in the plain layout.
+    dtypes = n.choose("the types to draw from", *[(FLOAT, FLOAT16)] * 7, ())
+    x = activations(n, 0, (_TOKENS, hidden_size), (Size(most=3), _TOKENS, hidden_size), dtype=dtypes)
     n.output(0, x)
     tokens, experts = activations(n, 1, (x[0] * x[1] if len(x) == 3 else x[0], Size(1, most=9)))
     n.require(0 < n.argument("k", *range(1, experts + 1), default=1) <= experts, "k must be at most the experts")

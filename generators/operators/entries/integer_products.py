@@ -39,9 +39,9 @@ def _sizes(n: Node) -> tuple[Size, Size, Size]:
 
 
 def left_forms(rows: Size, depth: Size | int) -> list[Form]:
-    batched: Form = (Axes(1, each=Size(most=3), most=2), rows, depth)
     matrix: Form = (rows, depth)
-    return [*[matrix] * 4, batched, batched, (depth,)]
+    batched: Form = (Axes(1, each=Size(most=3), most=2), rows, depth)
+    return [matrix] * 4 + [batched, batched, (depth,)]
 
 
 def _right_forms(n: Node, a: Shape, columns: Size) -> list[Form]:
@@ -75,7 +75,7 @@ def _per_row(a: Shape) -> list[Form]:
     """ORT declares most of these unsupported."""
     if len(a) < 2:
         return list(ONE_VALUE)
-    return [*ONE_VALUE * 8, a[:1] if len(a) == 2 else tolerated(a[-2]), (*a[:-1], 1)]
+    return [*ONE_VALUE * 12, a[:1] if len(a) == 2 else tolerated(a[-2]), (*a[:-1], 1)]
 
 
 def _per_column(b: Shape) -> list[Form]:

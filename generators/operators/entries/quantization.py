@@ -37,10 +37,10 @@ def codes(n: Node, slot: int, *forms: Form, dtype: int | tuple[int, ...] = ()) -
     return n.tensor(slot, *forms, dtype=dtype, span=span)
 
 
-def activations(n: Node, slot: int, *forms: Form) -> Shape:
+def activations(n: Node, slot: int, *forms: Form, dtype: tuple[int, ...] = ()) -> Shape:
     """Floats of which one NaN or infinity would leave many results open. Most are drawn with none."""
     spans = (-2.0, 2.0), (0.0, 6.0), (-30.0, 1.0), None, None
-    return n.tensor(slot, *forms, span=n.choose(f"the span of input {slot}", *spans))
+    return n.tensor(slot, *forms, dtype=dtype, span=n.choose(f"the span of input {slot}", *spans))
 
 
 def scale(n: Node, slot: int, *forms: Form, about: float = 0.03, dtype: int | tuple[int, ...] = ()) -> Shape:
