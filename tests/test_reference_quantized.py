@@ -1,13 +1,12 @@
 """An error of one quantization step is told from a tie, and from what integer kernels lose on purpose."""
 
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 from onnx import numpy_helper
-from support import NEW_CPU, OLD_CPU, case_of, model_of
+from support import KERNEL_BUGS, NEW_CPU, case_of, model_of
 
 from ortfuzz.generators.case import Case
 from ortfuzz.oracles.arbiter import Arbiter
@@ -15,7 +14,7 @@ from ortfuzz.oracles.outcome import Verdict
 from ortfuzz.oracles.registry import symptoms
 
 FUSED = ("QDQSelectorActionTransformer", "WeightBiasQuantization", "WhereDummyDq")
-KERNEL_BUGS = Path("/work/shared/kernel-bugs")
+BEFORE_THE_FIXES = "cpu@1.23.2"
 
 
 def verdict(text, feeds, result, fired=()):
@@ -42,7 +41,7 @@ def test_a_resize_that_truncates_once_its_pair_is_dropped_is_a_finding(examiner)
     text = """g (uint8[1,1,2,1] x) => (uint8[1,1,4,1] y) <float s = {0.3}, uint8 z = {5}, float[4] k = {1, 1, 2, 1}> {
         d = DequantizeLinear(x, s, z)  r = Resize<mode = "linear">(d, "", k)  y = QuantizeLinear(r, s, z) }"""
     case = replace(case_of(text), feeds={"x": np.uint8([100, 101]).reshape(1, 1, 2, 1)})
-    assert [(each.kind, each.target.optimized) for each in symptoms(examiner(OLD_CPU).examine(case))] == [
+    assert [(each.kind, each.target.optimized) for each in symptoms(examiner(BEFORE_THE_FIXES).examine(case))] == [
         ("mismatch", True)
     ]
     assert symptoms(examiner(NEW_CPU).examine(case)) == []
@@ -93,5 +92,5 @@ def test_a_reported_bug_is_found_until_it_is_fixed(examiner, name):
     if not KERNEL_BUGS.is_dir():
         pytest.skip("the reported kernel bugs are absent")
     case = Case(onnx.load(KERNEL_BUGS / f"{name}.onnx"), dict(np.load(KERNEL_BUGS / f"{name}.npz")))
-    assert [each.kind for each in symptoms(examiner(OLD_CPU).examine(case))] == ["mismatch"]
+    assert [each.kind for each in symptoms(examiner(BEFORE_THE_FIXES).examine(case))] == ["mismatch"]
     assert symptoms(examiner(NEW_CPU).examine(case)) == []

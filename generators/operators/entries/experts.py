@@ -20,9 +20,9 @@ def _routing(n: Node, hidden_size: Size) -> tuple[tuple[int, int], int]:
     n.output(0, x)
     tokens, experts = activations(n, 1, (x[0] * x[1] if len(x) == 3 else x[0], Size(1, most=9)))
     n.require(0 < n.argument("k", *range(1, experts + 1), default=1) <= experts, "k must be at most the experts")
-    n.argument(
-        "normalize_routing_weights", 1, 1, 0, present=n.choose("normalize_routing_weights is given", True, True, False)
-    )
+    # Without this, most results of QMoE are open.
+    normalizes = n.op == "QMoE" and n.choose("normalizing", *["certain"] * 7, "free") == "certain"
+    n.argument("normalize_routing_weights", 1, *[0] * (not normalizes), present=normalizes or None)
     n.argument("use_sparse_mixer", 0)
     return (tokens, experts), x[-1]
 

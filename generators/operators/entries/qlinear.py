@@ -27,7 +27,7 @@ def _one_value(n: Node) -> tuple[Form, ...]:
 
 def _zero_point(n: Node, slot: int, dtype: int) -> None:
     # A quantizer writes every one.
-    n.has(slot, n.choose(f"input {slot} is there", *[True] * 47, False))
+    n.has(slot, n.choose(f"input {slot}", *["given"] * 47, "absent") == "given")
     zero_point(n, slot, dtype, *_one_value(n))
 
 

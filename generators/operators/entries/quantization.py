@@ -14,7 +14,7 @@ WHOLE_RANGE = (-(2.0**31), 2.0**31)
 # ORT, its quantizer and onnx's own tests take a vector of one element for a scalar.
 ONE_VALUE: tuple[Form, ...] = ((), (), (), (1,))
 # How much coarser a result's step is than one that just spans it. The last takes the quotient past 32 bits.
-_ZOOMS = (*[1.0] * 6, *[0.25] * 3, 4.0, 4.0, 1 / 64, 2.0**-26)
+_ZOOMS = (*[1.0] * 12, *[0.25] * 6, *[4.0] * 3, *[1 / 64] * 2, 2.0**-26)
 
 
 def is_narrow_float(dtype: int) -> bool:

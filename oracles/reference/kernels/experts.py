@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ortfuzz.generators.value import Array
-from ortfuzz.oracles.reference.kernel import Invocation, Unevaluable, kernel
+from ortfuzz.oracles.reference.kernel import Arbitrary, Invocation, Unevaluable, kernel
 from ortfuzz.oracles.reference.kernels.casts import open_where
 from ortfuzz.oracles.reference.kernels.elementwise import sigmoid
 from ortfuzz.oracles.reference.kernels.packed import unpacked
@@ -120,7 +120,10 @@ def _quantized_moe(call: Invocation, x: Array, logits: Array, *rest: Array) -> A
         raise Unevaluable("there is no reference for float weights, or for a third layer")
     first = _quantized_layer(call, "fc1", given[2], given[3], given.get(4), given.get(11))
     second = _quantized_layer(call, "fc2", given[5], given[6], given.get(7), given.get(12))
-    return _mixture(call, x, logits, given.get(14, softmax(logits)), first, second)
+    result = _mixture(call, x, logits, given.get(14, softmax(logits)), first, second)
+    if not (14 in given or call.get("normalize_routing_weights") or call.get("k", 1) == logits.shape[1]):
+        raise Arbitrary("ORT's docs do not say whether the softmax spans all experts or the chosen ones", result)
+    return result
 
 
 @kernel("com.microsoft:MoEGroupRouter")

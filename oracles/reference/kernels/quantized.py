@@ -113,13 +113,17 @@ def _dequantize(call: Invocation, x: Array, scale: Array, zero: Array | None = N
     return call.near(real)
 
 
+def _single(values: Array) -> Array:
+    return np.asarray(values, np.float32).astype(np.float64)
+
+
 @kernel("DynamicQuantizeLinear")
 def dynamic_quantize(call: Invocation, x: Array) -> list[Array]:
     low, high = x.min(initial=0), x.max(initial=0)
-    scale = np.asarray((high - low) / 255 if high != low else 1.0)
-    zero = np.rint(call.near(-low / scale))
-    results = [_saturated(np.rint(call.near(x / scale)) + zero, np.dtype(np.uint8)), scale]
-    results.append(_saturated(zero, np.dtype(np.uint8)))
+    # The spec divides by the scale as it is returned, in single precision.
+    scale = _single((high - low) / 255 if high != low else np.ones(()))
+    steps, zero = (np.rint(call.near(_single(each / scale))) for each in (x, -low))
+    results = [_saturated(steps + zero, numpy_dtype(UINT8)), scale, _saturated(zero, numpy_dtype(UINT8))]
     if scale < np.finfo(np.float32).smallest_normal:
         raise Arbitrary("the scale underflows", *results)
     return results
