@@ -56,9 +56,9 @@ def fused_conv(n: Node) -> None:
 
 @operator("DeformConv", specials=Specials.SPREAD, weight=8)
 def deformable_conv(n: Node) -> None:
-    rank = n.choose("spatial axes", *[2] * 30, 1, 3)
+    rank = n.choose("spatial axes", 1, 3) if rarely(n, "any rank") else 2
     spatial = Axes(1, each=Size(least=1, most=12), least=rank, most=rank)
-    x = n.tensor("X", (Size(most=3), Size(least=1, most=12), spatial))
+    x = n.tensor("X", (Size(least=1, most=3), Size(least=1, most=12), spatial))
     shape = convolved_shape(n, x, span=(-2, 2))
     groups = n.argument("offset_group", *(count for count in (2, 3, x[1], 1) if count and x[1] % count == 0))
     n.require(groups > 0 and x[1] % groups == 0, "channels must fit the groups of offsets")

@@ -36,7 +36,9 @@ def normalized(x: Array, axis: int, epsilon: float, *, centred: bool) -> tuple[A
 def _moments(call: Invocation, x: Array, axes: tuple[int, ...]) -> tuple[Array, Array]:
     """The mean and the variance, as far off as long sums in single precision and E[x²] - E[x]² can make them."""
     mean, error = _mean(x, axes), _sum_error(x, axes)
-    variance = call.near(_mean(np.square(x - mean), axes), error * _mean(np.square(x), axes))
+    squares = _mean(np.square(x), axes)
+    # Where squares overflow, the variance is open even if every value is the mean.
+    variance = np.where(squares < 1e31, call.near(_mean(np.square(x - mean), axes), error * squares), np.nan)
     return mean + call.tie * (error + 2.0**-23) * np.abs(mean), np.maximum(variance, 0)
 
 

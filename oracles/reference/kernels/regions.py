@@ -81,7 +81,9 @@ def _bin_taps(call: Invocation, low: float, high: float, bins: int, size: int) -
     samples = call.get("sampling_ratio") or np.ceil(width if exact or extent == 1 else call.near(width, slack))
     if not samples <= _MOST_SAMPLES:
         raise Unevaluable("a region is too large")
-    samples = max(int(samples), 0)
+    if samples < 0:
+        raise Undefined("a region that ends before it starts has a negative number of samples")
+    samples = int(samples)
     points = start + (np.arange(bins)[:, None] + (np.arange(samples) + 0.5) / max(samples, 1)) * width
     points = points if exact and is_short(width / max(samples, 1)) else call.near(points, slack + 2.0**-22)
     indices, weights = clamped(linear_taps(np.clip(points, 0, size - 1)), size)

@@ -131,7 +131,9 @@ def _as_integers(call: Invocation, result: Array, moved: Array, x: Array) -> Arr
     slack = 1 + largest * (2.0**-9 if x.dtype.itemsize == 1 else 2.0**-20)
     margin = 0 if x.dtype.itemsize == 1 else slack
     overflows = (result.round() > limits.max - margin) | (result.round() < limits.min - margin)
-    rounded = np.clip(call.near(result, slack + np.abs(moved - result)).round(), limits.min, np.nextafter(limits.max + 1.0, 0))
+    rounded = np.clip(
+        call.near(result, slack + np.abs(moved - result)).round(), limits.min, np.nextafter(limits.max + 1.0, 0)
+    )
     return open_where(rounded.astype(x.dtype), overflows)
 
 
