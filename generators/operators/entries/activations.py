@@ -44,8 +44,7 @@ def celu(n: Node) -> None:
 @operator("ThresholdedRelu", specials=Specials.DEFINED, exact=True)
 def thresholded_relu(n: Node) -> None:
     n.output(0, n.tensor(0))
-    if n.signature:
-        n.argument("alpha", *_COEFFICIENTS)
+    n.argument("alpha", *_COEFFICIENTS)
 
 
 @operator("Shrink", specials=Specials.DEFINED, exact=(0,))
