@@ -13,7 +13,7 @@ from ortfuzz.generators.operators.shapes import Size, broadcasts_to
 from ortfuzz.generators.tensor_type import Shape
 from ortfuzz.generators.value import Array
 
-_TOKENS, _KEYS, _HEAD_SIZE = Size(most=65), Size(most=257), Size(least=1, most=65)
+_TOKENS, _KEYS, _HEAD_SIZE = Size(most=65), Size(most=1025), Size(least=1, most=65)
 
 
 @operator("Attention", specials=Specials.NAN_OPEN, weight=24)

@@ -43,7 +43,7 @@ def group_query_attention(n: Node) -> None:
     windowed = n.argument("sliding_window_cache", 1, default=0, present=seldom(n, "a windowed cache", 3))
     bits = _quantization(n)
     step = _projections(n, phase, padded, bits, may_share=not (padded or windowed))
-    past = 0 if phase == "a prompt" else n.size("cached tokens", Size(1, most=260))
+    past = 0 if phase == "a prompt" else n.size("cached tokens", Size(1, most=1025))
     window = _scoring(n, step, past + step.tokens, must_be_causal=padded or windowed, needs_window=windowed)
     room = n.choose("spare room in the cache", 0, step.tokens, step.tokens + 1, step.tokens + 9, *[1] * windowed)
     held = window if windowed else past + step.tokens * (not step.appends)
@@ -140,7 +140,7 @@ def _lengths(n: Node, step: _Step, past: int, capacity: int | None) -> int:
         if not n.has(_FRESH):
             longest = rng.integers(batch)
             pasts[longest], fresh[longest] = past, tokens
-    n.tensor(_LAST, (batch,), (batch, 1), (1, batch), data=filled_with(pasts + fresh - 1))
+    n.tensor(_LAST, *[(batch,)] * 30, (batch, 1), (1, batch), data=filled_with(pasts + fresh - 1))
     n.tensor(_TOTAL, *SCALAR, data=filled_with(past + tokens))
     n.tensor(_FRESH, (batch,), within=(0, tokens), data=filled_with(fresh))
     stated = known(n, _TOTAL)

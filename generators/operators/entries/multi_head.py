@@ -22,7 +22,7 @@ from ortfuzz.generators.operators.shapes import ANY, Form, Size
 from ortfuzz.generators.tensor_type import Shape
 from ortfuzz.generators.value import Array
 
-_TOKENS, _KEYS, _PAST = Size(most=65), Size(most=257), Size(most=65)
+_TOKENS, _KEYS, _PAST = Size(most=65), Size(most=1025), Size(most=65)
 
 
 def _scoring(n: Node) -> None:

@@ -33,7 +33,9 @@ def _attention(call: Invocation, query: Array, key: Array, value: Array, *rest: 
     output = weighted(weights, value)
     # A kernel may hide a key with the lowest float in place of minus infinity.
     logits = np.ma.array(scores + bias, mask=np.broadcast_to(bias == -np.inf, scores.shape))
-    shown = (products, scores, logits, weights)[call.get("qk_matmul_output_mode", 0)]
+    # Earlier editions of opsets 23 and 24 added the bias before the softcap, and so showed it in mode 1.
+    unbiased = np.ma.array(scores, mask=np.broadcast_to((bias != 0) & (call.opset < 25), scores.shape))
+    shown = (products, unbiased, logits, weights)[call.get("qk_matmul_output_mode", 0)]
     return [join_heads(output) if joined else output, key, Tensor(value, value_type), shown]
 
 

@@ -81,8 +81,9 @@ def _attend(call: Invocation, query: Array, key: Array, value: Array, context: _
     scores = scores_of(query, key, call.get("scale") or size**-0.5, dtype)
     logits = scores + added
     weights = np.where((logits == -np.inf).all(-1, keepdims=True), np.nan, weights_of(call, logits, dtype))
+    output = weighted(weights, value) + (0 if total else np.nan)
     # The docs do not say whether the scores that are put out include the mask and the bias.
-    return [join_heads(weighted(weights, value)), present_key, present_value, np.where(added == 0, scores, np.nan)]
+    return [join_heads(output), present_key, present_value, np.where(added == 0, scores, np.nan)]
 
 
 def _self_attention(
