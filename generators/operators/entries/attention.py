@@ -18,6 +18,7 @@ _TOKENS, _KEYS, _HEAD_SIZE = Size(most=65), Size(most=1025), Size(least=1, most=
 
 @operator("Attention", specials=Specials.NAN_OPEN, weight=24)
 def attention(n: Node) -> None:
+    n.require(n.opset >= 23, "it needs opset 23")
     (batch, heads, tokens), keys, values = _projections(n)
     total = keys[2]
     cached = together(n, "past_key", "past_value", "past keys and values")

@@ -29,6 +29,7 @@ def _rotated(n: Node, head_size: int, present: bool | None = None) -> int:
 
 @operator("RotaryEmbedding", specials=Specials.HUGE_OPEN, weight=6)
 def standard_rotary(n: Node) -> None:
+    n.require(n.opset >= 23, "it needs opset 23")
     heads = n.argument("num_heads", 2, 1, 3, 4, default=0)
     x = _input(n, max(heads, 0), 2)
     n.require(len(x) == 4 or heads > 0, "an input of rank 3 needs num_heads")
