@@ -22,6 +22,11 @@ class InvalidGraph(Exception):
     """A graph or its feeds break a rule of the ONNX spec or of a kernel."""
 
 
+def require(condition: object, rule: str) -> None:
+    if not condition:
+        raise InvalidGraph(rule)
+
+
 @dataclass(frozen=True)
 class Carry:
     """An output that becomes an input of the next run; with `shared`, both are bound to one buffer."""

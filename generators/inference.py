@@ -7,7 +7,6 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from ortfuzz.generators import contrib_types, spec_rules
 from ortfuzz.generators.case import InvalidGraph
 from ortfuzz.generators.dtypes import INT64
 from ortfuzz.generators.operators import entry_for
@@ -115,20 +114,13 @@ def _infer(call: Call) -> tuple[TensorType | None, ...]:
     static = all(tensor is None or tensor.static for tensor in call.inputs)
     if static:
         given.check()
-    if standard is None and entry_for(call.domain, call.op):
-        return _stated_types(call, given, static)
     if standard is None:
-        if call.op not in contrib_types.RULES:
-            raise UnknownOperator("no type rule is known")
-        types = contrib_types.output_types(call.op, attributes, call.inputs)
-        return tuple(types[slot] if used and slot < len(types) else None for slot, used in enumerate(call.outputs))
+        return _stated_types(call, given, static)
     inputs = call.named_inputs()
     known = {name: numpy_helper.from_array(t.array(), name) for name, t in inputs.items() if t.values is not None}
     protos = {name: tensor.proto() for name, tensor in inputs.items()}
     inferred = standard_types(standard, node, protos, known, {call.domain: call.opset})
     outputs = [TensorType.from_proto(inferred[name]) if name in inferred else None for name in node.output]
-    if not entry_for(call.domain, call.op):
-        spec_rules.check(call.op, call.opset, attributes, call.inputs, outputs)
     if outputs[0]:
         outputs[0] = _with_values(call, node, attributes, outputs[0])
     return tuple(outputs)
@@ -136,6 +128,8 @@ def _infer(call: Call) -> tuple[TensorType | None, ...]:
 
 def _stated_types(call: Call, given: Given, static: bool) -> tuple[TensorType | None, ...]:
     """Those of one of ORT's own operators, which only its entry tells."""
+    if entry_for(call.domain, call.op) is None:
+        raise UnknownOperator("no type rule is known")
     first = next(filter(None, call.inputs), None)
     if first and not static:
         return (TensorType(first.dtype, None if first.shape is None else (-1,) * len(first.shape)),)

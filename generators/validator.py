@@ -6,11 +6,10 @@ import onnx
 from onnx import helper
 
 from ortfuzz.generators.capabilities import Capabilities
-from ortfuzz.generators.case import Case, InvalidGraph
+from ortfuzz.generators.case import Case, InvalidGraph, require
 from ortfuzz.generators.graph import DOMAIN_VERSIONS, Graph, Node
 from ortfuzz.generators.inference import UNREADABLE_VALUES
 from ortfuzz.generators.model_types import case_types
-from ortfuzz.generators.spec_rules import require
 
 # Says whether some provider of the build has a kernel for a model's only node.
 KernelProbe = Callable[[onnx.ModelProto], bool]

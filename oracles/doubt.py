@@ -1,6 +1,7 @@
 """Says why a symptom may be no bug after all. Each function gives its reason, or nothing where there is no doubt."""
 
 import numpy as np
+
 from ortfuzz.generators.operators import entry_for
 from ortfuzz.generators.protos import domain_of
 from ortfuzz.generators.value import parts
@@ -9,6 +10,7 @@ from ortfuzz.oracles.arbiter import REFERENCE
 from ortfuzz.oracles.evidence import Evidence
 from ortfuzz.oracles.finding import WITHOUT_STEPS, Symptom
 from ortfuzz.oracles.lineage import operators_in, unspecified_source
+from ortfuzz.oracles.reference import control_flow
 from ortfuzz.oracles.witnesses import UNOPTIMIZED, witness_value
 
 _MARGINAL_FACTOR = 8
@@ -39,6 +41,6 @@ def about_refusal(evidence: Evidence) -> str:
     """Of a model that no session ran, whose validity rests on our own reading of the spec."""
     model = evidence.case.model
     for node in operators_in(model, list(model.graph.node)):
-        if entry_for(domain_of(node), node.op_type) is None:
+        if entry_for(domain_of(node), node.op_type) is None and node.op_type not in control_flow.OPERATORS:
             return f"ortfuzz states no rules for {node.op_type}, so the model may break one"
     return ""

@@ -31,6 +31,7 @@ _NOT_SUPPORTED = re.compile(
     r"|(does not|doesn't|do not) support|[Oo]nly support|supports? only|(is|are) only (supported|available|implemented)"
     r"|\bOnly [^.]{1,40} (is|are) supported|is not handled"
 )
+_OTHER_MAP = re.compile(r"Unexpected input data type\. Actual: \(\(?(seq\()?map\(")
 _DEMAND = re.compile(
     r" requires | (is|are) required| must (be|have) |is only used for|\bOnly \w+ can | can (only )?be set "
     r"|exceeds (the )?maximum"
@@ -178,6 +179,9 @@ _TOO_LARGE = Excuse("a large model ran out of time or memory", "--timeout and --
 LIMITS = (
     Excuse("an opset or operator is absent", "ORT's message", _says(_NO_OPERATOR)),
     Excuse("a kernel is absent", "ORT's message", _says(_NO_KERNEL)),
+    Excuse(
+        "Python cannot feed the map", "ORT's message: its Python interface makes only maps of floats", _says(_OTHER_MAP)
+    ),
     Excuse("this machine lacks a locale", "ORT's message", _says(re.compile("install necessary language-pack"))),
     Excuse("a declared limit", "ORT's message, which calls the form unsupported", _says(_NOT_SUPPORTED)),
     _STEP_LIMIT,

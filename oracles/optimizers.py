@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import onnx
 
-from ortfuzz.generators import contrib_types
+from ortfuzz.generators.operators import all_entries
 
 # The rewrite rules inside each rule-based transformer, by the names that disable them. Rules are never logged.
 RULES: dict[str, tuple[str, ...]] = {
@@ -59,7 +59,7 @@ def hosts(name: str) -> list[str]:
 
 def anchors(name: str) -> list[str]:
     """The operators that an optimizer is likely to start from. ORT names most optimizers after them."""
-    operators = {schema.name for schema in onnx.defs.get_all_schemas()} | set(contrib_types.RULES)
+    operators = {schema.name for schema in onnx.defs.get_all_schemas()} | {op for _, op in all_entries()}
     return sorted(op for op in operators if len(op) > 2 and op.lower().removesuffix("alization") in name.lower())
 
 

@@ -48,6 +48,8 @@ def _feedable(spellings: tuple[str, ...]) -> tuple[str, ...]:
         each.replace(" ", "")
         for each in spellings
         if element(each) in (order if each.startswith("tensor") else _NATIVE) and "sparse" not in each
+        # ORT's Python interface takes and gives only maps of floats.
+        if "map(" not in each or element(each) == "float"
     ]
     return tuple(sorted(usable, key=lambda each: (each.count("("), order.index(element(each)), each)))
 

@@ -16,7 +16,7 @@ from ortfuzz.generators.drafting.scope import CONSTANT, FED, Held, Scope
 from ortfuzz.generators.drafting.shape_arithmetic import computed
 from ortfuzz.generators.drafting.sizes import MAX_ELEMENTS, drawn_shape
 from ortfuzz.generators.dtypes import dtype_named, numpy_dtype
-from ortfuzz.generators.operators import Key
+from ortfuzz.generators.operators import Key, Specials, entry_for
 from ortfuzz.generators.operators.node import Node, Operand, Place, Wanted
 from ortfuzz.generators.operators.shapes import ANY_SHAPE, Form, fits
 from ortfuzz.generators.signature import Signature, Slot
@@ -57,9 +57,8 @@ class Drafted(Node):
             return
         options = self.types.options(self._formal(slot).type)
         if keys:
-            # ORT's Python interface feeds only maps of floats.
             key = "string" if isinstance(keys[0], str) else "int64"
-            options = tuple(each for each in options if each.startswith(f"map({key},") and element(each) == "float")
+            options = tuple(each for each in options if each.startswith(f"map({key},"))
         # Nothing tells whether an optional of the graph's holds a value.
         fitting = [each for each in self.scope.pool if each.type in options and not (filled and "opt" in each.type)]
         if not self._reused(slot, [] if keys else fitting):
@@ -192,7 +191,9 @@ class Drafted(Node):
         shape = drawn_shape(self.choices, label, wanted.forms[at])
         self.require(min(shape, default=0) >= 0 and math.prod(shape) <= MAX_ELEMENTS, "tensors must be small")
         # With many inputs, some one would nearly always spoil every result.
-        plainer = min(slot, len(self.signature.inputs) - 2, 3) if slot else 0
+        entry = entry_for(self.domain, self.op)
+        open_anyway = entry is not None and entry.specials in (Specials.OPEN, Specials.SPREAD)
+        plainer = min(slot, len(self.signature.inputs) - 2 + open_anyway, 3) if slot else 0
         data = drawn_data(self.choices, label, dtype_named(element(spelling)), shape, wanted, max(plainer, 0))
         # A constant weight is packed when the session is made, and so takes other code than one that is fed.
         forms = [CONSTANT] if wanted.constant else [FED, CONSTANT] if slot else [*[FED] * 7, CONSTANT]

@@ -9,7 +9,7 @@ import numpy as np
 
 from ortfuzz.generators.dtypes import is_float
 from ortfuzz.generators.value import Array, Value, mapped
-from ortfuzz.oracles.reference.kernel import Unevaluable
+from ortfuzz.oracles.reference.kernel import Undefined, Unevaluable
 
 
 class Tensor(NamedTuple):
@@ -60,4 +60,6 @@ def why_arbitrary(operands: Sequence[Held]) -> str:
 def depending(results: list[Held], arbitrary: str) -> list[Held]:
     if not arbitrary:
         return results
+    if any(isinstance(item, dict) for held in results for item in (held if isinstance(held, list) else [held])):
+        raise Undefined(arbitrary)
     return list(mapped(results, lambda held: held._replace(arbitrary=arbitrary) if isinstance(held, Tensor) else held))
