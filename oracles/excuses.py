@@ -29,7 +29,7 @@ _NO_KERNEL = re.compile(
 _NOT_SUPPORTED = re.compile(
     r"NOT_IMPLEMENTED|NOT_SUPPORTED|[Nn]ot (yet |currently )?(be )?(supported|implemented|defined for)|[Uu]nsupported"
     r"|(does not|doesn't|do not) support|[Oo]nly support|supports? only|(is|are) only (supported|available|implemented)"
-    r"|\bOnly [^.]{1,40} (is|are) supported|is not handled"
+    r"|\bOnly [^.]{1,40} (is|are) supported|is not handled|not currently registered"
 )
 _OTHER_MAP = re.compile(r"Unexpected input data type\. Actual: \(\(?(seq\()?map\(")
 _DEMAND = re.compile(
@@ -80,7 +80,7 @@ def _says(words: re.Pattern[str]) -> Callable[[Symptom, Evidence], object]:
 
 
 def _states_a_demand(symptom: Symptom, evidence: Evidence) -> bool:
-    """Shape inference and the graph's checker state the spec's rules and no limit of ORT's. A valid model keeps them."""
+    """Shape inference and the checker state the spec's rules and no limit of ORT's. A valid model keeps them."""
     demands = _plain_refusal(symptom, evidence) and bool(_DEMAND.search(symptom.message))
     return demands and not is_shape_conflict(symptom.message) and "This is an invalid model" not in symptom.message
 

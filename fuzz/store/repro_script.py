@@ -65,7 +65,7 @@ def repro_script(crasher: Crasher) -> str:
             output=output,
             step=step,
             expected=array_source(np.ma.getdata(expected)) if embed and expected is not None else None,
-            defined=array_source(~np.ma.getmaskarray(expected)) if partly_undefined else None,
+            defined=array_source(~np.ma.getmaskarray(expected)) if expected is not None and partly_undefined else None,
         )
     )
 

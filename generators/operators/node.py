@@ -213,7 +213,8 @@ class Node(ABC):
         """None if the schema has no input of this name."""
         if isinstance(place, int):
             return place
-        assert self.signature, "the inputs of ORT's own operators go by position"
+        if self.signature is None:
+            raise Undescribed
         return self.signature.inputs.index(place) if place in self.signature.inputs else None
 
     @property
