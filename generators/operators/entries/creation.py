@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from ortfuzz.generators.dtypes import FLOAT, STRING, integer_range, is_float, numpy_dtype
+from ortfuzz.generators.dtypes import BOOL, FLOAT, STRING, integer_range, is_float, numpy_dtype
 from ortfuzz.generators.operators.entries.moving import NUMBERS, moves, vector
 from ortfuzz.generators.operators.node import Node
 from ortfuzz.generators.operators.shapes import ANY, Axes, Size
@@ -56,7 +56,9 @@ def constant(n: Node) -> None:
 
 @moves("ConstantOfShape", weight=3)
 def constant_of_shape(n: Node) -> None:
-    value = n.argument("value", *[_content(n, n.output_dtype() or FLOAT, (1,))] * 2)
+    # The kernel declines the types of fewer than 8 bits.
+    dtype = n.output_dtype(0, *(() if n.choose("it has any type", False, False, True) else (*NUMBERS, BOOL)))
+    value = n.argument("value", *[_content(n, dtype or FLOAT, (1,))] * 2)
     n.require(value is None or value.size == 1, "value must have one element")
     sizes = vector(n, "input", n.shape("output"))
     n.require(min(sizes, default=0) >= 0, "no size may be negative")

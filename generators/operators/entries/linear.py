@@ -4,7 +4,7 @@ import numpy as np
 
 from ortfuzz.generators.operators import Specials, operator
 from ortfuzz.generators.operators.entries.moving import just
-from ortfuzz.generators.operators.node import Node
+from ortfuzz.generators.operators.node import Data, Node
 from ortfuzz.generators.operators.shapes import ANY, Axes, Broadcast, Form, Size, fits
 from ortfuzz.generators.tensor_type import Shape
 
@@ -18,6 +18,11 @@ _ACTIVATIONS = {
     **dict.fromkeys(["HardSigmoid", "ParametricSoftplus", "ScaledTanh"], ("alpha", "beta")),
     "Selu": ("alpha", "gamma"),
 }
+
+
+def _mostly_plain(n: Node) -> Data | None:
+    """For operators of which most edge values leave every result open."""
+    return None if n.choose("with edge values", False, False, True) else lambda rng, shape: rng.normal(size=shape)
 
 
 def _product(n: Node, a: Shape, b: Shape) -> Shape:
@@ -63,13 +68,13 @@ def fused_matmul(n: Node) -> None:
 
 
 @operator("Gemm", specials=Specials.HUGE_OPEN, weight=14)
-def gemm(n: Node) -> None:
-    a = n.tensor(0, *(_STACKS if n.opset >= 29 else _STACKS[:2]))
+def gemm(n: Node, data: Data | None = None) -> None:
+    a = n.tensor(0, *(_STACKS if n.opset >= 29 else _STACKS[:2]), data=data)
     *rows, inner = _swapped(a) if n.flag("transA") else a
     if n.flag("transB"):
-        columns = n.tensor(1, (ANY, inner), (_TILED, inner))[0]
+        columns = n.tensor(1, (ANY, inner), (_TILED, inner), data=data)[0]
     else:
-        columns = n.tensor(1, (inner, ANY), (inner, _TILED))[1]
+        columns = n.tensor(1, (inner, ANY), (inner, _TILED), data=data)[1]
     n.output(0, (*rows, columns))
     n.tensor(2, Broadcast((*rows, columns), one_way=True))
     for name in ("alpha", "beta"):
@@ -78,7 +83,7 @@ def gemm(n: Node) -> None:
 
 @operator("com.microsoft.FusedGemm", weight=6)
 def fused_gemm(n: Node) -> None:
-    gemm(n)
+    gemm(n, _mostly_plain(n))
     activation = n.mode("activation", *_ACTIVATIONS, present=True)
     n.require(activation, "there must be an activation")
     for name in _ACTIVATIONS[activation]:
@@ -101,16 +106,15 @@ def grouped_matmul(n: Node) -> None:
 @operator("Det com.microsoft.Inverse", specials=Specials.SPREAD, weight=3)
 def square(n: Node) -> None:
     side = just(n.size("side", Size(most=24)))
-    # Most edge values make a matrix singular, or leave every result open.
-    data = None if n.choose("with edge values", False, False, True) else lambda rng, shape: rng.normal(size=shape)
-    shape = n.tensor(0, (Axes(most=3, each=Size(most=9)), side, side), data=data)
+    shape = n.tensor(0, (Axes(most=3, each=Size(most=9)), side, side), data=_mostly_plain(n))
     n.require(shape[-1] == shape[-2], "the matrices must be square")
     n.output(0, shape[:-2] if n.op == "Det" else shape)
 
 
 @operator("com.microsoft.CDist")
 def pairwise_distances(n: Node) -> None:
-    a = n.tensor(0, (ANY, ANY))
-    b = n.tensor(1, (ANY, a[1]))
+    data = _mostly_plain(n)
+    a = n.tensor(0, (ANY, ANY), data=data)
+    b = n.tensor(1, (ANY, a[1]), data=data)
     n.argument("metric", "sqeuclidean", "euclidean")
     n.output(0, (a[0], b[0]))
