@@ -68,7 +68,11 @@ def fused_matmul(n: Node) -> None:
 
 
 @operator("Gemm", specials=Specials.HUGE_OPEN, weight=14)
-def gemm(n: Node, data: Data | None = None) -> None:
+def gemm(n: Node) -> None:
+    _affine(n, None)
+
+
+def _affine(n: Node, data: Data | None) -> None:
     a = n.tensor(0, *(_STACKS if n.opset >= 29 else _STACKS[:2]), data=data)
     *rows, inner = _swapped(a) if n.flag("transA") else a
     if n.flag("transB"):
@@ -83,7 +87,7 @@ def gemm(n: Node, data: Data | None = None) -> None:
 
 @operator("com.microsoft.FusedGemm", weight=6)
 def fused_gemm(n: Node) -> None:
-    gemm(n, _mostly_plain(n))
+    _affine(n, _mostly_plain(n))
     activation = n.mode("activation", *_ACTIVATIONS, present=True)
     n.require(activation, "there must be an activation")
     for name in _ACTIVATIONS[activation]:
