@@ -155,7 +155,7 @@ def _with_values(call: Call, node: onnx.NodeProto, attributes: dict[str, Any], o
     small = output.static and output.size <= MAX_TRACKED_ELEMENTS
     known = all(tensor.values is not None for tensor in inputs.values())
     about_shapes = call.op == "Constant" or INT64 in (output.dtype, *(tensor.dtype for tensor in inputs.values()))
-    if not (small and known and about_shapes and call.op in _SHAPE_ARITHMETIC):
+    if "sparse_value" in attributes or not (small and known and about_shapes and call.op in _SHAPE_ARITHMETIC):
         return output
     try:
         with np.errstate(all="raise"):

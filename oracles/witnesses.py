@@ -114,7 +114,9 @@ def _by_reference(evidence: Evidence, reference: Arbiter, outcome: Outcome, name
     own = trusted and (outcome.target.optimized or outcome.evaluated_by)
     judgement = reference.judge(name, actual, outcome.fired, theirs if own else None)
     if judgement.verdict is Verdict.FAILS and not own and reference.overflows:
-        return Judgement(Verdict.UNJUDGED, "NaN or infinity arises, of which the spec says little")
+        return Judgement(Verdict.UNJUDGED, "a value on the way overflows its type")
+    if judgement.verdict is Verdict.FAILS and not own and any(isinstance(gap, InvalidGraph) for gap in evidence.gaps):
+        return Judgement(Verdict.UNJUDGED, f"the model breaks a rule: {evidence.broken_rule}")
     return judgement
 
 

@@ -12,7 +12,7 @@ from support import NEW, OLD, case_of, catalog_for, recipe
 from ortfuzz.fuzz.campaign.tally import category
 from ortfuzz.generators.catalog import KNOB_WEIGHTS
 from ortfuzz.generators.lowering import to_case
-from ortfuzz.generators.model_types import model_types
+from ortfuzz.generators.model_types import case_types, model_types
 from ortfuzz.generators.patterns import all_patterns
 from ortfuzz.generators.recipe import Recipe, Twist
 from ortfuzz.generators.strategies import Menu, Sampler, recipes
@@ -126,11 +126,10 @@ def test_choices_that_a_kernel_forbids_give_no_graph(examiner):
     assert catalog.draft(recipe("gqa", GQA_rotates=True, the_head_size=8)) is None
 
 
-def test_a_rule_holds_through_the_nodes_on_an_edge(examiner):
-    catalog = catalog_for(examiner(NEW))
-    scale_through_cast = Recipe("shared_dequantize", (Twist("edge", "x_dq", (1, "a no-op Cast", False)),))
-    assert len(catalog.draft(scale_through_cast).notes) == 1
-    assert catalog.draft(scale_through_cast.plus(Twist("constant", "x_scale", (0, 0.0)))) is None
+def test_a_rule_holds_through_the_nodes_on_an_edge():
+    text = "g (float[3] x) => (float y) <int64 i = {%d}> { c = Cast<to = 7>(i)  y = Gather(x, c) }"
+    assert case_types(case_of(text % 2)).broken_rule is None
+    assert "indices must be from -3 to 2" in case_types(case_of(text % 3)).broken_rule
 
 
 def test_an_empty_axis_is_not_split_into_a_negative_part(examiner):

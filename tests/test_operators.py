@@ -27,6 +27,7 @@ from ortfuzz.generators.protos import all_nodes
 from ortfuzz.generators.recipe import Recipe
 from ortfuzz.generators.value import fingerprint
 from ortfuzz.oracles.arbiter import Arbiter
+from ortfuzz.oracles.assessment import assess
 from ortfuzz.oracles.outcome import Verdict
 from ortfuzz.oracles.reference.nodes import own_kernels
 
@@ -218,3 +219,10 @@ def test_the_reference_passes_onnx_node_tests_but_for_the_exceptions_in_the_manu
     assert [name for name, fault in faults.items() if fault.startswith("refused")] == []
     assert {name: fault for name, fault in faults.items() if not name.startswith(tuple(listed))} == {}
     assert [each for each in listed if not any(name.startswith(each) for name in faults)] == []
+
+
+def test_a_model_that_bends_a_rule_is_still_judged(examiner):
+    text = "g (float[3] x) => (float[3] y) <float[1] low = {0.5}> { y = Clip(x, low) }"
+    evidence = examiner(NEW_CPU).examine(case_of(text))
+    assert "min" in evidence.broken_rule
+    assert assess(evidence).witnesses == {"the float64 reference": ["y"]}

@@ -22,7 +22,7 @@ from ortfuzz.oracles.reference import control_flow
 from ortfuzz.oracles.reference.exactness import inexact_reads
 from ortfuzz.oracles.reference.kernel import Undefined, Unevaluable
 from ortfuzz.oracles.reference.kernels import gqa
-from ortfuzz.oracles.reference.nodes import Disturbance, evaluate_node, function_body
+from ortfuzz.oracles.reference.nodes import Disturbance, broken_rule, evaluate_node, function_body
 from ortfuzz.oracles.reference.tensor import Held, Tensor, depending, tensors_in, why_arbitrary
 
 # An arbitrary integer may be a zero, by which a kernel may refuse to divide.
@@ -33,13 +33,14 @@ _MAY_TRAP = ("Div", "Mod")
 class Evaluation:
     """`values` holds every value of the main graph in the last run, and `trace` every tensor that was computed.
 
-    `gaps` says why nodes have no result. The nodes that do not depend on those have theirs.
+    `gaps` says why nodes have no result, and which rules are broken by nodes that have one all the same. The nodes
+    that do not depend on a missing result have theirs.
     """
 
     outputs: dict[str, Held] = field(default_factory=dict)
     values: dict[str, Held] = field(default_factory=dict)
     trace: list[Tensor] = field(default_factory=list)
-    gaps: list[Unevaluable] = field(default_factory=list)
+    gaps: list[Unevaluable | InvalidGraph] = field(default_factory=list)
 
 
 class Interpreter:
@@ -142,6 +143,14 @@ class Interpreter:
         opset = self._opsets.get(domain_of(node), 1)
         if body := function_body(node, opset, operands):
             return self._enter({}, body, operands)
-        results = evaluate_node(node, opset, operands, self._disturbance, self._window_extra)
+        broken = broken_rule(node, opset, operands) if self._disturbance.plain else None
+        # Exporters bend some of ONNX's rules, as with a vector of one for a scalar. What follows can still be judged.
+        if broken and domain_of(node):
+            raise broken
+        try:
+            results = evaluate_node(node, opset, operands, self._disturbance, self._window_extra)
+        except Unevaluable as gap:
+            raise broken or gap from None
+        self._evaluation.gaps += [broken] if broken else []
         self._evaluation.trace += tensors_in(results)
         return results

@@ -68,13 +68,20 @@ def evaluate_node(
     dtypes = [tensor.dtype if tensor else None for tensor in operands]
     call = Invocation(op, opset, attributes, outputs, disturbance.undefined, window_extra, dtypes, disturbance.tie)
     entry = entry_for(domain, op) if disturbance.plain else None
-    if entry:
-        given = [_operand(each) if name else None for name, each in zip(node.input, held, strict=True)]
-        Given(op, domain, opset, attributes, given, list(map(bool, node.output))).check()
     refuse_saturation(call, [tensor.values if tensor else None for tensor in operands])
     held = [tensor or other for tensor, other in zip(disturbance.operands(call, operands), held, strict=True)]
     compute = partial(_computed, function, call, disturbance)
     return left_open(entry.specials, held, compute(held), compute) if entry else compute(held)
+
+
+def broken_rule(node: onnx.NodeProto, opset: int, held: list[Held]) -> InvalidGraph | None:
+    """By the operator's entry, which here sees every value."""
+    given = [_operand(each) if name else None for name, each in zip(node.input, held, strict=True)]
+    try:
+        Given(node.op_type, domain_of(node), opset, attribute_values(node), given, list(map(bool, node.output))).check()
+    except InvalidGraph as error:
+        return error.with_traceback(None)
+    return None
 
 
 def _operand(held: Held) -> Operand:
