@@ -18,6 +18,7 @@ import psutil
 from ortfuzz.fuzz.campaign.driver import Driver
 from ortfuzz.fuzz.campaign.plan import Plan
 from ortfuzz.fuzz.errors import Interrupted, OrtfuzzError
+from ortfuzz.fuzz.harness.harness import CORES_VARIABLE
 
 _driver: Driver | None = None
 _in_task = threading.Lock()
@@ -81,6 +82,7 @@ def _start(plan: Plan, jobs: int, parent: int, slots: Any) -> None:
         slot, slots.value = slots.value, slots.value + 1
     if sys.platform == "linux" and jobs == cores():
         # A driver and its worker take turns. On one core, neither waits for another core to wake up.
+        os.environ[CORES_VARIABLE] = " ".join(map(str, os.sched_getaffinity(0)))
         os.sched_setaffinity(0, [sorted(os.sched_getaffinity(0))[slot]])
     _driver = Driver(plan, slot)
 

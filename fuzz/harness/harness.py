@@ -22,6 +22,8 @@ from ortfuzz.oracles import logs
 from ortfuzz.oracles.outcome import LEVEL_NAMES, Outcome, Status, Target
 
 VERBOSE, INFO, ERRORS = 0, 1, 3
+# The cores that a process had before it was pinned to one.
+CORES_VARIABLE = "ORTFUZZ_CORES"
 
 # A worker is replaced after this many sessions, so that whatever ORT leaks stays bounded.
 _SESSIONS_PER_WORKER = 5000
@@ -104,6 +106,7 @@ class Harness:
             "declared": _declared_shapes(case) if "binding" in steps else None,
             "thread_seconds": self._thread_seconds(),
             "exact": exact,
+            "cores": list(map(int, os.environ.get(CORES_VARIABLE, "").split())),
             "severity": severity,
             "save": self._saved.path if save else None,
         }

@@ -115,11 +115,12 @@ class _Steps:
     def do_threads(self) -> Iterator[dict[str, Any]]:
         """Threads may sum in another order, so the first result that differs may hide a worse one."""
         worst, furthest = self.plain, -1.0
-        for results in self._threaded_runs():
-            if results != self.plain and (distance := _distance(results, self.plain)) > furthest:
-                worst, furthest = results, distance
-            if furthest > _BEYOND_ROUNDING:
-                break
+        with _unpinned(self.request["cores"]):
+            for results in self._threaded_runs():
+                if results != self.plain and (distance := _distance(results, self.plain)) > furthest:
+                    worst, furthest = results, distance
+                if furthest > _BEYOND_ROUNDING:
+                    break
         yield worst
 
     def _threaded_runs(self) -> Iterator[dict[str, Any]]:
@@ -137,6 +138,20 @@ class _Steps:
                         return
                 yield from pool.map(lambda _: run(session, self.feeds), range(_THREADS))
                 runs += 2 * _THREADS
+
+
+@contextlib.contextmanager
+def _unpinned(cores: list[int]) -> Iterator[None]:
+    """A campaign pins each worker to one core, on which threads would hardly ever race."""
+    if not cores:
+        yield
+        return
+    pinned = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, cores)
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, pinned)
 
 
 def _fits(shape: tuple[int, ...], declared: tuple[int, ...] | None) -> bool:
