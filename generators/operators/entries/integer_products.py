@@ -48,7 +48,9 @@ def _right_forms(n: Node, a: Shape, columns: Size) -> list[Form]:
     columns = columns._replace(most=max(2**16 // max(math.prod(a[:-1]), a[-1], 1), 20))
     batch = tuple(min(size, 3) for size in n.shape("the batch of B", Broadcast(a[:-2])))
     any_batch = Axes(each=Size(least=1, most=1), most=1)
-    return [*[(a[-1], columns)] * 4, *[(*batch, a[-1], columns)] * 2, (any_batch, a[-1], columns), (a[-1],)]
+    matrix: Form = (a[-1], columns)
+    batched: Form = (*batch, a[-1], columns)
+    return [matrix] * 4 + [batched, batched, (any_batch, a[-1], columns), (a[-1],)]
 
 
 def _product_shape(n: Node, a: Shape, b: Shape) -> Shape:

@@ -60,9 +60,10 @@ def result_scale(n: Node, slot: int, reach: float, *forms: Form, steps: float = 
 
 
 def zero_point(n: Node, slot: int, dtype: int, *forms: Form, constant: bool = False, uniform: bool = False) -> Shape:
-    """`dtype` is 0 in a check, where nothing is drawn. A `uniform` one has the same value throughout."""
+    """`dtype` is the type to draw. A `uniform` one has the same value throughout."""
     if not n.has(slot):
         return ()
+    dtype = n.dtype(slot) or dtype
     place = n.choose(f"zero point {slot}", "central", *["anywhere", "symmetric"] * 2, "lowest", "highest")
 
     def data(rng: np.random.Generator, shape: Shape) -> Array:
@@ -74,7 +75,7 @@ def zero_point(n: Node, slot: int, dtype: int, *forms: Form, constant: bool = Fa
         first, last = (spans | {"highest": (high, high), "anywhere": (low, high)})[place]
         return rng.integers(first, last, () if uniform else shape, endpoint=True)
 
-    return n.tensor(slot, *(forms or ONE_VALUE), dtype=(dtype,) * bool(dtype), data=data, constant=constant)
+    return n.tensor(slot, *(forms or ONE_VALUE), dtype=dtype, data=data, constant=constant)
 
 
 def _granularity(n: Node, x: Shape) -> list[Form]:

@@ -28,25 +28,25 @@ _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 
 
 class _Layer(NamedTuple):
-    """One for each expert. If it is `coarse`, the kernel may round its input to int8."""
+    """One for each expert. The kernel may round sums of `rounded` of its inputs to int8."""
 
     weights: Array
     bias: Array | None
-    coarse: bool = False
+    rounded: int = 0
 
     def applied(self, x: Array, doubt: Array | float = 0.0) -> tuple[Array, Array]:
         """The result, and how far it may be off by the input's `doubt` and by rounding, whose errors are random."""
-        rounding = np.abs(x).max(-1, keepdims=True, initial=0) / 254 * self.coarse
+        rounding = np.abs(x).max(-1, keepdims=True, initial=0) / 254 * self.rounded
         errors = np.broadcast_to(np.square(doubt) + rounding**2, x.shape) @ np.square(self.weights).swapaxes(1, 2)
         return x @ self.weights.swapaxes(1, 2) + (0 if self.bias is None else self.bias[:, None]), np.sqrt(errors)
 
 
 def _largest(scores: Array, count: int) -> tuple[Array, Array]:
-    """Marks the largest of each row, and the rows in which a near tie leaves the choice open."""
+    """Marks the largest of each row, and the rows in which a near tie or a NaN leaves the choice open."""
     ordered = -np.sort(-scores, -1)
     last, runner_up = ordered[..., count - 1 : count], ordered[..., count : count + 1]
     tied = ~(last - runner_up > 2.0**-19 * np.maximum(np.abs(last), 1))
-    return scores >= last, tied.any(-1, keepdims=True)
+    return scores >= last, tied.any(-1, keepdims=True) | np.isnan(scores).any(-1, keepdims=True)
 
 
 def _activated(call: Invocation, x: Array) -> Array:
@@ -109,8 +109,9 @@ def _quantized_layer(
     offsets = np.full(scales.shape, 2.0 ** (bits - 1)) if zeros is None else unpacked(zeros, bits)
     blocks = codes.reshape(*codes.shape[:2], scales.shape[2] if scales.ndim == 3 else 1, -1)
     offsets, steps = (each.reshape(*blocks.shape[:3], 1) for each in (offsets[..., : scales.shape[-1]], scales))
-    coarse = scales.ndim == 3 and (bits == 8 or call.get("accuracy_level") == 4)
-    return _Layer(((blocks - offsets) * steps).reshape(codes.shape), bias, coarse)
+    # Blocks of 8 bits have no float kernel, and those of 2 bits are multiplied through tables of four inputs.
+    rounded = {2: 4, 8: 1}.get(bits, int(call.get("accuracy_level") == 4)) if scales.ndim == 3 else 0
+    return _Layer(((blocks - offsets) * steps).reshape(codes.shape), bias, rounded)
 
 
 @kernel("com.microsoft:QMoE")
@@ -134,7 +135,8 @@ def _group_router(call: Invocation, x: Array, bias: Array, projection: Array | N
     merits = -np.sort(-grouped, -1)[..., : call.get("group_topk", 2)].sum(-1)
     active, tied_groups = _largest(merits, call.get("topk_group", 1))
     chosen, tied = _largest(np.where(active[..., None], grouped, -np.inf).reshape(scores.shape), call.get("top_k"))
+    unsettled = tied | tied_groups | np.isnan(scores).any(-1, keepdims=True)
     # The sigmoid's approximation is good to the last bit of 1, and not to that of a result near 0.
     logs = np.log(np.maximum(call.near(weights, 2e-7), 1e-20))
     routed = np.where(chosen, logs, call.get("router_sentinel", -10000.0))
-    return [open_where(tied | tied_groups, routed), scores.astype(np.float32), weights.astype(np.float32)]
+    return [open_where(unsettled, routed), scores.astype(np.float32), weights.astype(np.float32)]
