@@ -199,6 +199,7 @@ class _Nudge(Disturbance):
         # The first two trials push every value one way, so that each tie is seen from both sides.
         self._direction = (1.0, -1.0)[trial] if trial < 2 else None
         self._to_zero = trial == _FIRST_TRIALS
+        self._flips_zeros = trial == 1
         self.tie = self._direction or 0.0
 
     def _signs(self, shape: tuple[int, ...]) -> Array | float:
@@ -239,7 +240,9 @@ class _Nudge(Disturbance):
         if not is_float(tensor.dtype):
             return tensor.values
         exact = tensor.values.astype(np.float32).astype(tensor.dtype).astype(np.float64) == tensor.values
-        return self._loosened(call, operands, None, np.where(exact, tensor.values, self._nudged(tensor)))
+        # No spec fixes the sign of a zero that was computed, and a division would make two infinities of it.
+        kept = np.where(tensor.values == 0, -tensor.values, tensor.values) if self._flips_zeros else tensor.values
+        return self._loosened(call, operands, None, np.where(exact, kept, self._nudged(tensor)))
 
 
 class Arbiter:

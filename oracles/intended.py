@@ -53,6 +53,11 @@ def _asks_for_int8(call: Invocation, operands: Operands) -> Array | float:
     return _int8_error(_values(operands, 0)) if call.get("accuracy_level", 0) > 1 else 0.0
 
 
+def _looked_up(call: Invocation, operands: Operands) -> Array | float:
+    by_table = call.get("expert_weight_bits") == 2 and call.get("block_size", 0) > 0
+    return 4 * _int8_error(_values(operands, 0)) if by_table else 0.0
+
+
 def _product(call: Invocation, a: Array, b: Array) -> Array:
     if call.op in ("Conv", "ConvTranspose"):
         return np.asarray(KERNELS["", call.op](call, a, b))
@@ -157,6 +162,13 @@ ALLOWANCES = (
         0,
         _asks_for_int8,
         "The model's own accuracy_level permits activations in a narrower type.",
+    ),
+    Allowance(
+        (),
+        ("QMoE",),
+        0,
+        _looked_up,
+        "With 2-bit weights in blocks, both products go through 8-bit tables of sums of four activations.",
     ),
     Allowance(
         ("WeightBiasQuantization",),

@@ -127,7 +127,9 @@ def run(session: Any, feeds: dict[str, Any], before_reading: Callable[[Any], Non
         results.update((name, _from_numpy(value)) for name, value in dense)
     if raw:
         tensors = [name for name, dtype in types.items() if dtype]
-        values = session.run_with_ort_values(tensors, {name: _ort_value(tensor) for name, tensor in feeds.items()})
+        # An output may be one of these, so they have to outlive the reading.
+        fed = {name: _ort_value(tensor) for name, tensor in feeds.items()}
+        values = session.run_with_ort_values(tensors, fed)
         results.update(zip(tensors, map(from_ort_value, values)))  # noqa: B905
     return results
 

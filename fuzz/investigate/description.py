@@ -14,6 +14,7 @@ from ortfuzz.generators.signature import attribute_values
 
 _OUTLINED_OPERATORS = 6
 _SPELLED_INPUTS = 5
+_SPELLED_CHARACTERS = 90
 
 
 def outline(model: onnx.ModelProto) -> str:
@@ -37,7 +38,7 @@ def wiring(model: onnx.ModelProto | None) -> list[list[object]] | None:
 
 
 def kernel_conditions(case: Case, operator: str, twists: Sequence[str]) -> tuple[str, ...]:
-    """What the only node of an operator is given, with the twists that spell out its constants.
+    """What the only node of an operator is given, with the twists that tell of its values.
 
     Empty if there is no such node, or if that takes too many words.
     """
@@ -54,5 +55,8 @@ def kernel_conditions(case: Case, operator: str, twists: Sequence[str]) -> tuple
         for name, value in attribute_values(nodes[0]).items()
         if isinstance(value, int | str | list) and len(str(value)) <= 30
     )
-    constants = [says for says in twists if re.fullmatch(rf"{re.escape(operator)}'s \w+ is \[.*", says)]
-    return f"it is given {inputs}", *([f"it has {attributes}"] if attributes else []), *constants
+    if len(attributes) > _SPELLED_CHARACTERS:
+        return ()
+    about_values = rf"{re.escape(operator)}'s \w+ is \[.*|\w+ has (?!rank|shape|\w+=).*|.*named \"\""
+    values = [says for says in twists if re.fullmatch(about_values, says) and not says.startswith("it ")]
+    return f"it is given {inputs}", *([f"it has {attributes}"] if attributes else []), *values

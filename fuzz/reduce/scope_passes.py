@@ -62,7 +62,7 @@ def _hoist(index: int, which: int, values: Values, model: onnx.ModelProto, feeds
             graph.input.append(TensorType.of(array).declare(value.name))
             feeds[value.name] = np.asarray(array)
         graph.ClearField("output")
-        graph.output.extend(body.output[node.op_type == "Loop" :])
+        graph.output.extend({value.name: value for value in body.output[node.op_type == "Loop" :]}.values())
     del graph.node[:]
     graph.node.extend(nodes)
     drop_dead_nodes(graph)

@@ -1,6 +1,7 @@
 """Reads an entry to draw a new node: the generator's direction."""
 
 import math
+import re
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
@@ -104,7 +105,11 @@ class Drafted(Node):
 
     def choose(self, name: str, *choices: T) -> T:
         self.require(choices, f"there is no choice of {name}")
-        return self.choices.pick("option", name, choices, "", f"{name} is {{}}")
+        # A switch or a word is a form of the operator. A number is mostly a size, and names no cause.
+        form = re.sub(r" -?\d+", "", name) + " {}" * isinstance(choices[0], str)
+        is_switch = isinstance(choices[0], bool)
+        says = f"{name} is {{}}" if choices[0] is not False else name
+        return self.choices.pick("option", name, choices, form * (is_switch or isinstance(choices[0], str)), says)
 
     def shape(self, name: str, form: Form = ANY_SHAPE) -> Shape:
         return drawn_shape(self.choices, name, form)

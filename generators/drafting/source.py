@@ -1,6 +1,7 @@
 """What the sources that draw from operator entries have in common: a case is the choices that made it."""
 
 import random
+import re
 from abc import ABC, abstractmethod
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterator, Sequence
@@ -93,7 +94,10 @@ class DraftingSource(ABC):
         notes = sorted(draft.notes.values(), key=lambda note: not note.theme)
         # Every operator that it takes, other than the kernel at fault, is part of the cause.
         named = {*(note.theme for note in notes), *self.operators_named_by(recipe.pattern)}
-        themes = (theme for theme in named if theme and key_of(theme)[1] != kernel)
+        themes = {theme for theme in named if theme and key_of(theme)[1] != kernel}
+        # No theme at all would mean that any input fails, and every other bug of the kernel would be taken for this.
+        rest = (twist for twist in draft.notes if twist.kind not in ("node", "edge"))
+        themes = themes or {re.sub(r"(node )?-?\d+ ?", "", twist.where).strip() for twist in rest}
         return Origin(tuple(sorted(themes)), tuple(dict.fromkeys(note.says for note in notes if note.says)))
 
     def seeks_edges(self, recipe: Recipe) -> bool:

@@ -17,6 +17,7 @@ from ortfuzz.generators.case import Case, InvalidGraph, at_step
 from ortfuzz.generators.dtypes import is_float
 from ortfuzz.generators.protos import domain_of, opsets
 from ortfuzz.generators.script import Pass, Run
+from ortfuzz.generators.tensor_type import TensorType
 from ortfuzz.generators.value import Array, mapped
 from ortfuzz.oracles.reference import control_flow
 from ortfuzz.oracles.reference.exactness import inexact_reads
@@ -41,6 +42,14 @@ class Evaluation:
     values: dict[str, Held] = field(default_factory=dict)
     trace: list[Tensor] = field(default_factory=list)
     gaps: list[Unevaluable | InvalidGraph] = field(default_factory=list)
+
+
+def _misfit(formal: onnx.ValueInfoProto, held: Held) -> InvalidGraph | None:
+    declared = TensorType.from_proto(formal.type).dims
+    if not (declared and isinstance(held, Tensor) and held.values.ndim == len(declared)):
+        return None
+    fits = all(size in (-1, actual) for size, actual in zip(declared, held.values.shape, strict=True))
+    return None if fits else InvalidGraph(f"a subgraph's input {formal.name!r} is declared with another shape")
 
 
 class Interpreter:
@@ -137,6 +146,8 @@ class Interpreter:
 
     def _enter(self, outer: Mapping[str, Held], graph: onnx.GraphProto, arguments: Sequence[Held]) -> list[Held]:
         inputs = {formal.name: held for formal, held in zip(graph.input, arguments, strict=False)}
+        if self._disturbance.plain and (misfit := next(filter(None, map(_misfit, graph.input, arguments)), None)):
+            self._evaluation.gaps.append(misfit)
         return self._walk(graph, {**outer, **self._disturbed(self._initializers(graph)), **inputs})
 
     def _node(self, node: onnx.NodeProto, operands: list[Held]) -> list[Held]:
