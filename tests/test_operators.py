@@ -51,9 +51,11 @@ def drawn(on, count, **options):
     return [(recipe, case) for recipe in recipes if (case := source.case(recipe))]
 
 
-sizes = st.builds(Size, st.integers(0, 9), st.none() | st.integers(16, 40), st.sampled_from([1, 2, 8]))
+sizes = st.builds(
+    lambda *rules: Size(*rules), st.integers(0, 9), st.none() | st.integers(16, 40), st.sampled_from([1, 2, 8])
+)
 plain_forms = st.lists(st.integers(0, 4) | sizes, max_size=3).map(tuple)
-runs = st.builds(Axes, st.integers(0, 2), st.none() | st.integers(2, 3), sizes)
+runs = st.builds(lambda *rules: Axes(*rules), st.integers(0, 2), st.none() | st.integers(2, 3), sizes)
 broadcasts = st.builds(Broadcast, st.lists(st.integers(0, 3), max_size=4).map(tuple), st.booleans())
 
 
