@@ -35,7 +35,8 @@ def scores_of(query: Array, keys: Array, scale: float, dtype: Any) -> Array:
     """Both end in [heads, tokens, size]. A kernel may keep them and their product, scaled or not, in `dtype`."""
     query, keys = (np.where(np.abs(x) < _limit(dtype), tamed(x), np.nan) for x in (query, keys))
     product = query @ for_each_head(keys, query.shape[-3]).swapaxes(-1, -2)
-    return np.where(np.abs(product) * max(abs(scale), 1) < _limit(dtype), product * scale, np.nan)
+    # Near the limit, a score also outweighs the lowest float that kernels mask with.
+    return np.where(np.abs(product) * max(abs(scale), 1) < _limit(dtype) / 4, product * scale, np.nan)
 
 
 def capped(scores: Array, softcap: float) -> Array:
