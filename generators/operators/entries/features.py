@@ -42,7 +42,7 @@ def binarizer(n: Node) -> None:
 def cast_map(n: Node) -> None:
     keys = some_of(n, "keys", range(9), n.choose("entries", 3, 1, 9))
     n.value(0, keys=keys)
-    n.mode("cast_to", *["TO_FLOAT", "TO_INT64"] * 4, "TO_STRING")
+    n.mode("cast_to", "TO_FLOAT", "TO_INT64", "TO_STRING", present=None if rarely(n, "any target", 2) else False)
     sparse = n.mode("map_form", "DENSE", "SPARSE") == "SPARSE"
     length = n.argument("max_map", max(keys) + 1, 12, present=True if sparse else None)
     n.output(0, (1, length if sparse else -1))

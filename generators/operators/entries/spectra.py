@@ -11,10 +11,12 @@ _LENGTHS = (4, 1, 2, 3, 5, 6, 7, 8, 12, 16, 17, 31, 32, 64, 100, 128, 400, 512)
 
 @operator("DFT", weight=16)
 def fourier_transform(n: Node) -> None:
-    inverse, onesided = n.flag("inverse"), n.flag("onesided")
+    inverse = n.flag("inverse")
+    onesided = bool(n.argument("onesided", *((0, 0, 1) if inverse else (1, 0))))
     # A one-sided transform is from real to complex, or back. Releases differ in what else they take.
     parts = Size(1, 2, least=1 + inverse, most=1 + inverse) if onesided else _PARTS
-    shape = n.tensor("input", (Axes(1, each=Size(most=1025), most=4), parts))
+    signal = Axes(1, each=Size(most=1025), least=1 if rarely(n, "no batch axis", 5) else 2, most=4)
+    shape = n.tensor("input", (signal, parts))
     rank = len(shape)
     default = 1 if n.opset < 20 else -2
     given = True if n.opset < 20 and rank == 2 else None
