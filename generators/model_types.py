@@ -74,7 +74,9 @@ def _from_subgraph(node: onnx.NodeProto) -> tuple[TensorType | None, ...] | None
 
 
 def fed_types(model: onnx.ModelProto, feeds: Feeds) -> ModelTypes:
-    return model_types(model, {name: TensorType.of(array) for name, array in tensors_of(feeds).items()})
+    optionals = {value.name for value in model.graph.input if value.type.HasField("optional_type")}
+    tensors = {name: array for name, array in tensors_of(feeds).items() if name not in optionals}
+    return model_types(model, {name: TensorType.of(array) for name, array in tensors.items()})
 
 
 def case_types(case: Case) -> ModelTypes:

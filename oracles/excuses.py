@@ -34,7 +34,7 @@ _NOT_SUPPORTED = re.compile(
 _OTHER_MAP = re.compile(r"Unexpected input data type\. Actual: \(\(?(seq\()?map\(")
 _DEMAND = re.compile(
     r" requires | (is|are) required| must (not )?(be|have) |is only used for|\bOnly \w+ can | can (only )?be set "
-    r"|exceeds (the )?maximum"
+    r"|exceeds (the )?maximum|cannot be enabled"
 )
 
 

@@ -9,6 +9,9 @@ from support import KNOWN_BUGS, runtime_for
 
 from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.fuzz.providers.gpus import gpus
+from ortfuzz.generators import inference
+from ortfuzz.generators.operators import all_entries
+from ortfuzz.oracles.reference import nodes
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
@@ -40,3 +43,15 @@ def known_bugs():
     if not KNOWN_BUGS.is_dir():
         pytest.skip(f"the folder of known bugs, {KNOWN_BUGS}, is absent")
     return KNOWN_BUGS
+
+
+@pytest.fixture
+def inverse_unknown(monkeypatch):
+    """In this process, com.microsoft.Inverse is like an operator of a newer build: it has no entry and no reference."""
+    monkeypatch.delitem(all_entries(), ("com.microsoft", "Inverse"))
+    monkeypatch.delitem(nodes.own_kernels(), ("com.microsoft", "Inverse"))
+    for cached in (nodes._prepare, inference._cached):
+        cached.cache_clear()
+    yield
+    for cached in (nodes._prepare, inference._cached):
+        cached.cache_clear()

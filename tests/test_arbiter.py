@@ -13,7 +13,7 @@ from ortfuzz.generators.case import Case, InvalidGraph
 from ortfuzz.generators.recipe import Recipe, Twist
 from ortfuzz.oracles.arbiter import Arbiter, distance
 from ortfuzz.oracles.outcome import Target, Verdict
-from ortfuzz.oracles.reference import nodes, tensor
+from ortfuzz.oracles.reference import tensor
 from ortfuzz.oracles.reference.kernel import Undefined
 from ortfuzz.oracles.registry import symptoms
 
@@ -160,9 +160,7 @@ def test_bfloat16_is_judged_through_the_reference_under_dry_cuda(examiner):
     assert (symptoms(evidence), category(evidence)) == ([], "judged")
 
 
-def test_without_a_reference_the_unoptimized_session_judges(examiner, monkeypatch):
-    monkeypatch.delitem(nodes.own_kernels(), ("com.microsoft", "Inverse"))
-    nodes._prepare.cache_clear()
+def test_without_a_reference_the_unoptimized_session_judges(examiner, inverse_unknown):
     text = """g (float[1,1,2,2] x) => (float[1,1,3,3] y) <int64[8] p = {0,0,1,1,0,0,1,1}> {
         i = com.microsoft.Inverse(x)  a = Abs(i)  n = Neg(a)  t = Pad(n, p)  y = MaxPool<kernel_shape = [2, 2]>(t) }"""
     (symptom,) = symptoms(examiner(OLD_CPU).examine(case_of(text)))

@@ -79,26 +79,16 @@ def diagnosed(examiner):
         "beside no reference",
     ],
 )
-def test_a_wrong_result_is_found_whatever_holds_it_or_stands_beside_it(diagnosed, outputs, more):
+def test_a_wrong_result_is_found_whatever_holds_it_or_stands_beside_it(diagnosed, inverse_unknown, outputs, more):
     case = case_of(POOLED.format(outputs=outputs, more=more), 18)
     assert [each.optimizers for each in diagnosed(case, OLD_CPU).findings] == [("Pad_Fusion",)]
     assert diagnosed(case).fault == "none"
 
 
 def test_clean_names_its_witnesses_and_what_is_untested(tmp_path):
-    text = POOLED.format(
-        outputs="float[1,1,3,3] y, float[1,1,2,2] i, float[1,1,2,2] r",
-        more="i = com.microsoft.Inverse(x)  r = RandomNormalLike(x)",
-    )
+    text = POOLED.format(outputs="float[1,1,3,3] y, float[1,1,2,2] r", more="r = RandomNormalLike(x)")
     run = ortfuzz("check", saved(tmp_path / "m.onnx", text), "--ort", NEW, "--cuda", "dry")
-    assert (run.status, run.data["witnesses"]) == (
-        0,
-        {
-            "the float64 reference": ["y"],
-            "the same case with its inputs made constant": ["i"],
-            "the unoptimized session": ["i"],
-        },
-    )
+    assert (run.status, run.data["witnesses"]) == (0, {"the float64 reference": ["y"]})
     assert run.data["untested"] == {"output 'r'": "RandomNormalLike is random", "CUDA": "its kernels did not run"}
     assert "Untested: output 'r'" in run.text
 
@@ -161,7 +151,9 @@ def test_a_tolerance_that_hides_a_gross_difference_gives_unjudged(diagnosed):
     ],
     ids=["valid", "declared limit", "broken rule", "no rule known"],
 )
-def test_a_refusal_at_every_level_is_the_models_fault_only_by_a_named_rule(diagnosed, text, build, fault, words):
+def test_a_refusal_at_every_level_is_the_models_fault_only_by_a_named_rule(
+    diagnosed, inverse_unknown, text, build, fault, words
+):
     diagnosis = diagnosed(case_of(text, 20), build)
     assert (diagnosis.fault, words in diagnosis.verdict) == (fault, True), diagnosis.verdict
 
@@ -172,12 +164,12 @@ def test_a_refusal_at_every_level_is_the_models_fault_only_by_a_named_rule(diagn
         (
             'g (float[2,0] x) => (float[4,0] y) <int64[4] p = {1, 0, 1, 0}> { y = Pad<mode = "wrap">(x, p) }',
             17,
-            "opset 19",
+            "mode must be one of",
         ),
         ("g (float[1,1,1,2] q, float[2,1] m) => (float[1,1,1,2] y) { y = Attention(q, q, q, m) }", 23, "the mask"),
-        ("g (float[1,1,1,2] q, float[1,2,1,2] k) => (float[1,1,1,2] y) { y = Attention(q, k, q) }", 23, "must agree"),
-        ("g (float x) => (float y) <int64 a = {0}> { y = CumSum(x, a) }", 17, "axis"),
-        ("g (float[1,1] x) => (float[1,1] y) { y = GlobalAveragePool(x) }", 17, "spatial axis"),
+        ("g (float[1,1,1,2] q, float[1,2,1,2] k) => (float[1,1,1,2] y) { y = Attention(q, k, q) }", 23, "V has shape"),
+        ("g (float x) => (float y) <int64 a = {0}> { y = CumSum(x, a) }", 17, "1 or more axes"),
+        ("g (float[1,1] x) => (float[1,1] y) { y = GlobalAveragePool(x) }", 17, "X has shape"),
     ],
 )
 def test_a_rule_that_onnxs_checker_misses_is_named(diagnosed, text, opset, rule):

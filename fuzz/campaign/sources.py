@@ -42,7 +42,9 @@ def source_for(plan: Plan, examiners: Sequence[Examiner]) -> MixedSource:
         PATTERNS: named or plan.optimizers or (plan.carved and not plan.generators),
         OPERATORS: keys and GRAPHS not in plan.generators,
     }
-    wanted = {name for name in _SCRIPTED if name in plan.generators or implied.get(name)} or set(_SCRIPTED)
+    # On a GPU a crash costs seconds, and single nodes meet so many that a run would try little else.
+    usual = {PATTERNS} if plan.runtime.on_gpu and not plan.seeds else set(_SCRIPTED)
+    wanted = {name for name in _SCRIPTED if name in plan.generators or implied.get(name)} or usual
 
     def catalog(patterns: dict[str, Pattern], chainable: Collection[str] | None = None) -> Catalog:
         return Catalog(kernels.build, lambda model: any(e.has_kernel(model) for e in examiners), patterns, chainable)

@@ -17,6 +17,7 @@ T = TypeVar("T")
 # The share of a case's choices that are left at their default. Some bugs hide behind any other oddity.
 _CALM = (0.0, 0.0, 0.0, 0.25, 0.5)
 _KEPT_IN_A_MUTANT = 0.85
+_DEFAULT = object()
 
 
 class Note(NamedTuple):
@@ -32,6 +33,8 @@ class Choices:
     def __init__(self, recipe: Recipe, rng: random.Random | None = None, *, mutating: bool = False) -> None:
         self.notes: dict[Twist, Note] = {}
         self._recipe, self._rng, self._prefix = recipe, rng, ""
+        # A name that is asked for again gets the same answer, since a recipe holds only one.
+        self._made: dict[str, Any] = {}
         self._chosen = {twist.where: twist.how for twist in recipe.twists}
         self._kept = _KEPT_IN_A_MUTANT if mutating else rng.choice(_CALM) if rng else 1.0
 
@@ -63,12 +66,15 @@ class Choices:
     ) -> T:
         """`theme` and `says` have `{}` for the choice. With `always`, even a calm case draws it."""
         where = self._prefix + name
-        if self._rng and len(choices) > 1 and (self._rng.random() >= self._kept or (always and not self._chosen)):
+        if where in self._made:
+            at = _position(self._made[where], choices)
+        elif self._rng and len(choices) > 1 and (self._rng.random() >= self._kept or (always and not self._chosen)):
             at = self._rng.randrange(len(choices))
         else:
             at = _position(self._chosen[where], choices) if where in self._chosen else 0
         choice = choices[at]
-        if at and (how := _spelling(choice, at)) != _spelling(choices[0], 0):
+        how = _spelling(choice, at) if _spelling(choice, at) != _spelling(choices[0], 0) else _DEFAULT
+        if where not in self._made and self._made.setdefault(where, how) is not _DEFAULT:
             words = _in_words(choice) if says else ""
             self.notes[Twist(kind, where, how)] = Note(theme.replace("{}", words), says.replace("{}", words))
         return choice
@@ -79,9 +85,14 @@ class Choices:
         if twist and twist.where == self._prefix + name:
             self.notes[twist] = self.notes[twist]._replace(theme=theme)
 
+    @property
+    def made(self) -> int:
+        return len(self._made)
+
     def forget(self, count: int) -> None:
-        """Keep only the first `count` twists: those after them belong to a part that came to nothing."""
-        for twist in list(self.notes)[count:]:
+        """Keep only the first `count` that were `made`: the others belong to a part that came to nothing."""
+        gone = {self._made.popitem()[0] for _ in range(self.made - count)}
+        for twist in [each for each in self.notes if each.where in gone]:
             del self.notes[twist]
 
     def rng(self, name: str) -> np.random.Generator:

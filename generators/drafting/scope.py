@@ -118,7 +118,7 @@ class Scope:
     def attempt(self, choices: Choices) -> Iterator[None]:
         """If what is drawn inside is invalid, the graph and the choices are as they were before."""
         lists = [self.nodes, self.computed, self.pool, self.names, self.root.leaves, self.root.functions]
-        lengths, opsets, twists = list(map(len, lists)), dict(self.opsets), len(choices.notes)  # type: ignore[arg-type]
+        lengths, opsets, made = list(map(len, lists)), dict(self.opsets), choices.made  # type: ignore[arg-type]
         try:
             yield
         except InvalidGraph:
@@ -126,7 +126,7 @@ class Scope:
                 del each[length:]  # type: ignore[attr-defined]
             self.opsets.clear()
             self.opsets.update(opsets)
-            choices.forget(twists)
+            choices.forget(made)
             raise
 
     def case(self, outputs: Sequence[Held], sizes: str = "static") -> Case:

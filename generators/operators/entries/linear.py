@@ -117,8 +117,7 @@ def square(n: Node) -> None:
 
 @operator("com.microsoft.CDist")
 def pairwise_distances(n: Node) -> None:
-    data = _mostly_plain(n)
-    a = n.tensor(0, (ANY, ANY), data=data)
-    b = n.tensor(1, (ANY, a[1]), data=data)
+    a = n.tensor(0, (ANY, ANY))
+    b = n.tensor(1, (ANY, a[1]))
     n.argument("metric", "sqeuclidean", "euclidean")
     n.output(0, (a[0], b[0]))

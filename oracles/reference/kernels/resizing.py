@@ -146,7 +146,7 @@ def _resize_axes(call: Invocation, x: Array, axes: Sequence[_Axis], transformati
     elif interpolates and not (np.abs(x) < 1e30).all():
         raise Arbitrary("a NaN, an infinity or an overflow may spread through a weight of zero", result)
     kept = [each.size == each.resized for each in axes if each.scale != 1]
-    if any(kept) and (all(kept) or call.get("antialias")):
+    if any(kept) and call.get("antialias"):
         raise Arbitrary("the spec's scale is both the given one and the ratio of the sizes, which is 1", result)
     sees_halves = interpolates or call.get("nearest_mode") in ("ceil", "round_prefer_ceil")
     if transformation == "tf_half_pixel_for_nn" and sees_halves and any(each.unchanged for each in axes):
