@@ -44,6 +44,9 @@ class MixedSource:
     def resized(self, recipe: Recipe) -> Iterator[Recipe]:
         return self._of(recipe).resized(recipe)
 
+    def lacking(self, recipe: Recipe, theme: str) -> Recipe:
+        return self._of(recipe).lacking(recipe, theme)
+
     def aims(self, recipe: Recipe) -> Sequence[str]:
         return self._of(recipe).aims(recipe)
 

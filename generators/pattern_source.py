@@ -59,6 +59,9 @@ class PatternSource:
         draft = self._draft(recipe)
         return (recipe.plus(each) for each in self.catalog.offers(draft, "option") if not draft.knobs[each.where].theme)
 
+    def lacking(self, recipe: Recipe, theme: str) -> Recipe:
+        return recipe.without([twist for twist, note in self._draft(recipe).notes.items() if note[0] == theme])
+
     def aims(self, recipe: Recipe) -> Sequence[str]:
         return self.catalog.library[recipe.pattern].optimizers
 

@@ -54,6 +54,9 @@ class ScriptedSource:
     def resized(self, recipe: Recipe) -> Iterator[Recipe]:
         return (each.plus(*_steps(recipe)) for each in self.inner.resized(_plain(recipe)))
 
+    def lacking(self, recipe: Recipe, theme: str) -> Recipe:
+        return self.inner.lacking(_plain(recipe), theme).plus(*(each for each in _steps(recipe) if each.where != theme))
+
     def aims(self, recipe: Recipe) -> Sequence[str]:
         return self.inner.aims(_plain(recipe))
 

@@ -40,6 +40,9 @@ class Source(Protocol):
     def resized(self, recipe: Recipe) -> Iterator[Recipe]:
         """Cases with the same changes and other sizes."""
 
+    def lacking(self, recipe: Recipe, theme: str) -> Recipe:
+        """Without the changes that have one of its origin's themes."""
+
     def aims(self, recipe: Recipe) -> Sequence[str]:
         """The optimizers that the case is meant to make fire."""
 

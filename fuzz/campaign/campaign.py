@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import logging
 import math
 import re
@@ -15,11 +16,12 @@ from typing import Any, TypeVar
 from ortfuzz.fuzz.bug import Bug
 from ortfuzz.fuzz.campaign import checkpoint, reach
 from ortfuzz.fuzz.campaign.checkpoint import Progress
-from ortfuzz.fuzz.campaign.driver import KNOWN, Batch, BatchResult
+from ortfuzz.fuzz.campaign.driver import Batch, BatchResult
 from ortfuzz.fuzz.campaign.failures import Failures
 from ortfuzz.fuzz.campaign.feedback import Feedback
 from ortfuzz.fuzz.campaign.plan import Plan
 from ortfuzz.fuzz.campaign.pool import Pool
+from ortfuzz.fuzz.campaign.repeats import KNOWN, ids_of
 from ortfuzz.fuzz.campaign.replay import replay
 from ortfuzz.fuzz.errors import Interrupted, OrtfuzzError
 from ortfuzz.fuzz.investigate.investigator import NOT_AGAIN
@@ -40,6 +42,7 @@ _MAX_INTERNAL_ERRORS = 20
 _POLL_SECONDS = 0.1
 _CHECKPOINT_SECONDS = 2
 _CORPUS_SECONDS = 30
+_SAVE_PAUSE = 30
 
 
 @dataclass(frozen=True)
@@ -78,7 +81,7 @@ class Campaign:
         self._menus: Sequence[Sequence[str]] = []
         self._known: set[str] = set()
         self._failures = Failures()
-        self._unbroken = True
+        self._unbroken, self._next_save = True, 0.0
         self._dealt = self.progress.next_batch
         self._waiting: deque[Batch] = deque()
         self._exploring: deque[Future[BatchResult]] = deque()
@@ -157,7 +160,7 @@ class Campaign:
         # The cause of a crasher that no longer shows is unknown again, so that another case of it is noticed.
         live = [entry.crasher for entry in self.entries.values() if entry.state not in (State.FIXED, State.SKIPPED)]
         for crasher in (each for leader in live for each in (leader, *leader.variants)):
-            self._known.update(map(id_of, [*crasher.finding.keys, *crasher.record.keys]))
+            self._known.update(ids_of(crasher.finding), map(id_of, crasher.record.keys))
             if not crasher.record.minimized:
                 self._shrink(crasher)
         taken_up = list(map(self._awaited, [self._pool.submit("explain", *each) for each in self.progress.pending]))
@@ -199,8 +202,12 @@ class Campaign:
     def _collect(self) -> None:
         while self._exploring and self._exploring[0].done():
             self._merge(self._survived(self._exploring.popleft()) or BatchResult())
-        while self._shrinking and self._shrinking[0][1].done() and not self.interrupted:
-            self._save([self._shrinking.popleft()])
+        ready = len(list(itertools.takewhile(lambda each: each[1].done(), self._shrinking)))
+        started = time.time()
+        if ready and not self.interrupted and (started >= self._next_save or not self._exploring):
+            self._save([self._shrinking.popleft() for _ in range(ready)])
+            # Each save reads the whole store, so a large one takes its bugs in groups. The checkpoint has them.
+            self._next_save = time.time() + _SAVE_PAUSE * (time.time() - started)
 
     def _survived(self, future: Future[T]) -> T | None:
         """A fault of ortfuzz's own costs one task and is reported. Many of them end the campaign."""
@@ -233,7 +240,7 @@ class Campaign:
             if bug.finding.id in self._known:
                 self.progress.tally.discarded[KNOWN] += 1
             elif bug.record.recipe:
-                self._known.update(map(id_of, bug.finding.keys))
+                self._known.update(ids_of(bug.finding))
                 self.progress.pending.append((Recipe.from_json(bug.record.recipe), bug.finding.symptom))
                 self._shrink(bug)
                 self._saved_at["progress"] = 0

@@ -14,6 +14,7 @@ from ortfuzz.fuzz.campaign.failures import Failures
 from ortfuzz.fuzz.campaign.feedback import BitSet, Reached, feature, tried_feature
 from ortfuzz.fuzz.campaign.gpu_batch import BATCH_CASES
 from ortfuzz.fuzz.campaign.plan import Plan
+from ortfuzz.fuzz.campaign.repeats import KNOWN, ids_of, why_a_repeat
 from ortfuzz.fuzz.campaign.screening import examine_all
 from ortfuzz.fuzz.campaign.sources import source_for
 from ortfuzz.fuzz.campaign.tally import Tally
@@ -36,7 +37,6 @@ from ortfuzz.oracles.registry import sightings
 _INSPECT = 4
 # A user's own pattern may never be sound, as when the reference lacks its operators.
 _DRAWS_FOR_SOUNDNESS, _MAX_DRAWS = 8, 200
-KNOWN = "its cause is known"
 _IN_BASELINE = "the baseline build has it too"
 
 
@@ -166,6 +166,12 @@ class Driver:
         case, symptom, recipe = sighting
         assert recipe
         investigator, failures = self._investigator(case, symptom), batch.failures.plus(result.bugs)
+        known = {*batch.known, *(each for bug in result.bugs for each in ids_of(bug.finding))}
+        if self.source.seeks_edges(recipe) and (
+            reason := why_a_repeat(investigator.examiner, self.source, sighting, known)
+        ):
+            result.tally.discarded[reason] += 1
+            return
         # Where twists that are known to fail explain the symptom, isolating it again would only cost time.
         rest = self._avoiding(recipe, failures)
         if rest != recipe and (plainer := self.source.case(rest)):
@@ -173,7 +179,7 @@ class Driver:
                 result.tally.discarded[KNOWN] += 1
                 return
             sighting = Sighting(plainer, symptom, rest)
-        result.bugs += self._causes(investigator, sighting, {*batch.known, *(bug.finding.id for bug in result.bugs)})
+        result.bugs += self._causes(investigator, sighting, known)
         result.tally.discarded.update(investigator.discarded)
 
     def _causes(self, investigator: Investigator, sighting: Sighting, known: set[str]) -> Iterator[Bug]:

@@ -85,6 +85,10 @@ class DraftingSource(ABC):
             for size in (each for each in _SMALLER_SIZES if twist.kind == "size" and each < twist.how):
                 yield recipe.without([twist]).plus(twist._replace(how=size))
 
+    def lacking(self, recipe: Recipe, theme: str) -> Recipe:
+        draft = self._draft(recipe)
+        return recipe.without([twist for twist, note in draft.notes.items() if note.theme == theme] if draft else ())
+
     def aims(self, recipe: Recipe) -> Sequence[str]:
         return ()
 

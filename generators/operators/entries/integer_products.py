@@ -50,7 +50,7 @@ def _right_forms(n: Node, a: Shape, columns: Size) -> list[Form]:
     any_batch = Axes(each=Size(least=1, most=1), most=1)
     matrix: Form = (a[-1], columns)
     batched: Form = (*batch, a[-1], columns)
-    return [matrix] * 4 + [batched, batched, (any_batch, a[-1], columns), (a[-1],)]
+    return [*[matrix] * 4, batched, batched, (any_batch, a[-1], columns), (a[-1],)]
 
 
 def _product_shape(n: Node, a: Shape, b: Shape) -> Shape:

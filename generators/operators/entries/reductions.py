@@ -18,7 +18,7 @@ def _near_one(rng: np.random.Generator, shape: Shape) -> Array:
 
 def _masked(rng: np.random.Generator, shape: Shape) -> Array:
     """Scores as an attention mask leaves them."""
-    hidden = rng.choice([-np.inf, *(float(np.finfo(each).min) for each in ("float32", "float16")), -1e4])
+    hidden = rng.choice(np.array([-np.inf, np.finfo(np.float32).min, np.finfo(np.float16).min, -1e4], np.float64))
     return np.where(rng.random(shape) < rng.choice([0.3, 0.8]), hidden, np.round(rng.uniform(-9, 9, shape), 2))
 
 

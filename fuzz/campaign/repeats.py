@@ -1,0 +1,48 @@
+"""Tells, for a few sessions, that a drawn node's symptom has a known cause. Isolating it would take dozens."""
+
+import itertools
+from collections.abc import Container
+
+from ortfuzz.fuzz.examine.examiner import Examiner
+from ortfuzz.fuzz.investigate.blame import blame
+from ortfuzz.fuzz.investigate.isolate import Sighting
+from ortfuzz.fuzz.reduce.problem import node_count
+from ortfuzz.generators.drafting.control_flow import CONSTRUCTS
+from ortfuzz.generators.source import Source
+from ortfuzz.oracles.finding import WITHOUT_STEPS, Finding, id_of
+
+KNOWN = "its cause is known"
+KNOWN_KERNEL = "a kernel in the graph has a known bug of that kind"
+_MOST_THEMES = 3
+
+
+def ids_of(finding: Finding) -> set[str]:
+    """Those by which a later sighting is told to repeat it."""
+    return {*map(id_of, finding.keys), *([] if finding.optimizers else [_in_kernel(finding)])}
+
+
+def _in_kernel(finding: Finding) -> str:
+    return id_of(f"{finding.code} {finding.symptom.kind}")
+
+
+def why_a_repeat(examiner: Examiner, source: Source, sighting: Sighting, known: Container[str]) -> str:
+    """Empty if it may be new."""
+    case, symptom, recipe = sighting
+    assert recipe
+    if symptom.optimized and not symptom.words:
+        return ""
+    finding = blame(examiner, case, symptom)
+    if symptom.words:
+        return KNOWN * (finding.id in known)
+    if node_count(case) > 1 and finding.operator not in CONSTRUCTS and not symptom.witness.endswith(WITHOUT_STEPS):
+        # Single nodes find a kernel's other bugs at a fraction of the cost.
+        return KNOWN_KERNEL * (_in_kernel(finding) in known)
+
+    def is_needed(theme: str) -> bool:
+        plainer = source.case(source.lacking(recipe, theme))
+        return plainer is None or not examiner.ask(plainer, symptom)
+
+    themes = source.origin(recipe, finding.operator).themes
+    subsets = (some for count in range(1, _MOST_THEMES + 1) for some in itertools.combinations(themes, count))
+    causes = (some for some in subsets if id_of(finding.twist_keys(some)[0]) in known)
+    return KNOWN * any(all(map(is_needed, some)) for some in causes)
