@@ -31,7 +31,9 @@ def resembles(crasher, known, record):
     operators = {node.op_type for node in all_nodes(crasher.case.model)}
     if record["group"] == "kernel":
         return {*record["operator"].split(", ")} <= operators and not crasher.case.settings.steps
-    ours, theirs = ({"saved" if step in SAVED_FORMS else step for step in e.case.settings.steps} for e in (crasher, known))
+    ours, theirs = (
+        {"saved" if step in SAVED_FORMS else step for step in e.case.settings.steps} for e in (crasher, known)
+    )
     return ours == theirs and (ours != {"threads"} or record["operator"] in operators)
 
 
@@ -41,7 +43,9 @@ def rediscoveries(name, record, crashers, examiners, release):
         bugs = diagnose(Investigator([examiners[release]]), subject.case).bugs
 
     def same_releases(crasher):
-        recorded = {each: {"fail": Verdict.FAILS, "ok": Verdict.CLEAN}.get(record["releases"][each]) for each in PROFILE}
+        recorded = {
+            each: {"fail": Verdict.FAILS, "ok": Verdict.CLEAN}.get(record["releases"][each]) for each in PROFILE
+        }
         verdicts = ((recorded[each], recheck(examiners[each], crasher).verdict) for each in PROFILE if recorded[each])
         return all(a is b or not b.decisive for a, b in verdicts)
 
@@ -60,14 +64,18 @@ def main():
         if not (args.stores / release).exists():
             options = ["--time", args.time, "--seed", args.seed, "--jobs", 2, "--out", args.stores / release]
             totals = ortfuzz("run", "--ort", f"cpu@{release}", *options).result
-            print(f"{release}: {totals['cases']} cases, {totals['valid_cases']} valid, {len(totals['findings'])} causes")
+            print(
+                f"{release}: {totals['cases']} cases, {totals['valid_cases']} valid, {len(totals['findings'])} causes"
+            )
         crashers, scores = read_folder(args.stores / release).all, {"kernel": [], "state": []}
         for name, record in json.loads((FOLDER / "index.json").read_text()).items():
             if record["group"] in scores and record["releases"][release] == "fail":
                 found = rediscoveries(name, record, crashers, examiners, release)
                 scores[record["group"]] += [] if found is None else [bool(found)]
                 titles = "; ".join(each.finding.title for each in found or ())
-                print(f"{'not on this host' if found is None else 'found' if found else 'MISSED'} {name}: {titles[:300]}")
+                print(
+                    f"{'not on this host' if found is None else 'found' if found else 'MISSED'} {name}: {titles[:300]}"
+                )
         print(release, ", ".join(f"{sum(each)} of {len(each)} {group} cases" for group, each in scores.items()))
 
 

@@ -14,8 +14,8 @@ from ortfuzz.oracles.signatures import is_from_kernel, is_shape_conflict, signat
 WITHOUT_STEPS = "the same case without its steps"
 # A bad address, a heap or stack that was found damaged, or an index that only a library's assertion stopped.
 _MEMORY_ERROR = re.compile(
-    r"SIGSEGV|SIGBUS|compute-sanitizer|stack smashing|corrupted|double free|(free|alloc|munmap_chunk)\(\): |< .*size\(\)"
-    r"|the run wrote (past|before)"
+    r"SIGSEGV|SIGBUS|compute-sanitizer|stack smashing|corrupted|double free|(free|alloc|munmap_chunk)\(\): "
+    r"|< .*size\(\)|the run wrote (past|before)"
 )
 # Operators that ORT implements with another's kernel.
 _SAME_KERNEL = dict.fromkeys(["RMSNormalization", "SimplifiedLayerNormalization"], "LayerNormalization")

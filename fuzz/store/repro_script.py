@@ -1,7 +1,8 @@
 """Writes `repro.py`, which shows a bug with onnx, numpy and ORT alone."""
 
-import numpy as np
 from pathlib import Path
+
+import numpy as np
 
 from ortfuzz.fuzz.providers import PROVIDERS
 from ortfuzz.fuzz.store.crasher import Crasher

@@ -65,7 +65,7 @@ def _replaced(operands: list[Held], specials: Specials, stand_in: float) -> list
 
 
 def _marked(tensor: Tensor, others: list[Tensor], specials: Specials) -> Tensor:
-    """A NaN that such an operator makes by itself, as from 0 / 0, is open too. So is an infinity beside the specials."""
+    """A NaN that such an operator makes itself, as from 0 / 0, is open too. So is an infinity beside the specials."""
     undefined = np.asarray(tensor.values != tensor.values)
     if others and specials is not Specials.NAN_OPEN and is_float(tensor.dtype):
         undefined = ~np.isfinite(tensor.values)
