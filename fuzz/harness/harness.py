@@ -113,7 +113,7 @@ class Harness:
         try:
             # The folder is ours, so it goes even if the worker is killed.
             with _folder_for(steps) as folder:
-                reply = self._exchange({**request, "folder": folder}, limits)
+                reply = self._process.request({**request, "folder": folder}, limits)
         except WorkerDied as death:
             return self._death(target, death.cause, limits)
         log = self._process.take_log()
@@ -127,10 +127,6 @@ class Harness:
         results = {at_step(name, step): wire.decoded(value) for step, each in by_run for name, value in each.items()}
         outputs = results if reply["outputs"] else None
         return Outcome(target, Status.OK, True, "", outputs, log, placement, self._saved.read() if save else None)
-
-    def _exchange(self, request: dict[str, Any], limits: Limits) -> Any:
-        """Send a session's request, and return the reply. Raises WorkerDied."""
-        return self._process.request(request, limits)
 
     def _limits_with(self, steps: Sequence[str]) -> Limits:
         limits, factor = self.limits, _SLOWDOWN_BY_STEPS

@@ -102,14 +102,6 @@ def list_kernels(_: dict[str, Any]) -> list[Any]:
     return [[each.provider, each.domain, each.op_name, *each.version_range, each.type_constraints] for each in kernels]
 
 
-def _answer(request: dict[str, Any]) -> Any:
-    if request["do"] == "coverage":
-        return _sibling("worker_coverage").answer(request)
-    if request["do"] == "session" and request.get("coverage"):
-        return _sibling("worker_coverage").traced(request, try_session)
-    return {"session": try_session, "describe": describe, "kernels": list_kernels}[request["do"]](request)
-
-
 def serve(requests: IO[bytes], replies: IO[bytes]) -> None:
     send(replies, "ready")
     while True:
@@ -117,7 +109,7 @@ def serve(requests: IO[bytes], replies: IO[bytes]) -> None:
             request = receive(requests)
         except EOFError:
             return
-        send(replies, _answer(request))
+        send(replies, {"session": try_session, "describe": describe, "kernels": list_kernels}[request["do"]](request))
 
 
 def _exit_with_parent(parent: int) -> None:
