@@ -30,7 +30,7 @@ def main():
     parser.add_argument("--jobs", type=int, default=8)
     args = parser.parse_args()
     dry, gpu = runtime(args.ort, "dry"), runtime(args.ort, "gpu")
-    cases = drawn(dry, args.cases)
+    cases = drawn(dry, args.cases, generators=["patterns"])
     shares = [cases[job :: args.jobs] for job in range(args.jobs)]
     with ThreadPoolExecutor(args.jobs) as pool:
         on_dry, on_gpu = (

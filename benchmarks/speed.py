@@ -67,10 +67,10 @@ def sessions_of(work):
     return requests
 
 
-def clean_sessions(build, count):
+def clean_sessions(build, count, generators):
     """For each case that shows no bug, its requests with the log off."""
     with Examiner(build) as examiner:
-        batch = [examiner.evidence(case) for _, case in drawn(build, count)]
+        batch = [examiner.evidence(case) for _, case in drawn(build, count, generators=generators)]
         sessions = [(each, sessions_of(lambda each=each: examiner.examine(each))) for each in batch]
     return [[{**one, "severity": ERRORS} for one in requests] for each, requests in sessions if not symptoms(each)]
 
@@ -94,8 +94,8 @@ def wall_time(*arguments):
     return time.perf_counter() - start
 
 
-def show_limits(build, count, rate, clean, store, folder):
-    plan = Plan(build, 0)
+def show_limits(plan, count, rate, clean, store, folder):
+    build = plan.runtime
     pool = InlinePool(plan)
     same = sessions_of(Campaign(plan, Store(store), pool, Budget(cases=count)).run)
     pool.close()
@@ -117,12 +117,13 @@ def main():
     parser.add_argument("--cases", type=int, default=4000, help="for each job")
     parser.add_argument("--jobs", type=int, nargs="+", default=[2], help="to compare with one job")
     parser.add_argument("--store", type=Path, default=Path(__file__).parents[1] / "crashers", help="to start from")
+    parser.add_argument("--generator", default="patterns")
     parser.add_argument("--scaling-only", action="store_true")
     args = parser.parse_args()
     build, cores = runtime(args.ort, "dry"), sorted(os.sched_getaffinity(0))
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
-        common = ["run", "--ort", args.ort, "--cuda", "dry", "--seed", 0]
+        common = ["run", "--ort", args.ort, "--cuda", "dry", "--seed", 0, "--generator", args.generator]
 
         def store():
             return Path(shutil.copytree(args.store, tempfile.mkdtemp(dir=folder), dirs_exist_ok=True))
@@ -130,7 +131,7 @@ def main():
         print(f"--help: {min(wall_time('--help') for _ in range(3)):.2f} s")
         first = min(wall_time(*common, "--cases", 1, "--out", folder / f"first{n}") for n in range(3))
         print(f"start, first case and exit: {first:.2f} s")
-        clean, rates = clean_sessions(build, args.cases // 4), {}
+        clean, rates = clean_sessions(build, args.cases // 4, [args.generator]), {}
         for jobs in (1, *args.jobs):
             os.sched_setaffinity(0, cores[:jobs])
             totals = ortfuzz(*common, "--cases", args.cases * jobs, "--jobs", jobs, "--out", store()).result
@@ -142,7 +143,7 @@ def main():
                 flush=True,
             )
             if jobs == 1 and not args.scaling_only:
-                show_limits(build, args.cases, rate, clean, store(), folder)
+                show_limits(Plan(build, 0, (args.generator,)), args.cases, rate, clean, store(), folder)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,8 @@
 """Several sources as one. They take turns, so each gets its share of any run."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 from ortfuzz.generators.case import Case
 from ortfuzz.generators.recipe import Recipe, Twist
@@ -9,12 +11,30 @@ from ortfuzz.generators.source import Origin, Source
 # Consecutive cases of one source. Patterns are quicker to draw in groups.
 TURN = 16
 
+T = TypeVar("T")
+U = TypeVar("U")
+
+
+@dataclass(frozen=True)
+class Rota(Generic[T]):
+    """Whose turn each case is: `opening` is gone through once, and then `cycle` for ever."""
+
+    cycle: Sequence[T]
+    opening: Sequence[T] = ()
+
+    def at(self, index: int) -> T:
+        turn = index // TURN
+        return self.opening[turn] if turn < len(self.opening) else self.cycle[turn % len(self.cycle)]
+
+    def mapped(self, change: Callable[[T], U]) -> "Rota[U]":
+        return Rota([*map(change, self.cycle)], [*map(change, self.opening)])
+
 
 class MixedSource:
-    """A source is in `turns` once for each unit of its share. The first also takes the recipes that none lists."""
+    """A source is in the cycle once for each unit of its share. The first also takes the recipes that none lists."""
 
-    def __init__(self, turns: Sequence[Source]) -> None:
-        self.turns, self._sources = turns, list({id(each): each for each in turns}.values())
+    def __init__(self, rota: Rota[Source]) -> None:
+        self.rota, self._sources = rota, list({id(each): each for each in rota.cycle}.values())
         self._owners = {name: source for source in self._sources for name in source.menu}
         self.menu: Sequence[str] = [name for source in self._sources for name in source.menu]
 
@@ -26,7 +46,7 @@ class MixedSource:
         recipes = []
         for turn in range(indices.start // TURN, -(-indices.stop // TURN)):
             own = range(max(indices.start, turn * TURN), min(indices.stop, (turn + 1) * TURN))
-            recipes += self.turns[turn % len(self.turns)].draw(seed, own, attempt)
+            recipes += self.rota.at(own.start).draw(seed, own, attempt)
         return recipes
 
     def case(self, recipe: Recipe) -> Case | None:

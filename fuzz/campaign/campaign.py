@@ -30,7 +30,7 @@ from ortfuzz.fuzz.store.crasher import Crasher
 from ortfuzz.fuzz.store.history import Entry, State
 from ortfuzz.fuzz.store.reading import Damaged
 from ortfuzz.fuzz.store.store import Store, shipped_corpus
-from ortfuzz.generators.mixed_source import TURN
+from ortfuzz.generators.mixed_source import Rota
 from ortfuzz.generators.recipe import Recipe
 from ortfuzz.oracles.finding import id_of
 
@@ -78,7 +78,7 @@ class Campaign:
         self._feedback = Feedback()
         if plan.feedback:
             self._feedback = checkpoint.load_feedback(store) if progress else checkpoint.starting_feedback(store, plan)
-        self._menus: Sequence[Sequence[str]] = []
+        self._menus: Rota[Sequence[str]] = Rota(())
         self._known: set[str] = set()
         self._failures = Failures()
         self._unbroken, self._next_save = True, 0.0
@@ -183,7 +183,7 @@ class Campaign:
             if not indices:
                 return
             tried = bytes(self._feedback.tried.bits) if plan.feedback else b""
-            parents = self._feedback.sample(self._menus[start // TURN % len(self._menus)], size, f"{plan.seed} {start}")
+            parents = self._feedback.sample(self._menus.at(start), size, f"{plan.seed} {start}")
             self._waiting.append(Batch(indices, known, parents, tried, self._failures))
             self._dealt += 1
 

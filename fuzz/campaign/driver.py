@@ -26,7 +26,7 @@ from ortfuzz.fuzz.investigate.investigator import Investigator
 from ortfuzz.fuzz.investigate.isolate import Sighting
 from ortfuzz.fuzz.investigate.recheck import Recheck, recheck
 from ortfuzz.generators.case import Case
-from ortfuzz.generators.mixed_source import MixedSource
+from ortfuzz.generators.mixed_source import MixedSource, Rota
 from ortfuzz.generators.recipe import Recipe
 from ortfuzz.oracles.evidence import Evidence
 from ortfuzz.oracles.finding import Symptom
@@ -84,9 +84,8 @@ class Driver:
     def source(self) -> MixedSource:
         return source_for(self.plan, [self._screen or self.examiner, *filter(None, [self._old])])
 
-    def menus(self) -> list[Sequence[str]]:
-        """That of each turn."""
-        return [each.menu for each in self.source.turns]
+    def menus(self) -> Rota[Sequence[str]]:
+        return self.source.rota.mapped(lambda source: source.menu)
 
     def draw(self, batch: Batch, tally: Tally) -> list[tuple[Recipe, Evidence]]:
         """The cases of a batch. One that would test little is drawn again."""

@@ -39,11 +39,14 @@ def _collect(folder: Path) -> None:
     (folder / _FILE).write_bytes(pickle.dumps(cases))
 
 
+def node_tests_folder() -> Path:
+    return build_cache.entry("node-tests", f"{onnx.__version__}-{np.__version__}", _collect)
+
+
 @cache
 def node_tests() -> dict[str, Case]:
     """By name. One whose name has `expanded` is another's function body."""
-    folder = build_cache.entry("node-tests", f"{onnx.__version__}-{np.__version__}", _collect)
-    stored = pickle.loads((folder / _FILE).read_bytes())
+    stored = pickle.loads((node_tests_folder() / _FILE).read_bytes())
     return {
         name: Case(onnx.ModelProto.FromString(model), feeds, expected=expected)
         for name, (model, feeds, expected) in sorted(stored.items())

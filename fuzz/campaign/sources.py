@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Collection, Sequence
 from functools import partial
 
-from ortfuzz.fuzz.campaign.node_tests import node_tests
+from ortfuzz.fuzz.campaign.node_tests import node_tests, node_tests_folder
 from ortfuzz.fuzz.campaign.plan import Plan
 from ortfuzz.fuzz.errors import BadInput
 from ortfuzz.fuzz.examine.examiner import Examiner
@@ -14,7 +14,7 @@ from ortfuzz.generators.catalog import Catalog
 from ortfuzz.generators.drafting.kernels import Kernels
 from ortfuzz.generators.drafting.splicing import as_seed
 from ortfuzz.generators.graph_source import GraphSource, Seed
-from ortfuzz.generators.mixed_source import MixedSource
+from ortfuzz.generators.mixed_source import MixedSource, Rota
 from ortfuzz.generators.operator_source import OperatorSource
 from ortfuzz.generators.operators import Key, key_of, name_of
 from ortfuzz.generators.pattern_source import PatternSource
@@ -26,9 +26,35 @@ from ortfuzz.generators.source import Source
 PATTERNS, OPERATORS, GRAPHS = "patterns", "operators", "graphs"
 # The order in which they take turns. A graph costs several times what a single node does.
 _TURNS = (PATTERNS, OPERATORS, OPERATORS, OPERATORS, GRAPHS, OPERATORS, PATTERNS, OPERATORS, OPERATORS, OPERATORS)
+# Patterns give most of their bugs in their first few thousand cases, so a run that names no source starts with them.
+_OPENING = ((PATTERNS,) * 7 + (OPERATORS,)) * 48
 # The share of each one's cases that take a step.
 _SCRIPTED = {PATTERNS: 0.08, OPERATORS: 0.2, GRAPHS: 0.3}
 _LARGEST_SEED = 1 << 16
+
+
+def _named(plan: Plan) -> set[str]:
+    """The sources that the plan's options name or imply."""
+    implied = {
+        PATTERNS: {*plan.generators} - {*_SCRIPTED} or plan.optimizers or (plan.carved and not plan.generators),
+        OPERATORS: plan.operators and GRAPHS not in plan.generators,
+    }
+    return {name for name in _SCRIPTED if name in plan.generators or implied.get(name)}
+
+
+def _rota(plan: Plan) -> Rota[str]:
+    if wanted := _named(plan):
+        return Rota([name for name in _TURNS if name in wanted])
+    if plan.seeds:
+        return Rota(_TURNS)
+    # On a GPU a crash costs seconds, and single nodes meet so many that a run would try little else.
+    return Rota([PATTERNS]) if plan.runtime.on_gpu else Rota(_TURNS, _OPENING)
+
+
+def prepare(plan: Plan) -> None:
+    """Fill the cache with what the sources need, so that a first run does not spend its budget on that."""
+    if GRAPHS in _rota(plan).cycle:
+        node_tests_folder()
 
 
 def source_for(plan: Plan, examiners: Sequence[Examiner]) -> MixedSource:
@@ -38,25 +64,19 @@ def source_for(plan: Plan, examiners: Sequence[Examiner]) -> MixedSource:
     _check_names("generator", plan.generators, {*_SCRIPTED, *library, *families})
     _check_names("optimizer", plan.optimizers, {name for each in library.values() for name in each.optimizers})
     keys, named = _operators(plan, kernels), {*plan.generators} - {*_SCRIPTED}
-    implied = {
-        PATTERNS: named or plan.optimizers or (plan.carved and not plan.generators),
-        OPERATORS: keys and GRAPHS not in plan.generators,
-    }
-    # On a GPU a crash costs seconds, and single nodes meet so many that a run would try little else.
-    usual = {PATTERNS} if plan.runtime.on_gpu and not plan.seeds else set(_SCRIPTED)
-    wanted = {name for name in _SCRIPTED if name in plan.generators or implied.get(name)} or usual
+    rota = _rota(plan)
 
     def catalog(patterns: dict[str, Pattern], chainable: Collection[str] | None = None) -> Catalog:
         return Catalog(kernels.build, lambda model: any(e.has_kernel(model) for e in examiners), patterns, chainable)
 
     sources: dict[str, Source] = {}
-    if PATTERNS in wanted:
+    if PATTERNS in rota.cycle:
         names = () if PATTERNS in plan.generators else named or {each.name for each in plan.carved}
         chosen = [name for name, each in library.items() if not names or not {name, each.family}.isdisjoint(names)]
         sources[PATTERNS] = _patterns(plan, catalog(library, chosen if named else None), chosen)
-    if OPERATORS in wanted:
+    if OPERATORS in rota.cycle:
         sources[OPERATORS] = OperatorSource(kernels, keys or kernels.candidates())
-    if GRAPHS in wanted:
+    if GRAPHS in rota.cycle:
         users = {each.name: each for each in (*plan.carved, *plan.seeds)}
         seeds = {
             "grown pattern": _seeds_of(catalog({k: v for k, v in library.items() if k not in users and not v.sealed})),
@@ -64,8 +84,8 @@ def source_for(plan: Plan, examiners: Sequence[Examiner]) -> MixedSource:
             "grown model": _seeds_of(catalog(users)),
         }
         sources[GRAPHS] = GraphSource(kernels, seeds, keys)
-    scripted = {name: ScriptedSource(source, _SCRIPTED[name]) for name, source in sources.items()}
-    return MixedSource([scripted[name] for name in _TURNS if name in scripted])
+    scripted: dict[str, Source] = {name: ScriptedSource(source, _SCRIPTED[name]) for name, source in sources.items()}
+    return MixedSource(rota.mapped(scripted.__getitem__))
 
 
 def _operators(plan: Plan, kernels: Kernels) -> list[Key]:

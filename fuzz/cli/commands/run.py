@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
-from ortfuzz.fuzz.campaign import checkpoint
+from ortfuzz.fuzz.campaign import checkpoint, sources
 from ortfuzz.fuzz.campaign.campaign import Budget, Campaign
 from ortfuzz.fuzz.campaign.plan import Plan
 from ortfuzz.fuzz.campaign.pool import LocalPool, closing, cores
@@ -104,6 +104,7 @@ def run(
     # Ray reports a lost node on stdout, and a user's patterns may print. Neither belongs in the result.
     with contextlib.redirect_stdout(sys.stderr):
         plan.library()
+        sources.prepare(plan)
         on_gpu = remote_gpu or plan.runtime.on_gpu
         with closing(RayPool(plan, ray, jobs, gpu=on_gpu) if ray else LocalPool(plan, jobs or cores())) as pool:
             campaign = Campaign(plan, store, pool, budget, progress)
