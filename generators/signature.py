@@ -75,6 +75,12 @@ def schema(op: str, domain: str, opset: int) -> onnx.defs.OpSchema | None:
         return None
 
 
+def has_body(op: str, domain: str, opset: int) -> bool:
+    """Whether ONNX defines it as a function of other operators."""
+    found: Any = schema(op, domain, opset)
+    return bool(found and (found.has_function or found.has_context_dependent_function))
+
+
 @cache
 def standard_signature(op: str, domain: str, opset: int) -> Signature | None:
     found: Any = schema(op, domain, opset)

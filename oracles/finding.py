@@ -18,7 +18,10 @@ _MEMORY_ERROR = re.compile(
     r"|< .*size\(\)|the run wrote (past|before)"
 )
 # Operators that ORT implements with another's kernel.
-_SAME_KERNEL = dict.fromkeys(["RMSNormalization", "SimplifiedLayerNormalization"], "LayerNormalization")
+_SAME_KERNEL = {
+    **dict.fromkeys(["RMSNormalization", "SimplifiedLayerNormalization"], "LayerNormalization"),
+    "TransposeMatMul": "FusedMatMul",
+}
 
 
 class Kind(StrEnum):

@@ -16,6 +16,8 @@ _NOISE = [
     (r"Non-zero status code returned while running (If|Loop|Scan) node\. Name:'[^']*' ", ""),
     # The checker wraps an error in a subgraph in a description of its node.
     (r"In Node, \(\"[^\"]*\", (If|Loop|Scan),.*? , Error ", ""),
+    # The checker names whichever node first reads a value that nothing has produced.
+    (r"OpType: \w+(?=\s+is not output of)", ""),
     # These names come from the model, without quotes.
     (r"\S+(?= initializer name is not unique)|(?<=Deserialize tensor )\S+", "_"),
     # Source locations move with every release, and C++ signatures with every compiler.

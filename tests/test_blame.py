@@ -3,9 +3,10 @@
 from dataclasses import replace
 
 import numpy as np
-from support import NEW, OLD_CPU, PADDED_MAX_POOL, case_of, catalog_for, crasher_of, explained, recipe
+from support import NEW, NEW_CPU, OLD_CPU, PADDED_MAX_POOL, case_of, catalog_for, crasher_of, explained, recipe
 
 from ortfuzz.fuzz.bug import Bug, Record
+from ortfuzz.fuzz.examine.examiner import Answer
 from ortfuzz.fuzz.investigate.blame import blame
 from ortfuzz.fuzz.investigate.recheck import recheck
 from ortfuzz.generators.recipe import Twist
@@ -151,3 +152,32 @@ def test_a_kernel_that_trips_over_an_earlier_ones_wrong_shape_is_not_blamed(exam
         p = MaxPool<auto_pad = "SAME_UPPER", dilations = [2, 2], kernel_shape = [2, 2]>(x)  y = Add(p, b) }""")
     finding = explained(examiner(NEW), case).finding
     assert (finding.symptom.kind, finding.culprit) == ("run-failure", "MaxPool")
+
+
+def test_a_kernel_is_blamed_from_inside_two_subgraphs(examiner):
+    case = case_of("""g (float[1,1,4,4] x) => (float[?,?,?,?] y) <bool c = {1}> { y = If<
+        then_branch = t () => (float[?,?,?,?] a) { a = If<
+            then_branch = u () => (float[?,?,?,?] p) {
+                m = MaxPool<auto_pad = "SAME_UPPER", dilations = [2, 2], kernel_shape = [2, 2]>(x)  p = Abs(m) },
+            else_branch = v () => (float[?,?,?,?] q) { q = Neg(x) }>(c) },
+        else_branch = e () => (float[?,?,?,?] b) { b = Neg(x) }>(c) }""")
+    on = examiner(NEW_CPU)
+    assert blame(on, case, symptoms(on.examine(case))[0]).culprit == "MaxPool"
+
+
+def test_a_node_after_the_wrong_output_is_not_blamed(examiner, monkeypatch):
+    case = case_of("""g (float[1,1,4,4] x) => (float[?,?,?,?] y, float[?,?,?,?] z) {
+        y = MaxPool<auto_pad = "SAME_UPPER", dilations = [2, 2], kernel_shape = [2, 2]>(x)  z = Abs(x) }""")
+    on = examiner(NEW_CPU)
+    symptom = symptoms(on.examine(case))[0]
+    # Memory that a kernel leaves unwritten can hold the right values in every part of a graph that is tried.
+    monkeypatch.setattr(on, "ask", lambda part, _: Answer(Verdict.CLEAN, on.evidence(part)))
+    assert blame(on, case, symptom).culprit == "MaxPool"
+
+
+def test_an_operator_answers_for_the_function_body_that_ort_expands_it_into(examiner):
+    text = "g (float[3,1,0] x, float[1] s, float[1] b) => (float[?,?,?] y) { n = GroupNormalization<num_groups = 1>(x, s, b)  y = Abs(n) }"
+    on, case = examiner(NEW_CPU), case_of(text, 21)
+    symptom = symptoms(on.examine(case))[0]
+    assert "running Reshape node" in symptom.message
+    assert blame(on, case, symptom).culprit == "GroupNormalization"

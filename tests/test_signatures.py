@@ -8,6 +8,7 @@ from ortfuzz.oracles.signatures import signature, similar
 
 COUNT = "[ONNXRuntimeError] : 1 : FAIL : This is an invalid model. The sum of input arg count is not equal to size of input defs in node ({})"
 DANGLING = "[ONNXRuntimeError] : 2 : INVALID_ARGUMENT : Invalid model. Node input '{}' is not a graph input, initializer, or output of a previous node."
+UNSORTED = "Nodes in a graph must be topologically sorted, however input 'n' of node: \nname:  OpType: {}\n is not output of any previous nodes."
 RESHAPE = (
     "[ONNXRuntimeError] : 1 : FAIL : Non-zero status code returned while running Reshape node. Name:'{}' Status Message: "
     "/onnxruntime_src/onnxruntime/core/providers/cpu/tensor/reshape_helper.h:{} onnxruntime::ReshapeHelper::ReshapeHelper("
@@ -22,6 +23,7 @@ RESHAPE = (
         (COUNT.format(""), COUNT.format("/model/layers.0/attn/GroupQueryAttention")),
         (DANGLING.format("d"), DANGLING.format("/layer.3/Cast_output_0")),
         (DANGLING.format("d"), DANGLING.format("my tensor\nof two lines")),
+        (UNSORTED.format("Tile"), UNSORTED.format("Mul")),
         (RESHAPE.format("", 45, "{0,3,4}"), RESHAPE.format("r_7", 47, "{0,9}")),
     ],
 )

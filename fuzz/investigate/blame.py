@@ -1,13 +1,14 @@
 """Names the optimizer behind a symptom, and proves it by switching that optimizer off."""
 
 import contextlib
+import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
 import onnx
 
-from ortfuzz.fuzz.examine.examiner import Examiner
+from ortfuzz.fuzz.examine.examiner import Answer, Examiner
 from ortfuzz.fuzz.harness.canary import canary
 from ortfuzz.fuzz.investigate.confirm import patient_with_races
 from ortfuzz.fuzz.investigate.rewrite import brought_in, guilty_pass
@@ -16,7 +17,8 @@ from ortfuzz.fuzz.reduce.scope_passes import hoistings
 from ortfuzz.fuzz.reduce.surgery import Cutter
 from ortfuzz.fuzz.reduce.values import observe
 from ortfuzz.generators.case import Case, InvalidGraph
-from ortfuzz.generators.protos import subgraphs
+from ortfuzz.generators.protos import all_nodes, opsets, subgraphs
+from ortfuzz.generators.signature import has_body
 from ortfuzz.generators.steps import SAVED_FORMS, STEPS, steps_taken
 from ortfuzz.oracles import logs
 from ortfuzz.oracles.finding import WITHOUT_STEPS, Finding, Kind, Symptom
@@ -123,8 +125,9 @@ def _guilty_operator(examiner: Examiner, case: Case, symptom: Symptom) -> str:
         if examiner.ask(unfused, symptom).verdict is Verdict.CLEAN:
             return f"The {key.rpartition('.')[2]} fusion"
     control_flow = next((node.op_type for node in case.model.graph.node if subgraphs(node)), None)
-    if control_flow and not symptom.optimized and not _shows_without_subgraphs(examiner, case, symptom):
-        return control_flow
+    if control_flow and not symptom.optimized:
+        flat = _without_subgraphs(examiner, case, symptom)
+        return _guilty_operator(examiner, flat.evidence.case, flat.symptom) if flat and flat.symptom else control_flow
     return _guilty_kernel(examiner, case, symptom)
 
 
@@ -144,16 +147,18 @@ def _is_the_sessions(case: Case, symptom: Symptom) -> bool:
     return unloadable or bool(steps and symptom.output in (case.feeds or {}))
 
 
-def _shows_without_subgraphs(examiner: Examiner, case: Case, symptom: Symptom) -> bool:
-    """Whether it shows in the nodes around the subgraphs, or in a body that takes its node's place."""
+def _without_subgraphs(examiner: Examiner, case: Case, symptom: Symptom) -> Answer | None:
+    """How it shows in the nodes around the subgraphs, or in a body that takes its node's place, if it does."""
     values, nodes = observe(case), case.model.graph.node
     around = partial(Cutter(case, values).keep, [at for at, node in enumerate(nodes) if not subgraphs(node)])
     edits: list[Edit] = [around, *hoistings(case, lambda: values)]
-    for edit in edits:
+    # A subgraph's output is allocated ahead, so a wrong shape in there is an error, and out here a wrong result.
+    sought = [symptom, *[replace(symptom, kind=Kind.MISMATCH)] * (symptom.kind is Kind.RUN_FAILURE)]
+    for each, edit in itertools.product(sought, edits):
         with contextlib.suppress(InvalidGraph):
-            if (flat := edit()) and flat.model.graph.output and examiner.ask(flat, symptom):
-                return True
-    return False
+            if (flat := edit()) and flat.model.graph.output and (answer := examiner.ask(flat, each)):
+                return answer
+    return None
 
 
 def _guilty_kernel(examiner: Examiner, case: Case, symptom: Symptom) -> str:
@@ -161,7 +166,11 @@ def _guilty_kernel(examiner: Examiner, case: Case, symptom: Symptom) -> str:
 
     A kernel that fails to run may only be tripping over an earlier one's wrong result.
     """
-    nodes, named = case.model.graph.node, failing_operator(symptom.message)
+    nodes, named = [*case.model.graph.node], failing_operator(symptom.message)
+    named = None if named and not symptom.optimized and _is_from_a_body(case, named) else named
+    # What comes after the node that writes a wrong output has no part in it.
+    last = next((at for at, node in enumerate(nodes) if symptom.output and symptom.output in node.output), None)
+    nodes = nodes[: len(nodes) if last is None else last + 1]
     sought = replace(symptom, kind=Kind.MISMATCH) if named else symptom
     if 1 < len(nodes) <= _MAX_PREFIXES and not symptom.optimized and not (named and symptom.at_load):
         cutter = Cutter(case, observe(case))
@@ -170,6 +179,12 @@ def _guilty_kernel(examiner: Examiner, case: Case, symptom: Symptom) -> str:
                 if examiner.ask(cutter.keep(range(count)), sought):
                     return _operator(case, nodes[count - 1])
     return named or (_operator(case, nodes[-1]) if nodes else "")
+
+
+def _is_from_a_body(case: Case, operator: str) -> bool:
+    """Whether a node that the model lacks can be one of a function body, into which ORT expanded another."""
+    operators, opset = {each.op_type for each in all_nodes(case.model)}, opsets(case.model).get("", 1)
+    return operator not in operators and any(has_body(each, "", opset) for each in operators)
 
 
 def _operator(case: Case, node: onnx.NodeProto) -> str:

@@ -12,7 +12,7 @@ from ortfuzz.generators.inference import standard_types
 from ortfuzz.generators.operators import Key, entry_for
 from ortfuzz.generators.operators.node import Operand, Undescribed
 from ortfuzz.generators.operators.shapes import ANY_SHAPE
-from ortfuzz.generators.signature import schema
+from ortfuzz.generators.signature import has_body, schema
 from ortfuzz.generators.tensor_type import TensorType
 
 # For an attribute that is required, and that nothing describes.
@@ -128,9 +128,8 @@ def _probe(draft: Drafted, node: onnx.NodeProto, results: list[Held]) -> None:
         outputs = [each.declared("unknown") for each in results]
         return draft.scope.model(onnx.GraphProto(name="g", node=[node], input=inputs.values(), output=outputs))
 
-    found = schema(draft.op, draft.domain, draft.opset)
     # The body that ORT expands an operator into follows its attributes and slots.
-    expands = found and (found.has_function or found.has_context_dependent_function)  # type: ignore[attr-defined]
+    expands = has_body(draft.op, draft.domain, draft.opset)
     body = (str(node.attribute), *map(bool, node.input), *map(bool, node.output)) if expands else ()
     types = tuple(each.type for each in (*draft.inputs.values(), *results))
     identity = node.domain, node.op_type, draft.opset, tuple(draft.inputs), types, body
