@@ -10,6 +10,7 @@ from ortfuzz.generators.case import Case, InvalidGraph, require
 from ortfuzz.generators.graph import DOMAIN_VERSIONS, Graph, Node
 from ortfuzz.generators.inference import UNREADABLE_VALUES
 from ortfuzz.generators.model_types import case_types
+from ortfuzz.generators.protos import all_graphs, copy_of, domain_of, reads, subgraphs
 
 # Says whether some provider of the build has a kernel for a model's only node.
 KernelProbe = Callable[[onnx.ModelProto], bool]
@@ -78,6 +79,30 @@ def checker_error(model: onnx.ModelProto | bytes) -> str | None:
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError, RuntimeError) as error:
         return None if UNREADABLE_VALUES in str(error) else str(error).strip() or type(error).__name__
     return None
+
+
+def known_part_error(case: Case) -> str | None:
+    """As `checker_error`, for a model that may have operators which ORT adds to the default domain.
+
+    The checker stops at such a one, so it is asked again without it and what is computed from it.
+    """
+    model, error = case.model, checker_error(case.serialized)
+    if "No Op registered" not in (error or ""):
+        return error
+    part, lost = copy_of(model), set[str]()
+    del part.graph.node[:], part.graph.output[:]
+    for node in model.graph.node:
+        inner = [each for graph in subgraphs(node) for scope in all_graphs(graph) for each in scope.node]
+        if lost.isdisjoint(reads(node)) and all(map(_is_known, [node, *inner])):
+            part.graph.node.append(node)
+        else:
+            lost.update(node.output)
+    error = checker_error(part) if part.graph.node else None
+    return None if "No Op registered" in (error or "") else error
+
+
+def _is_known(node: onnx.NodeProto) -> bool:
+    return bool(domain_of(node)) or onnx.defs.has(node.op_type)
 
 
 def static_promises(original: Case) -> list[Callable[[Case], bool]]:

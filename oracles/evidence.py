@@ -8,7 +8,7 @@ from packaging.version import Version
 
 from ortfuzz.generators.case import Case, InvalidGraph
 from ortfuzz.generators.model_types import case_types
-from ortfuzz.generators.validator import checker_error
+from ortfuzz.generators.validator import known_part_error
 from ortfuzz.generators.value import Feeds
 from ortfuzz.oracles import intended
 from ortfuzz.oracles.arbiter import Arbiter, Judgement
@@ -83,9 +83,7 @@ class Evidence:
     @cached_property
     def broken_rule(self) -> str | None:
         """A rule that the model or its feeds can be shown to break."""
-        unchecked = None if self.case.path else checker_error(self.case.serialized)
-        # onnx's checker does not know the operators that ORT adds to the default domain.
-        by_checker = None if "No Op registered" in (unchecked or "") else unchecked
+        by_checker = None if self.case.path else known_part_error(self.case)
         by_reference = next((str(gap) for gap in self.gaps if isinstance(gap, InvalidGraph)), None)
         return by_checker or by_reference or case_types(self.case).broken_rule
 

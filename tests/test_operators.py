@@ -228,3 +228,20 @@ def test_a_model_that_bends_a_rule_is_still_judged(examiner):
     evidence = examiner(NEW_CPU).examine(case_of(text))
     assert "min" in evidence.broken_rule
     assert assess(evidence).witnesses == {"the float64 reference": ["y"]}
+
+
+def test_an_operator_that_onnx_lacks_does_not_hide_what_onnx_refuses(examiner):
+    text = (
+        "g (string[{}] x, float[2] w) => (string[c,d] y, float[2] v) {{ v = MemcpyToHost(w)  y = StringNormalizer(x) }}"
+    )
+    feeds = {"x": np.array([["a"]], object), "w": np.ones(2, np.float32)}
+    valid, refused = (examiner(NEW_CPU).evidence(Case(model_of(text.format(each)), feeds)) for each in ("1,b", "a,b"))
+    assert valid.broken_rule is None
+    assert "StringNormalizer" in refused.broken_rule
+
+
+def test_a_run_that_names_no_source_opens_with_patterns_and_goes_on_with_kernels(examiner):
+    on = examiner(NEW_CPU)
+    source = source_for(Plan(on.runtime, 0), [on])
+    early, late = (sum(map(source.seeks_edges, source.draw(0, range(at, at + 640)))) for at in (0, 6400))
+    assert (early, late) == (80, 512)

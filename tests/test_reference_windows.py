@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from ortfuzz.oracles.reference.kernel import Invocation, Undefined
+from ortfuzz.oracles.reference.kernel import Arbitrary, Invocation, Undefined
 from ortfuzz.oracles.reference.nodes import own_kernels
 
 
@@ -53,3 +53,9 @@ def test_a_blocked_result_is_open_where_the_block_decides_it():
     image = np.arange(32.0).reshape(1, 16, 1, 2)
     reordered = computed("com.microsoft.nchwc:ReorderInput", image)
     assert reordered == [*range(0, 16, 2), *[None] * 16, *range(17, 32, 2)]
+
+
+def test_upsample_is_open_at_a_fractional_scale_and_fixed_at_a_whole_one():
+    assert computed("Upsample", [1.0, 2.0], [2.0]) == [1, 1, 2, 2]
+    with pytest.raises(Arbitrary):
+        computed("Upsample", [1.0, 2.0, 3.0], [1.25])

@@ -12,7 +12,7 @@ from ortfuzz.generators.drafting.choices import Choices, Note
 from ortfuzz.generators.operators import key_of
 from ortfuzz.generators.recipe import Recipe, Twist
 from ortfuzz.generators.source import Origin
-from ortfuzz.generators.validator import checker_error
+from ortfuzz.generators.validator import known_part_error
 
 _TRIES = 40
 _MUTANTS = 0.25
@@ -115,8 +115,7 @@ class DraftingSource(ABC):
     def _made(self, kind: str, choices: Choices) -> Draft | None:
         try:
             case = self.make(kind, choices)
-            # onnx's checker does not know the operators that ORT adds to the default domain.
-            if (error := checker_error(case.serialized)) and "No Op registered" not in error:
+            if error := known_part_error(case):
                 raise InvalidGraph(f"onnx refuses it: {error}")
         except InvalidGraph as error:
             self.rejected[kind, str(error)[:120]] += choices.drawing

@@ -160,8 +160,9 @@ def upsample(call: Invocation, x: Array, scales: Array | None = None) -> Array:
     axes = list(map(_scaled, x.shape, call.get("scales") if scales is None else scales.tolist()))
     call = replace(call, attributes={**call.attributes, "nearest_mode": "floor"})
     result = _resize_axes(call, x, axes, call.get("coordinate_transformation_mode", "asymmetric"))
-    if call.get("mode", "nearest") == "nearest" and any(each.scale < 1 for each in axes):
-        raise Arbitrary("before opset 11 the spec does not say which pixels are kept", result)
+    nearest = call.get("mode", "nearest") == "nearest"
+    if any(each.scale % 1 and (nearest or each.resized == each.size) for each in axes):
+        raise Arbitrary("before opset 11 the spec does not say which pixels a fractional scale takes", result)
     return result
 
 
