@@ -9,7 +9,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from ortfuzz.generators.case import Case, at_step
-from ortfuzz.generators.dtypes import BOOL, FLOATS, INT64, STRING, integer_range, numpy_dtype
+from ortfuzz.generators.dtypes import BOOL, FLOATS, INT64, STRING, dtype_name, integer_range, numpy_dtype
 from ortfuzz.generators.graph import DOMAIN_VERSIONS, Graph, Leaf, Node, serialized_attribute
 from ortfuzz.generators.tensor_type import TensorType
 from ortfuzz.generators.value import Array
@@ -34,12 +34,12 @@ def leaf_data(leaf: Leaf, seed: int, draw: int = 0) -> Array:
     start = zlib.crc32(f"{seed} {leaf.name} {draw}".encode()) % len(pool)
     unit = pool.take(np.arange(start, start + size), mode="wrap").reshape(leaf.shape)
     low, high = leaf.span
-    if leaf.dtype in FLOATS:
-        return np.asarray(np.round(low + unit * (high - low), 3)).astype(dtype)
     if leaf.dtype == BOOL:
         return np.asarray(unit < 0.5)
     if leaf.dtype == STRING:
         return np.asarray((unit * 9).astype(int)).astype(str).astype(object)
+    if "int" not in dtype_name(leaf.dtype):
+        return np.asarray(np.round(low + unit * (high - low), 3)).astype(dtype)
     least, most = integer_range(dtype)
     low, high = max(np.ceil(low), least), min(max(np.ceil(high), np.ceil(low)), most)
     return np.asarray(np.floor(low + unit * (high - low + 1))).astype(np.int64).astype(dtype)

@@ -245,3 +245,9 @@ def test_a_run_that_names_no_source_opens_with_patterns_and_goes_on_with_kernels
     source = source_for(Plan(on.runtime, 0), [on])
     early, late = (sum(map(source.seeks_edges, source.draw(0, range(at, at + 640)))) for at in (0, 6400))
     assert (early, late) == (80, 512)
+
+
+@pytest.mark.parametrize("name", ["float8e4m3fn", "float8e5m2", "float4e2m1", "int4"])
+def test_inputs_are_invented_for_narrow_types(name):
+    values = case_of(f"g ({name}[64] x) => (float[64] y) {{ y = Cast<to = 1>(x) }}", 23).feeds["x"].astype(np.float32)
+    assert np.isfinite(values).all() and len(np.unique(values)) > 1
