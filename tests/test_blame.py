@@ -181,3 +181,12 @@ def test_an_operator_answers_for_the_function_body_that_ort_expands_it_into(exam
     symptom = symptoms(on.examine(case))[0]
     assert "running Reshape node" in symptom.message
     assert blame(on, case, symptom).culprit == "GroupNormalization"
+
+
+def test_a_kernel_that_an_error_names_is_blamed_though_its_body_cannot_run_alone(examiner):
+    case = case_of("""g (float[1,2] x) => (float[?,?] y) <int64 n = {2}, bool c = {1}, int64 z = {0}> {
+        s = SequenceConstruct(x, x)  t, y = Loop<body = b (int64 i, bool k, seq(float[1,2]) p) =>
+            (bool o, seq(float[1,2]) q, float[?] a) {
+                o = Identity(k)  q = Identity(p)  e = SequenceAt(p, z)  a = Squeeze(e, "") }>(n, c, s) }""")
+    on = examiner(NEW_CPU)
+    assert blame(on, case, symptoms(on.examine(case))[0]).culprit == "Squeeze"

@@ -127,7 +127,11 @@ def _guilty_operator(examiner: Examiner, case: Case, symptom: Symptom) -> str:
     control_flow = next((node.op_type for node in case.model.graph.node if subgraphs(node)), None)
     if control_flow and not symptom.optimized:
         flat = _without_subgraphs(examiner, case, symptom)
-        return _guilty_operator(examiner, flat.evidence.case, flat.symptom) if flat and flat.symptom else control_flow
+        if flat and flat.symptom:
+            return _guilty_operator(examiner, flat.evidence.case, flat.symptom)
+        # A body may not run outside its node, as when it takes sequences. An error still names its kernel.
+        named = failing_operator(symptom.message) if symptom.kind is Kind.RUN_FAILURE else None
+        return named if named and named in {each.op_type for each in all_nodes(case.model)} else control_flow
     return _guilty_kernel(examiner, case, symptom)
 
 
