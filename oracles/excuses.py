@@ -123,7 +123,9 @@ def _feeds_in_doubt(symptom: Symptom, evidence: Evidence) -> bool:
     if _fails_in_other_words(symptom, evidence):
         return False
     ran = baseline.outputs is not None or evidence.runs_elsewhere(symptom.target.provider) or not evidence.gaps
-    return baseline.status is not Status.OK or not ran or evidence.meaningless
+    # An undefined result may be any value or an error, but gives an optimizer no leave to kill the process.
+    in_doubt = _dies_on_invalid_feeds(symptom, evidence) if symptom.kind is Kind.CRASH else evidence.meaningless
+    return baseline.status is not Status.OK or not ran or in_doubt
 
 
 def _fails_in_other_words(symptom: Symptom, evidence: Evidence) -> bool:

@@ -29,6 +29,8 @@ from ortfuzz.generators.case import Case
 from ortfuzz.generators.recipe import Recipe, Twist
 from ortfuzz.generators.value import fingerprint
 from ortfuzz.oracles.excuses import EXCUSES
+from ortfuzz.oracles.outcome import Status, Target
+from ortfuzz.oracles.registry import symptoms
 
 POOLED = """g (float[1,1,2,2] x) => ({outputs}) <int64[8] p = {{0,0,1,1,0,0,1,1}}, int64 first = {{0}}> {{
     a = Abs(x)  n = Neg(a)  t = Pad(n, p)  y = MaxPool<kernel_shape = [2, 2]>(t)  {more} }}"""
@@ -247,3 +249,12 @@ def test_the_script_of_a_bug_in_and_out_of_sequences_shows_it(tmp_path):
     scripts = [run_repro(runtime_for(OLD_CPU), Path(finding["path"]), *flags) for flags in ([], ["--disable"])]
     assert (finding["nodes"], "Not equal" in scripts[0].stderr, scripts[1].returncode) == (6, True, 0)
     assert ortfuzz("check", finding["path"], "--ort", OLD_CPU).status == 1
+
+
+def test_an_undefined_result_does_not_excuse_an_optimizers_crash(examiner):
+    on = examiner(NEW_CPU)
+    evidence = on.examine(case_of("g (float[1,16,3,0] x) => (float[?,?,?,?] y) { y = GlobalAveragePool(x) }"))
+    if evidence.outcomes[Target("cpu", "all")].status is not Status.CRASH:
+        pytest.skip("this processor has no blocked layout")
+    assert evidence.meaningless
+    assert [(each.kind, each.optimized) for each in symptoms(evidence)] == [("crash", True)]
