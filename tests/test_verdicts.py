@@ -253,7 +253,7 @@ def test_the_script_of_a_bug_in_and_out_of_sequences_shows_it(tmp_path):
 
 def test_an_undefined_result_does_not_excuse_an_optimizers_crash(examiner):
     on = examiner(NEW_CPU)
-    evidence = on.examine(case_of("g (float[1,16,3,0] x) => (float[?,?,?,?] y) { y = GlobalAveragePool(x) }"))
+    evidence = on.examine(case_of("g (float[0,16,3,0] x) => (float[?,?,?,?] y) { y = GlobalAveragePool(x) }"))
     if evidence.outcomes[Target("cpu", "all")].status is not Status.CRASH:
         pytest.skip("this processor has no blocked layout")
     assert evidence.meaningless
