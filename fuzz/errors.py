@@ -42,5 +42,9 @@ class DamagedBuild(UnusableBuild):
         return f"the cached build {self.label} is damaged: {self.damage}. {mend}"
 
 
+class Unavailable(OrtfuzzError):
+    """This machine or build does not let us see inside ORT. Testing can go on without that."""
+
+
 class CudaUnavailable(UnusableBuild):
     """The CUDA mode that was asked for needs a GPU, a compiler or a provider that is not there."""

@@ -8,12 +8,13 @@ from typing import Any
 
 from ortfuzz.fuzz.builds import cache
 from ortfuzz.fuzz.builds.build import Build
+from ortfuzz.fuzz.builds.compiler import compiler
 from ortfuzz.fuzz.builds.resolve import resolve_build
 from ortfuzz.fuzz.errors import DamagedBuild, UnusableBuild
 from ortfuzz.fuzz.harness import canary
 from ortfuzz.fuzz.harness.harness import Harness
 from ortfuzz.fuzz.harness.process import Limits
-from ortfuzz.fuzz.providers import cuda, dry_cuda, gpus
+from ortfuzz.fuzz.providers import cuda, gpus
 from ortfuzz.fuzz.providers.provider import CPU, Provider
 from ortfuzz.generators.capabilities import Capabilities
 
@@ -126,7 +127,7 @@ def _cpu_only(build: Build, why: str) -> Runtime:
         if "libcu" not in str(error):
             raise
         # Some GPU wheels link the CUDA runtime into the Python module itself.
-        if dry_cuda.compiler():
+        if compiler():
             return _proved(Runtime(build, (replace(CPU, environment=cuda.stand_ins(build)),), why))
         if not build.label.startswith("gpu@"):
             raise

@@ -1,10 +1,7 @@
 """Compiles stand-in CUDA libraries, with which a GPU build runs its CUDA optimizers on a machine without a GPU."""
 
 import hashlib
-import os
 import re
-import shlex
-import shutil
 import subprocess
 import sys
 from collections import defaultdict
@@ -12,6 +9,7 @@ from pathlib import Path
 
 from ortfuzz.fuzz.builds import cache
 from ortfuzz.fuzz.builds.build import Build
+from ortfuzz.fuzz.builds.compiler import compiler
 from ortfuzz.fuzz.errors import CudaUnavailable, UnusableBuild
 
 _BODIES = Path(__file__).with_suffix(".c")
@@ -20,12 +18,6 @@ _CUDNN = "libcudnn.so.9"
 _NVIDIA_LIBRARY = re.compile(r"lib(cu|nv|nccl)")
 # Some releases dlopen these two, and look functions up by names that they hold as strings.
 _LOOKED_UP = {_DRIVER: rb"\0(cu[A-Z]\w+)(?=\0)", _CUDNN: rb"\0(cudnn[A-Z]\w+)(?=\0)"}
-
-
-def compiler() -> list[str] | None:
-    """The command of the C compiler: $CC, or else the first of the usual ones."""
-    commands = [shlex.split(os.environ["CC"])] if os.environ.get("CC") else [["cc"], ["gcc"], ["clang"]]
-    return next((command for command in commands if shutil.which(command[0])), None)
 
 
 def stand_in_libraries(build: Build) -> Path:

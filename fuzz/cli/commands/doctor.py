@@ -4,18 +4,19 @@ import shlex
 import sys
 
 from ortfuzz.fuzz.builds.build import Build
+from ortfuzz.fuzz.builds.compiler import compiler as find_compiler
 from ortfuzz.fuzz.builds.resolve import resolve_build
 from ortfuzz.fuzz.cli import options as o
 from ortfuzz.fuzz.cli.output import Output
 from ortfuzz.fuzz.errors import OrtfuzzError
 from ortfuzz.fuzz.examine.sanitizer import find_sanitizer
 from ortfuzz.fuzz.harness.runtime import open_runtime
-from ortfuzz.fuzz.providers import dry_cuda, gpus
+from ortfuzz.fuzz.providers import gpus
 
 
 def doctor(ort: o.Ort = None, as_json: o.Json = False, config: o.Config = None) -> int:
     output = Output(as_json)
-    compiler, sanitizer = dry_cuda.compiler(), find_sanitizer()
+    compiler, sanitizer = find_compiler(), find_sanitizer()
     checks = {
         "compiler": (
             bool(compiler),
