@@ -12,7 +12,7 @@ from ortfuzz.fuzz.cli.output import Output
 from ortfuzz.fuzz.errors import BadInput, DamagedBuild
 
 _BUILD_SECTIONS = (releases.SECTION, "wheels", "commits")
-_DERIVED_SECTIONS = ("dry-cuda", "surveys", "needs")
+_DERIVED_SECTIONS = ("dry-cuda", "surveys", "native", "symbols", "needs")
 
 
 def builds(
