@@ -1,6 +1,6 @@
 """What an investigation hands to the store: a finding, its repro, and the record of both."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
@@ -73,6 +73,8 @@ def summary(finding: Finding, cuda: str | None) -> dict[str, Any]:
         "doubt": symptom.doubt or None,
         "operator": finding.kernel,
         "severity": symptom.severity.value,
-        "frames": [],
+        "frames": [asdict(each) for each in symptom.frames],
+        "source": symptom.source.file if symptom.source else None,
+        "sanitizer_report": symptom.report or None,
         "path": None,
     }

@@ -27,7 +27,9 @@ def failures(evidence: Evidence) -> Iterator[Symptom]:
 def symptom_of(failed: Outcome) -> Symptom:
     refusal = Kind.RUN_FAILURE if failed.loaded else Kind.LOAD_FAILURE
     kind = {Status.CRASH: Kind.CRASH, Status.HANG: Kind.HANG}.get(failed.status, refusal)
-    return Symptom(kind, failed.target, failed.message, at_load=not failed.loaded)
+    return Symptom(
+        kind, failed.target, failed.message, at_load=not failed.loaded, stack=failed.stack, report=failed.report
+    )
 
 
 def is_worse(optimized: Outcome, baseline: Outcome) -> bool:

@@ -3,10 +3,11 @@
 import hashlib
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
 
+from ortfuzz.oracles.frames import Frame, frames_in_message, telling_frame
 from ortfuzz.oracles.optimizers import code_of, is_enabler
 from ortfuzz.oracles.outcome import HOST, Target
 from ortfuzz.oracles.signatures import is_from_kernel, is_shape_conflict, signature
@@ -14,8 +15,8 @@ from ortfuzz.oracles.signatures import is_from_kernel, is_shape_conflict, signat
 WITHOUT_STEPS = "the same case without its steps"
 # A bad address, a heap or stack that was found damaged, or an index that only a library's assertion stopped.
 _MEMORY_ERROR = re.compile(
-    r"SIGSEGV|SIGBUS|compute-sanitizer|stack smashing|corrupted|double free|(free|alloc|munmap_chunk)\(\): "
-    r"|< .*size\(\)|the run wrote (past|before)"
+    r"SIGSEGV|SIGBUS|compute-sanitizer|AddressSanitizer|stack smashing|corrupted|double free"
+    r"|(free|alloc|munmap_chunk)\(\): |< .*size\(\)|the run wrote (past|before)"
 )
 # Operators that ORT implements with another's kernel.
 _SAME_KERNEL = {
@@ -46,7 +47,7 @@ class Severity(StrEnum):
 class Symptom:
     """`witness` says what it rests on, and `part` which of an output's tensors is wrong.
 
-    `doubt` is the reason, if there is one, why it may be no bug.
+    `doubt` is the reason, if there is one, why it may be no bug. `stack` and `report` are its outcome's.
     """
 
     kind: Kind
@@ -58,6 +59,17 @@ class Symptom:
     tolerance: float = 0.0
     part: int = 0
     doubt: str = ""
+    stack: tuple[Frame, ...] = field(default=(), compare=False)
+    report: str = field(default="", compare=False)
+
+    @property
+    def frames(self) -> tuple[Frame, ...]:
+        """Innermost first."""
+        return self.stack or frames_in_message(self.message)
+
+    @property
+    def source(self) -> Frame | None:
+        return telling_frame(self.frames)
 
     @cached_property
     def signature(self) -> str:

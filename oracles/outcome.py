@@ -8,6 +8,7 @@ from enum import StrEnum
 from functools import cached_property
 
 from ortfuzz.generators.value import Feeds
+from ortfuzz.oracles.frames import Frame
 from ortfuzz.oracles.logs import finished_transformers, fired_transformers
 
 # The provider that every build has, and that ORT falls back to.
@@ -68,7 +69,7 @@ class Outcome:
     """One session. `outputs` is None unless it ran to the end.
 
     `placement` counts nodes by provider. Where kernels do not run, `optimized` is the saved graph, and `evaluated_by`
-    says what computed `outputs` from it.
+    says what computed `outputs` from it. A worker that died leaves its `stack`, and perhaps a sanitizer's `report`.
     """
 
     target: Target
@@ -80,6 +81,8 @@ class Outcome:
     placement: Mapping[str, int] = field(default_factory=dict)
     optimized: bytes | None = None
     evaluated_by: str | None = None
+    stack: tuple[Frame, ...] = ()
+    report: str = ""
 
     @property
     def refused(self) -> bool:

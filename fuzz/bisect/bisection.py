@@ -10,11 +10,12 @@ from ortfuzz.fuzz.bisect.candidates import Candidate
 from ortfuzz.fuzz.bisect.probe import Probe
 from ortfuzz.fuzz.bisect.search import Span, next_probes, spans
 from ortfuzz.fuzz.investigate.recheck import Recheck
+from ortfuzz.oracles.frames import REPOSITORY
 
 log = logging.getLogger(__name__)
 
 NOT_TESTED = "not tested"
-_COMPARE = "https://github.com/microsoft/onnxruntime/compare/v{}...v{}"
+_COMPARE = REPOSITORY + "/compare/v{}...v{}"
 
 
 @dataclass(frozen=True)

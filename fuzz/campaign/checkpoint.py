@@ -13,6 +13,7 @@ from ortfuzz.fuzz.store.history import read_state
 from ortfuzz.fuzz.store.store import Store
 from ortfuzz.generators.recipe import Recipe
 from ortfuzz.oracles.finding import Kind, Symptom
+from ortfuzz.oracles.frames import Frame
 from ortfuzz.oracles.outcome import Target
 
 _FORMAT = 1
@@ -54,7 +55,8 @@ def load_progress(store: Store, plan: Plan) -> Progress | None:
 
 
 def _symptom(data: dict[str, Any]) -> Symptom:
-    return Symptom(**{**data, "kind": Kind(data["kind"]), "target": Target(**{**data["target"], "disabled": ()})})
+    target, stack = Target(**{**data["target"], "disabled": ()}), tuple(map(Frame.from_json, data.get("stack", ())))
+    return Symptom(**{**data, "kind": Kind(data["kind"]), "target": target, "stack": stack})
 
 
 def save_progress(store: Store, plan: Plan, progress: Progress) -> None:

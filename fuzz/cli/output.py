@@ -12,8 +12,10 @@ from rich.text import Text
 from ortfuzz.fuzz.store.history import LISTING_ORDER, Entry, State
 from ortfuzz.fuzz.store.reading import Damaged
 from ortfuzz.fuzz.store.templates import one_line
+from ortfuzz.oracles.frames import NO_FILE, Frame, telling_frame
 from ortfuzz.oracles.outcome import HOST
 
+_REPORT_LINES = 20
 _STYLES = {
     "new": "bold red",
     "regressed": "bold red",
@@ -72,6 +74,12 @@ class Output:
         self.say()
         self.say(summary["title"], "bold red")
         self.say(f"  {summary['kind']} on {_where(summary)}: {summary['message'][:600]}")
+        if source := telling_frame([*map(Frame.from_json, summary["frames"])]):
+            self.say(f"  in {', '.join(filter(None, [source.place, source.name]))}")
+        elif summary["frames"]:
+            self.say(f"  {NO_FILE}")
+        for line in (summary["sanitizer_report"] or "").splitlines()[:_REPORT_LINES]:
+            self.say(f"    {line}")
         if summary["optimizers"]:
             self.say(f"  blamed, and proved by disabling: {', '.join(summary['optimizers'])}")
         if summary["confidence"] == "low":

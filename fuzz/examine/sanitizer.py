@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ortfuzz.fuzz.errors import OrtfuzzError
+from ortfuzz.fuzz.harness.death import LONGEST_REPORT
 from ortfuzz.fuzz.harness.process import Limits
 from ortfuzz.fuzz.harness.runtime import Runtime
 from ortfuzz.fuzz.providers.cuda import CUDA
@@ -43,9 +44,8 @@ def sanitize(runtime: Runtime, case: Case, limits: Limits) -> Finding | None:
                 outcome = harness.session(case, target, exact=True)
                 text = report.read_text(errors="replace") if report.exists() else ""
         if error := _ERROR.search(text):
-            return Finding(
-                Symptom(Kind.CRASH, target, f"compute-sanitizer: {error[1]} at {error[2]}"), operator="A kernel"
-            )
+            message = f"compute-sanitizer: {error[1]} at {error[2]}"
+            return Finding(Symptom(Kind.CRASH, target, message, report=text[:LONGEST_REPORT]), operator="A kernel")
         if "not supported" in text or (outcome.outputs is None and target.level == "disable"):
             raise OrtfuzzError(
                 "the case did not run under compute-sanitizer: "

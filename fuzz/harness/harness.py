@@ -3,7 +3,6 @@
 import contextlib
 import math
 import os
-import re
 import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -12,6 +11,7 @@ from typing import Any, Self
 
 from ortfuzz.fuzz.builds.build import Build
 from ortfuzz.fuzz.harness import wire
+from ortfuzz.fuzz.harness.death import outcome_of_death, stack_environment
 from ortfuzz.fuzz.harness.process import Limits, WorkerDied, WorkerProcess
 from ortfuzz.fuzz.harness.worker import LOADED_MARK
 from ortfuzz.fuzz.providers import PROVIDERS
@@ -31,8 +31,6 @@ _SESSIONS_PER_WORKER = 5000
 _SLOWDOWN_BY_STEPS = 5
 # The processor time for threaded runs: in a hurry, and otherwise.
 _BRIEF_THREAD_SECONDS, _THREAD_SECONDS = 0.02, 2.0
-_LAST_WORDS = re.compile(r"Assertion .* failed|what\(\): .*|terminate called.*|stack smashing.*|^\w+\(\): .*|"
-                         r"^(?:double free|corrupted).*", re.MULTILINE)  # fmt: skip
 
 
 class Harness:
@@ -43,7 +41,7 @@ class Harness:
     ) -> None:
         self.limits = limits
         self.sessions = 0
-        self._process = WorkerProcess(build, environment, wrapper)
+        self._process = WorkerProcess(build, {**stack_environment(), **environment}, wrapper)
         self._saved = _ScratchFile()
 
     def __enter__(self) -> Self:
@@ -115,7 +113,7 @@ class Harness:
             with _folder_for(steps) as folder:
                 reply = self._process.request({**request, "folder": folder}, limits)
         except WorkerDied as death:
-            return self._death(target, death.cause, limits)
+            return outcome_of_death(target, death.cause, self._process.take_log(), limits)
         log = self._process.take_log()
         loaded = LOADED_MARK in log
         placement = logs.placement(log) if severity == VERBOSE else {}
@@ -139,16 +137,6 @@ class Harness:
     def _thread_seconds(self) -> float:
         in_a_hurry = math.isfinite(self.limits.busy_seconds)
         return _BRIEF_THREAD_SECONDS if in_a_hurry else min(_THREAD_SECONDS, self.limits.seconds / 4)
-
-    def _death(self, target: Target, cause: str, limits: Limits) -> Outcome:
-        log = self._process.take_log()
-        if cause == "deadline":
-            status, message = Status.HANG, f"no answer within {limits.seconds:g} s"
-        elif cause == "memory":
-            status, message = Status.CRASH, f"memory use passed {limits.memory >> 20} MiB"
-        else:
-            status, message = Status.CRASH, ": ".join([cause, *_LAST_WORDS.findall(log[-4000:])[-1:]])
-        return Outcome(target, status, LOADED_MARK in log, message, log=log)
 
 
 def _declared_shapes(case: Case) -> dict[str, Shape | None]:

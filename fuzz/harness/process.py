@@ -215,5 +215,9 @@ class WorkerProcess:
                     first_seen, busy_before = watched, busy
                 late = time.monotonic() > deadline or busy - busy_before > limits.busy_seconds
                 if (late or usage.rss - getattr(usage, "shared", 0) > limits.memory) and self._watched is watched:
-                    self._killed_for = "deadline" if late else "memory"
-                    self._kill()
+                    asked, self._killed_for = self._killed_for, "deadline" if late else "memory"
+                    if self._forks and not asked:
+                        # It writes its stack and dies. If it cannot, the next round kills it.
+                        process.send_signal(signal.SIGUSR1)
+                    else:
+                        self._kill()

@@ -27,6 +27,7 @@ import types
 from typing import IO, Any
 
 LOADED_MARK = "ortfuzz: the session loaded"
+STACK_VARIABLE = "ORTFUZZ_STACK_LIBRARY"
 _HERE = os.path.dirname(os.path.abspath(__file__))
 
 ort: Any = None
@@ -165,6 +166,8 @@ def main(mode: str, *arguments: str) -> None:
 
     ort = onnxruntime
     _sibling("worker_steps")
+    if library := os.environ.get(STACK_VARIABLE):
+        ctypes.CDLL(library)
     if mode == "fork":
         if preload := os.environ.get("ORTFUZZ_PRELOAD_PROVIDER"):
             _preload(*preload.split())

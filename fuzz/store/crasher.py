@@ -21,6 +21,7 @@ from ortfuzz.generators.case import Case, Settings
 from ortfuzz.generators.protos import all_nodes, domain_of, opsets
 from ortfuzz.generators.value import Feeds
 from ortfuzz.oracles.finding import Finding, Kind, Symptom
+from ortfuzz.oracles.frames import Frame
 from ortfuzz.oracles.given import GIVEN, GivenOutputs, Tolerance
 from ortfuzz.oracles.outcome import Target
 
@@ -142,8 +143,10 @@ def _finding(data: Mapping[str, Any]) -> Finding:
     seen = {name: data[name] for name in _SYMPTOM if name in data}
     if "doubt" not in data and data.get("confidence") == "low":
         seen["doubt"] = _OLDEST_DOUBT
+    # The lines that a message names are read from it again.
+    stack = tuple(Frame.from_json(each) for each in data.get("frames", ()) if each["module"])
     return Finding(
-        Symptom(Kind(data["kind"]), target, **seen),
+        Symptom(Kind(data["kind"]), target, **seen, stack=stack, report=data.get("sanitizer_report") or ""),
         tuple(data["optimizers"]),
         data["jointly"],
         data["operator"],

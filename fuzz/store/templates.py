@@ -6,6 +6,8 @@ from pathlib import Path
 
 import jinja2
 
+from ortfuzz.oracles.frames import NO_FILE
+
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff]")
 
 
@@ -35,4 +37,5 @@ def environment(folder: Path) -> jinja2.Environment:
         keep_trailing_newline=True,
     )
     found.filters.update(python=ascii, line=one_line, md=markdown_text, block=markdown_block)
+    found.globals["no_file"] = NO_FILE
     return found
