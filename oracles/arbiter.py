@@ -284,7 +284,8 @@ class Arbiter:
         if part not in self._expected:
             return None
         values, undefined = self._expected[part].values, self._undefined[part]
-        return np.ma.array(values, mask=undefined) if undefined.any() else values
+        # numpy's own filler for a type that it does not know cannot be unpickled.
+        return np.ma.array(values, mask=undefined, fill_value=values.flat[0]) if undefined.any() else values
 
     def judge(self, name: str, actual: Value, fired: tuple[str, ...] = (), baseline: Value = None) -> Judgement:
         """`baseline` is the output of an unoptimized session that was judged right; its own error is allowed too."""

@@ -1,5 +1,6 @@
 """The reference and the arbiter: rounding passes, faults do not, and the undefined is not judged."""
 
+import pickle
 from dataclasses import replace
 
 import numpy as np
@@ -186,3 +187,10 @@ def test_top_k_breaks_ties_as_ort_does_and_has_no_order_unless_sorted(examiner, 
     theirs = examiner(NEW_CPU).examine(case).baselines["cpu"].outputs
     assert Arbiter(case).evaluation.outputs["i"].values.tolist() == theirs["i"].tolist()
     assert Arbiter(case_of(text % (largest, 0))).evaluation.outputs["i"].arbitrary
+
+
+def test_a_partly_undefined_result_of_an_odd_type_can_go_to_another_process():
+    model = case_of("g (float[2] x) => (float8e8m0[2] y) { y = Cast<to = 24>(x) }", 24).model
+    expected = Arbiter(Case(model, {"x": np.float32([4, -1])})).expected(("y", 0))
+    sent = pickle.loads(pickle.dumps(expected))
+    assert (sent.mask.tolist(), float(sent.data[0])) == ([False, True], 4)
