@@ -37,8 +37,7 @@ def hidden_files(library):
     found, kinds, starts = references(library), classes(library), library.functions[0].tolist()
     stated = stated_files(found)
     hidden = random.Random(0).sample(sorted(stated), len(stated) // 5)
-    owners = {at: kinds.methods[start].owner for at, start in enumerate(starts) if start in kinds.methods}
-    files = spread_files({at: stated[at] for at in stated.keys() - {*hidden}}, found, owners, len(starts))
+    files = spread_files({at: stated[at] for at in stated.keys() - {*hidden}}, found, kinds, starts)
     return [(files.get(at), stated[at]) for at in hidden]
 
 

@@ -24,6 +24,7 @@ from support import (
 )
 
 from ortfuzz.fuzz.binary.names import qualified
+from ortfuzz.fuzz.binary.symbols import symbols_of
 from ortfuzz.fuzz.builds.compiler import compiler
 from ortfuzz.fuzz.harness.death import outcome_of_death, stack_environment
 from ortfuzz.fuzz.harness.harness import Harness
@@ -160,3 +161,11 @@ def test_a_file_name_that_climbs_out_of_orts_tree_is_no_frame():
 )
 def test_a_name_is_what_one_searches_the_source_for(signature, name):
     assert qualified(signature) == name
+
+
+def test_a_kernel_with_no_error_macro_of_its_own_gets_the_file_that_is_named_like_its_class():
+    symbols = symbols_of(runtime_for(NEW_CPU).build.bindings[0])
+    pairs = zip(symbols.names, symbols.files, strict=True)
+    assert {file for name, file in pairs if name == "onnxruntime::TopK::Compute"} == {
+        "onnxruntime/core/providers/cpu/math/top_k.cc"
+    }

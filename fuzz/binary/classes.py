@@ -13,7 +13,7 @@ from ortfuzz.fuzz.binary.names import demangled, qualified
 _WORD = 8
 _TYPE_NAME = re.compile(r"\*?(N\d+\w+E|\d+\w+)")
 # The first two slots of an abstract class, those of its destructors, are empty.
-_DESTRUCTORS = 2
+DESTRUCTORS = 2
 
 
 class Method(NamedTuple):
@@ -90,7 +90,7 @@ def classes(library: Library) -> Classes:
 def _table(library: Library, pointers: Mapping[int, int], start: int) -> Iterator[int]:
     """The addresses in a table of virtual methods, with 0 for one that has no code here."""
     for slot in itertools.count():
-        target = pointers.get(start + slot * _WORD, None if slot >= _DESTRUCTORS else 0)
+        target = pointers.get(start + slot * _WORD, None if slot >= DESTRUCTORS else 0)
         if target is None or (target and target not in library.text):
             return
         yield target

@@ -1,10 +1,12 @@
 """Names a stripped library's functions and their source files, from what ORT's error macros and its classes leave."""
 
+import itertools
 import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from pathlib import PurePosixPath
 
-from ortfuzz.fuzz.binary.classes import Classes
+from ortfuzz.fuzz.binary.classes import DESTRUCTORS, Classes
 from ortfuzz.fuzz.binary.names import qualified
 from ortfuzz.fuzz.binary.references import References
 from ortfuzz.oracles.frames import source_file
@@ -24,27 +26,42 @@ def stated_files(found: References) -> dict[int, str]:
     return {function: files.pop() for function, files in named.items() if len(files) == 1}
 
 
-def spread_files(stated: Mapping[int, str], found: References, owners: Mapping[int, int], count: int) -> dict[int, str]:
-    """The stated files, and those that follow from them. `owners` has the class of each virtual method.
+def spread_files(stated: Mapping[int, str], found: References, kinds: Classes, starts: Sequence[int]) -> dict[int, str]:
+    """The stated files, and those that follow from them and from the names of classes.
 
     The linker keeps the functions of a file together. So one between two of a file is of that file, and one at the
-    border between two files is of that which alone uses it or has the rest of its class.
+    border between two files is of that which alone uses it or has the rest of its class. A file with no error macro
+    may lie at any border, so nothing follows from a neighbour there.
     """
-    files = dict(stated)
+    methods = {function: kinds.methods[start] for function, start in enumerate(starts) if start in kinds.methods}
+    # Destructors are mostly inline, and the linker puts those anywhere.
+    owners = {function: kinds.names[each.owner] for function, each in methods.items() if each.slot >= DESTRUCTORS}
+    files = {**_namesakes(found, owners), **stated}
+    anchors, by_class, borders = sorted(files), defaultdict(set), {}
+    for function in owners.keys() & files.keys():
+        by_class[owners[function]].add(files[function])
+    for left, right in itertools.pairwise(anchors):
+        if files[left] == files[right]:
+            files.update(dict.fromkeys(range(left, right), files[left]))
+        else:
+            borders.update(dict.fromkeys(range(left + 1, right), frozenset([files[left], files[right]])))
     for _ in range(_ROUNDS):
-        by_class: dict[int, set[str]] = defaultdict(set)
-        for function in owners.keys() & files.keys():
-            by_class[owners[function]].add(files[function])
-        anchors = sorted(files)
-        for left, right in zip([-1, *anchors], [*anchors, count], strict=True):
-            sides = {files[each] for each in (left, right) if each in files}
-            for function in range(left + 1, right):
-                users = {files.get(each) for each in found.users.get(function, ())} - {None}
-                hints = by_class.get(owners.get(function, 0)) or users
-                fitting = sides if files.get(left) == files.get(right) else sides & hints if len(hints) == 1 else ()
-                if fitting:
-                    (files[function],) = fitting
+        for function, sides in borders.items():
+            users = {files.get(each, "") for each in found.users.get(function, ())}
+            hints = by_class[owners[function]] if function in owners else users
+            if len(hints) == 1 and hints <= sides:
+                (files[function],) = hints
     return {function: file for function, file in files.items() if function not in found.owners}
+
+
+def _namesakes(found: References, owners: Mapping[int, str]) -> dict[int, str]:
+    """For each method of a class such as TopK, the one file that is called top_k.cc, if there is one."""
+    by_stem = defaultdict(set)
+    paths = {each for strings in found.strings.values() for each in strings if each.endswith(_UNITS)}
+    for file in filter(None, map(source_file, paths)):
+        by_stem[PurePosixPath(file).stem.replace("_", "")].add(file)
+    fitting = {function: by_stem[name.rpartition("::")[2].lower()] for function, name in owners.items()}
+    return {function: min(files) for function, files in fitting.items() if len(files) == 1}
 
 
 def inferred_names(found: References, kinds: Classes, starts: Sequence[int]) -> dict[int, str]:

@@ -16,7 +16,7 @@ from ortfuzz.fuzz.builds import cache as build_cache
 
 _FILE = "symbols.json"
 # Raise it when the same library would give another table.
-_METHOD = 1
+_METHOD = 2
 
 
 @dataclass(frozen=True)
@@ -40,9 +40,8 @@ def read_symbols(library: Library) -> Symbols:
     """Raises Unavailable."""
     starts, ends = (each.tolist() for each in library.functions)
     found, kinds, table = references(library), classes(library), library.symbols()
-    owners = {function: method.owner for function, start in enumerate(starts) if (method := kinds.methods.get(start))}
     stated = stated_files(found)
-    files = spread_files(stated, found, owners, len(starts))
+    files = spread_files(stated, found, kinds, starts)
     wholes = [found.owners.get(function, function) for function in range(len(starts))]
     if table:
         names = [qualified(demangled(table[start])) if start in table else None for start in starts]
