@@ -7,10 +7,12 @@ from onnx import helper
 
 from ortfuzz.generators.capabilities import Capabilities
 from ortfuzz.generators.case import Case, InvalidGraph, require
+from ortfuzz.generators.dtypes import dtype_name
 from ortfuzz.generators.graph import DOMAIN_VERSIONS, Graph, Node
 from ortfuzz.generators.inference import UNREADABLE_VALUES
 from ortfuzz.generators.model_types import case_types
-from ortfuzz.generators.protos import all_graphs, copy_of, domain_of, reads, subgraphs
+from ortfuzz.generators.protos import all_graphs, all_nodes, copy_of, domain_of, opsets, reads, subgraphs
+from ortfuzz.generators.signature import standard_signature
 
 # Says whether some provider of the build has a kernel for a model's only node.
 KernelProbe = Callable[[onnx.ModelProto], bool]
@@ -63,9 +65,9 @@ def _alone(graph: Graph, node: Node) -> onnx.ModelProto:
     call = node.call(graph.opset, graph.types)
     inputs = [tensor.declare(name) for name, tensor in call.named_inputs().items()]
     outputs = [graph.types[name].declare(f"o{slot}", sizes=False) for slot, name in enumerate(node.outputs) if name]
-    opsets = [helper.make_opsetid(*item) for item in {"": graph.opset, **DOMAIN_VERSIONS}.items()]
+    imports = [helper.make_opsetid(*item) for item in {"": graph.opset, **DOMAIN_VERSIONS}.items()]
     return helper.make_model(
-        helper.make_graph([call.node()], "g", inputs, outputs), opset_imports=opsets, ir_version=10
+        helper.make_graph([call.node()], "g", inputs, outputs), opset_imports=imports, ir_version=10
     )
 
 
@@ -88,7 +90,7 @@ def known_part_error(case: Case) -> str | None:
     """
     model, error = case.model, checker_error(case.serialized)
     if "No Op registered" not in (error or ""):
-        return error
+        return error or _forbidden_type(model)
     part, lost = copy_of(model), set[str]()
     del part.graph.node[:], part.graph.output[:]
     for node in model.graph.node:
@@ -98,7 +100,21 @@ def known_part_error(case: Case) -> str | None:
         else:
             lost.update(node.output)
     error = checker_error(part) if part.graph.node else None
-    return None if "No Op registered" in (error or "") else error
+    return (None if "No Op registered" in (error or "") else error) or _forbidden_type(model)
+
+
+def _forbidden_type(model: onnx.ModelProto) -> str | None:
+    """The checker passes any tensor through an If, Loop or Scan once one of ORT's own operators has hidden a type."""
+    opset = opsets(model).get("", 1)
+    for node in all_nodes(model):
+        for graph in subgraphs(node):
+            signature = standard_signature(node.op_type, domain_of(node), opset)
+            dtypes = filter(None, (value.type.tensor_type.elem_type for value in graph.output))
+            allowed = signature.constraints.get("V") if signature else None
+            for name in (f"tensor({dtype_name(each)})" for each in dtypes):
+                if allowed and name not in allowed:
+                    return f"{node.op_type} takes no {name} in opset {opset}"
+    return None
 
 
 def _is_known(node: onnx.NodeProto) -> bool:

@@ -258,3 +258,11 @@ def test_an_undefined_result_does_not_excuse_an_optimizers_crash(examiner):
         pytest.skip("this processor has no blocked layout")
     assert evidence.meaningless
     assert [(each.kind, each.optimized) for each in symptoms(evidence)] == [("crash", True)]
+
+
+@pytest.mark.parametrize(("opset", "fault"), [(18, "model"), (21, "unknown")])
+def test_a_type_that_a_loop_forbids_is_the_models_fault_though_ort_made_it(examiner, opset, fault):
+    text = """g (float[2] x, float s) => (int4[?] y) <int4 z = {0}, int64 n = {1}> {
+        q = com.microsoft.QuantizeLinear(x, s, z)  y = Loop<body = b (int64 i, bool c, int4[2] a) =>
+            (bool d, int4[?] e) { d = Identity(c)  e = Identity(a) }>(n, "", q) }"""
+    assert diagnose(Investigator([examiner(NEW_CPU)]), case_of(text, opset)).fault == fault
