@@ -3,12 +3,15 @@
 from dataclasses import replace
 
 import numpy as np
+import onnx.parser
 from support import NEW, NEW_CPU, OLD_CPU, PADDED_MAX_POOL, case_of, catalog_for, crasher_of, explained, recipe
 
 from ortfuzz.fuzz.bug import Bug, Record
 from ortfuzz.fuzz.examine.examiner import Answer
 from ortfuzz.fuzz.investigate.blame import blame
 from ortfuzz.fuzz.investigate.recheck import recheck
+from ortfuzz.generators.case import Case
+from ortfuzz.generators.feeds import invent_feeds
 from ortfuzz.generators.recipe import Twist
 from ortfuzz.oracles.finding import Finding
 from ortfuzz.oracles.outcome import Verdict
@@ -190,3 +193,12 @@ def test_a_kernel_that_an_error_names_is_blamed_though_its_body_cannot_run_alone
                 o = Identity(k)  q = Identity(p)  e = SequenceAt(p, z)  a = Squeeze(e, "") }>(n, c, s) }""")
     on = examiner(NEW_CPU)
     assert blame(on, case, symptoms(on.examine(case))[0]).culprit == "Squeeze"
+
+
+def test_a_function_of_the_model_lends_no_name_to_a_culprit(examiner):
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 21, "local": 1]>
+        g (uint4[1,2] x) => (uint4[2,1] y) { y = local.outer(x) }
+        <domain: "local", opset_import: ["": 21]> inner (a) => (b) { b = Transpose(a) }
+        <domain: "local", opset_import: ["": 21, "local": 1]> outer (a) => (b) { b = local.inner(a) }""")
+    on, case = examiner(OLD_CPU), Case(model, invent_feeds(model, {})[0])
+    assert blame(on, case, symptoms(on.examine(case))[0]).culprit == "A function call"

@@ -129,9 +129,9 @@ def _guilty_operator(examiner: Examiner, case: Case, symptom: Symptom) -> str:
         flat = _without_subgraphs(examiner, case, symptom)
         if flat and flat.symptom:
             return _guilty_operator(examiner, flat.evidence.case, flat.symptom)
-        # A body may not run outside its node, as when it takes sequences. An error still names its kernel.
-        named = failing_operator(symptom.message) if symptom.kind is Kind.RUN_FAILURE else None
-        return named if named and named in {each.op_type for each in all_nodes(case.model)} else control_flow
+        # A body may not run outside its node, as when it takes sequences. An error still names its operator.
+        named = failing_operator(symptom.message)
+        return _called(case, named) if named in {each.op_type for each in all_nodes(case.model)} else control_flow
     return _guilty_kernel(examiner, case, symptom)
 
 
@@ -182,7 +182,12 @@ def _guilty_kernel(examiner: Examiner, case: Case, symptom: Symptom) -> str:
             with contextlib.suppress(InvalidGraph):
                 if examiner.ask(cutter.keep(range(count)), sought):
                     return _operator(case, nodes[count - 1])
-    return named or (_operator(case, nodes[-1]) if nodes else "")
+    return _called(case, named) or (_operator(case, nodes[-1]) if nodes else "")
+
+
+def _called(case: Case, operator: str | None) -> str:
+    """The name of a model's own function says nothing of ORT."""
+    return "A function call" if operator in {each.name for each in case.model.functions} else operator or ""
 
 
 def _is_from_a_body(case: Case, operator: str) -> bool:
