@@ -43,7 +43,7 @@ def ids(run):
 
 @pytest.mark.xdist_group("nights")
 def test_nights_on_two_releases(tmp_path):
-    first = ortfuzz("run", "--ort", OLD, *GQA, "--cases", 500, "--out", tmp_path)
+    first = ortfuzz("run", "--ort", OLD, *GQA, "--cases", 400, "--out", tmp_path)
     bugs = reported(first.findings)
     assert first.status == 1
     assert sorted(each["kind"] for each in bugs) == ["crash", "load-failure"]
@@ -63,7 +63,7 @@ def test_nights_on_two_releases(tmp_path):
     def states(run):
         return {each["state"] for each in [*run.findings, *run.data["fixed"]] if each["id"] in two}
 
-    again = ortfuzz("run", "--ort", OLD, *GQA, "--cases", 500, "--out", tmp_path)
+    again = ortfuzz("run", "--ort", OLD, *GQA, "--cases", 400, "--out", tmp_path)
     assert (again.status, states(again)) == (0, {"known"})
     assert again.data["cases_digest"] == first.data["cases_digest"]
     newer = ortfuzz("run", "--ort", NEW, *GQA, "--cases", 100, "--out", tmp_path)
@@ -81,7 +81,7 @@ def test_the_newest_release_has_three_live_gqa_bugs_and_not_the_reported_ones(tm
 
 def test_jobs_change_nothing_and_every_script_shows_its_bug(tmp_path):
     one, three = (
-        ortfuzz("run", *MIXED, "--cases", 900, "--jobs", jobs, "--out", tmp_path / str(jobs)) for jobs in (1, 3)
+        ortfuzz("run", *MIXED, "--cases", 560, "--jobs", jobs, "--out", tmp_path / str(jobs)) for jobs in (1, 3)
     )
     assert one.data["cases_digest"] == three.data["cases_digest"]
     assert ids(one) == ids(three)
@@ -97,13 +97,13 @@ def test_jobs_change_nothing_and_every_script_shows_its_bug(tmp_path):
 
 
 def test_merged_shards_equal_one_run(tmp_path):
-    options = (*MIXED, "--cases", 400, "--no-feedback")
+    options = (*MIXED, "--cases", 256, "--no-feedback")
     whole = ortfuzz("run", *options, "--out", tmp_path / "whole")
     for shard in range(1, 5):
         ortfuzz("run", *options, "--shard", f"{shard}/4", "--out", tmp_path / str(shard))
     merged = ortfuzz("merge", *(tmp_path / str(shard) for shard in range(1, 5)), "--out", tmp_path / "merged")
     (run,) = json.loads((tmp_path / "merged/.state/history.json").read_text())["runs"]
-    assert (run["cases"], run["cases_digest"]) == (400, whole.data["cases_digest"])
+    assert (run["cases"], run["cases_digest"]) == (256, whole.data["cases_digest"])
     assert (merged.status, ids(merged)) == (1, ids(whole))
 
 

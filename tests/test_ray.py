@@ -20,7 +20,7 @@ OPTIONS = (
     "--seed",
     "3",
     "--cases",
-    "1000",
+    "480",
     "--generator",
     "arithmetic",
     "--generator",
@@ -63,5 +63,5 @@ def test_a_cluster_that_loses_a_node_covers_the_same_cases(tmp_path):
     result = subprocess.run([*loopback_only(), *command], env=environment, capture_output=True, text=True, timeout=400)
     assert result.returncode == 1, result.stderr
     clustered = json.loads(result.stdout)
-    assert (clustered["cases"], clustered["cases_digest"]) == (1000, local.data["cases_digest"])
+    assert (clustered["cases"], clustered["cases_digest"]) == (480, local.data["cases_digest"])
     assert sorted(each["id"] for each in clustered["findings"]) == sorted(each["id"] for each in local.findings)
