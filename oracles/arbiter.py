@@ -154,6 +154,8 @@ def of_parts(name: str, actual: Value, count: int, judge: Callable[[int, Array],
     judgement = worst(witnessed if len(witnessed) > 1 else judgements)
     if judgement.verdict is Verdict.CLEAN and len(witnessed) < len(judgements):
         return replace(judgement, message=f"in part: {worst(judgements).message}")
+    if actual is None and judgement.verdict is Verdict.FAILS:
+        return replace(judgement, message=f"output {name!r} has no value")
     return _worded(judgement, f"{f'part {judgement.part}' if judgement.part else 'the length'} of output {name!r}")
 
 

@@ -7,8 +7,22 @@ import tempfile
 from dataclasses import replace
 
 import numpy as np
+import onnx
 import pytest
-from support import ENDLESS, HARMLESS, KNOWN_BUGS, NEW, NEW_CPU, case_of, model_of, ortfuzz, run_repro, saved, stored
+from support import (
+    ENDLESS,
+    HARMLESS,
+    KNOWN_BUGS,
+    NEW,
+    NEW_CPU,
+    case_of,
+    explained,
+    model_of,
+    ortfuzz,
+    run_repro,
+    saved,
+    stored,
+)
 
 from ortfuzz.fuzz.bug import Bug, Record
 from ortfuzz.fuzz.campaign.gpu_batch import can_share_a_session
@@ -23,6 +37,7 @@ from ortfuzz.fuzz.store.crasher import load_crasher
 from ortfuzz.fuzz.triage.subject import Request, open_subject
 from ortfuzz.generators import steps
 from ortfuzz.generators.case import Carry, Case, Settings
+from ortfuzz.generators.dtypes import numpy_dtype
 from ortfuzz.generators.script import STEP_NAMES
 from ortfuzz.generators.steps import STEPS, other_feeds, with_step
 from ortfuzz.oracles.failure import symptom_of
@@ -255,3 +270,21 @@ def test_the_sanitizer_sees_an_access_just_past_a_small_tensor(examiner):
             return finding and "Invalid __global__" in finding.symptom.message
 
     assert any(map(is_seen, past_the_end))
+
+
+def test_an_output_that_a_kernel_never_makes_is_called_so(examiner, tmp_path):
+    text = "g (float[1,1,2] x, float[2] s) => (float[?,?,?] m) { y, m = com.microsoft.SkipLayerNormalization(x, x, s) }"
+    on = examiner("cpu@1.26.0")
+    crasher = stored(tmp_path, explained(on, case_of(text)))
+    assert crasher.finding.symptom.message == "output 'm' has no value"
+    assert "AssertionError: the output was never made" in run_repro(on.runtime, crasher.path).stderr
+
+
+@pytest.mark.parametrize(("values", "status"), [([1, 7, -3], 0), ([1, 2, -4], 1)])
+def test_a_script_compares_only_the_defined_elements_of_a_packed_output(examiner, tmp_path, values, status):
+    int4 = numpy_dtype(onnx.TensorProto.INT4)
+    case = case_of("g (int4[3] x) => (int4[3] y) { y = Transpose(x) }", 21)
+    case = replace(case, feeds={"x": np.array([1, 2, -3], int4)})
+    expected = np.ma.array(np.array(values, int4), mask=[False, True, False])
+    script = script_of(tmp_path, case, Symptom(Kind.MISMATCH, ON_HOST, "wrong", output="y"), expected=expected)
+    assert run_repro(examiner(NEW_CPU).runtime, script).returncode == status
