@@ -3,6 +3,9 @@ VENV := .venv
 BIN := $(VENV)/bin
 LINKS := $(addprefix build/links/ortfuzz/,corpus fuzz generators oracles)
 
+# The tests start hundreds of interpreters, and without bytecode each one compiles the whole package.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: fuzz test lint clean
 
 # A one-minute campaign on the newest release. Exit status 1 means that it found bugs, which is its job.

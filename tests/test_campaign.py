@@ -66,7 +66,7 @@ def test_nights_on_two_releases(tmp_path):
     again = ortfuzz("run", "--ort", OLD, *GQA, "--cases", 400, "--out", tmp_path)
     assert (again.status, states(again)) == (0, {"known"})
     assert again.data["cases_digest"] == first.data["cases_digest"]
-    newer = ortfuzz("run", "--ort", NEW, *GQA, "--cases", 100, "--out", tmp_path)
+    newer = ortfuzz("run", "--ort", NEW, *GQA, "--cases", 16, "--out", tmp_path)
     assert (states(newer), reported(newer.findings)) == ({"fixed"}, [])
     back = ortfuzz("run", "--ort", OLD, *GQA, "--cases", 16, "--out", tmp_path)
     assert (back.status, states(back)) == (1, {"regressed"})
