@@ -23,6 +23,7 @@ from ortfuzz.fuzz.campaign.plan import Plan
 from ortfuzz.fuzz.campaign.pool import Pool
 from ortfuzz.fuzz.campaign.repeats import KNOWN, ids_of
 from ortfuzz.fuzz.campaign.replay import replay
+from ortfuzz.fuzz.campaign.tally import Tally
 from ortfuzz.fuzz.errors import Interrupted, OrtfuzzError
 from ortfuzz.fuzz.investigate.investigator import NOT_AGAIN
 from ortfuzz.fuzz.investigate.recheck import Recheck
@@ -82,6 +83,7 @@ class Campaign:
         self._known: set[str] = set()
         self._failures = Failures()
         self._unbroken, self._next_save = True, 0.0
+        self._past_the_break = Tally()
         self._dealt = self.progress.next_batch
         self._waiting: deque[Batch] = deque()
         self._exploring: deque[Future[BatchResult]] = deque()
@@ -224,11 +226,11 @@ class Campaign:
             return None
 
     def _merge(self, result: BatchResult) -> None:
-        # Batches after one that was cut short are not counted, since a resumed campaign tries them again.
+        # A resumed campaign starts again at the first batch that was cut short, so the checkpoint counts no further.
         self._unbroken = self._unbroken and result.complete
         if self._unbroken:
             self.progress.next_batch += 1
-            self.progress.tally.add(result.tally)
+        (self.progress.tally if self._unbroken else self._past_the_break).add(result.tally)
         for reached in result.reached if self.plan.feedback else ():
             self._feedback.learn(*reached)
         self._failures = self._failures.plus(result.bugs)
@@ -276,6 +278,8 @@ class Campaign:
     def _wind_up(self) -> None:
         self._save(self._shrinking)
         self._checkpoint(force=True)
+        if not self.interrupted:
+            self.progress.tally.add(self._past_the_break)
         self.damaged = self.store.read().damaged
         self.shipped = [entry for entry in self.shipped if entry.crasher.id not in self.entries]
         counts = {state.value: sum(entry.state is state for entry in self.entries.values()) for state in State}

@@ -38,6 +38,7 @@ _INSPECT = 4
 # A user's own pattern may never be sound, as when the reference lacks its operators.
 _DRAWS_FOR_SOUNDNESS, _MAX_DRAWS = 8, 200
 _IN_BASELINE = "the baseline build has it too"
+OUT_OF_TIME = "time ran out before it was looked into"
 
 
 @dataclass(frozen=True)
@@ -122,10 +123,12 @@ class Driver:
             features = [] if seen or not self.plan.feedback else self._features(index, recipe, evidence)
             result.reached.append(Reached(recipe, features, self.source.seeks_edges(recipe)))
             for symptom in seen:
-                # Isolating can be slow on a GPU. There, a batch that is out of time is left to a resumed run.
+                # Isolating can be slow on a GPU, so there it stops at the deadline.
                 if self._screen and is_late():
-                    return BatchResult(bugs=result.bugs, complete=False)
-                self._follow_up(Sighting(evidence.case, symptom, recipe), batch, result)
+                    result.complete = False
+                    result.tally.discarded[OUT_OF_TIME] += 1
+                else:
+                    self._follow_up(Sighting(evidence.case, symptom, recipe), batch, result)
         result.tally.counts["sessions"] = self._sessions() - sessions
         return result
 
