@@ -11,15 +11,14 @@ import os
 import pickle
 import shutil
 import subprocess
+import sys
 import tempfile
 import time
-from concurrent.futures import Future
 from pathlib import Path
 
 from common import ORTFUZZ, drawn, ortfuzz, runtime
 
 from ortfuzz.fuzz.campaign.campaign import Budget, Campaign
-from ortfuzz.fuzz.campaign.driver import Driver
 from ortfuzz.fuzz.campaign.plan import Plan
 from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.fuzz.harness import worker
@@ -27,6 +26,9 @@ from ortfuzz.fuzz.harness.harness import ERRORS
 from ortfuzz.fuzz.harness.process import WorkerProcess
 from ortfuzz.fuzz.store.store import Store
 from ortfuzz.oracles.registry import symptoms
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from inline_pool import InlinePool
 
 BARE_LOOP = """
 import os, pickle, sys, time
@@ -39,15 +41,6 @@ for request in requests:
     worker.try_session({**request, "save": request["save"] and saved})
 print(time.perf_counter() - start)
 """
-
-
-class InlinePool(Driver):
-    jobs = 1
-
-    def submit(self, method, *arguments):
-        future = Future()
-        future.set_result(getattr(self, method)(*arguments))
-        return future
 
 
 def sessions_of(work):

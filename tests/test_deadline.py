@@ -1,10 +1,10 @@
 """What a campaign counts when its deadline falls inside a batch, as it does on a GPU."""
 
-from concurrent.futures import Future
 from contextlib import closing
 from functools import partial
 
 import pytest
+from inline_pool import InlinePool
 from support import NEW, runtime_for
 
 from ortfuzz.fuzz.campaign import checkpoint, driver
@@ -14,19 +14,12 @@ from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.fuzz.store.store import Store
 
 
-class ScreeningPool(driver.Driver):
-    """One driver in this process, with dry CUDA in place of its GPU."""
-
-    jobs = 1
+class ScreeningPool(InlinePool):
+    """It has dry CUDA in place of a GPU."""
 
     def __init__(self, plan):
         super().__init__(plan)
         self._screen = Examiner(plan.runtime)
-
-    def submit(self, method, *arguments):
-        future = Future()
-        future.set_result(getattr(self, method)(*arguments))
-        return future
 
 
 @pytest.fixture
