@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from ortfuzz.generators.case import Case
-from ortfuzz.generators.recipe import Recipe, Twist
-from ortfuzz.generators.source import Origin, Source
+from ortfuzz.generators.recipe import Recipe
+from ortfuzz.generators.source import Origin, Source, Steering
 
 # Consecutive cases of one source. Patterns are quicker to draw in groups.
 TURN = 16
@@ -35,18 +35,21 @@ class MixedSource:
 
     def __init__(self, rota: Rota[Source]) -> None:
         self.rota, self._sources = rota, list({id(each): each for each in rota.cycle}.values())
+        self._turns = rota
         self._owners = {name: source for source in self._sources for name in source.menu}
         self.menu: Sequence[str] = [name for source in self._sources for name in source.menu]
 
-    def steer(self, parents: Sequence[Recipe], is_stale: Callable[[str, Twist], bool]) -> None:
+    def steer(self, steering: Steering) -> None:
+        """With `kinds`, which are all of one source, that source takes every turn."""
+        self._turns = Rota([self._owners[steering.kinds[0]]]) if steering.kinds else self.rota
         for source in self._sources:
-            source.steer([each for each in parents if self._of(each) is source], is_stale)
+            source.steer(steering._replace(parents=[each for each in steering.parents if self._of(each) is source]))
 
     def draw(self, seed: int, indices: range, attempt: int = 0) -> list[Recipe]:
         recipes = []
         for turn in range(indices.start // TURN, -(-indices.stop // TURN)):
             own = range(max(indices.start, turn * TURN), min(indices.stop, (turn + 1) * TURN))
-            recipes += self.rota.at(own.start).draw(seed, own, attempt)
+            recipes += self._turns.at(own.start).draw(seed, own, attempt)
         return recipes
 
     def case(self, recipe: Recipe) -> Case | None:

@@ -1,7 +1,7 @@
 """Patterns with twists, as a source of cases."""
 
 import random
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -9,7 +9,7 @@ from ortfuzz.generators.attention_backends import UNBOUND_BACKENDS
 from ortfuzz.generators.case import Case
 from ortfuzz.generators.catalog import Catalog, Draft
 from ortfuzz.generators.recipe import Recipe, Twist
-from ortfuzz.generators.source import Origin
+from ortfuzz.generators.source import Origin, Steering
 from ortfuzz.generators.strategies import Menu, Sampler, recipes
 
 # The kinds of twist that reach every node of a graph.
@@ -22,8 +22,9 @@ class PatternSource:
         self._menu = Menu(menu)
         self._sampler = Sampler(recipes(catalog, self._menu))
 
-    def steer(self, parents: Sequence[Recipe], is_stale: Callable[[str, Twist], bool]) -> None:
-        self._menu.parents, self._menu.is_stale = parents, is_stale
+    def steer(self, steering: Steering) -> None:
+        self._menu.patterns = steering.kinds or self.menu
+        self._menu.parents, self._menu.is_stale = steering.parents, steering.is_stale
 
     def draw(self, seed: int, indices: range, attempt: int = 0) -> list[Recipe]:
         if attempt:

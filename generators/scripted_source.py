@@ -1,11 +1,11 @@
 """Gives a share of another source's cases a step to take. The step is a twist like any other."""
 
 import random
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from ortfuzz.generators.case import Case, Settings
 from ortfuzz.generators.recipe import Recipe, Twist
-from ortfuzz.generators.source import Origin, Source
+from ortfuzz.generators.source import Origin, Source, Steering
 from ortfuzz.generators.steps import STEPS, with_step
 from ortfuzz.generators.value import tensors_of
 
@@ -26,8 +26,8 @@ class ScriptedSource:
     def __init__(self, inner: Source, share: float) -> None:
         self.inner, self.menu, self._share = inner, inner.menu, share
 
-    def steer(self, parents: Sequence[Recipe], is_stale: Callable[[str, Twist], bool]) -> None:
-        self.inner.steer(list(map(_plain, parents)), is_stale)
+    def steer(self, steering: Steering) -> None:
+        self.inner.steer(steering._replace(parents=list(map(_plain, steering.parents))))
 
     def draw(self, seed: int, indices: range, attempt: int = 0) -> list[Recipe]:
         return [self._scripted(recipe) for recipe in self.inner.draw(seed, indices, attempt)]

@@ -14,13 +14,21 @@ class Origin(NamedTuple):
     words: tuple[str, ...]
 
 
+class Steering(NamedTuple):
+    """Mutate `parents`, and prefer the changes that are not stale. `kinds`, if there are any, stand in for the menu."""
+
+    parents: Sequence[Recipe] = ()
+    is_stale: Callable[[str, Twist], bool] = lambda kind, twist: False
+    kinds: Sequence[str] = ()
+
+
 class Source(Protocol):
     """A recipe names one of its cases. `menu` names its kinds of case, each once for every unit of its weight."""
 
     menu: Sequence[str]
 
-    def steer(self, parents: Sequence[Recipe], is_stale: Callable[[str, Twist], bool]) -> None:
-        """Mutate `parents` in the draws that follow, and prefer the changes that are not stale."""
+    def steer(self, steering: Steering) -> None:
+        """It holds for the draws that follow."""
 
     def draw(self, seed: int, indices: range, attempt: int = 0) -> list[Recipe]:
         """They depend on the arguments and the steering alone."""

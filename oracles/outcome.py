@@ -21,6 +21,7 @@ LEVEL_NAMES = {
     "all": "ORT_ENABLE_ALL",
 }
 LEVELS = tuple(LEVEL_NAMES)
+NO_BLOCKS = frozenset[int]()
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,7 @@ class Outcome:
 
     `placement` counts nodes by provider. Where kernels do not run, `optimized` is the saved graph, and `evaluated_by`
     says what computed `outputs` from it. A worker that died leaves its `stack`, and perhaps a sanitizer's `report`.
+    `blocks` are those of ORT's code at which it met a breakpoint.
     """
 
     target: Target
@@ -83,6 +85,7 @@ class Outcome:
     evaluated_by: str | None = None
     stack: tuple[Frame, ...] = ()
     report: str = ""
+    blocks: frozenset[int] = NO_BLOCKS
 
     @property
     def refused(self) -> bool:

@@ -1,5 +1,6 @@
 """One of ORT's shared libraries, as a file. Addresses are offsets from where it is loaded."""
 
+import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -48,6 +49,12 @@ class Library:
     def __init__(self, path: Path) -> None:
         self.path = path
 
+    @property
+    def stamp(self) -> str:
+        """Changes when the file does, and so names what is cached about it."""
+        status = self.path.stat()
+        return hashlib.sha256(repr((str(self.path), (status.st_size, status.st_mtime_ns))).encode()).hexdigest()[:16]
+
     @contextmanager
     def _opened(self) -> Iterator[ELFFile]:
         try:
@@ -64,6 +71,12 @@ class Library:
         with self._opened() as elf:
             found = elf.get_section_by_name(name)
             return Section(found["sh_addr"], found.data()) if found else Section(0, b"")
+
+    @property
+    def text_offset(self) -> int:
+        """Where `text` is in the file."""
+        with self._opened() as elf:
+            return int(next(elf.address_offsets(self.text.address)))
 
     @property
     def has_lines(self) -> bool:

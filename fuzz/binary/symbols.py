@@ -1,7 +1,6 @@
 """Where in ORT's source each function of a library is, as far as the file tells. It is worked out once, and cached."""
 
 import bisect
-import hashlib
 import json
 from dataclasses import dataclass
 from functools import cache
@@ -16,7 +15,7 @@ from ortfuzz.fuzz.builds import cache as build_cache
 
 _FILE = "symbols.json"
 # Raise it when the same library would give another table.
-_METHOD = 2
+METHOD = 2
 
 
 @dataclass(frozen=True)
@@ -53,14 +52,12 @@ def read_symbols(library: Library) -> Symbols:
 
 def symbols_of(path: Path) -> Symbols:
     """Raises Unavailable."""
-    status = path.stat()
-    return _cached(path, status.st_size, status.st_mtime_ns)
+    return _cached(path, Library(path).stamp)
 
 
 @cache
-def _cached(path: Path, *stamp: int) -> Symbols:
+def _cached(path: Path, stamp: str) -> Symbols:
     def fill(folder: Path) -> None:
         (folder / _FILE).write_text(json.dumps(vars(read_symbols(Library(path)))))
 
-    digest = hashlib.sha256(repr((str(path), stamp)).encode()).hexdigest()[:16]
-    return Symbols(**json.loads((build_cache.entry("symbols", f"{digest}-{_METHOD}", fill) / _FILE).read_bytes()))
+    return Symbols(**json.loads((build_cache.entry("symbols", f"{stamp}-{METHOD}", fill) / _FILE).read_bytes()))

@@ -19,6 +19,7 @@ from ortfuzz.fuzz.campaign.checkpoint import Progress
 from ortfuzz.fuzz.campaign.driver import Batch, BatchResult
 from ortfuzz.fuzz.campaign.failures import Failures
 from ortfuzz.fuzz.campaign.feedback import Feedback
+from ortfuzz.fuzz.campaign.guide import UNGUIDED, Guide, Hand, go_unguided
 from ortfuzz.fuzz.campaign.plan import Plan
 from ortfuzz.fuzz.campaign.pool import Pool
 from ortfuzz.fuzz.campaign.repeats import KNOWN, ids_of
@@ -79,6 +80,9 @@ class Campaign:
         self._feedback = Feedback()
         if plan.feedback:
             self._feedback = checkpoint.load_feedback(store) if progress else checkpoint.starting_feedback(store, plan)
+        self._guide: Guide | None = None
+        self._coverage_file, self._resuming = checkpoint.CoverageFile(store), progress is not None
+        self._untraced: set[str] = set()
         self._menus: Rota[Sequence[str]] = Rota(())
         self._known: set[str] = set()
         self._failures = Failures()
@@ -94,13 +98,21 @@ class Campaign:
     def seconds(self) -> float:
         return time.time() - self._started
 
+    @property
+    def blocks_reached(self) -> int:
+        return self._guide.coverage.count if self._guide else 0
+
     def interrupt(self) -> None:
         """Wind up, saving what was found. Safe in a signal handler."""
         self.interrupted = True
 
     def run(self, on_progress: Callable[[Campaign], None] = lambda campaign: None) -> None:
         try:
-            self._menus = self._awaited(self._pool.submit("menus"))
+            menus = self._pool.submit("menus")
+            why_untraced = self._pool.submit("start_tracing") if self.plan.coverage else None
+            self._menus = self._awaited(menus)
+            if why_untraced:
+                self._start_guide(self._awaited(why_untraced))
             self._checkpoint(force=True)
             self._recheck_store()
             self._deal()
@@ -134,6 +146,7 @@ class Campaign:
             "optimizers_known": sorted({*known, *tally.fired}),
             "optimizers_missed": [name for name in known if name not in tally.fired],
             **reach.summary(tally, runtime.capabilities),
+            **(self._guide.summary() if self._guide else UNGUIDED),
             "gqa_backends": dict(sorted(tally.backends.items())),
             "workspace_rules": dict(sorted(tally.workspace.items())),
             "discarded": dict(tally.discarded.most_common()),
@@ -146,6 +159,14 @@ class Campaign:
             if self.interrupted:
                 raise Interrupted
         return future.result()
+
+    def _start_guide(self, why_not: str) -> None:
+        if why_not:
+            go_unguided(self.plan, why_not)
+            return
+        file, steers = self._coverage_file, self.plan.feedback
+        stored = None if not steers else file.load() if self._resuming else file.load_start(self.plan)
+        self._guide = Guide(self.plan, stored, self._menus)
 
     def _recheck_store(self) -> None:
         def recheck_all(crashers: Sequence[Crasher]) -> list[Recheck]:
@@ -185,15 +206,22 @@ class Campaign:
             if not indices:
                 return
             tried = bytes(self._feedback.tried.bits) if plan.feedback else b""
-            parents = self._feedback.sample(self._menus.at(start), size, f"{plan.seed} {start}")
-            self._waiting.append(Batch(indices, known, parents, tried, self._failures))
+            self._waiting.append(Batch(indices, known, self._hand(indices), tried, self._failures))
             self._dealt += 1
+
+    def _hand(self, indices: range) -> Hand:
+        seed, guide = f"{self.plan.seed} {indices.start}", self._guide if self.plan.feedback else None
+        hand = guide.hand(self._dealt, indices, f"{seed} guided") if guide else Hand()
+        parents = self._feedback.sample(hand.kinds or self._menus.at(indices.start), self.plan.batch_size, seed)
+        return hand._replace(parents=[*hand.parents, *parents])
 
     def _submit(self) -> bool:
         """Keep every driver busy. Returns whether anything is still under way."""
         running = sum(not future.done() for future in self._exploring)
         while self._waiting and running < self._pool.jobs + 1 + self._pool.jobs // 4 and time.time() < self._deadline:
-            self._exploring.append(self._pool.submit("explore", self._waiting.popleft(), self._deadline))
+            # A block goes to the first case in the order of merging, so fewer breakpoints only spare work.
+            batch = replace(self._waiting.popleft(), sought=self._guide and self._guide.sought())
+            self._exploring.append(self._pool.submit("explore", batch, self._deadline))
             running += 1
         return bool(self._exploring or self._shrinking)
 
@@ -231,11 +259,24 @@ class Campaign:
         if self._unbroken:
             self.progress.next_batch += 1
         (self.progress.tally if self._unbroken else self._past_the_break).add(result.tally)
-        for reached in result.reached if self.plan.feedback else ():
-            self._feedback.learn(*reached)
+        self._learn(result)
         self._failures = self._failures.plus(result.bugs)
         self._take(result.bugs)
         self._deal()
+
+    def _learn(self, result: BatchResult) -> None:
+        if result.untraced and result.untraced not in self._untraced:
+            self._untraced.add(result.untraced)
+            log.warning("a driver goes on without coverage: %s", result.untraced)
+        if self._guide:
+            self._guide.meet(result.blocks)
+        for reached in result.reached if self.plan.feedback else ():
+            self._feedback.learn(reached)
+            if self._guide:
+                self._guide.learn(reached)
+        for bug in result.bugs:
+            if self._guide and bug.finding.id not in self._known:
+                self._guide.reward(bug.finding.pattern)
 
     def _take(self, bugs: list[Bug]) -> None:
         for bug in bugs:
@@ -273,6 +314,8 @@ class Campaign:
             self._saved_at["progress"] = time.time()
         if self.plan.feedback and (force or time.time() - self._saved_at["corpus"] > _CORPUS_SECONDS):
             checkpoint.save_feedback(self.store, self._feedback)
+            if self._guide:
+                self._coverage_file.save(self._guide.coverage)
             self._saved_at["corpus"] = time.time()
 
     def _wind_up(self) -> None:

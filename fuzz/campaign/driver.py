@@ -13,12 +13,14 @@ from ortfuzz.fuzz.campaign import reach
 from ortfuzz.fuzz.campaign.failures import Failures
 from ortfuzz.fuzz.campaign.feedback import BitSet, Reached, feature, tried_feature
 from ortfuzz.fuzz.campaign.gpu_batch import BATCH_CASES
+from ortfuzz.fuzz.campaign.guide import Hand
 from ortfuzz.fuzz.campaign.plan import Plan
 from ortfuzz.fuzz.campaign.repeats import KNOWN, ids_of, why_a_repeat
 from ortfuzz.fuzz.campaign.screening import examine_all
 from ortfuzz.fuzz.campaign.sources import source_for
 from ortfuzz.fuzz.campaign.tally import Tally
-from ortfuzz.fuzz.errors import UnusableBuild
+from ortfuzz.fuzz.campaign.tracing import Sought, Tracer
+from ortfuzz.fuzz.errors import Unavailable, UnusableBuild
 from ortfuzz.fuzz.examine.dry_results import saved_graph
 from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.fuzz.harness.runtime import open_runtime
@@ -28,6 +30,7 @@ from ortfuzz.fuzz.investigate.recheck import Recheck, recheck
 from ortfuzz.generators.case import Case
 from ortfuzz.generators.mixed_source import MixedSource, Rota
 from ortfuzz.generators.recipe import Recipe
+from ortfuzz.generators.source import Steering
 from ortfuzz.oracles.evidence import Evidence
 from ortfuzz.oracles.finding import Symptom
 from ortfuzz.oracles.outcome import HOST, Target, Verdict
@@ -50,19 +53,22 @@ class Batch:
 
     indices: range
     known: frozenset[str] = frozenset()
-    parents: Sequence[Recipe] = ()
+    hand: Hand = field(default_factory=Hand)
     tried: bytes = b""
     failures: Failures = field(default_factory=Failures)
+    sought: Sought | None = None
 
 
 @dataclass
 class BatchResult:
-    """`bugs` are not shrunk, and some may be known."""
+    """`bugs` are not shrunk, and some may be known. `blocks` were met in any session, unless it is `untraced`."""
 
     tally: Tally = field(default_factory=Tally)
     reached: list[Reached] = field(default_factory=list)
     bugs: list[Bug] = field(default_factory=list)
     complete: bool = True
+    blocks: Sequence[int] = ()
+    untraced: str = ""
 
 
 class Driver:
@@ -74,12 +80,25 @@ class Driver:
         if plan.runtime.on_gpu:
             with contextlib.suppress(UnusableBuild):
                 self._screen = Examiner(open_runtime(plan.runtime.build, "dry"), plan.limits)
+        self._tracer: Tracer | None = None
+        self._untraced = ""
         # The caches hold many small objects and no cycles; collecting at the default pace costs a tenth of the time.
         gc.set_threshold(50_000, 20, 50)
 
     def close(self) -> None:
         for examiner in filter(None, (self.examiner, self._old, self._screen)):
             examiner.harness.close()
+        if self._tracer:
+            self._tracer.close()
+
+    def start_tracing(self) -> str:
+        """Returns why this driver cannot, or nothing."""
+        if not (self._tracer or self._untraced):
+            try:
+                self._tracer = Tracer([*filter(None, [self._screen]), self.examiner])
+            except Unavailable as error:
+                self._untraced = str(error)
+        return self._untraced
 
     @cached_property
     def source(self) -> MixedSource:
@@ -91,8 +110,10 @@ class Driver:
     def draw(self, batch: Batch, tally: Tally) -> list[tuple[Recipe, Evidence]]:
         """The cases of a batch. One that would test little is drawn again."""
         tried, seed, drawn = BitSet(1, batch.tried), self.plan.seed, []
-        self.source.steer(batch.parents, lambda name, twist: tried_feature(name, twist) in tried)
-        for index, recipe in zip(batch.indices, self.source.draw(seed, batch.indices), strict=True):
+        kinds, parents, replays = batch.hand
+        self.source.steer(Steering(parents, lambda name, twist: tried_feature(name, twist) in tried, kinds))
+        recipes = [*replays, *self.source.draw(seed, batch.indices[len(replays) :])]
+        for index, recipe in zip(batch.indices, recipes, strict=True):
             for attempt in range(1, _MAX_DRAWS):
                 recipe = self.source.aligned(recipe, seed, index // BATCH_CASES) if self.plan.runtime.on_gpu else recipe
                 edges = self.source.seeks_edges(recipe)
@@ -113,15 +134,26 @@ class Driver:
             return self._explore(batch, deadline)
 
     def _explore(self, batch: Batch, deadline: float) -> BatchResult:
-        result, sessions, is_late = BatchResult(), self._sessions(), _after(deadline)
-        drawn = [] if is_late() else self.draw(batch, result.tally)
-        if not drawn or not examine_all(self.examiner, self._screen, [evidence for _, evidence in drawn], is_late):
-            return BatchResult(complete=False)
-        for index, (recipe, evidence) in zip(batch.indices, drawn, strict=True):
-            seen = sightings(evidence, result.tally.discarded)
+        result, is_late = BatchResult(untraced=self._why_untraced(batch)), _after(deadline)
+        tracer = self._tracer if batch.sought and not result.untraced else None
+        sessions, drawn = self._sessions(), [] if is_late() else self.draw(batch, result.tally)
+        with tracer.seeking(batch.sought) if tracer and batch.sought else contextlib.nullcontext():
+            if not drawn or not examine_all(self.examiner, self._screen, [each for _, each in drawn], is_late):
+                return BatchResult(complete=False)
+        symptoms = [sightings(evidence, result.tally.discarded) for _, evidence in drawn]
+        steady: dict[int, list[int]] = {}
+        if tracer:
+            # How many sessions this takes varies from run to run, so they are not counted.
+            before = self._sessions()
+            passing = {at: drawn[at][1].case for at, seen in enumerate(symptoms) if self.plan.feedback and not seen}
+            steady = dict(zip(passing, tracer.steady(list(passing.values())), strict=True))
+            result.blocks, sessions = sorted(tracer.met), sessions + self._sessions() - before
+        for at, ((recipe, evidence), seen) in enumerate(zip(drawn, symptoms, strict=True)):
             self._count(result.tally, recipe, evidence, failing=bool(seen))
-            features = [] if seen or not self.plan.feedback else self._features(index, recipe, evidence)
-            result.reached.append(Reached(recipe, features, self.source.seeks_edges(recipe)))
+            drafted, replay = self.source.seeks_edges(recipe), next(iter(batch.hand.replays[at:]), None)
+            telling = self.plan.feedback and not seen and not (drafted and tracer)
+            features = self._features(batch.indices[at], recipe, evidence) if telling else []
+            result.reached.append(Reached(recipe, features, drafted, steady.get(at, ()), bool(seen), replay))
             for symptom in seen:
                 # Isolating can be slow on a GPU, so there it stops at the deadline.
                 if self._screen and is_late():
@@ -150,6 +182,11 @@ class Driver:
     def recheck(self, bug: Bug) -> Recheck:
         with self.examiner.impatient(bug.record.recipe is not None):
             return recheck(self.examiner, bug)
+
+    def _why_untraced(self, batch: Batch) -> str:
+        if batch.sought is None or self.start_tracing():
+            return self._untraced
+        return "" if self._tracer and self._tracer.fits(batch.sought) else "it has another binary of this release"
 
     def _count(self, tally: Tally, recipe: Recipe, evidence: Evidence, *, failing: bool) -> None:
         if tally.count(evidence, failing=failing) in ("invalid", "unsupported") and self.source.seeks_edges(recipe):

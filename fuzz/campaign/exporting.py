@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import itertools
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -18,6 +19,7 @@ from ortfuzz.fuzz.errors import BadInput, OrtfuzzError
 from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.fuzz.examine.twins import without_steps
 from ortfuzz.fuzz.files import staged_folder
+from ortfuzz.fuzz.store.coverage import load_coverage
 from ortfuzz.fuzz.store.crasher import Crasher
 from ortfuzz.fuzz.store.onnx_layout import DATA_SET, SETTINGS, files_of
 from ortfuzz.fuzz.store.store import Store
@@ -86,7 +88,9 @@ def of_corpus(store: Store, examiner: Examiner, skipped: list[str]) -> Iterator[
 
 
 def corpus(store: Store) -> list[Recipe]:
-    return list(dict.fromkeys(recipe for recipes in load_feedback(store).parents.values() for recipe in recipes))
+    coverage = load_coverage(store)
+    by_blocks = [case.recipe for case in (*coverage.cases, *coverage.waiting)] if coverage else []
+    return list(dict.fromkeys(itertools.chain(by_blocks, *load_feedback(store).parents.values())))
 
 
 def _safe(name: str) -> str:

@@ -18,11 +18,17 @@ def feature(*parts: object) -> int:
 
 
 class Reached(NamedTuple):
-    """A `drafted` recipe has a twist for every choice, where a pattern's has a few that are each worth trying once."""
+    """A `drafted` recipe has a twist for every choice, where a pattern's has a few that are each worth trying once.
+
+    `blocks` are the sought ones that it meets every time. `replay` is the case of the corpus that it stood for.
+    """
 
     recipe: Recipe
     features: Sequence[int]
     drafted: bool
+    blocks: Sequence[int] = ()
+    failing: bool = False
+    replay: Recipe | None = None
 
 
 class BitSet:
@@ -60,14 +66,23 @@ class Feedback:
         for recipe in map(Recipe.from_json, data.get("recipes", ())):
             self.parents.setdefault(recipe.pattern, []).append(recipe)
 
-    def learn(self, recipe: Recipe, features: Sequence[int], drafted: bool = False) -> None:
+    def learn(self, reached: Reached) -> None:
+        recipe, features, drafted = reached.recipe, reached.features, reached.drafted
         self.tried.add(tried_feature(recipe.pattern, twist) for twist in recipe.twists if not drafted)
         if self._reached.add(features) and recipe.twists and (drafted or len(recipe.twists) <= _MAX_PARENT_TWISTS):
-            parents = self.parents.setdefault(recipe.pattern, [])
-            if len(parents) < _PARENTS_PER_PATTERN:
-                parents.append(recipe)
-            else:
-                parents[feature(recipe) % len(parents)] = recipe
+            self._keep(recipe)
+
+    def absorb(self, other: "Feedback") -> None:
+        """Take another's recipes, as far as there is room."""
+        for kind, theirs in other.parents.items():
+            self.parents[kind] = list(dict.fromkeys([*self.parents.get(kind, ()), *theirs]))[:_PARENTS_PER_PATTERN]
+
+    def _keep(self, recipe: Recipe) -> None:
+        parents = self.parents.setdefault(recipe.pattern, [])
+        if len(parents) < _PARENTS_PER_PATTERN:
+            parents.append(recipe)
+        else:
+            parents[feature(recipe) % len(parents)] = recipe
 
     def sample(self, menu: Sequence[str], count: int, seed: str) -> list[Recipe]:
         rng = random.Random(seed)

@@ -17,7 +17,7 @@ class Plan:
     """Everything that decides which cases are drawn and how they are judged. It is sent to each driver.
 
     `generators` are names of sources, of patterns or of their families. `carved` are patterns taken from a user's
-    model. So are `seeds`, which only graphs grow from.
+    model. So are `seeds`, which only graphs grow from. `files` are parts of paths in ORT's tree, to steer towards.
     """
 
     runtime: Runtime
@@ -32,6 +32,8 @@ class Plan:
     limits: Limits = Limits()  # noqa: RUF009
     operators: tuple[str, ...] = ()
     seeds: tuple[Pattern, ...] = ()
+    coverage: bool = False
+    files: tuple[str, ...] = ()
 
     @property
     def batch_size(self) -> int:

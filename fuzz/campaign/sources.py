@@ -45,7 +45,7 @@ def _named(plan: Plan) -> set[str]:
 def _rota(plan: Plan) -> Rota[str]:
     if wanted := _named(plan):
         return Rota([name for name in _TURNS if name in wanted])
-    if plan.seeds:
+    if plan.seeds or plan.files:
         return Rota(_TURNS)
     # On a GPU a crash costs seconds, and single nodes meet so many that a run would try little else.
     return Rota([PATTERNS]) if plan.runtime.on_gpu else Rota(_TURNS, _OPENING)

@@ -42,10 +42,11 @@ class CampaignDisplay:
             return
         self._shown_at = time.time()
         known = {*campaign.plan.runtime.transformer_order, *tally.fired}
+        blocks = f"{campaign.blocks_reached:,} blocks, " * bool(campaign.blocks_reached)
         line = (
             f"{seconds:.0f} s: {tally.cases:,} cases, {tally.cases / seconds:.0f}/s, "
             f"{tally.valid / tally.cases:.1%} valid, "
-            f"{len(tally.fired)} of {len(known)} optimizers fired, {len(self._announced)} findings"
+            f"{len(tally.fired)} of {len(known)} optimizers fired, {blocks}{len(self._announced)} findings"
         )
         if self._live is None:
             self._output.note(line)

@@ -4,22 +4,24 @@ import contextlib
 import math
 import os
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
-from typing import Any, Self
+from functools import partial
+from typing import Any, NamedTuple, Self
 
 from ortfuzz.fuzz.builds.build import Build
 from ortfuzz.fuzz.harness import wire
+from ortfuzz.fuzz.harness.breakpoints import Breakpoints
 from ortfuzz.fuzz.harness.death import outcome_of_death, stack_environment
 from ortfuzz.fuzz.harness.process import Limits, WorkerDied, WorkerProcess
+from ortfuzz.fuzz.harness.scratch import ScratchFile
 from ortfuzz.fuzz.harness.worker import LOADED_MARK
 from ortfuzz.fuzz.providers import PROVIDERS
 from ortfuzz.generators.case import Case, at_step
 from ortfuzz.generators.steps import SAVED_FORMS, other_feeds, steps_taken
 from ortfuzz.generators.tensor_type import Shape, TensorType
 from ortfuzz.oracles import logs
-from ortfuzz.oracles.outcome import LEVEL_NAMES, Outcome, Status, Target
+from ortfuzz.oracles.outcome import LEVEL_NAMES, NO_BLOCKS, Outcome, Status, Target
 
 VERBOSE, INFO, ERRORS = 0, 1, 3
 # The cores that a process had before it was pinned to one.
@@ -29,8 +31,18 @@ CORES_VARIABLE = "ORTFUZZ_CORES"
 _SESSIONS_PER_WORKER = 5000
 # Steps load a model up to three times, and run it several times.
 _SLOWDOWN_BY_STEPS = 5
+# For meeting some thousands of breakpoints.
+_BREAKPOINT_SECONDS = 0.25
 # The processor time for threaded runs: in a hurry, and otherwise.
 _BRIEF_THREAD_SECONDS, _THREAD_SECONDS = 0.02, 2.0
+
+
+class Traced(NamedTuple):
+    """A session that met `blocks`. `again` tries a case in the same way."""
+
+    case: Case
+    blocks: frozenset[int]
+    again: Callable[[Case], Outcome]
 
 
 class Harness:
@@ -42,7 +54,9 @@ class Harness:
         self.limits = limits
         self.sessions = 0
         self._process = WorkerProcess(build, {**stack_environment(), **environment}, wrapper)
-        self._saved = _ScratchFile()
+        self._saved = ScratchFile()
+        self._breakpoints: Breakpoints | None = None
+        self._traced: list[Traced] = []
 
     def __enter__(self) -> Self:
         return self
@@ -57,6 +71,15 @@ class Harness:
     def refresh(self) -> None:
         """Give the next session a fresh worker."""
         self._process.replace()
+
+    @contextlib.contextmanager
+    def tracing(self, breakpoints: Breakpoints, sessions: list[Traced]) -> Iterator[None]:
+        """Add each session that ends to `sessions`. A worker that starts afterwards runs ORT's code untouched."""
+        self._breakpoints, self._traced = breakpoints, sessions
+        try:
+            yield
+        finally:
+            self._breakpoints, self._traced = None, []
 
     def describe(self) -> dict[str, Any]:
         description: dict[str, Any] = self._process.request({"do": "describe"}, Limits(60))
@@ -107,6 +130,7 @@ class Harness:
             "cores": list(map(int, os.environ.get(CORES_VARIABLE, "").split())),
             "severity": severity,
             "save": self._saved.path if save else None,
+            "image": self._breakpoints and self._breakpoints.image,
         }
         try:
             # The folder is ours, so it goes even if the worker is killed.
@@ -117,22 +141,24 @@ class Harness:
         log = self._process.take_log()
         loaded = LOADED_MARK in log
         placement = logs.placement(log) if severity == VERBOSE else {}
+        blocks = self._breakpoints.met_in(reply) if self._breakpoints else NO_BLOCKS
+        if self._breakpoints:
+            again = partial(self.session, target=target, run=run, save=save, severity=severity, exact=exact)
+            self._traced.append(Traced(case, blocks, again))
         if "error" in reply:
             if provider.poison and provider.poison.search(reply["error"]):
                 self.refresh()
-            return Outcome(target, Status.ERROR, loaded, reply["error"].strip(), None, log, placement)
+            return Outcome(target, Status.ERROR, loaded, reply["error"].strip(), None, log, placement, blocks=blocks)
         by_run = enumerate(reply["outputs"])
         results = {at_step(name, step): wire.decoded(value) for step, each in by_run for name, value in each.items()}
         outputs = results if reply["outputs"] else None
-        return Outcome(target, Status.OK, True, "", outputs, log, placement, self._saved.read() if save else None)
+        saved = self._saved.read() if save else None
+        return Outcome(target, Status.OK, True, "", outputs, log, placement, saved, blocks=blocks)
 
     def _limits_with(self, steps: Sequence[str]) -> Limits:
-        limits, factor = self.limits, _SLOWDOWN_BY_STEPS
-        return (
-            replace(limits, seconds=limits.seconds * factor, busy_seconds=limits.busy_seconds * factor)
-            if steps
-            else limits
-        )
+        limits, factor = self.limits, _SLOWDOWN_BY_STEPS if steps else 1
+        busy = limits.busy_seconds * factor + _BREAKPOINT_SECONDS * bool(self._breakpoints)
+        return replace(limits, seconds=limits.seconds * factor, busy_seconds=busy)
 
     def _thread_seconds(self) -> float:
         in_a_hurry = math.isfinite(self.limits.busy_seconds)
@@ -146,23 +172,3 @@ def _declared_shapes(case: Case) -> dict[str, Shape | None]:
 def _folder_for(steps: Sequence[str]) -> contextlib.AbstractContextManager[str | None]:
     saves = any(name in SAVED_FORMS for name in steps)
     return tempfile.TemporaryDirectory(prefix="ortfuzz-") if saves else contextlib.nullcontext()
-
-
-class _ScratchFile:
-    """A file that the worker can write by name. On Linux it lives in memory, and goes even if we are killed."""
-
-    def __init__(self) -> None:
-        self._in_memory = hasattr(os, "memfd_create") and Path("/proc/self/fd").is_dir()
-        if self._in_memory:
-            self._descriptor = os.memfd_create("optimized")
-            self.path = f"/proc/{os.getpid()}/fd/{self._descriptor}"
-        else:
-            self._descriptor, self.path = tempfile.mkstemp(".onnx")
-
-    def read(self) -> bytes:
-        return Path(self.path).read_bytes()
-
-    def close(self) -> None:
-        os.close(self._descriptor)
-        if not self._in_memory:
-            Path(self.path).unlink(missing_ok=True)

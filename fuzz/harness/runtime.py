@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+from ortfuzz.fuzz.binary.code_map import CodeMap
 from ortfuzz.fuzz.builds import cache
 from ortfuzz.fuzz.builds.build import Build
 from ortfuzz.fuzz.builds.compiler import compiler
@@ -88,6 +89,10 @@ class Runtime:
     def summary(self) -> str:
         untested = f" only. CUDA is untested: {self.why_off}" * bool(self.why_off)
         return f"ONNX Runtime {self.name}: {', and '.join(each.summary for each in self.loaded)}{untested}"
+
+    def code_map(self) -> CodeMap:
+        """Raises Unavailable."""
+        return CodeMap(self.build, with_provider=len(self.loaded) > 1)
 
     def harness(self, limits: Limits | None = None, slot: int = 0, wrapper: Sequence[str] = ()) -> Harness:
         """A new harness. Harnesses with consecutive slots take the devices in turn."""

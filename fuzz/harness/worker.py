@@ -55,7 +55,14 @@ def _sibling(name: str) -> Any:
     return importlib.import_module(f"ortfuzz_worker.{name}")
 
 
-def try_session(request: dict[str, Any]) -> dict[str, Any]:
+def session(request: dict[str, Any]) -> dict[str, Any]:
+    if request["image"] is None:
+        return _try_session(request)
+    reply: dict[str, Any] = _sibling("worker_coverage").traced(request["image"], lambda: _try_session(request))
+    return reply
+
+
+def _try_session(request: dict[str, Any]) -> dict[str, Any]:
     before = {name: os.environ.get(name) for name in request["environment"]}
     os.environ.update(request["environment"])
     try:
@@ -110,7 +117,7 @@ def serve(requests: IO[bytes], replies: IO[bytes]) -> None:
             request = receive(requests)
         except EOFError:
             return
-        send(replies, {"session": try_session, "describe": describe, "kernels": list_kernels}[request["do"]](request))
+        send(replies, {"session": session, "describe": describe, "kernels": list_kernels}[request["do"]](request))
 
 
 def _exit_with_parent(parent: int) -> None:

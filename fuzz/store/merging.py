@@ -2,8 +2,10 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
+from ortfuzz.fuzz.store.coverage import Coverage, load_coverage, save_coverage
 from ortfuzz.fuzz.store.crasher import Crasher
 from ortfuzz.fuzz.store.history import Entry, State
 from ortfuzz.fuzz.store.reading import Damaged
@@ -33,11 +35,22 @@ def merge_stores(sources: Sequence[Store], target: Store) -> tuple[list[Entry], 
             entry = merged.setdefault(stored.id, Entry(stored, state))
             entry.state = min(state, entry.state, key=_URGENCY.index)
         run = _one_run(latest_runs, [entry.state for entry in merged.values()]) if latest_runs else None
+        if (coverage := _merge_coverage(sources, target)) and run and run.get("blocks_known"):
+            run["blocks_reached"] = coverage.count
         repeated = run and history.runs and history.runs[-1].get("cases_digest") == run["cases_digest"]
         history.record(run["build"] if run else "merged", merged.values(), None if repeated else run)
         contents = target.read()
     entries = [Entry(crasher, history.latest(crasher.id) or State.KNOWN) for crasher in contents.crashers]
     return entries, damaged + contents.damaged
+
+
+def _merge_coverage(sources: Sequence[Store], target: Store) -> Coverage | None:
+    """It is of the code that the first source ran. The cases of any other code wait for the next run."""
+    if not (theirs := [*filter(None, map(load_coverage, sources))]):
+        return None
+    merged = reduce(Coverage.plus, [*theirs, *filter(None, [load_coverage(target)])])
+    save_coverage(target, merged)
+    return merged
 
 
 def _one_run(runs: list[dict[str, Any]], states: list[State]) -> dict[str, Any]:

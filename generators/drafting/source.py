@@ -4,14 +4,14 @@ import random
 import re
 from abc import ABC, abstractmethod
 from collections import Counter, OrderedDict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ortfuzz.generators.case import Case, InvalidGraph
 from ortfuzz.generators.drafting.choices import Choices, Note
 from ortfuzz.generators.operators import key_of
 from ortfuzz.generators.recipe import Recipe, Twist
-from ortfuzz.generators.source import Origin
+from ortfuzz.generators.source import Origin, Steering
 from ortfuzz.generators.validator import known_part_error
 
 _TRIES = 40
@@ -32,7 +32,7 @@ class DraftingSource(ABC):
     def __init__(self, menu: Sequence[str]) -> None:
         self.menu = menu
         self.rejected: Counter[tuple[str, str]] = Counter()
-        self._parents: Sequence[Recipe] = ()
+        self._steering = Steering()
         self._drafts: OrderedDict[Recipe, Draft | None] = OrderedDict()
 
     @abstractmethod
@@ -42,16 +42,17 @@ class DraftingSource(ABC):
     def operators_named_by(self, kind: str) -> list[str]:
         return []
 
-    def steer(self, parents: Sequence[Recipe], is_stale: Callable[[str, Twist], bool]) -> None:
-        self._parents = parents
+    def steer(self, steering: Steering) -> None:
+        self._steering = steering
 
     def draw(self, seed: int, indices: range, attempt: int = 0) -> list[Recipe]:
         rngs = (random.Random(f"{seed} {index} {attempt}") for index in indices)
-        return [self.drawn(rng.choice(self.menu), rng) for rng in rngs]
+        return [self.drawn(rng.choice(self._steering.kinds or self.menu), rng) for rng in rngs]
 
     def drawn(self, kind: str, rng: random.Random) -> Recipe:
         """A valid case of a kind, unless many tries give none."""
-        parent = rng.choice(self._parents) if self._parents and rng.random() < _MUTANTS else None
+        parents = self._steering.parents
+        parent = rng.choice(parents) if parents and rng.random() < _MUTANTS else None
         for _ in range(_TRIES):
             start = (parent or Recipe(kind))._replace(seed=rng.getrandbits(24))
             if draft := self._made(start.pattern, Choices(start, rng, mutating=parent is not None)):

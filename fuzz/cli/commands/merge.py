@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from ortfuzz.fuzz.campaign.checkpoint import merge_feedback
 from ortfuzz.fuzz.cli import options as o
 from ortfuzz.fuzz.cli.output import Output
 from ortfuzz.fuzz.store.merging import merge_stores
@@ -20,7 +21,9 @@ def merge(
     config: o.Config = None,
 ) -> int:
     output = Output(as_json)
-    entries, damaged = merge_stores([Store.existing(source) for source in sources], Store(out))
+    stores, target = [Store.existing(source) for source in sources], Store(out)
+    entries, damaged = merge_stores(stores, target)
+    merge_feedback(stores, target)
     new = sum(entry.alarming for entry in entries)
     output.result({"findings": [entry.summary() for entry in entries], "damaged": output.damaged(damaged)})
     output.say(f"{len(entries)} causes in {out}, {new} of them new or regressed")

@@ -12,6 +12,7 @@ import typer
 
 from ortfuzz.fuzz.campaign import checkpoint, sources
 from ortfuzz.fuzz.campaign.campaign import Budget, Campaign
+from ortfuzz.fuzz.campaign.guide import with_coverage
 from ortfuzz.fuzz.campaign.plan import Plan
 from ortfuzz.fuzz.campaign.pool import LocalPool, closing, cores
 from ortfuzz.fuzz.campaign.ray_pool import RayPool
@@ -46,6 +47,10 @@ def run(
     optimizer: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Only the patterns that make this optimizer fire.")
     ] = None,
+    source: Annotated[
+        list[str] | None,
+        typer.Option(metavar="TEXT", help="Steer towards ORT's files with this in their path, and say how much ran."),
+    ] = None,
     patterns: Annotated[
         list[Path] | None, typer.Option(metavar="FILE", help="A Python file with more patterns.")
     ] = None,
@@ -59,6 +64,7 @@ def run(
         str | None, typer.Option(metavar="BUILD", help="Report only what this older build does not show.")
     ] = None,
     feedback: Annotated[bool, typer.Option(help="Steer by what fires, and keep a corpus in the store.")] = True,
+    coverage: Annotated[bool, typer.Option(help="See which blocks of ORT's code run, and steer by those too.")] = True,
     resume: Annotated[
         bool, typer.Option("--resume", help="Go on with an interrupted campaign, if there is one.")
     ] = False,
@@ -76,6 +82,8 @@ def run(
     config: o.Config = None,
 ) -> int:
     output, store, share = Output(as_json), Store(out), _shard(shard)
+    if source and not coverage:
+        raise BadInput("--source needs coverage, so it cannot go with --no-coverage")
     carved = carve_patterns(from_model) if from_model else ()
     # The GPUs of a Ray cluster need not be on this machine.
     remote_gpu = bool(ray) and cuda is o.CudaMode.GPU
@@ -93,7 +101,9 @@ def run(
         limits=Limits().overridden(timeout, memory),
         operators=tuple(operator or ()),
         seeds=carve_seeds(seeds or ()),
+        files=tuple(source or ()),
     )
+    plan = with_coverage(plan) if coverage else plan
 
     progress = checkpoint.load_progress(store, plan) if resume else None
     if progress and seed not in (None, progress.seed):
@@ -150,6 +160,7 @@ def _show_totals(output: Output, campaign: Campaign) -> None:
     if runtime.cuda != "off" and not has_workspace_options(runtime.capabilities.version.release):
         output.say("Workspace contract: not applicable, since this build lacks its options")
     output.discarded(totals["discarded"])
+    _show_blocks(output, totals)
     if campaign.interrupted:
         output.say("Stopped early. --resume goes on from here.")
     output.say(f"{new} new or regressed, in {campaign.store.root}" if new else "Nothing new.", "bold")
@@ -163,3 +174,14 @@ def _show_operators(output: Output, totals: dict[str, Any]) -> None:
         output.say(f"{name} was tested with")
         for group, forms in groups.items():
             output.say(f"  {group}: {', '.join(forms) or 'none'}")
+
+
+def _show_blocks(output: Output, totals: dict[str, Any]) -> None:
+    def share(counts: dict[str, int]) -> str:
+        reached, known = counts["blocks_reached"], counts["blocks_known"]
+        return f"{reached:,} of {known:,} blocks ({reached / known:.1%})"
+
+    if totals["blocks_known"]:
+        output.say(f"{share(totals)} of ORT's code are reached, {totals['blocks_new']:,} of them for the first time")
+    for file, counts in totals["source_files"].items():
+        output.say(f"{file}: {share(counts)} ran")

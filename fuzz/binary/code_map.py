@@ -1,0 +1,30 @@
+"""The blocks of all of a build's libraries, in one numbering."""
+
+import sys
+
+import numpy as np
+
+from ortfuzz.fuzz.binary.blocks import blocks_of
+from ortfuzz.fuzz.builds.build import Build
+from ortfuzz.fuzz.errors import Unavailable
+from ortfuzz.generators.value import Array
+
+
+class CodeMap:
+    """The provider's library is left out unless `with_provider` is set. Raises Unavailable."""
+
+    def __init__(self, build: Build, *, with_provider: bool) -> None:
+        if sys.platform != "linux":
+            raise Unavailable("it takes Linux")
+        paths = [*build.bindings, *filter(None, [build.cuda_provider] if with_provider else [])]
+        self.libraries = {path: blocks_of(path) for path in paths}
+        tables = self.libraries.values()
+        self.spans = [span for each in tables for span in each.spans]
+        if not self.spans:
+            raise Unavailable(f"no code of {build.label} could be found")
+        self.hashing = np.concatenate([each.hashing for each in tables])
+        self.size, self.digest = len(self.hashing), " ".join(each.digest for each in tables)
+
+    def none(self) -> Array:
+        """A set of blocks is an array with a truth value for each."""
+        return np.zeros(self.size, bool)

@@ -1,0 +1,55 @@
+"""Steers a campaign towards some of ORT's source files."""
+
+import difflib
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import PurePosixPath
+
+import numpy as np
+
+from ortfuzz.fuzz.binary.code_map import CodeMap
+from ortfuzz.fuzz.errors import BadInput
+
+# The share of the budget that keeps looking for other ways into the files.
+_ELSEWHERE = 0.2
+# A kind of case that is named as one of the files is starts with this many finds.
+_FINDS_BY_NAME = 3
+
+
+def files_matching(code: CodeMap, texts: Sequence[str]) -> list[str]:
+    """Raises BadInput for a text that is part of no known path."""
+    known = sorted({file for file, _ in code.spans if file})
+    for text in texts:
+        if not text or not any(text in file for file in known):
+            by_name = {PurePosixPath(file).stem: file for file in known}
+            close = difflib.get_close_matches(PurePosixPath(text).stem, by_name, 1)
+            raise BadInput(
+                f"--source {text!r} is part of no path that this build names. A stripped build names only the .cc "
+                "files that can raise an error" + "".join(f"; did you mean {by_name[name]!r}?" for name in close)
+            )
+    return [file for file in known if any(text in file for text in texts)]
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[^a-z0-9]|_op$|_fusion$", "", name.lower())
+
+
+class Focus:
+    """A find is a case that meets a new block of `files`."""
+
+    def __init__(self, code: CodeMap, texts: Sequence[str]) -> None:
+        self.files = files_matching(code, texts)
+        self.blocks = np.repeat([file in self.files for file, _ in code.spans], [count for _, count in code.spans])
+        self._stems = {_plain(PurePosixPath(file).stem) for file in self.files}
+        self._finds: Counter[str] = Counter()
+
+    def learn(self, kind: str, new_blocks: Sequence[int]) -> None:
+        self._finds[kind] += bool(self.blocks[list(new_blocks)].any())
+
+    def narrowed(self, weights: Mapping[str, float]) -> dict[str, float]:
+        """Any first case has a find in a file that every session passes through, so many finds count for more."""
+        named = {kind for kind in weights if _plain(kind.rpartition(".")[2]) in self._stems}
+        claims = {kind: (self._finds[kind] + _FINDS_BY_NAME * (kind in named)) ** 2 for kind in weights}
+        rest, own = _ELSEWHERE / sum(weights.values()), (1 - _ELSEWHERE) / max(sum(claims.values()), 1)
+        return {kind: rest * weight + own * claims[kind] for kind, weight in weights.items()}

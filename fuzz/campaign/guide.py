@@ -1,0 +1,149 @@
+"""A campaign's part in coverage: it keeps the corpus, and gives each batch to what still finds something."""
+
+import logging
+import random
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from ortfuzz.fuzz.campaign.feedback import Reached
+from ortfuzz.fuzz.campaign.focus import Focus, files_matching
+from ortfuzz.fuzz.campaign.plan import Plan
+from ortfuzz.fuzz.campaign.tracing import Sought
+from ortfuzz.fuzz.errors import Unavailable
+from ortfuzz.fuzz.store.coverage import Coverage, Kept, packed
+from ortfuzz.generators.mixed_source import TURN, Rota
+from ortfuzz.generators.recipe import Recipe
+
+# With each try of a kind, what it found before counts this much less.
+_FADING = 0.995
+# A kind is taken to have had this many tries, at the average yield.
+_ASSUMED_TRIES = 10
+# The share of the budget that goes by the menus alone.
+_UNSTEERED = 0.25
+# A new bug counts as this many finds. Looking into a failing case costs this many tries.
+_BUG_FINDS, _FAILURE_TRIES = 8, 4
+
+
+UNGUIDED: dict[str, Any] = {"blocks_reached": 0, "blocks_known": 0, "blocks_new": 0, "source_files": {}}
+
+
+class Hand(NamedTuple):
+    """What a batch is to try: `replays` as they are, and then fresh cases of `kinds` and mutants of `parents`."""
+
+    kinds: Sequence[str] = ()
+    parents: Sequence[Recipe] = ()
+    replays: Sequence[Recipe] = ()
+
+
+class Guide:
+    """Only whether a case met a new block steers it, and never how many: that count varies from run to run.
+
+    `met` has the blocks that this run has met.
+    """
+
+    def __init__(self, plan: Plan, stored: Coverage | None, menus: Rota[Sequence[str]]) -> None:
+        code = plan.runtime.code_map()
+        coverage = Coverage(plan.runtime.name, code.digest, code.spans, code.none())
+        self.coverage = coverage = coverage.plus(stored) if stored else coverage
+        self.met, self._reached_before = code.none(), coverage.count
+        self._code, self._menus, self._focus = code, menus, Focus(code, plan.files) if plan.files else None
+        if self._focus:
+            coverage.reopen(self._focus.blocks)
+        self._shares: dict[str, float] = {}
+        self._menu_of = {kind: menu for menu in menus.cycle for kind in menu}
+        for menu in menus.cycle:
+            self._shares |= {kind: self._shares.get(kind, 0) + n / len(menu) for kind, n in Counter(menu).items()}
+        self._parents: dict[str, list[Kept]] = defaultdict(list)
+        for case in coverage.cases:
+            self._parents[case.kind].append(case)
+        # Later cases tend to reach what earlier ones did too. Taken from the end, they leave those nothing to add.
+        self._to_replay = [case for case in coverage.waiting if case.kind in self._shares]
+        self._replaying: set[Kept] = set()
+
+    def sought(self) -> Sought:
+        return Sought(self._code.digest, packed(~(self.coverage.owned | (self._code.hashing & self.met))))
+
+    def hand(self, number: int, indices: range, seed: str) -> Hand:
+        """For the batch of this number. Every other one goes to the cases that wait, while there are any."""
+        rng, count = random.Random(seed), len(indices)
+        replays = [self._to_replay.pop() for _ in range(min(count, len(self._to_replay)) * (1 - number % 2))]
+        self._replaying.update(replays)
+        weights = self._weights()
+        opening = indices.start // TURN < len(self._menus.opening)
+        menu = self._menus.at(indices.start) if opening else self._menu_of[_drawn(weights, weights, 1, rng)[0]]
+        kinds, others = (_drawn(dict.fromkeys(menu), weights, count, rng) for _ in range(2))
+        parents = [_rather_late(self._parents[kind], rng).recipe for kind in others if self._parents[kind]]
+        return Hand(kinds, parents, [case.recipe for case in replays])
+
+    def meet(self, blocks: Sequence[int]) -> None:
+        self.met[list(blocks)] = self.coverage.reached[list(blocks)] = True
+
+    def learn(self, reached: Reached) -> None:
+        coverage, kind = self.coverage, reached.recipe.pattern
+        if reached.replay and (replay := Kept.of(reached.replay)) in self._replaying:
+            self._replaying.remove(replay)
+            coverage.waiting.pop(replay, None)
+        own = coverage.admit(case := Kept.of(reached.recipe), reached.blocks) if reached.blocks else []
+        if own:
+            self._parents[kind].append(case)
+        if self._focus:
+            self._focus.learn(kind, own)
+        if not reached.replay:
+            finds, tries = (_FADING * each for each in coverage.yields.get(kind, (0, 0)))
+            cost = _FAILURE_TRIES if reached.failing else 1
+            coverage.yields[kind] = finds + bool(own), tries + cost
+
+    def reward(self, kind: str) -> None:
+        """For a new bug."""
+        finds, tries = self.coverage.yields.get(kind, (0, 0))
+        self.coverage.yields[kind] = finds + _BUG_FINDS, tries
+
+    def summary(self) -> dict[str, Any]:
+        reached, ran = self.coverage.count, self.coverage.by_file(self.met) if self._focus else {}
+        return {
+            "blocks_reached": reached,
+            "blocks_known": self._code.size,
+            "blocks_new": reached - self._reached_before,
+            "source_files": {
+                file: {"blocks_reached": ran[file][0], "blocks_known": ran[file][1]}
+                for file in (self._focus.files if self._focus else ())
+            },
+        }
+
+    def _weights(self) -> dict[str, float]:
+        yields = {kind: self.coverage.yields.get(kind, (0, 0)) for kind in self._shares}
+        average = (sum(finds for finds, _ in yields.values()) + 1) / (sum(tries for _, tries in yields.values()) + 1)
+        rates = {
+            kind: (finds / average + _ASSUMED_TRIES) / (tries + _ASSUMED_TRIES)
+            for kind, (finds, tries) in yields.items()
+        }
+        weights = {kind: share * (_UNSTEERED + (1 - _UNSTEERED) * rates[kind]) for kind, share in self._shares.items()}
+        return self._focus.narrowed(weights) if self._focus else weights
+
+
+def _drawn(kinds: Collection[str], weights: dict[str, float], count: int, rng: random.Random) -> list[str]:
+    return rng.choices(list(kinds), [weights[kind] for kind in kinds], k=count)
+
+
+def _rather_late(cases: Sequence[Kept], rng: random.Random) -> Kept:
+    """What took longer to reach is rarer, and has more around it that is still unreached."""
+    return cases[max(rng.randrange(len(cases)), rng.randrange(len(cases)))]
+
+
+def with_coverage(plan: Plan) -> Plan:
+    """The plan with coverage, if the build's blocks can be found. That fills the cache before the budget starts."""
+    try:
+        code = plan.runtime.code_map()
+    except Unavailable as error:
+        go_unguided(plan, str(error))
+        return plan
+    files_matching(code, plan.files)
+    return replace(plan, coverage=True)
+
+
+def go_unguided(plan: Plan, reason: str) -> None:
+    if plan.files:
+        raise Unavailable(f"--source needs coverage, which does not work here: {reason}")
+    logging.getLogger(__name__).warning("going on without coverage: %s", reason)
