@@ -69,6 +69,10 @@ def source_file(path: str) -> str | None:
     return found and (found[1] or found[2])
 
 
+def is_generic(file: str) -> bool:
+    return bool(_GENERIC.match(file))
+
+
 def frames_in_message(message: str) -> tuple[Frame, ...]:
     """An error wraps those that it was caused by, so the innermost is its last."""
     places = [(source_file(path), int(line)) for path, line in _IN_MESSAGE.findall(message)]
@@ -80,6 +84,6 @@ def telling_frame(frames: Sequence[Frame]) -> Frame | None:
 
     A line that an error names is where ORT gave up, so it tells something in any file.
     """
-    own = [each for each in frames if each.file and not _GENERIC.match(each.file)]
+    own = [each for each in frames if each.file and not is_generic(each.file)]
     sure = (each for each in own if each.function or not each.inferred)
     return next(itertools.chain(sure, own, (each for each in frames if not each.module)), None)

@@ -19,6 +19,7 @@ _ARRAYS, _FACTS = "blocks.npz", "facts.json"
 _METHOD = 1
 # A bucket is read within this many bytes of the division that chose it.
 _BUCKET_READ = 24
+_TAG_MASKS = (b"\x01" * 8, b"\x80" * 8)
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,8 @@ def sweep(code: bytes, start: int) -> tuple[set[int], bool]:
         # Abseil's tables compare 16 tags at once. Those of libstdc++ take a remainder, and index pointers with it.
         elif mnemonic == Mnemonic.PMOVMSKB or (address < after_division and each.memory_index_scale == 8):
             hashing = True
+    # Or they compare 8 tags in one word.
+    hashing = hashing or any(mask in code for mask in _TAG_MASKS)
     # A breakpoint in the middle of an instruction would change it.
     return leaders & instructions, hashing
 

@@ -1,6 +1,8 @@
 """The blocks of all of a build's libraries, in one numbering."""
 
 import sys
+from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 
@@ -8,6 +10,7 @@ from ortfuzz.fuzz.binary.blocks import blocks_of
 from ortfuzz.fuzz.builds.build import Build
 from ortfuzz.fuzz.errors import Unavailable
 from ortfuzz.generators.value import Array
+from ortfuzz.oracles.frames import is_generic
 
 
 class CodeMap:
@@ -24,6 +27,14 @@ class CodeMap:
             raise Unavailable(f"no code of {build.label} could be found")
         self.hashing = np.concatenate([each.hashing for each in tables])
         self.size, self.digest = len(self.hashing), " ".join(each.digest for each in tables)
+
+    @cached_property
+    def specific(self) -> Array:
+        """The blocks that are known to be of a kernel or an optimizer."""
+        return self.in_files(lambda file: bool(file) and not is_generic(file))
+
+    def in_files(self, chosen: Callable[[str], bool]) -> Array:
+        return np.repeat([chosen(file) for file, _ in self.spans], [count for _, count in self.spans])
 
     def none(self) -> Array:
         """A set of blocks is an array with a truth value for each."""

@@ -220,7 +220,7 @@ class Campaign:
         running = sum(not future.done() for future in self._exploring)
         while self._waiting and running < self._pool.jobs + 1 + self._pool.jobs // 4 and time.time() < self._deadline:
             # A block goes to the first case in the order of merging, so fewer breakpoints only spare work.
-            batch = replace(self._waiting.popleft(), sought=self._guide and self._guide.sought())
+            batch = replace(self._waiting.popleft(), sought=self._guide.sought() if self._guide else None)
             self._exploring.append(self._pool.submit("explore", batch, self._deadline))
             running += 1
         return bool(self._exploring or self._shrinking)

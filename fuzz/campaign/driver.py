@@ -184,8 +184,10 @@ class Driver:
             return recheck(self.examiner, bug)
 
     def _why_untraced(self, batch: Batch) -> str:
-        if batch.sought is None or self.start_tracing():
-            return self._untraced
+        if batch.sought is None:
+            return ""
+        if why_not := self.start_tracing():
+            return why_not
         return "" if self._tracer and self._tracer.fits(batch.sought) else "it has another binary of this release"
 
     def _count(self, tally: Tally, recipe: Recipe, evidence: Evidence, *, failing: bool) -> None:

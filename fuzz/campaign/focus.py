@@ -6,8 +6,6 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import PurePosixPath
 
-import numpy as np
-
 from ortfuzz.fuzz.binary.code_map import CodeMap
 from ortfuzz.fuzz.errors import BadInput
 
@@ -40,7 +38,7 @@ class Focus:
 
     def __init__(self, code: CodeMap, texts: Sequence[str]) -> None:
         self.files = files_matching(code, texts)
-        self.blocks = np.repeat([file in self.files for file, _ in code.spans], [count for _, count in code.spans])
+        self.blocks = code.in_files(lambda file: file in self.files)
         self._stems = {_plain(PurePosixPath(file).stem) for file in self.files}
         self._finds: Counter[str] = Counter()
 

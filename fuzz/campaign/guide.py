@@ -12,10 +12,13 @@ from ortfuzz.fuzz.campaign.focus import Focus, files_matching
 from ortfuzz.fuzz.campaign.plan import Plan
 from ortfuzz.fuzz.campaign.tracing import Sought
 from ortfuzz.fuzz.errors import Unavailable
+from ortfuzz.fuzz.harness.breakpoints import helper_library
 from ortfuzz.fuzz.store.coverage import Coverage, Kept, packed
 from ortfuzz.generators.mixed_source import TURN, Rota
 from ortfuzz.generators.recipe import Recipe
 
+# A case with this many new blocks has found something, wherever they are.
+_BEYOND_CHANCE = 32
 # With each try of a kind, what it found before counts this much less.
 _FADING = 0.995
 # A kind is taken to have had this many tries, at the average yield.
@@ -38,7 +41,7 @@ class Hand(NamedTuple):
 
 
 class Guide:
-    """Only whether a case met a new block steers it, and never how many: that count varies from run to run.
+    """Only whether a case is a find steers it, and never its count of new blocks: that varies from run to run.
 
     `met` has the blocks that this run has met.
     """
@@ -56,8 +59,9 @@ class Guide:
         for menu in menus.cycle:
             self._shares |= {kind: self._shares.get(kind, 0) + n / len(menu) for kind, n in Counter(menu).items()}
         self._parents: dict[str, list[Kept]] = defaultdict(list)
-        for case in coverage.cases:
-            self._parents[case.kind].append(case)
+        for case, own in coverage.cases.items():
+            if self._is_find(own):
+                self._parents[case.kind].append(case)
         # Later cases tend to reach what earlier ones did too. Taken from the end, they leave those nothing to add.
         self._to_replay = [case for case in coverage.waiting if case.kind in self._shares]
         self._replaying: set[Kept] = set()
@@ -86,14 +90,14 @@ class Guide:
             self._replaying.remove(replay)
             coverage.waiting.pop(replay, None)
         own = coverage.admit(case := Kept.of(reached.recipe), reached.blocks) if reached.blocks else []
-        if own:
+        if is_find := self._is_find(own):
             self._parents[kind].append(case)
         if self._focus:
             self._focus.learn(kind, own)
         if not reached.replay:
             finds, tries = (_FADING * each for each in coverage.yields.get(kind, (0, 0)))
             cost = _FAILURE_TRIES if reached.failing else 1
-            coverage.yields[kind] = finds + bool(own), tries + cost
+            coverage.yields[kind] = finds + is_find, tries + cost
 
     def reward(self, kind: str) -> None:
         """For a new bug."""
@@ -111,6 +115,10 @@ class Guide:
                 for file in (self._focus.files if self._focus else ())
             },
         }
+
+    def _is_find(self, own: list[int]) -> bool:
+        """Elsewhere lie the clocks, allocators and containers, a few of whose blocks can pass any number of reruns."""
+        return len(own) >= _BEYOND_CHANCE or bool(self._code.specific[own].any())
 
     def _weights(self) -> dict[str, float]:
         yields = {kind: self.coverage.yields.get(kind, (0, 0)) for kind in self._shares}
@@ -136,6 +144,7 @@ def with_coverage(plan: Plan) -> Plan:
     """The plan with coverage, if the build's blocks can be found. That fills the cache before the budget starts."""
     try:
         code = plan.runtime.code_map()
+        helper_library()
     except Unavailable as error:
         go_unguided(plan, str(error))
         return plan

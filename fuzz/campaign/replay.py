@@ -8,12 +8,13 @@ from ortfuzz.fuzz.investigate.recheck import Recheck
 from ortfuzz.fuzz.store.crasher import Crasher
 from ortfuzz.fuzz.store.history import Entry, History, State
 from ortfuzz.fuzz.store.store import Store
+from ortfuzz.oracles.finding import Kind
 from ortfuzz.oracles.outcome import Verdict
 
+RecheckAll = Callable[[Sequence[Crasher]], list[Recheck]]
 
-def replay(
-    recheck_all: Callable[[Sequence[Crasher]], list[Recheck]], crashers: Sequence[Crasher], store: Store, build: str
-) -> list[Entry]:
+
+def replay(recheck_all: RecheckAll, crashers: Sequence[Crasher], store: Store, build: str) -> list[Entry]:
     """A variant that outlives its group's fix has another cause, and becomes a crasher of its own."""
     history = store.history()
 
@@ -43,3 +44,18 @@ def _entry(crasher: Crasher, answer: Recheck, history: History) -> Entry:
         return Entry(crasher, State.SKIPPED, f"{answer.result}: {answer.detail}")
     state = history.state_after(crasher.id, shows=answer.verdict is Verdict.FAILS)
     return Entry(crasher, state, "" if answer.fires else answer.result)
+
+
+def record_stacks(recheck_all: RecheckAll, crashers: Sequence[Crasher], store: Store, build: str) -> list[Crasher]:
+    """For the crashes and hangs that have none. A stack is linked to its crasher's build, so it has to be that one."""
+    bare = [
+        each
+        for each in crashers
+        if each.finding.symptom.kind in (Kind.CRASH, Kind.HANG) and not each.finding.symptom.stack
+        if each.record.build == build
+    ]
+    return [
+        store.record_stack(crasher.path, answer.symptom)
+        for crasher, answer in zip(bare, recheck_all(bare), strict=True)
+        if crasher.path and answer.verdict is Verdict.FAILS and answer.symptom and answer.symptom.stack
+    ]

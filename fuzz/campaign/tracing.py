@@ -18,8 +18,8 @@ from ortfuzz.generators.case import Case
 from ortfuzz.generators.value import Array
 from ortfuzz.oracles.outcome import Status, Target
 
-# A case with few new blocks may owe them all to chance, so it has to meet them more often.
-_RERUNS, _RERUNS_IF_FEW, _FEW = 3, 5, 8
+# A case with few new blocks in kernels and optimizers may owe them to chance, so it has to meet them more often.
+_RERUNS, _RERUNS_IF_FEW, _FEW = 2, 4, 8
 
 
 class Sought(NamedTuple):
@@ -73,7 +73,7 @@ class Tracer:
             # The cases take turns, so that each finds the heap in another state.
             for rerun in range(_RERUNS_IF_FEW):
                 for at, sessions in enumerate(trials):
-                    if sessions and (rerun < _RERUNS or len(found[at]) < _FEW):
+                    if sessions and (rerun < _RERUNS or 0 < self._code.specific[list(found[at])].sum() < _FEW):
                         self._breakpoints.arm(found[at])
                         found[at], trials[at] = self._again(sessions, found[at] if rerun else None)
         return list(map(sorted, found))

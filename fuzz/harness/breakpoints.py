@@ -17,11 +17,16 @@ from ortfuzz.generators.value import Array
 _BREAKPOINT = 0xCC
 
 
+def helper_library() -> Path:
+    """Raises Unavailable."""
+    return compiled(Path(__file__).with_name("breakpoints.c"))
+
+
 class Breakpoints:
     """Each goes when a session has met it. A worker sees every change at its next session. Raises Unavailable."""
 
     def __init__(self, code: CodeMap) -> None:
-        helper = compiled(Path(__file__).with_name("breakpoints.c"))
+        helper = str(helper_library())
         self._file, parts, places = ScratchFile(), [], []
         with open(self._file.path, "wb") as image:
             for path, blocks in code.libraries.items():
@@ -32,7 +37,7 @@ class Breakpoints:
                 image.write(np.fromfile(path, np.uint8, size, offset=offset).tobytes().ljust(size, b"\0"))
                 parts.append((str(path), address, offset, size, position))
                 places.append(blocks.addresses - np.uint32(address) + np.uint32(position))
-        self.image = {"helper": str(helper), "path": self._file.path, "parts": parts}
+        self.image = {"helper": helper, "path": self._file.path, "parts": parts}
         self._bytes, self._places = np.memmap(self._file.path, np.uint8), np.concatenate(places)
         self._original, self._armed = self._bytes[self._places], code.none()
 

@@ -5,6 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from ortfuzz.fuzz.report.drawing import Drawing, draw
+from ortfuzz.fuzz.report.reach import Reach, curve
+from ortfuzz.fuzz.store.coverage import load_coverage
 from ortfuzz.fuzz.store.crasher import Crasher
 from ortfuzz.fuzz.store.history import LISTING_ORDER, Entry, State
 from ortfuzz.fuzz.store.store import Store
@@ -21,6 +23,7 @@ class Report:
     def __init__(self, store: Store) -> None:
         self._history, contents = store.history(), store.read()
         self.damaged = contents.damaged
+        self._reach = Reach(coverage) if (coverage := load_coverage(store)) else None
         entries = [Entry(crasher, self._history.latest(crasher.id) or State.KNOWN) for crasher in contents.crashers]
         self.entries = sorted(
             entries, key=lambda each: (not each.alarming, LISTING_ORDER.index(each.state), each.crasher.finding.title)
@@ -43,6 +46,8 @@ class Report:
                 run=runs[-1] if runs else None,
                 runs=runs,
                 tallest=max((sum(run["states"].values()) for run in runs), default=0) or 1,
+                reach=self._reach,
+                curve=curve(runs),
                 drawings=_drawings,
                 script=_script,
                 nodes=lambda crasher: sum(1 for _ in all_nodes(crasher.case.model)),

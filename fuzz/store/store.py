@@ -22,6 +22,7 @@ from ortfuzz.fuzz.store.npz import npz_bytes
 from ortfuzz.fuzz.store.reading import VARIANTS, Contents, Damaged, read_folder
 from ortfuzz.fuzz.store.readme import readme
 from ortfuzz.fuzz.store.repro_script import repro_script
+from ortfuzz.oracles.finding import Symptom
 
 STATE = ".state"
 # What a crasher keeps when its repro is replaced.
@@ -121,9 +122,21 @@ class Store:
 
     def update(self, folder: Path, change: Callable[[Record], object]) -> Crasher:
         """Edit what is recorded of a crasher. Its model, inputs and script stay as they are."""
+        return self._edit(folder, lambda crasher: change(crasher.record))
+
+    def record_stack(self, folder: Path, seen: Symptom) -> Crasher:
+        """Give a crasher the stack, and the sanitizer's report, with which it has shown again."""
+
+        def change(crasher: Crasher) -> None:
+            symptom = replace(crasher.finding.symptom, stack=seen.stack, report=seen.report)
+            crasher.finding = replace(crasher.finding, symptom=symptom)
+
+        return self._edit(folder, change)
+
+    def _edit(self, folder: Path, change: Callable[[Crasher], object]) -> Crasher:
         with self.writing():
             crasher = load_crasher(folder)
-            change(crasher.record)
+            change(crasher)
             write_atomically(folder / MANIFEST, json_bytes(crasher.manifest()))
             write_atomically(folder / "README.md", readme(crasher).encode())
             sweep_staging(folder)

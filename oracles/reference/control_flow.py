@@ -47,7 +47,7 @@ def _if(node: onnx.NodeProto, opset: int, operands: list[Held], enter: Enter) ->
 
 def _loop(node: onnx.NodeProto, opset: int, operands: list[Held], enter: Enter) -> list[Held]:
     limit, condition, *carried = [*operands, None, None][: max(len(operands), 2)]
-    body, going, arbitrary = node.attribute[0].g, condition or Tensor.of(np.array(True)), ""
+    body, going, arbitrary = attribute_values(node)["body"], condition or Tensor.of(np.array(True)), ""
     scans: list[list[Held]] = []
     for trip in range(_one(limit, "Loop: M") if limit else _MAX_TRIPS + 1):
         if not _one(going, "Loop: cond"):
@@ -108,7 +108,7 @@ def _batched_scan(node: onnx.NodeProto, operands: list[Held], enter: Enter) -> l
 
 
 def _sequence_map(node: onnx.NodeProto, opset: int, operands: list[Held], enter: Enter) -> list[Held]:
-    body, length = node.attribute[0].g, len(operands[0])
+    body, length = attribute_values(node)["body"], len(operands[0])
     if any(len(each) != length for each in operands if isinstance(each, list)):
         raise InvalidGraph("SequenceMap: the sequences must have one length")
     items = ([each[at] if isinstance(each, list) else each for each in operands] for at in range(length))

@@ -8,6 +8,7 @@ import typer
 
 from ortfuzz.fuzz.campaign.plan import Plan
 from ortfuzz.fuzz.campaign.pool import LocalPool, closing, cores
+from ortfuzz.fuzz.campaign.replay import record_stacks
 from ortfuzz.fuzz.campaign.replay import replay as replay_crashers
 from ortfuzz.fuzz.cli import options as o
 from ortfuzz.fuzz.cli.opening import open_build
@@ -25,6 +26,9 @@ def replay(
         list[Path] | None,
         typer.Argument(metavar="[DIR]...", help="Stores or crashers. The default is the store and the shipped corpus."),
     ] = None,
+    frames: Annotated[
+        bool, typer.Option("--frames", help="Also store the stack of each crash or hang that has none.")
+    ] = False,
     out: o.Out = o.STORE,
     jobs: o.Jobs = None,
     ort: o.Ort = None,
@@ -44,6 +48,10 @@ def replay(
             contents = read_folder(folder) if is_crasher(folder) else store.read()
             if folders and not (contents.crashers or contents.damaged):
                 raise BadInput(f"{folder} holds no crashers")
+            if frames:
+                given = record_stacks(recheck_all, contents.all, store, runtime.name)
+                output.note(f"stacks recorded in {folder}: {len(given)}")
+                contents = read_folder(folder) if is_crasher(folder) else store.read()
             shipped = [] if folders else shipped_corpus()
             crashers = contents.crashers + [each for each in shipped if each.id not in {c.id for c in contents.all}]
             entries += (replayed := replay_crashers(recheck_all, crashers, store, runtime.name))
