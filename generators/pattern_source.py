@@ -23,7 +23,7 @@ class PatternSource:
         self._sampler = Sampler(recipes(catalog, self._menu))
 
     def steer(self, steering: Steering) -> None:
-        self._menu.patterns = steering.kinds or self.menu
+        self._menu.patterns, self._menu.only_mutants = steering.kinds or self.menu, steering.only_mutants
         self._menu.parents, self._menu.is_stale = steering.parents, steering.is_stale
 
     def draw(self, seed: int, indices: range, attempt: int = 0) -> list[Recipe]:

@@ -15,11 +15,15 @@ class Origin(NamedTuple):
 
 
 class Steering(NamedTuple):
-    """Mutate `parents`, and prefer the changes that are not stale. `kinds`, if there are any, stand in for the menu."""
+    """Mutate `parents`, and prefer the changes that are not stale. `kinds`, if there are any, stand in for the menu.
+
+    With `only_mutants`, no case is drawn afresh.
+    """
 
     parents: Sequence[Recipe] = ()
     is_stale: Callable[[str, Twist], bool] = lambda kind, twist: False
     kinds: Sequence[str] = ()
+    only_mutants: bool = False
 
 
 class Source(Protocol):

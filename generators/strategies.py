@@ -32,6 +32,7 @@ class Menu:
     patterns: Sequence[str]
     parents: Sequence[Recipe] = ()
     is_stale: Callable[[str, Twist], bool] = field(default=lambda pattern, twist: False)
+    only_mutants: bool = False
 
 
 class _Chooser:
@@ -58,7 +59,11 @@ def _kinds() -> list[str]:
 def recipes(draw: st.DrawFn, catalog: Catalog, menu: Menu) -> Recipe:
     """Recipes whose graphs pass the validator."""
     choose = _Chooser(draw)
-    draft = catalog.draft(choose.one_of(menu.parents)) if menu.parents and choose.chance(35) else None
+    draft = (
+        catalog.draft(choose.one_of(menu.parents))
+        if menu.parents and choose.chance(100 if menu.only_mutants else 35)
+        else None
+    )
     if draft:
         count = choose.one_of((1, 1, 2))
     else:

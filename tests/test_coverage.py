@@ -124,7 +124,7 @@ def test_what_threads_and_first_uses_meet_is_no_feedback(examiner, code):
             on.examine(case)
         return set(tracer.steady([case])[0]), tracer.met
 
-    (with_threads, met), (without, met_without) = traced(threaded), traced(plain)
+    _, (with_threads, met), (without, met_without) = map(traced, (plain, threaded, plain))
     tracer.close()
     assert len(met - met_without) > 200
     assert len(with_threads ^ without) < 0.02 * len(without)
@@ -230,10 +230,10 @@ def test_the_budget_follows_new_blocks_and_bugs_and_starves_nothing(code):
                 Reached(Recipe(kind, (), at), (), True, [in_kernels[at // 3] if kind == "fertile" else elsewhere[at]])
             )
     for _ in range(4):
-        guide.reward("buggy")
+        guide.reward("buggy", mutating=False)
     dealt = kinds_dealt(guide)
     assert min(dealt["fertile"], dealt["buggy"]) > 2 * dealt["barren"] > 40
-    assert {each.pattern for each in guide.hand(1, range(16), "").parents} == {"fertile"}
+    assert {each.pattern for at in range(60) for each in guide.hand(1, range(16), str(at)).parents} == {"fertile"}
 
 
 def test_a_file_that_no_kind_is_named_after_draws_the_kinds_that_reach_it(code):

@@ -212,8 +212,8 @@ class Campaign:
     def _hand(self, indices: range) -> Hand:
         seed, guide = f"{self.plan.seed} {indices.start}", self._guide if self.plan.feedback else None
         hand = guide.hand(self._dealt, indices, f"{seed} guided") if guide else Hand()
-        parents = self._feedback.sample(hand.kinds or self._menus.at(indices.start), self.plan.batch_size, seed)
-        return hand._replace(parents=[*hand.parents, *parents])
+        menu = hand.kinds or self._menus.at(indices.start)
+        return hand._replace(parents=hand.parents or self._feedback.sample(menu, self.plan.batch_size, seed))
 
     def _submit(self) -> bool:
         """Keep every driver busy. Returns whether anything is still under way."""
@@ -273,10 +273,10 @@ class Campaign:
         for reached in result.reached if self.plan.feedback else ():
             self._feedback.learn(reached)
             if self._guide:
-                self._guide.learn(reached)
+                self._guide.learn(reached, mutating=result.mutating)
         for bug in result.bugs:
             if self._guide and bug.finding.id not in self._known:
-                self._guide.reward(bug.finding.pattern)
+                self._guide.reward(bug.finding.pattern, mutating=result.mutating)
 
     def _take(self, bugs: list[Bug]) -> None:
         for bug in bugs:

@@ -67,7 +67,8 @@ class BatchResult:
     reached: list[Reached] = field(default_factory=list)
     bugs: list[Bug] = field(default_factory=list)
     complete: bool = True
-    blocks: Sequence[int] = ()
+    mutating: bool = False
+    blocks: list[int] = field(default_factory=list)
     untraced: str = ""
 
 
@@ -110,8 +111,8 @@ class Driver:
     def draw(self, batch: Batch, tally: Tally) -> list[tuple[Recipe, Evidence]]:
         """The cases of a batch. One that would test little is drawn again."""
         tried, seed, drawn = BitSet(1, batch.tried), self.plan.seed, []
-        kinds, parents, replays = batch.hand
-        self.source.steer(Steering(parents, lambda name, twist: tried_feature(name, twist) in tried, kinds))
+        kinds, parents, replays, mutating = batch.hand
+        self.source.steer(Steering(parents, lambda name, twist: tried_feature(name, twist) in tried, kinds, mutating))
         recipes = [*replays, *self.source.draw(seed, batch.indices[len(replays) :])]
         for index, recipe in zip(batch.indices, recipes, strict=True):
             for attempt in range(1, _MAX_DRAWS):
@@ -134,7 +135,10 @@ class Driver:
             return self._explore(batch, deadline)
 
     def _explore(self, batch: Batch, deadline: float) -> BatchResult:
-        result, is_late = BatchResult(untraced=self._why_untraced(batch)), _after(deadline)
+        result, is_late = (
+            BatchResult(mutating=batch.hand.mutating, untraced=self._why_untraced(batch)),
+            _after(deadline),
+        )
         tracer = self._tracer if batch.sought and not result.untraced else None
         sessions, drawn = self._sessions(), [] if is_late() else self.draw(batch, result.tally)
         with tracer.seeking(batch.sought) if tracer and batch.sought else contextlib.nullcontext():

@@ -45,9 +45,15 @@ class Focus:
     def learn(self, kind: str, new_blocks: Sequence[int]) -> None:
         self._finds[kind] += bool(self.blocks[list(new_blocks)].any())
 
-    def narrowed(self, weights: Mapping[str, float]) -> dict[str, float]:
+    def narrowed(self, groups: Sequence[Mapping[str, float]]) -> list[dict[str, float]]:
+        """The weights of each group's kinds, which sum to 1 over all groups."""
+        claims = [{kind: weight * self._claim(kind) for kind, weight in group.items()} for group in groups]
+        scale = (1 - _ELSEWHERE) / (sum(sum(each.values()) for each in claims) or 1)
+        return [
+            {kind: _ELSEWHERE * weight + scale * claim[kind] for kind, weight in group.items()}
+            for group, claim in zip(groups, claims, strict=True)
+        ]
+
+    def _claim(self, kind: str) -> int:
         """Any first case has a find in a file that every session passes through, so many finds count for more."""
-        named = {kind for kind in weights if _plain(kind.rpartition(".")[2]) in self._stems}
-        claims = {kind: (self._finds[kind] + _FINDS_BY_NAME * (kind in named)) ** 2 for kind in weights}
-        rest, own = _ELSEWHERE / sum(weights.values()), (1 - _ELSEWHERE) / max(sum(claims.values()), 1)
-        return {kind: rest * weight + own * claims[kind] for kind, weight in weights.items()}
+        return (self._finds[kind] + _FINDS_BY_NAME * (_plain(kind.rpartition(".")[2]) in self._stems)) ** 2

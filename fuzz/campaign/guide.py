@@ -2,8 +2,8 @@
 
 import logging
 import random
-from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ from ortfuzz.fuzz.campaign.feedback import Reached
 from ortfuzz.fuzz.campaign.focus import Focus, files_matching
 from ortfuzz.fuzz.campaign.plan import Plan
 from ortfuzz.fuzz.campaign.tracing import Sought
+from ortfuzz.fuzz.campaign.yields import Yields
 from ortfuzz.fuzz.errors import Unavailable
 from ortfuzz.fuzz.harness.breakpoints import helper_library
 from ortfuzz.fuzz.store.coverage import Coverage, Kept, packed
@@ -19,25 +20,22 @@ from ortfuzz.generators.recipe import Recipe
 
 # A case with this many new blocks has found something, wherever they are.
 _BEYOND_CHANCE = 32
-# With each try of a kind, what it found before counts this much less.
-_FADING = 0.995
-# A kind is taken to have had this many tries, at the average yield.
-_ASSUMED_TRIES = 10
-# The share of the budget that goes by the menus alone.
-_UNSTEERED = 0.25
-# A new bug counts as this many finds. Looking into a failing case costs this many tries.
-_BUG_FINDS, _FAILURE_TRIES = 8, 4
-
+# The shares of the budget are worked out anew after this many batches.
+_BATCHES_PER_SHARING = 4
 
 UNGUIDED: dict[str, Any] = {"blocks_reached": 0, "blocks_known": 0, "blocks_new": 0, "source_files": {}}
 
 
 class Hand(NamedTuple):
-    """What a batch is to try: `replays` as they are, and then fresh cases of `kinds` and mutants of `parents`."""
+    """What a batch is to try: `replays` as they are, and then fresh cases of `kinds` and mutants of `parents`.
+
+    With `mutating`, all of those are mutants.
+    """
 
     kinds: Sequence[str] = ()
     parents: Sequence[Recipe] = ()
     replays: Sequence[Recipe] = ()
+    mutating: bool = False
 
 
 class Guide:
@@ -54,16 +52,15 @@ class Guide:
         self._code, self._menus, self._focus = code, menus, Focus(code, plan.files) if plan.files else None
         if self._focus:
             coverage.reopen(self._focus.blocks)
-        self._shares: dict[str, float] = {}
-        self._menu_of = {kind: menu for menu in menus.cycle for kind in menu}
-        for menu in menus.cycle:
-            self._shares |= {kind: self._shares.get(kind, 0) + n / len(menu) for kind, n in Counter(menu).items()}
+        self._yields = Yields(coverage.yields, menus.cycle)
+        self._weights: list[dict[str, float]] = []
         self._parents: dict[str, list[Kept]] = defaultdict(list)
         for case, own in coverage.cases.items():
             if self._is_find(own):
                 self._parents[case.kind].append(case)
+        kinds = {kind for menu in menus.cycle for kind in menu}
         # Later cases tend to reach what earlier ones did too. Taken from the end, they leave those nothing to add.
-        self._to_replay = [case for case in coverage.waiting if case.kind in self._shares]
+        self._to_replay = [case for case in coverage.waiting if case.kind in kinds]
         self._replaying: set[Kept] = set()
 
     def sought(self) -> Sought:
@@ -74,17 +71,23 @@ class Guide:
         rng, count = random.Random(seed), len(indices)
         replays = [self._to_replay.pop() for _ in range(min(count, len(self._to_replay)) * (1 - number % 2))]
         self._replaying.update(replays)
-        weights = self._weights()
-        opening = indices.start // TURN < len(self._menus.opening)
-        menu = self._menus.at(indices.start) if opening else self._menu_of[_drawn(weights, weights, 1, rng)[0]]
-        kinds, others = (_drawn(dict.fromkeys(menu), weights, count, rng) for _ in range(2))
-        parents = [_rather_late(self._parents[kind], rng).recipe for kind in others if self._parents[kind]]
-        return Hand(kinds, parents, [case.recipe for case in replays])
+        if not self._weights or number % _BATCHES_PER_SHARING == 0:
+            weights = self._yields.weights(self._parents)
+            self._weights = self._focus.narrowed(weights) if self._focus else weights
+        # During the opening, the rota chooses the source.
+        due = self._menus.at(indices.start)[0] if indices.start // TURN < len(self._menus.opening) else None
+        choices = [
+            (g, w) for g, w in zip(self._yields.groups, self._weights, strict=True) if due is None or due in g.shares
+        ]
+        ((group, own),) = rng.choices(choices, [sum(each.values()) for _, each in choices])
+        kinds = rng.choices(list(own), list(own.values()), k=count)
+        parents = [_rather_late(self._parents[kind], rng).recipe for kind in kinds] if group.mutating else []
+        return Hand(kinds, parents, [case.recipe for case in replays], group.mutating)
 
-    def meet(self, blocks: Sequence[int]) -> None:
-        self.met[list(blocks)] = self.coverage.reached[list(blocks)] = True
+    def meet(self, blocks: list[int]) -> None:
+        self.met[blocks] = self.coverage.reached[blocks] = True
 
-    def learn(self, reached: Reached) -> None:
+    def learn(self, reached: Reached, *, mutating: bool = False) -> None:
         coverage, kind = self.coverage, reached.recipe.pattern
         if reached.replay and (replay := Kept.of(reached.replay)) in self._replaying:
             self._replaying.remove(replay)
@@ -95,14 +98,11 @@ class Guide:
         if self._focus:
             self._focus.learn(kind, own)
         if not reached.replay:
-            finds, tries = (_FADING * each for each in coverage.yields.get(kind, (0, 0)))
-            cost = _FAILURE_TRIES if reached.failing else 1
-            coverage.yields[kind] = finds + is_find, tries + cost
+            self._yields.tried(kind, mutating=mutating, found=is_find, failing=reached.failing)
 
-    def reward(self, kind: str) -> None:
+    def reward(self, kind: str, *, mutating: bool) -> None:
         """For a new bug."""
-        finds, tries = self.coverage.yields.get(kind, (0, 0))
-        self.coverage.yields[kind] = finds + _BUG_FINDS, tries
+        self._yields.reward(kind, mutating=mutating)
 
     def summary(self) -> dict[str, Any]:
         reached, ran = self.coverage.count, self.coverage.by_file(self.met) if self._focus else {}
@@ -119,20 +119,6 @@ class Guide:
     def _is_find(self, own: list[int]) -> bool:
         """Elsewhere lie the clocks, allocators and containers, a few of whose blocks can pass any number of reruns."""
         return len(own) >= _BEYOND_CHANCE or bool(self._code.specific[own].any())
-
-    def _weights(self) -> dict[str, float]:
-        yields = {kind: self.coverage.yields.get(kind, (0, 0)) for kind in self._shares}
-        average = (sum(finds for finds, _ in yields.values()) + 1) / (sum(tries for _, tries in yields.values()) + 1)
-        rates = {
-            kind: (finds / average + _ASSUMED_TRIES) / (tries + _ASSUMED_TRIES)
-            for kind, (finds, tries) in yields.items()
-        }
-        weights = {kind: share * (_UNSTEERED + (1 - _UNSTEERED) * rates[kind]) for kind, share in self._shares.items()}
-        return self._focus.narrowed(weights) if self._focus else weights
-
-
-def _drawn(kinds: Collection[str], weights: dict[str, float], count: int, rng: random.Random) -> list[str]:
-    return rng.choices(list(kinds), [weights[kind] for kind in kinds], k=count)
 
 
 def _rather_late(cases: Sequence[Kept], rng: random.Random) -> Kept:

@@ -19,7 +19,7 @@ from ortfuzz.generators.value import Array
 from ortfuzz.oracles.outcome import Status, Target
 
 # A case with few new blocks in kernels and optimizers may owe them to chance, so it has to meet them more often.
-_RERUNS, _RERUNS_IF_FEW, _FEW = 2, 4, 8
+_RERUNS, _RERUNS_IF_FEW, _FEW = 1, 3, 8
 
 
 class Sought(NamedTuple):
@@ -53,7 +53,8 @@ class Tracer:
     def seeking(self, sought: Sought) -> Iterator[None]:
         """Trace the sessions within."""
         wanted = unpacked(sought.blocks, self._code.size)
-        self.met, self._sessions = {*self._start_up[wanted[self._start_up]].tolist()}, []
+        # The first batch answers for what the worker met as it started.
+        self.met, self._sessions = set() if self._sessions else {*self._start_up.tolist()}, []
         wanted[self._start_up] = False
         self._breakpoints.seek(wanted)
         with self._tracing(self._sessions):
@@ -64,9 +65,9 @@ class Tracer:
         """For each of the last batch's cases, the sought blocks that it meets every time, and no earlier one does."""
         by_case: dict[int, list[Traced]] = defaultdict(list)
         for session in self._sessions:
-            by_case[id(session.case)].append(session)
+            if self._telling(session.blocks):
+                by_case[id(session.case)].append(session)
         trials = [by_case[id(case)] for case in cases]
-        trials = [each if any(self._telling(session.blocks) for session in each) else [] for each in trials]
         found: list[set[int]] = [set() for _ in cases]
         self._breakpoints.arm(self._telling(frozenset().union(*(each.blocks for each in self._sessions))))
         with self._tracing([]):

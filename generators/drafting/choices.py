@@ -16,7 +16,8 @@ T = TypeVar("T")
 
 # The share of a case's choices that are left at their default. Some bugs hide behind any other oddity.
 _CALM = (0.0, 0.0, 0.0, 0.25, 0.5)
-_KEPT_IN_A_MUTANT = 0.85
+# A mutant that keeps more of its parent's choices meets fewer new blocks, and fewer bugs.
+_KEPT_IN_A_MUTANT = 0.65
 _DEFAULT = object()
 
 

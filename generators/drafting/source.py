@@ -51,8 +51,8 @@ class DraftingSource(ABC):
 
     def drawn(self, kind: str, rng: random.Random) -> Recipe:
         """A valid case of a kind, unless many tries give none."""
-        parents = self._steering.parents
-        parent = rng.choice(parents) if parents and rng.random() < _MUTANTS else None
+        parents, share = self._steering.parents, 1 if self._steering.only_mutants else _MUTANTS
+        parent = rng.choice(parents) if parents and rng.random() < share else None
         for _ in range(_TRIES):
             start = (parent or Recipe(kind))._replace(seed=rng.getrandbits(24))
             if draft := self._made(start.pattern, Choices(start, rng, mutating=parent is not None)):

@@ -1,0 +1,69 @@
+"""Shares out a campaign's budget by what each way of drawing a case has lately found."""
+
+from collections import Counter
+from collections.abc import Collection, MutableMapping, Sequence
+from typing import NamedTuple
+
+# With each try, what an arm found before counts this much less.
+_FADING = 0.98
+# An arm is taken to have had this many tries, at the average yield of its group.
+_ASSUMED_TRIES = 6
+# The share of the budget that goes by the menus alone.
+_UNSTEERED = 0.2
+# The share of mutants, where they yield as much as fresh cases do.
+_MUTANTS = 0.25
+# A new bug counts as this many finds. Looking into a failing case costs this many tries.
+_BUG_FINDS, _FAILURE_TRIES = 8, 3
+
+
+class Group(NamedTuple):
+    """The fresh cases of one source, or its mutants. Each kind of case in it is an arm, with its share of the menus."""
+
+    shares: dict[str, float]
+    mutating: bool
+
+
+def _arm(kind: str, mutating: bool) -> str:
+    return f"mutants of {kind}" if mutating else kind
+
+
+class Yields:
+    """`record` has the recent finds and tries of each arm. A menu is in `menus` once for each unit of its share."""
+
+    def __init__(self, record: MutableMapping[str, tuple[float, float]], menus: Sequence[Sequence[str]]) -> None:
+        self._record = record
+        self.groups = [
+            Group({kind: part * turns * count / len(menu) for kind, count in Counter(menu).items()}, mutating)
+            for menu, turns in Counter(map(tuple, menus)).items()
+            for mutating, part in ((False, 1 - _MUTANTS), (True, _MUTANTS))
+        ]
+
+    def tried(self, kind: str, *, mutating: bool, found: bool, failing: bool) -> None:
+        finds, tries = (_FADING * each for each in self._record.get(_arm(kind, mutating), (0, 0)))
+        self._record[_arm(kind, mutating)] = finds + found, tries + (_FAILURE_TRIES if failing else 1)
+
+    def reward(self, kind: str, *, mutating: bool) -> None:
+        """For a new bug."""
+        finds, tries = self._record.get(_arm(kind, mutating), (0, 0))
+        self._record[_arm(kind, mutating)] = finds + _BUG_FINDS, tries
+
+    def weights(self, with_parents: Collection[str]) -> list[dict[str, float]]:
+        """For each group, those of its kinds. Squaring the yields moves the budget before an arm is spent."""
+        shares = [
+            {kind: share for kind, share in group.shares.items() if not group.mutating or kind in with_parents}
+            for group in self.groups
+        ]
+        claims = [self._claims(own, group.mutating) for own, group in zip(shares, self.groups, strict=True)]
+        by_share, by_claim = (sum(sum(each.values()) for each in table) for table in (shares, claims))
+        return [
+            {kind: _UNSTEERED * own[kind] / by_share + (1 - _UNSTEERED) * claim[kind] / by_claim for kind in own}
+            for own, claim in zip(shares, claims, strict=True)
+        ]
+
+    def _claims(self, shares: dict[str, float], mutating: bool) -> dict[str, float]:
+        record = {kind: self._record.get(_arm(kind, mutating), (0, 0)) for kind in shares}
+        average = (sum(finds for finds, _ in record.values()) + 1) / (sum(tries for _, tries in record.values()) + 2)
+        return {
+            kind: shares[kind] * ((finds + _ASSUMED_TRIES * average) / (tries + _ASSUMED_TRIES)) ** 2
+            for kind, (finds, tries) in record.items()
+        }
