@@ -14,6 +14,11 @@ from ortfuzz.fuzz.builds.resolve import resolve_build
 from ortfuzz.fuzz.campaign.driver import Batch, Driver
 from ortfuzz.fuzz.campaign.plan import Plan
 from ortfuzz.fuzz.campaign.tally import Tally
+from ortfuzz.fuzz.harness.breakpoints import Breakpoints
+from ortfuzz.fuzz.harness.harness import ERRORS
+from ortfuzz.fuzz.harness.process import Limits
+from ortfuzz.generators.case import Case
+from ortfuzz.oracles.outcome import HOST, Target
 from ortfuzz.fuzz.harness.runtime import open_runtime
 from ortfuzz.fuzz.triage.subject import Request, open_subject
 
@@ -84,3 +89,18 @@ def drawn(of, count, seed=0, generators=()):
         return [(recipe, evidence.case) for recipe, evidence in driver.draw(Batch(range(count)), Tally())]
     finally:
         driver.close()
+
+
+def plain_reach(of, cases):
+    """After each case, the blocks reached so far: on the CPU, unoptimized and at ENABLE_ALL, with default settings."""
+    code, reached = of.code_map(), set()
+    breakpoints = Breakpoints(code)
+    breakpoints.seek(~code.none())
+    with of.harness(Limits(3)) as harness:
+        for case in cases:
+            with harness.tracing(breakpoints, []):
+                for level in ("disable", "all"):
+                    plain = Case(case.model, case.runs()[0] if case.feeds is not None else None)
+                    reached |= harness.session(plain, Target(HOST, level), severity=ERRORS).blocks
+            yield len(reached)
+    breakpoints.close()

@@ -169,3 +169,13 @@ def test_a_kernel_with_no_error_macro_of_its_own_gets_the_file_that_is_named_lik
     assert {file for name, file in pairs if name == "onnxruntime::TopK::Compute"} == {
         "onnxruntime/core/providers/cpu/math/top_k.cc"
     }
+
+
+def test_replay_gives_a_crash_that_was_stored_without_frames_its_stack_only_when_asked(examiner, tmp_path):
+    bug = crasher_of(examiner(OLD_CPU), case_of(WHERE_WITHOUT_ZERO_POINT))
+    bare = replace(bug.finding, symptom=replace(bug.finding.symptom, stack=()))
+    folder = stored(tmp_path, replace(bug, finding=bare)).path
+    assert ortfuzz("replay", tmp_path, "--ort", OLD_CPU).findings[0]["frames"] == []
+    (finding,) = ortfuzz("replay", tmp_path, "--ort", OLD_CPU, "--frames").findings
+    assert finding["source"] == load_crasher(folder).finding.symptom.source.file == bug.finding.symptom.source.file
+    assert finding["source"] in (folder / "README.md").read_text()

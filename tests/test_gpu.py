@@ -96,3 +96,13 @@ def test_a_harmless_model_is_clean_under_the_sanitizer(tmp_path):
     check = ortfuzz("check", saved(tmp_path / "m.onnx", HARMLESS), "--ort", BUILD, "--cuda", "gpu", "--sanitize")
     assert check.status == 0
     assert "compute-sanitizer found no error" in check.text
+
+
+@pytest.mark.gpu
+def test_coverage_sees_the_host_code_of_a_cuda_kernel(tmp_path):
+    def reached(cuda):
+        options = ("--operator", "Tile", "--source", "cuda/tensor/tile", "--cases", 32, "--seed", 0, "--jobs", 1)
+        run = ortfuzz("run", "--ort", BUILD, "--cuda", cuda, *options, "--out", tmp_path / cuda)
+        return run.data["source_files"]["onnxruntime/core/providers/cuda/tensor/tile.cc"]["blocks_reached"]
+
+    assert reached("gpu") > reached("dry") + 20
