@@ -7,6 +7,7 @@ from support import NEW, ROOT, ortfuzz
 
 from ortfuzz.fuzz.harness.processor import processor
 from ortfuzz.fuzz.store.reading import read_folder
+from ortfuzz.oracles.frames import NO_FILE
 
 # These depend on which kernels and layouts ORT picks for the processor.
 BY_PROCESSOR = (
@@ -61,3 +62,12 @@ def test_two_repros_that_pass_by_a_change_in_one_place_are_one_cause(tmp_path, p
         )
     (crasher,) = read_folder(tmp_path).crashers
     assert len(crasher.variants) == 1
+
+
+def test_every_committed_crash_has_a_stack_and_names_a_file_or_says_that_it_cannot():
+    crashes = [each for each in read_folder(ROOT / "crashers").all if each.finding.symptom.kind == "crash"]
+    assert crashes
+    for crasher in crashes:
+        symptom, readme = crasher.finding.symptom, (crasher.path / "README.md").read_text()
+        assert symptom.stack
+        assert (f"In [{symptom.source.file}" if symptom.source else NO_FILE) in readme

@@ -19,7 +19,9 @@ from ortfuzz.fuzz.triage.carving import carve_seeds
 from ortfuzz.generators import operators
 from ortfuzz.generators.case import Case, InvalidGraph
 from ortfuzz.generators.drafting.choices import Choices
+from ortfuzz.generators.drafting.growth import Grower
 from ortfuzz.generators.drafting.sizes import drawn_shape
+from ortfuzz.generators.drafting.splicing import spliced
 from ortfuzz.generators.model_types import case_types
 from ortfuzz.generators.operator_source import OperatorSource
 from ortfuzz.generators.operators.shapes import Axes, Broadcast, Size, fits
@@ -251,3 +253,10 @@ def test_a_run_that_names_no_source_opens_with_patterns_and_goes_on_with_kernels
 def test_inputs_are_invented_for_narrow_types(name):
     values = case_of(f"g ({name}[64] x) => (float[64] y) {{ y = Cast<to = 1>(x) }}", 23).feeds["x"].astype(np.float32)
     assert np.isfinite(values).all() and len(np.unique(values)) > 1
+
+
+def test_a_seed_that_is_older_than_the_entries_is_not_grown(examiner):
+    kernels = kernels_of([examiner(NEW_CPU)])
+    seed = case_of("g (float[2] x) => (float[2] y) { y = Identity(x) }", opset=4)
+    with pytest.raises(InvalidGraph, match="older than the entries"):
+        spliced(seed, kernels, Grower(kernels), Choices(Recipe("grown model"), random.Random(0)))

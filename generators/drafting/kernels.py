@@ -14,7 +14,7 @@ from ortfuzz.generators.signature import Signature, standard_signature
 
 FLOAT, HALF = "tensor(float)", "tensor(float16)"
 # ORT promises nothing for older ones.
-_OLDEST_OPSET = 7
+OLDEST_OPSET = 7
 _NATIVE = "float int64 int32 uint8 int8 double float16 bool string int16 uint16 uint32 uint64".split()
 # These reach ORT as raw memory, which it takes for plain tensors alone.
 _RAW = (
@@ -123,6 +123,6 @@ class Kernels:
             return tuple(opset for opset in entry.opsets if self.signature(key, opset))
         versions = {*self._versions.get(key, ()), *([own.since] if own else ())}
         if not key[0]:
-            versions = {max(each, _OLDEST_OPSET) for each in versions if each <= self.build.max_opset}
+            versions = {max(each, OLDEST_OPSET) for each in versions if each <= self.build.max_opset}
         signatures = {opset: found for opset in versions if (found := self.signature(key, opset))}
         return tuple(sorted(signatures, key=lambda opset: (not self.bindings(key, signatures[opset]).listed, -opset)))

@@ -7,7 +7,7 @@ import onnx
 from ortfuzz.generators.case import Case, InvalidGraph
 from ortfuzz.generators.drafting.choices import Choices
 from ortfuzz.generators.drafting.growth import Grower
-from ortfuzz.generators.drafting.kernels import Kernels
+from ortfuzz.generators.drafting.kernels import OLDEST_OPSET, Kernels
 from ortfuzz.generators.drafting.scope import Held, Scope, ir_version, tensor_held
 from ortfuzz.generators.dtypes import FLOATS
 from ortfuzz.generators.model_types import case_types
@@ -28,6 +28,8 @@ def spliced(seed: Case, kernels: Kernels, grower: Grower, choices: Choices) -> C
     site = choices.pick("edge", "site", sites)
     scope = Scope(kernels, 0, free=True)
     scope.opsets.update({"": min(kernels.build.max_opset, 17), **opsets(seed.model)})
+    if scope.opsets[""] < OLDEST_OPSET:
+        raise InvalidGraph("the seed's opset is older than the entries describe")
     scope.pool.append(tensor_held(site, types[site].dtype, types[site].dims))
     grower.grow(scope, choices, _STEM, _MOST_NODES)
     if not scope.nodes:
