@@ -17,10 +17,10 @@ from ortfuzz.fuzz.campaign.tally import Tally
 from ortfuzz.fuzz.harness.breakpoints import Breakpoints
 from ortfuzz.fuzz.harness.harness import ERRORS
 from ortfuzz.fuzz.harness.process import Limits
-from ortfuzz.generators.case import Case
-from ortfuzz.oracles.outcome import HOST, Target
 from ortfuzz.fuzz.harness.runtime import open_runtime
 from ortfuzz.fuzz.triage.subject import Request, open_subject
+from ortfuzz.generators.case import Case
+from ortfuzz.oracles.outcome import HOST, Target
 
 ORTFUZZ = [sys.executable, "-m", "ortfuzz.fuzz"]
 KNOWN_BUGS = Path(os.environ.get("ORTFUZZ_KNOWN_BUGS") or Path(__file__).parents[2] / "shared" / "known-bugs")

@@ -60,9 +60,13 @@ def plot(runs, path):
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(9, 3.2), layout="constrained")
-    for axes, (key, title) in zip(figure.subplots(1, 2), [("blocks", "Blocks reached"), ("bugs", "Causes")], strict=True):
+    for axes, (key, title) in zip(
+        figure.subplots(1, 2), [("blocks", "Blocks reached"), ("bugs", "Causes")], strict=True
+    ):
         for at, run in enumerate(runs):
-            label, colour, style = ("coverage", "#1a7f37", "-") if run["coverage"] else ("--no-coverage", "#59636e", "--")
+            label, colour, style = (
+                ("coverage", "#1a7f37", "-") if run["coverage"] else ("--no-coverage", "#59636e", "--")
+            )
             axes.plot(*zip(*run[key], strict=True), style, color=colour, linewidth=1, label=label if at < 2 else None)
         axes.set(title=title, xlabel="seconds on one core")
         axes.legend(loc="lower right")

@@ -11,6 +11,7 @@ from ortfuzz.oracles.frames import Frame, frames_in_message, telling_frame
 from ortfuzz.oracles.optimizers import code_of, is_enabler
 from ortfuzz.oracles.outcome import HOST, Target
 from ortfuzz.oracles.signatures import is_from_kernel, is_shape_conflict, signature
+from ortfuzz.oracles.themes import family
 
 WITHOUT_STEPS = "the same case without its steps"
 # A bad address, a heap or stack that was found damaged, or an index that only a library's assertion stopped.
@@ -190,7 +191,9 @@ class Finding:
 
     def twist_keys(self, themes: Sequence[str]) -> list[str]:
         untwisted = f"no twist in {self.pattern}" if self.optimizers else "any input"
-        return [f"{place} {self.symptom.effect} with {', '.join(themes) or untwisted}" for place in self.places]
+        siblings = None if self.optimizers else family(self.operator, themes)
+        places = [*self.places, *([f"{siblings} on {self.symptom.target.provider}"] if siblings else [])]
+        return [f"{place} {self.symptom.effect} with {', '.join(themes) or untwisted}" for place in places]
 
     @property
     def id(self) -> str:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
 from ortfuzz.oracles.finding import Finding, Kind, Symptom
 from ortfuzz.oracles.signatures import is_shape_conflict, loses_value, same, similar
+from ortfuzz.oracles.sites import complaint, sites
+from ortfuzz.oracles.themes import EMPTY, corner
 
 
 def same_symptom(first: Symptom, second: Symptom) -> bool:
@@ -43,7 +45,7 @@ class Variant:
     """What identity reads of one repro. `aliases` are keys that it had before it was reduced.
 
     It shows on the builds in `bad`, and not on those in `good`. `same_as` is the `name` of a variant that a user has
-    joined it to. Variants with the same `apart` label stay apart.
+    joined it to. Variants with the same `apart` label stay apart. Its frames are those of `build`.
     """
 
     name: str
@@ -53,12 +55,14 @@ class Variant:
     good: frozenset[str] = frozenset()
     same_as: str | None = None
     apart: str | None = None
+    build: str = ""
 
     @property
     def keys(self) -> list[str]:
         # Older stores hold a bare signal as a key, though it tells nothing of a cause.
         aliases = [key for key in self.aliases if not re.search(r" says SIG[A-Z]+$", key)]
-        return list(dict.fromkeys([*self.finding.keys, *aliases]))
+        places = [f"{self.build} {site}" for site in sites(self.finding)]
+        return list(dict.fromkeys([*places, *self.finding.keys, *aliases]))
 
 
 @dataclass(eq=False)
@@ -66,31 +70,42 @@ class _Group:
     names: list[str]
     bad: set[str]
     good: set[str]
-    apart: set[str] = field(default_factory=set)
+    apart: set[str]
+    traits: dict[str, str]
+
+    @classmethod
+    def of(cls, variant: Variant) -> _Group:
+        finding = variant.finding
+        traits = {
+            f"complaint on {variant.build}": complaint(finding),
+            "corner": None if finding.optimizers or finding.symptom.words else corner(finding.themes),
+        }
+        known = {name: value for name, value in traits.items() if value}
+        return cls([variant.name], {*variant.bad}, {*variant.good}, {*filter(None, [variant.apart])}, known)
 
     def contradicts(self, other: _Group) -> bool:
-        return bool(self.bad & other.good or self.good & other.bad or self.apart & other.apart)
+        differs = any(other.traits.get(name, value) != value for name, value in self.traits.items())
+        return bool(self.bad & other.good or self.good & other.bad or self.apart & other.apart or differs)
+
+    def absorb(self, other: _Group) -> None:
+        self.names += other.names
+        self.bad, self.good, self.apart = self.bad | other.bad, self.good | other.good, self.apart | other.apart
+        self.traits = other.traits | self.traits
 
 
 def groups(variants: Iterable[Variant]) -> list[list[str]]:
     """The names of each cause's variants. They depend on the set of variants alone, and not on its order.
 
-    Variants that share a key are one cause, unless some build has one of them and not the other.
+    Variants that share a key are one cause, unless some build has one of them and not the other, or they differ in
+    a trait that tells causes apart.
     """
     ordered = sorted(variants, key=lambda each: (each.keys, each.name))
-    group_of = {
-        each.name: _Group([each.name], {*each.bad}, {*each.good}, {*filter(None, [each.apart])}) for each in ordered
-    }
+    group_of = {each.name: _Group.of(each) for each in ordered}
 
     def join(first: _Group, second: _Group) -> None:
         small, large = sorted((first, second), key=lambda each: len(each.names))
         if small is not large:
-            large.names += small.names
-            large.bad, large.good, large.apart = (
-                large.bad | small.bad,
-                large.good | small.good,
-                large.apart | small.apart,
-            )
+            large.absorb(small)
             group_of.update(dict.fromkeys(small.names, large))
 
     for each in ordered:
@@ -118,12 +133,17 @@ def _sharers(variants: Sequence[Variant]) -> list[list[str]]:
     own = {key for each in twisted for key in each.finding.twist_keys(each.finding.themes)}
     for variant in twisted:
         # A case that needs another's twists and more passes by the same change. It joins one such, to bridge none.
-        themes = variant.finding.themes
-        fewer = (
-            some
-            for count in range(bool(variant.finding.optimizers), len(themes))
-            for some in itertools.combinations(themes, count)
-        )
-        if key := next((key for some in fewer for key in variant.finding.twist_keys(some) if key in own), None):
+        fewer = (key for some in _fewer_themes(variant.finding) for key in variant.finding.twist_keys(some))
+        if key := next((key for key in fewer if key in own), None):
             sharers[key].append(variant.name)
     return list(sharers.values())
+
+
+def _fewer_themes(finding: Finding) -> Iterator[tuple[str, ...]]:
+    themes, in_a_kernel = finding.themes, not finding.optimizers
+    for count in range(not in_a_kernel, len(themes)):
+        for some in itertools.combinations(themes, count):
+            # A kernel has a path of its own for empty tensors, and often several bugs on it.
+            leaves_the_path = EMPTY in themes and EMPTY not in some and not finding.symptom.stack
+            if not (in_a_kernel and (leaves_the_path or some == (EMPTY,))):
+                yield some

@@ -7,12 +7,14 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from packaging.version import Version
 from support import NEW, NEW_CPU, OLD_CPU, case_of, catalog_for, recipe
 
 from ortfuzz.fuzz.campaign.tally import category
 from ortfuzz.generators.case import Case, InvalidGraph
 from ortfuzz.generators.recipe import Recipe, Twist
 from ortfuzz.oracles.arbiter import Arbiter, distance
+from ortfuzz.oracles.evidence import Evidence
 from ortfuzz.oracles.outcome import Target, Verdict
 from ortfuzz.oracles.reference import tensor
 from ortfuzz.oracles.reference.kernel import Undefined
@@ -194,3 +196,11 @@ def test_a_partly_undefined_result_of_an_odd_type_can_go_to_another_process():
     expected = Arbiter(Case(model, {"x": np.float32([4, -1])})).expected(("y", 0))
     sent = pickle.loads(pickle.dumps(expected))
     assert (sent.mask.tolist(), float(sent.data[0])) == ([False, True], 4)
+
+
+@pytest.mark.parametrize(
+    "node", ['Scan<num_scan_inputs = 1, body = b (float a) => (float c) { c = Neg(a) }>("")', "SequenceMap(x)"]
+)
+def test_control_flow_that_a_reduction_has_broken_gets_no_reference(node):
+    case = case_of(f"g (float[2] x) => (float[2] y) {{ y = {node} }}")
+    assert not Evidence(case, Version("1.32")).sound

@@ -24,6 +24,7 @@ from ortfuzz.fuzz.store.merging import merge_stores
 from ortfuzz.fuzz.store.store import Store
 from ortfuzz.oracles.evidence import Evidence
 from ortfuzz.oracles.finding import Finding, Kind, Symptom
+from ortfuzz.oracles.frames import Frame
 from ortfuzz.oracles.identity import Variant, groups
 from ortfuzz.oracles.outcome import Outcome, Status, Target
 from ortfuzz.oracles.registry import sightings
@@ -184,3 +185,71 @@ def test_two_crashes_with_nothing_but_a_signal_and_a_wiring_in_common_both_keep_
     cases = [case_of(HARMLESS.replace("n,", f"{size},")) for size in (0, 1, 1)]
     Store(tmp_path).add([Bug(crash, case, Record("cpu@1")) for case in cases])
     assert len(Store(tmp_path).read().all) == 2
+
+
+KERNELS = "onnxruntime/core/providers/cpu/"
+
+
+def crash(operator, themes, *places, message="SIGSEGV"):
+    stack = tuple(Frame("onnxruntime.so", offset, file and KERNELS + file) for file, offset in places)
+    return in_kernel(operator, themes, Kind.CRASH, message, stack=stack)
+
+
+def in_kernel(operator, themes, kind=Kind.MISMATCH, message="", outline="", **more):
+    symptom = Symptom(kind, Target("cpu", "disable"), message, **more)
+    return Finding(symptom, operator=operator, pattern=operator, themes=themes, outline=outline)
+
+
+def refusal(operator, themes, place, raiser=None):
+    message = f"Non-zero status code returned while running {raiser or operator} node. /x/{KERNELS}{place} void f() no"
+    return in_kernel(operator, themes, Kind.RUN_FAILURE, message)
+
+
+HERE, CALLER, HEAP = ("a/a.cc", 1), (None, 7), "SIGABRT: free(): invalid pointer"
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "same"),
+    [
+        (crash("A", ("x",), HERE, CALLER), crash("A", ("y",), HERE, (None, 8)), True),
+        (crash("A", ("x",), HERE, CALLER), crash("If", ("y",), HERE, CALLER), True),
+        (crash("A", ("x",), HERE, CALLER), crash("B", ("x",), HERE, (None, 8)), False),
+        (crash("A", ("x",), HERE, CALLER), crash("A", ("y",), ("a/a.cc", 2), CALLER), False),
+        (crash("A", ("x",), HERE), crash("A", ("x",), ("a/a.cc", 2)), True),
+        (crash("If", ("x",), HERE), crash("If", ("x",), ("b/b.cc", 2)), False),
+        (crash("A", ("x",), HERE, CALLER, message=HEAP), crash("B", ("y",), HERE, CALLER, message=HEAP), False),
+        (refusal("A", ("x",), "a/a.cc:9"), refusal("B", ("y",), "a/a.cc:9"), True),
+        (refusal("A", ("x",), "a/a.cc:9"), refusal("A", ("x",), "a/a.cc:90"), False),
+        (refusal("A", ("x",), "a/a.cc:9", "Add"), refusal("B", ("x",), "a/a.cc:9", "Add"), False),
+        (in_kernel("ReduceSum", ("axes negative",)), in_kernel("ArgMax", ("axes negative", "rank")), True),
+        (in_kernel("ReduceSum", ("NaN",)), in_kernel("ReduceMax", ("NaN",)), False),
+        (in_kernel("A", ("x",)), in_kernel("A", ("x", "zero size")), False),
+        (in_kernel("A", ("NaN",), outline="A"), in_kernel("A", ("zero size",), outline="A"), False),
+    ],
+    ids=[
+        "one address in one culprit",
+        "one address and caller, however it is blamed",
+        "a helper that two callers misuse",
+        "two addresses",
+        "two instances of a template",
+        "two files",
+        "where the allocator notices damage",
+        "one line that two kernels share",
+        "two lines",
+        "a kernel that refuses what two others made",
+        "siblings share their shapes",
+        "but not their arithmetic",
+        "the path for empty tensors",
+        "special values against none",
+    ],
+)
+def test_what_a_place_in_ort_says_of_a_cause(first, second, same):
+    assert together(first, second) is same
+
+
+def test_addresses_and_lines_of_two_builds_neither_join_nor_part():
+    def count(first, second):
+        return len(groups([Variant("a", first, build="cpu@1"), Variant("b", second, build="cpu@2")]))
+
+    assert count(crash("A", ("x",), HERE, CALLER), crash("B", ("y",), HERE, CALLER)) == 2
+    assert count(refusal("A", ("x",), "a/a.cc:9"), refusal("A", ("x",), "a/a.cc:90")) == 1

@@ -41,6 +41,12 @@ def test_the_page_needs_no_network_puts_new_first_and_keeps_names_as_text(folder
             ["Pad", "MaxPool"],
             ["MaxPool"],
         ]
+        folders = page.locator(".folder", has_text="onnxruntime/core/optimizer/qdq_transformer")
+        folders.locator("summary").first.click()
+        assert "qdq_s8_to_u8.cc" in folders.first.inner_text()
+        never = page.locator("#never a").all_inner_texts()
+        assert never and not any(each.endswith("qdq_s8_to_u8.cc") for each in never)
+        assert page.locator(".curve circle").count() == 1
         assert page.evaluate("document.documentElement.scrollWidth") <= 420
 
 

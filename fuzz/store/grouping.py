@@ -24,7 +24,7 @@ def variant_of(crasher: Crasher, states: States, name: str = "", same_as: str | 
     apart = (
         str(crasher.path.parent) if crasher.finding.trigger is None and crasher.path and not record.same_as else None
     )
-    return Variant(name, crasher.finding, record.keys, frozenset(bad), frozenset(good), same_as, apart)
+    return Variant(name, crasher.finding, record.keys, frozenset(bad), frozenset(good), same_as, apart, record.build)
 
 
 def grouped(crashers: Sequence[Crasher], states: States) -> list[list[Crasher]]:

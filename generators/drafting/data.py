@@ -48,6 +48,7 @@ _FLOAT_MENU = (*[PLAIN] * 12, *_FLOATS, "NaN", "infinities", "infinities", "ties
 _INTEGER_MENU = (*[PLAIN] * 5, *["extremes"] * 2, "the whole range", "values past 2^31", "constant rows", "ties")
 _BOOL_MENU = (PLAIN, PLAIN, PLAIN, PLAIN, "no true value", "no false value")
 _BOUNDED_MENU = (PLAIN, PLAIN, PLAIN, PLAIN, "extremes", "ties")
+FLAVOURS = frozenset([*_FLOAT_MENU, *_INTEGER_MENU, *_BOOL_MENU, *_BOUNDED_MENU]) - {PLAIN}
 
 
 def drawn_data(choices: Choices, name: str, dtype: int, shape: Shape, wanted: Wanted, plainer: int = 0) -> Array:

@@ -23,6 +23,12 @@ def _known(values: list[Held]) -> list[Held]:
     return values
 
 
+def _present(operands: list[Held], operator: str) -> list[Held]:
+    if any(each is None for each in operands):
+        raise InvalidGraph(f"{operator}: an input that it requires is absent")
+    return operands
+
+
 def _one(tensor: Tensor, what: str) -> int:
     if tensor.values.size != 1:
         raise InvalidGraph(f"{what} must be one value")
@@ -42,7 +48,8 @@ def _stacked(column: Sequence[Tensor], declared: onnx.ValueInfoProto, axis: int 
 
 
 def _if(node: onnx.NodeProto, opset: int, operands: list[Held], enter: Enter) -> list[Held]:
-    return enter(attribute_values(node)["then_branch" if _one(operands[0], "If: cond") else "else_branch"], [])
+    taken = _one(_present(operands, "If")[0], "If: cond")
+    return enter(attribute_values(node)["then_branch" if taken else "else_branch"], [])
 
 
 def _loop(node: onnx.NodeProto, opset: int, operands: list[Held], enter: Enter) -> list[Held]:
@@ -69,7 +76,7 @@ def _scan(node: onnx.NodeProto, opset: int, operands: list[Held], enter: Enter) 
     if opset < 9:
         return _batched_scan(node, operands, enter)
     attributes = attribute_values(node)
-    return _scanned(attributes, operands, attributes.get("scan_input_directions"), enter)
+    return _scanned(attributes, _present(operands, "Scan"), attributes.get("scan_input_directions"), enter)
 
 
 def _scanned(attributes: dict[str, Held], operands: list[Held], backwards: Held, enter: Enter) -> list[Held]:
@@ -108,7 +115,7 @@ def _batched_scan(node: onnx.NodeProto, operands: list[Held], enter: Enter) -> l
 
 
 def _sequence_map(node: onnx.NodeProto, opset: int, operands: list[Held], enter: Enter) -> list[Held]:
-    body, length = attribute_values(node)["body"], len(operands[0])
+    body, length = attribute_values(node)["body"], len(_present(operands, "SequenceMap")[0])
     if any(len(each) != length for each in operands if isinstance(each, list)):
         raise InvalidGraph("SequenceMap: the sequences must have one length")
     items = ([each[at] if isinstance(each, list) else each for each in operands] for at in range(length))

@@ -1,0 +1,58 @@
+"""What a finding's frames say of its cause. Offsets and lines hold within one build alone."""
+
+import re
+
+from ortfuzz.oracles.finding import Finding, Kind
+from ortfuzz.oracles.frames import Frame
+from ortfuzz.oracles.optimizers import is_enabler
+from ortfuzz.oracles.signatures import failing_operator
+
+# The allocator notices damage long after it was done, wherever it is called next.
+_DAMAGED_HEAP = re.compile(r"corrupted|double free|(free|alloc|munmap_chunk)\(\): ")
+_IN_A_KERNEL = re.compile(r"onnxruntime/(contrib_ops|core/providers)/\w+/")
+# So many frames stand for a crash that has none with a telling file.
+_INNERMOST = 3
+
+
+def _addresses(frames: list[Frame]) -> str:
+    return " ".join(each.address for each in frames)
+
+
+def _in_ort(finding: Finding) -> list[Frame]:
+    symptom = finding.symptom
+    if symptom.kind is not Kind.CRASH or _DAMAGED_HEAP.search(symptom.message) or "memory use" in symptom.message:
+        return []
+    return [each for each in symptom.stack if "onnxruntime" in (each.module or "")]
+
+
+def _own_line(finding: Finding) -> Frame | None:
+    """Where the kernel at fault gives up. Any other kernel may only be refusing what that one made."""
+    symptom, raiser = finding.symptom, failing_operator(finding.symptom.message)
+    if symptom.stack or not (symptom.source and _IN_A_KERNEL.match(symptom.source.file or "")):
+        return None
+    return symptom.source if all(map(is_enabler, finding.optimizers)) and raiser in (None, finding.operator) else None
+
+
+def sites(finding: Finding) -> list[str]:
+    """Findings of one build that share any of these have one cause, whatever they are blamed on."""
+    if line := _own_line(finding):
+        return [f"gives up at {line.place}"]
+    if not (frames := _in_ort(finding)):
+        return []
+    if (telling := finding.symptom.source) not in frames:
+        return [f"{finding.code} dies at {_addresses(frames[:_INNERMOST])}"]
+    # A helper can die of each caller's own fault, so the caller has to be the same too, or else the culprit.
+    depth = frames.index(telling) + 1
+    return [f"{finding.code} dies at {_addresses(frames[:depth])}", f"dies at {_addresses(frames[: depth + 1])}"]
+
+
+def complaint(finding: Finding) -> str | None:
+    """The file in which it dies, or what its kernel says. Findings of one build that differ in this differ in cause."""
+    symptom = finding.symptom
+    if _in_ort(finding):
+        return symptom.source and symptom.source.file
+    if line := _own_line(finding):
+        return line.place
+    if finding.optimizers or failing_operator(symptom.message) != finding.operator:
+        return None
+    return symptom.source.place if symptom.source else symptom.words
