@@ -37,13 +37,18 @@ def sites(finding: Finding) -> list[str]:
     """Findings of one build that share any of these have one cause, whatever they are blamed on."""
     if line := _own_line(finding):
         return [f"gives up at {line.place}"]
+    if finding.symptom.kind is Kind.HANG and (source := finding.symptom.source):
+        # It is stopped at any address of its loop.
+        return [f"hangs in {source.file}"]
     if not (frames := _in_ort(finding)):
         return []
     if (telling := finding.symptom.source) not in frames:
         return [f"{finding.code} dies at {_addresses(frames[:_INNERMOST])}"]
-    # A helper can die of each caller's own fault, so the caller has to be the same too, or else the culprit.
+    # A helper can die of each caller's own bad pointer, so the caller has to be the same too, or else the culprit.
+    # A division that traps is the helper's own.
     depth = frames.index(telling) + 1
-    return [f"{finding.code} dies at {_addresses(frames[:depth])}", f"dies at {_addresses(frames[: depth + 1])}"]
+    shared = frames[: depth + (not finding.symptom.message.startswith("SIGFPE"))]
+    return [f"{finding.code} dies at {_addresses(frames[:depth])}", f"dies at {_addresses(shared)}"]
 
 
 def complaint(finding: Finding) -> str | None:

@@ -199,8 +199,15 @@ def test_a_partly_undefined_result_of_an_odd_type_can_go_to_another_process():
 
 
 @pytest.mark.parametrize(
-    "node", ['Scan<num_scan_inputs = 1, body = b (float a) => (float c) { c = Neg(a) }>("")', "SequenceMap(x)"]
+    "node",
+    [
+        *(
+            f"Scan<num_scan_inputs = 1, body = b (float a) => (float c) {{ c = Neg(a) }}>({each})"
+            for each in ('""', "k")
+        ),
+        "SequenceMap(x)",
+    ],
 )
 def test_control_flow_that_a_reduction_has_broken_gets_no_reference(node):
-    case = case_of(f"g (float[2] x) => (float[2] y) {{ y = {node} }}")
+    case = case_of(f"g (float[2] x) => (float[2] y) <float k = {{1}}> {{ y = {node} }}")
     assert not Evidence(case, Version("1.32")).sound

@@ -190,9 +190,9 @@ def test_two_crashes_with_nothing_but_a_signal_and_a_wiring_in_common_both_keep_
 KERNELS = "onnxruntime/core/providers/cpu/"
 
 
-def crash(operator, themes, *places, message="SIGSEGV"):
+def crash(operator, themes, *places, message="SIGSEGV", kind=Kind.CRASH):
     stack = tuple(Frame("onnxruntime.so", offset, file and KERNELS + file) for file, offset in places)
-    return in_kernel(operator, themes, Kind.CRASH, message, stack=stack)
+    return in_kernel(operator, themes, kind, message, stack=stack)
 
 
 def in_kernel(operator, themes, kind=Kind.MISMATCH, message="", outline="", **more):
@@ -214,6 +214,8 @@ HERE, CALLER, HEAP = ("a/a.cc", 1), (None, 7), "SIGABRT: free(): invalid pointer
         (crash("A", ("x",), HERE, CALLER), crash("A", ("y",), HERE, (None, 8)), True),
         (crash("A", ("x",), HERE, CALLER), crash("If", ("y",), HERE, CALLER), True),
         (crash("A", ("x",), HERE, CALLER), crash("B", ("x",), HERE, (None, 8)), False),
+        (crash("A", ("x",), HERE, CALLER, message="SIGFPE"), crash("B", ("y",), HERE, message="SIGFPE"), True),
+        (crash("A", ("x",), HERE, kind=Kind.HANG), crash("B", ("y",), ("a/a.cc", 2), kind=Kind.HANG), True),
         (crash("A", ("x",), HERE, CALLER), crash("A", ("y",), ("a/a.cc", 2), CALLER), False),
         (crash("A", ("x",), HERE), crash("A", ("x",), ("a/a.cc", 2)), True),
         (crash("If", ("x",), HERE), crash("If", ("x",), ("b/b.cc", 2)), False),
@@ -230,6 +232,8 @@ HERE, CALLER, HEAP = ("a/a.cc", 1), (None, 7), "SIGABRT: free(): invalid pointer
         "one address in one culprit",
         "one address and caller, however it is blamed",
         "a helper that two callers misuse",
+        "a helper that divides by zero",
+        "a loop, wherever it is stopped",
         "two addresses",
         "two instances of a template",
         "two files",

@@ -135,29 +135,28 @@ class Driver:
             return self._explore(batch, deadline)
 
     def _explore(self, batch: Batch, deadline: float) -> BatchResult:
-        result, is_late = (
-            BatchResult(mutating=batch.hand.mutating, untraced=self._why_untraced(batch)),
-            _after(deadline),
-        )
-        tracer = self._tracer if batch.sought and not result.untraced else None
+        result = BatchResult(mutating=batch.hand.mutating, untraced=self._why_untraced(batch))
+        tracer, is_late = self._tracer if batch.sought and not result.untraced else None, _after(deadline)
         sessions, drawn = self._sessions(), [] if is_late() else self.draw(batch, result.tally)
         with tracer.seeking(batch.sought) if tracer and batch.sought else contextlib.nullcontext():
             if not drawn or not examine_all(self.examiner, self._screen, [each for _, each in drawn], is_late):
                 return BatchResult(complete=False)
         symptoms = [sightings(evidence, result.tally.discarded) for _, evidence in drawn]
-        steady: dict[int, list[int]] = {}
-        if tracer:
-            # How many sessions this takes varies from run to run, so they are not counted.
-            before = self._sessions()
-            passing = {at: drawn[at][1].case for at, seen in enumerate(symptoms) if self.plan.feedback and not seen}
-            steady = dict(zip(passing, tracer.steady(list(passing.values())), strict=True))
-            result.blocks, sessions = sorted(tracer.met), sessions + self._sessions() - before
+        result.tally.counts["sessions"] = self._sessions() - sessions
+        # How many reruns coverage takes varies from run to run, so they are not counted as sessions.
+        keepable = [
+            None if seen or not self.plan.feedback else each.case
+            for (_, each), seen in zip(drawn, symptoms, strict=True)
+        ]
+        steady = tracer.steady(keepable) if tracer else [[] for _ in drawn]
+        result.blocks, sessions = sorted(tracer.met) if tracer else [], self._sessions()
         for at, ((recipe, evidence), seen) in enumerate(zip(drawn, symptoms, strict=True)):
             self._count(result.tally, recipe, evidence, failing=bool(seen))
             drafted, replay = self.source.seeks_edges(recipe), next(iter(batch.hand.replays[at:]), None)
-            telling = self.plan.feedback and not seen and not (drafted and tracer)
-            features = self._features(batch.indices[at], recipe, evidence) if telling else []
-            result.reached.append(Reached(recipe, features, drafted, steady.get(at, ()), bool(seen), replay))
+            # Blocks tell all that a drawn node's features would.
+            has_features = keepable[at] and not (drafted and tracer)
+            features = self._features(batch.indices[at], recipe, evidence) if has_features else []
+            result.reached.append(Reached(recipe, features, drafted, steady[at], bool(seen), replay))
             for symptom in seen:
                 # Isolating can be slow on a GPU, so there it stops at the deadline.
                 if self._screen and is_late():
@@ -165,7 +164,7 @@ class Driver:
                     result.tally.discarded[OUT_OF_TIME] += 1
                 else:
                     self._follow_up(Sighting(evidence.case, symptom, recipe), batch, result)
-        result.tally.counts["sessions"] = self._sessions() - sessions
+        result.tally.counts["sessions"] += self._sessions() - sessions
         return result
 
     def explain(self, recipe: Recipe, symptom: Symptom) -> Bug | None:

@@ -76,9 +76,8 @@ class Guide:
             self._weights = self._focus.narrowed(weights) if self._focus else weights
         # During the opening, the rota chooses the source.
         due = self._menus.at(indices.start)[0] if indices.start // TURN < len(self._menus.opening) else None
-        choices = [
-            (g, w) for g, w in zip(self._yields.groups, self._weights, strict=True) if due is None or due in g.shares
-        ]
+        weighted = zip(self._yields.groups, self._weights, strict=True)
+        choices = [(group, own) for group, own in weighted if due is None or due in group.shares]
         ((group, own),) = rng.choices(choices, [sum(each.values()) for _, each in choices])
         kinds = rng.choices(list(own), list(own.values()), k=count)
         parents = [_rather_late(self._parents[kind], rng).recipe for kind in kinds] if group.mutating else []

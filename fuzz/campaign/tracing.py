@@ -61,13 +61,13 @@ class Tracer:
             yield
         self.met.update(*(each.blocks for each in self._sessions))
 
-    def steady(self, cases: Sequence[Case]) -> list[list[int]]:
+    def steady(self, cases: Sequence[Case | None]) -> list[list[int]]:
         """For each of the last batch's cases, the sought blocks that it meets every time, and no earlier one does."""
         by_case: dict[int, list[Traced]] = defaultdict(list)
         for session in self._sessions:
             if self._telling(session.blocks):
                 by_case[id(session.case)].append(session)
-        trials = [by_case[id(case)] for case in cases]
+        trials = [by_case[id(case)] if case else [] for case in cases]
         found: list[set[int]] = [set() for _ in cases]
         self._breakpoints.arm(self._telling(frozenset().union(*(each.blocks for each in self._sessions))))
         with self._tracing([]):

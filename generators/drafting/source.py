@@ -7,6 +7,8 @@ from collections import Counter, OrderedDict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from ortfuzz.generators.case import Case, InvalidGraph
 from ortfuzz.generators.drafting.choices import Choices, Note
 from ortfuzz.generators.operators import key_of
@@ -115,7 +117,9 @@ class DraftingSource(ABC):
 
     def _made(self, kind: str, choices: Choices) -> Draft | None:
         try:
-            case = self.make(kind, choices)
+            # A value that is too large for a narrow type is meant to become infinite.
+            with np.errstate(over="ignore"):
+                case = self.make(kind, choices)
             if error := known_part_error(case):
                 raise InvalidGraph(f"onnx refuses it: {error}")
         except InvalidGraph as error:

@@ -83,6 +83,8 @@ def _scanned(attributes: dict[str, Held], operands: list[Held], backwards: Held,
     body, count = attributes["body"], attributes["num_scan_inputs"]
     states, inputs = operands[:-count], operands[-count:]
     axes, backwards = attributes.get("scan_input_axes") or [0] * count, backwards or [0] * count
+    if any(not -each.values.ndim <= axis < each.values.ndim for each, axis in zip(inputs, axes, strict=True)):
+        raise InvalidGraph("Scan: an input lacks the axis that is scanned")
     rows = [
         np.moveaxis(each.values, axis, 0)[:: -1 if back else 1]
         for each, axis, back in zip(inputs, axes, backwards, strict=True)
