@@ -20,6 +20,7 @@ from ortfuzz.fuzz.campaign.screening import examine_all
 from ortfuzz.fuzz.campaign.sources import source_for
 from ortfuzz.fuzz.campaign.tally import Tally
 from ortfuzz.fuzz.campaign.tracing import Sought, Tracer
+from ortfuzz.fuzz.campaign.yields import cost_of
 from ortfuzz.fuzz.errors import Unavailable, UnusableBuild
 from ortfuzz.fuzz.examine.dry_results import saved_graph
 from ortfuzz.fuzz.examine.examiner import Examiner
@@ -156,7 +157,8 @@ class Driver:
             # Blocks tell all that a drawn node's features would.
             has_features = keepable[at] and not (drafted and tracer)
             features = self._features(batch.indices[at], recipe, evidence) if has_features else []
-            result.reached.append(Reached(recipe, features, drafted, steady[at], bool(seen), replay))
+            cost = cost_of(evidence.case, failing=bool(seen))
+            result.reached.append(Reached(recipe, features, drafted, steady[at], cost, replay))
             for symptom in seen:
                 # Isolating can be slow on a GPU, so there it stops at the deadline.
                 if self._screen and is_late():

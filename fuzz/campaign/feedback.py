@@ -27,7 +27,7 @@ class Reached(NamedTuple):
     features: Sequence[int]
     drafted: bool
     blocks: Sequence[int] = ()
-    failing: bool = False
+    cost: float = 1
     replay: Recipe | None = None
 
 

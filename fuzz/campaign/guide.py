@@ -74,8 +74,9 @@ class Guide:
         if not self._weights or number % _BATCHES_PER_SHARING == 0:
             weights = self._yields.weights(self._parents)
             self._weights = self._focus.narrowed(weights) if self._focus else weights
-        # During the opening, the rota chooses the source.
-        due = self._menus.at(indices.start)[0] if indices.start // TURN < len(self._menus.opening) else None
+        # Until there are yields to go by, the rota's opening chooses the source.
+        in_opening = indices.start // TURN < len(self._menus.opening) // 2
+        due = self._menus.at(indices.start)[0] if in_opening else None
         weighted = zip(self._yields.groups, self._weights, strict=True)
         choices = [(group, own) for group, own in weighted if due is None or due in group.shares]
         ((group, own),) = rng.choices(choices, [sum(each.values()) for _, each in choices])
@@ -97,7 +98,7 @@ class Guide:
         if self._focus:
             self._focus.learn(kind, own)
         if not reached.replay:
-            self._yields.tried(kind, mutating=mutating, found=is_find, failing=reached.failing)
+            self._yields.tried(kind, mutating=mutating, found=is_find, cost=reached.cost)
 
     def reward(self, kind: str, *, mutating: bool) -> None:
         """For a new bug."""

@@ -4,6 +4,10 @@ from collections import Counter
 from collections.abc import Collection, MutableMapping, Sequence
 from typing import NamedTuple
 
+from ortfuzz.generators.case import Case
+from ortfuzz.generators.protos import all_nodes
+from ortfuzz.generators.value import tensors_of
+
 # With each try, what an arm found before counts this much less.
 _FADING = 0.98
 # An arm is taken to have had this many tries, at the average yield of its group.
@@ -12,8 +16,16 @@ _ASSUMED_TRIES = 6
 _UNSTEERED = 0.2
 # The share of mutants, where they yield as much as fresh cases do.
 _MUTANTS = 0.25
-# A new bug counts as this many finds. Looking into a failing case costs this many tries.
-_BUG_FINDS, _FAILURE_TRIES = 8, 3
+# A new bug counts as this many finds.
+_BUG_FINDS = 12
+# What a try of one small node costs is the unit. Time itself would differ from run to run.
+_NODE_COST, _BYTE_COST, _FAILURE_COST = 0.15, 1 / 100_000, 6
+
+
+def cost_of(case: Case, *, failing: bool) -> float:
+    nodes = sum(1 for _ in all_nodes(case.model))
+    size = len(case.serialized) + sum(array.nbytes for array in tensors_of(case.feeds).values())
+    return 1 + _NODE_COST * (nodes - 1) + _BYTE_COST * size + _FAILURE_COST * failing
 
 
 class Group(NamedTuple):
@@ -38,9 +50,9 @@ class Yields:
             for mutating, part in ((False, 1 - _MUTANTS), (True, _MUTANTS))
         ]
 
-    def tried(self, kind: str, *, mutating: bool, found: bool, failing: bool) -> None:
+    def tried(self, kind: str, *, mutating: bool, found: bool, cost: float) -> None:
         finds, tries = (_FADING * each for each in self._record.get(_arm(kind, mutating), (0, 0)))
-        self._record[_arm(kind, mutating)] = finds + found, tries + (_FAILURE_TRIES if failing else 1)
+        self._record[_arm(kind, mutating)] = finds + found, tries + cost
 
     def reward(self, kind: str, *, mutating: bool) -> None:
         """For a new bug."""

@@ -16,8 +16,8 @@ T = TypeVar("T")
 
 # The share of a case's choices that are left at their default. Some bugs hide behind any other oddity.
 _CALM = (0.0, 0.0, 0.0, 0.25, 0.5)
-# A mutant that keeps more of its parent's choices meets fewer new blocks, and fewer bugs.
-_KEPT_IN_A_MUTANT = 0.65
+# A mutant draws its types anew: a kernel has a copy of its parent's path for each. It keeps this share of the rest.
+_KEPT_IN_A_MUTANT = 0.78
 _DEFAULT = object()
 
 
@@ -37,6 +37,7 @@ class Choices:
         # A name that is asked for again gets the same answer, since a recipe holds only one.
         self._made: dict[str, Any] = {}
         self._chosen = {twist.where: twist.how for twist in recipe.twists}
+        self._mutating = mutating
         self._kept = _KEPT_IN_A_MUTANT if mutating else rng.choice(_CALM) if rng else 1.0
 
     @property
@@ -66,10 +67,10 @@ class Choices:
         self, kind: str, name: str, choices: Sequence[T], theme: str = "", says: str = "", *, always: bool = False
     ) -> T:
         """`theme` and `says` have `{}` for the choice. With `always`, even a calm case draws it."""
-        where = self._prefix + name
+        where, is_drawn = self._prefix + name, (always and not self._chosen) or (self._mutating and kind == "dtype")
         if where in self._made:
             at = _position(self._made[where], choices)
-        elif self._rng and len(choices) > 1 and (self._rng.random() >= self._kept or (always and not self._chosen)):
+        elif self._rng and len(choices) > 1 and (self._rng.random() >= self._kept or is_drawn):
             at = self._rng.randrange(len(choices))
         else:
             at = _position(self._chosen[where], choices) if where in self._chosen else 0
