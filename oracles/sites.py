@@ -55,7 +55,7 @@ def complaint(finding: Finding) -> str | None:
     """The file in which it dies, or what its kernel says. Findings of one build that differ in this differ in cause."""
     symptom = finding.symptom
     if _in_ort(finding):
-        return symptom.source and symptom.source.file
+        return symptom.source.file if symptom.source else None
     if line := _own_line(finding):
         return line.place
     if finding.optimizers or failing_operator(symptom.message) != finding.operator:
