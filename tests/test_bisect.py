@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support import (
+    NEW_CPU,
     OLD_CPU,
     PADDED_MAX_POOL,
     WHERE_WITHOUT_ZERO_POINT,
@@ -186,3 +187,16 @@ def test_commits_are_bisected_past_broken_ones_and_resumed_without_rebuilding(tm
         "",
         0,
     )
+
+
+def test_a_fix_is_found_from_a_bad_tag_on_a_release_branch(tmp_path, repo):
+    git, commits = repo
+    (tmp_path / "repo/wheel").write_text(str(wheel_of(NEW_CPU)))
+    git("commit", "-am", "the fix")
+    fix = git("rev-parse", "HEAD")
+    git("checkout", "-b", "release", commits[4])
+    git("commit", "--allow-empty", "-m", "a release")
+    model, build = saved(tmp_path / "m.onnx", WHERE_WITHOUT_ZERO_POINT), 'cp "$(cat wheel)" "$ORTFUZZ_BUILD_DIR"'
+    options = ("--repo", tmp_path / "repo", "--good", fix, "--bad", "release", "--build", build)
+    run = ortfuzz("bisect", model, *options, env={"ORTFUZZ_CACHE": str(tmp_path / "cache")})
+    assert run.data["ranges"][0]["fixed_in"] == fix

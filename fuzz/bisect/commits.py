@@ -30,7 +30,7 @@ _FAILED = "failed.log"
 class CommitSearch:
     """`suspects` is the one commit that changed the verdict, or all that could have if some could not be tested."""
 
-    finds_fix: bool
+    finds_fix: bool = False
     suspects: list[str] = field(default_factory=list)
     subjects: dict[str, str] = field(default_factory=dict)
     answers: dict[str, Recheck] = field(default_factory=dict)
@@ -50,10 +50,10 @@ def _git(folder: Path, *arguments: str, allowed: tuple[int, ...] = (0,)) -> str:
 
 
 def bisect_commits(repo: Path, good: str, bad: str, command: str, probe: Probe) -> CommitSearch:
-    """If `bad` is the older commit, this finds the fix. Run again after an interruption, it rebuilds nothing."""
+    """If their last common commit is bad, this finds the fix. Run again after an interruption, it rebuilds nothing."""
     probe.takes_doubtful = True
     good, bad = (_git(repo, "rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}") for name in (good, bad))
-    search = CommitSearch(finds_fix=_git(repo, "merge-base", good, bad) == bad)
+    search = CommitSearch()
     home = cache.cache_root() / "worktrees" / _digest(str(repo.resolve()), good, bad, command)
     home.mkdir(parents=True, exist_ok=True)
     with FileLock(home / "lock"):
@@ -81,7 +81,13 @@ def _search(tree: Path, good: str, bad: str, command: str, probe: Probe, search:
         if verdict(commit) is not expected:
             answer = search.answers[commit]
             raise BadInput(f"the {name} commit {commit[:10]} is not {name[2:]}: {answer.result}. {answer.detail}")
-    old, new = (bad, good) if search.finds_fix else (good, bad)
+    # ORT's tags are on release branches. Whether the bug was there when the two parted tells which side changed.
+    old = _git(tree, "merge-base", good, bad)
+    if old not in search.answers and not verdict(old).decisive:
+        answer = search.answers[old]
+        raise BadInput(f"--good and --bad part at {old[:10]}, which cannot be tested: {answer.result}. {answer.detail}")
+    search.finds_fix = search.answers[old].verdict is Verdict.FAILS
+    new = good if search.finds_fix else bad
     marks = {search.answers[old].verdict: "old", search.answers[new].verdict: "new"}
     said = _git(tree, "bisect", "start", "--no-checkout", "--term-old=old", "--term-new=new", new, old, "--")
     while not re.search(r"is the first '?new'? commit|only 'skip'ped commits left", said):
