@@ -9,8 +9,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support import NEW_CPU, ORTFUZZ, ortfuzz, runtime_for, wheel_of
+from packaging.version import Version
+from support import HARMLESS, NEW_CPU, ORTFUZZ, ortfuzz, runtime_for, saved, wheel_of
 
+from ortfuzz.fuzz.bisect.candidates import release_candidates
+from ortfuzz.fuzz.builds.index import Index
+from ortfuzz.fuzz.builds.interpreters import RUNNING
 from ortfuzz.fuzz.builds.resolve import resolve_build
 from ortfuzz.fuzz.errors import BuildUnavailable
 from ortfuzz.fuzz.harness.runtime import open_runtime
@@ -80,3 +84,30 @@ def test_a_corrupt_wheel_or_a_full_disk_leaves_the_cache_usable(cache, tmp_path)
     assert "cannot write" in full.text
     assert ortfuzz("builds").data["builds"] == []
     assert len(ortfuzz("builds", "fetch", good).data["builds"]) == 1
+
+
+def test_orts_own_build_folder_is_a_build_if_it_holds_one_configuration(tmp_path):
+    (tmp_path / "Linux/Release/onnxruntime/capi").mkdir(parents=True)
+    assert resolve_build(str(tmp_path)).package == tmp_path / "Linux/Release/onnxruntime"
+    (tmp_path / "Linux/Debug/onnxruntime/capi").mkdir(parents=True)
+    with pytest.raises(BuildUnavailable, match=r"several builds.*Debug.*Release"):
+        resolve_build(str(tmp_path))
+
+
+def test_a_wheel_that_was_not_built_makes_git_bisect_skip(tmp_path):
+    run = ortfuzz("check", saved(tmp_path / "m.onnx", HARMLESS), "--ort", tmp_path / "dist/*.whl")
+    assert (run.status, "there is no wheel" in run.text) == (125, True)
+
+
+def test_releases_are_listed_though_pip_is_set_to_be_quiet(monkeypatch):
+    monkeypatch.setenv("PIP_QUIET", "1")
+    assert Version("1.32.0") in Index().versions("cpu", RUNNING)
+
+
+def test_a_range_from_a_version_takes_in_its_nightly_builds(tmp_path, monkeypatch):
+    monkeypatch.setenv("ORTFUZZ_CACHE", str(tmp_path / "cache"))
+    (folder := tmp_path / "index/onnxruntime").mkdir(parents=True)
+    wheels = [f"onnxruntime-{version}-py3-none-any.whl" for version in ("90.1", "90.2.0.dev1", "90.2.0")]
+    (folder / "index.html").write_text("".join(f'<a href="{each}">{each}</a>' for each in wheels))
+    found, _ = release_candidates("cpu", Index(folder.parent.as_uri(), pre=True), Version("90.2"), None)
+    assert [each.name for each in found] == ["90.2.0.dev1", "90.2.0"]

@@ -58,3 +58,9 @@ def test_markdown_and_junit_hold_every_crasher_as_text(folder):
     suite = ElementTree.parse(folder / "r.xml").find("testsuite")
     assert (len(suite), len(suite.findall("*/failure"))) == (count, count - 2)
     assert any("<script>" in each.get("message") for each in suite.findall("*/skipped"))
+
+
+@pytest.mark.parametrize("option", [("--junit", ""), ("--out", ".")])
+def test_a_folder_is_refused_as_an_output(tmp_path, option):
+    run = ortfuzz("report", tmp_path, *option, cwd=tmp_path)
+    assert (run.status, "is a folder" in run.text) == (2, True)

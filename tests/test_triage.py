@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from google.protobuf import text_format
 from onnx import numpy_helper
 from support import (
     HARMLESS,
@@ -27,6 +28,7 @@ from support import (
 from ortfuzz.fuzz.errors import BadInput
 from ortfuzz.fuzz.investigate.diagnosis import diagnose
 from ortfuzz.fuzz.investigate.investigator import Investigator
+from ortfuzz.fuzz.triage.parsing import parse_model
 from ortfuzz.fuzz.triage.subject import Request, open_subject
 from ortfuzz.generators.recipe import Twist
 from ortfuzz.oracles.outcome import Target
@@ -242,3 +244,10 @@ def test_a_log_of_an_unknown_abort_names_the_successor_of_its_last_line(examiner
     (tmp_path / "log.txt").write_text(examiner(OLD_CPU).harness.session(subject.case, Target("cpu", "all")).log)
     run = ortfuzz("triage", "--log", tmp_path / "log.txt", "--ort", OLD_CPU, "--out", tmp_path)
     assert run.data["log"]["optimizers"][0] == "WhereDummyDq"
+
+
+def test_an_arrow_in_a_string_does_not_make_a_textproto_onnxs_own_syntax(tmp_path):
+    model = model_of(HARMLESS)
+    model.doc_string = 'x => "y"'
+    (path := tmp_path / "m.textproto").write_text("# a => b\n" + text_format.MessageToString(model))
+    assert parse_model(path) == model

@@ -56,7 +56,9 @@ def release_candidates(
             or version <= last
             or (len(last.release) < 3 and version.release[: len(last.release)] == last.release)
         )
-        return first <= version and below and (index.pre or not version.is_prerelease)
+        # `--from 1.33` takes in the nightly builds that lead up to it.
+        above = first <= (version if first.is_prerelease else Version(version.base_version))
+        return above and below and (index.pre or not version.is_prerelease)
 
     versions = sorted(filter(wanted, {*listed, *cached}))
     if not versions:

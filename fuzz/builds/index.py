@@ -16,6 +16,8 @@ from ortfuzz.fuzz.errors import BuildUnavailable
 
 DISTRIBUTIONS = {"cpu": "onnxruntime", "gpu": "onnxruntime-gpu"}
 
+# pip gives its listing as a message, which a user's `quiet` would hide.
+_HEARD = {"PIP_QUIET": "0"}
 _CREDENTIALS = re.compile(r"(?<=://)[^/@\s]+@")
 
 
@@ -57,7 +59,7 @@ def _pip(purpose: str, *arguments: str) -> str:
     command = [sys.executable, "-m", "pip", "--disable-pip-version-check", "--no-input", *arguments]
     # pip leaves its temporary files behind when it is killed.
     with tempfile.TemporaryDirectory(prefix="ortfuzz-", ignore_cleanup_errors=True) as scratch:
-        options: dict[str, Any] = {"stdin": subprocess.DEVNULL, "env": {**os.environ, "TMPDIR": scratch}}
+        options: dict[str, Any] = {"stdin": subprocess.DEVNULL, "env": {**os.environ, **_HEARD, "TMPDIR": scratch}}
         result = subprocess.run(command, capture_output=True, text=True, errors="replace", **options)
     if result.returncode == 0:
         return str(result.stdout)

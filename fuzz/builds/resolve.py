@@ -15,7 +15,7 @@ from ortfuzz.fuzz.builds import cache, interpreters, releases
 from ortfuzz.fuzz.builds.build import Build
 from ortfuzz.fuzz.builds.index import DISTRIBUTIONS, Index
 from ortfuzz.fuzz.builds.interpreters import RUNNING, Interpreter
-from ortfuzz.fuzz.errors import BuildUnavailable
+from ortfuzz.fuzz.errors import BuildUnavailable, UnusableBuild
 
 _FORMS = (
     "gpu@1.27.0, cpu@1.23.2, gpu, cpu, a wheel, a folder that holds an onnxruntime package, or a Python interpreter"
@@ -43,6 +43,9 @@ def resolve_build(spec: str | None = None, index: Index | None = None) -> Build:
         return _folder(path)
     if path.suffix == ".whl" and path.is_file():
         return _wheel(path)
+    if path.suffix == ".whl":
+        # Under `git bisect run`, that is a commit that did not build.
+        raise UnusableBuild(f"there is no wheel {path}")
     if python := shutil.which(path) or shutil.which(spec):
         return _interpreter(python)
     raise BuildUnavailable(f"{spec!r} is not a build. Give one of: {_FORMS}")
@@ -62,6 +65,12 @@ def _folder(path: Path) -> Build:
             tag = re.search(r"\.cp(?:ython-)?(\d+)", binding.name) if binding else None
             interpreter = _interpreter_for(f"cp{tag[1]}", path) if tag else RUNNING
             return Build(str(path), package, interpreter.path, (package.parent, *releases.needs(None, interpreter)))
+    # ORT's own script builds into build/SYSTEM/CONFIGURATION.
+    inner = [each.parents[1] for depth in ("*", "*/*") for each in sorted(path.glob(f"{depth}/onnxruntime/capi"))]
+    if len(inner) == 1:
+        return _folder(inner[0])
+    if inner:
+        raise BuildUnavailable(f"{path} holds several builds. Give one of: {', '.join(map(str, inner[:8]))}")
     raise BuildUnavailable(f"{path} holds no onnxruntime package (no onnxruntime/capi folder)")
 
 

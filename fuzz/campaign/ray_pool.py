@@ -6,6 +6,7 @@ from concurrent.futures import Future
 from dataclasses import replace
 from typing import Any
 
+from ortfuzz.fuzz.builds.index import Index
 from ortfuzz.fuzz.builds.resolve import resolve_build
 from ortfuzz.fuzz.campaign.driver import Driver
 from ortfuzz.fuzz.campaign.plan import Plan
@@ -22,7 +23,7 @@ _drivers: dict[str, Driver] = {}
 class RayPool:
     """Ray runs a task again if its worker or node is lost. With `gpu`, tasks go to nodes that have one."""
 
-    def __init__(self, plan: Plan, address: str, jobs: int | None, *, gpu: bool) -> None:
+    def __init__(self, plan: Plan, address: str, jobs: int | None, index: Index, *, gpu: bool) -> None:
         os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
         try:
             import ray
@@ -39,7 +40,7 @@ class RayPool:
         room = min(resources.get("CPU", 1), resources["GPU"] / _GPU_SHARE if gpu else float("inf"))
         self.jobs = jobs or max(int(room), 1)
         self._task = ray.remote(num_cpus=1, num_gpus=_GPU_SHARE * gpu, max_retries=_RETRIES, max_calls=0)(_call)
-        self._arguments = uuid.uuid4().hex, ray.put(plan), "gpu" if gpu else plan.runtime.cuda
+        self._arguments = uuid.uuid4().hex, ray.put(plan), index, "gpu" if gpu else plan.runtime.cuda
 
     def submit(self, method: str, *arguments: Any) -> Future[Any]:
         future: Future[Any] = self._task.remote(*self._arguments, method, *arguments).future()
@@ -49,13 +50,13 @@ class RayPool:
         self._ray.shutdown()
 
 
-def _call(campaign: str, plan: Plan, cuda: str, method: str, *arguments: Any) -> Any:
+def _call(campaign: str, plan: Plan, index: Index, cuda: str, method: str, *arguments: Any) -> Any:
     if campaign not in _drivers:
         while _drivers:
             _drivers.popitem()[1].close()
 
         def here(runtime: Runtime) -> Runtime:
-            return open_runtime(resolve_build(runtime.build.label), cuda if runtime.cuda != "off" else "off")
+            return open_runtime(resolve_build(runtime.build.label, index), cuda if runtime.cuda != "off" else "off")
 
         baseline = here(plan.baseline) if plan.baseline else None
         _drivers[campaign] = Driver(replace(plan, runtime=here(plan.runtime), baseline=baseline))

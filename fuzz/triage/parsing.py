@@ -18,6 +18,8 @@ MAX_TEXT_BYTES = 16 << 20
 MAX_NODES = 5_000_000
 MAX_NESTING = 16
 
+# A string or a comment, in protobuf's text form or in ONNX's own.
+_QUOTED = re.compile(r""""(?:[^"\\\n]|\\.)*+"?|'(?:[^'\\\n]|\\.)*+'?|#.*""")
 _OTHER_FORMATS = (
     (0, b"version https://git-lfs", "a Git LFS pointer, not the model itself. Run `git lfs pull`"),
     (4, b"ORTM", "in ORT format, whose graph is already optimized. Use the .onnx file that it was converted from"),
@@ -74,7 +76,7 @@ def _from_text(path: Path, size: int) -> onnx.ModelProto:
     try:
         if text.lstrip().startswith("{"):
             return json_format.Parse(text, onnx.ModelProto())
-        if "=>" in text:
+        if "=>" in _QUOTED.sub("", text):
             return onnx.parser.parse_model(text)
         return text_format.Parse(text, onnx.ModelProto())
     except (onnx.parser.ParseError, text_format.ParseError, json_format.ParseError, ValueError, IndexError) as error:

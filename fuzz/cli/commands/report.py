@@ -7,7 +7,7 @@ import typer
 
 from ortfuzz.fuzz.cli import options as o
 from ortfuzz.fuzz.cli.output import Output
-from ortfuzz.fuzz.errors import OrtfuzzError
+from ortfuzz.fuzz.errors import BadInput, OrtfuzzError
 from ortfuzz.fuzz.files import write_output
 from ortfuzz.fuzz.report.report import Report
 from ortfuzz.fuzz.store.store import Store
@@ -28,6 +28,8 @@ def report(
     paths = {"html": html or store / "report.html", "md": markdown, "xml": junit}
     written = {kind: path for kind, path in paths.items() if path}
     for kind, path in written.items():
+        if path.is_dir():
+            raise BadInput(f"{str(path)!r} is a folder. Give the name of a file to write")
         try:
             write_output(path, content.render(kind).encode(errors="replace"))
         except OSError as error:

@@ -10,6 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
+from ortfuzz.fuzz.builds.index import Index
 from ortfuzz.fuzz.campaign import checkpoint, sources
 from ortfuzz.fuzz.campaign.campaign import Budget, Campaign
 from ortfuzz.fuzz.campaign.guide import with_coverage
@@ -116,7 +117,8 @@ def run(
         plan.library()
         sources.prepare(plan)
         on_gpu = remote_gpu or plan.runtime.on_gpu
-        with closing(RayPool(plan, ray, jobs, gpu=on_gpu) if ray else LocalPool(plan, jobs or cores())) as pool:
+        pool = RayPool(plan, ray, jobs, Index(index_url, pre), gpu=on_gpu) if ray else LocalPool(plan, jobs or cores())
+        with closing(pool):
             campaign = Campaign(plan, store, pool, budget, progress)
             with stopping_on_signals(campaign.interrupt), CampaignDisplay(output, budget) as display:
                 campaign.run(display.update)
