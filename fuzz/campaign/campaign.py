@@ -271,9 +271,9 @@ class Campaign:
         if self._guide:
             self._guide.meet(result.blocks)
         for reached in result.reached if self.plan.feedback else ():
-            self._feedback.learn(reached)
+            is_new = self._feedback.learn(reached, guided=bool(self._guide))
             if self._guide:
-                self._guide.learn(reached, mutating=result.mutating)
+                self._guide.learn(reached, mutating=result.mutating, new_corner=is_new and reached.drafted)
         for bug in result.bugs:
             if self._guide and bug.finding.id not in self._known:
                 self._guide.reward(bug.finding.pattern, mutating=result.mutating)

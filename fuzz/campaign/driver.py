@@ -154,9 +154,7 @@ class Driver:
         for at, ((recipe, evidence), seen) in enumerate(zip(drawn, symptoms, strict=True)):
             self._count(result.tally, recipe, evidence, failing=bool(seen))
             drafted, replay = self.source.seeks_edges(recipe), next(iter(batch.hand.replays[at:]), None)
-            # Blocks tell all that a drawn node's features would.
-            has_features = keepable[at] and not (drafted and tracer)
-            features = self._features(batch.indices[at], recipe, evidence) if has_features else []
+            features = self._features(batch.indices[at], recipe, evidence) if keepable[at] else []
             cost = cost_of(evidence.case, failing=bool(seen))
             result.reached.append(Reached(recipe, features, drafted, steady[at], cost, replay))
             for symptom in seen:

@@ -66,11 +66,14 @@ class Feedback:
         for recipe in map(Recipe.from_json, data.get("recipes", ())):
             self.parents.setdefault(recipe.pattern, []).append(recipe)
 
-    def learn(self, reached: Reached) -> None:
-        recipe, features, drafted = reached.recipe, reached.features, reached.drafted
+    def learn(self, reached: Reached, *, guided: bool = False) -> bool:
+        """Returns whether it has a new feature. Where coverage guides, that chooses the drafted parents."""
+        recipe, drafted = reached.recipe, reached.drafted
         self.tried.add(tried_feature(recipe.pattern, twist) for twist in recipe.twists if not drafted)
-        if self._reached.add(features) and recipe.twists and (drafted or len(recipe.twists) <= _MAX_PARENT_TWISTS):
+        is_new = self._reached.add(reached.features)
+        if is_new and recipe.twists and (not guided if drafted else len(recipe.twists) <= _MAX_PARENT_TWISTS):
             self._keep(recipe)
+        return is_new
 
     def absorb(self, other: "Feedback") -> None:
         """Take another's recipes, as far as there is room."""

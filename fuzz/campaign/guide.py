@@ -20,6 +20,8 @@ from ortfuzz.generators.recipe import Recipe
 
 # A case with this many new blocks has found something, wherever they are.
 _BEYOND_CHANCE = 32
+# What a kind's first case with some special value, type or attribute counts as.
+_CORNER_FINDS = 0.5
 # The shares of the budget are worked out anew after this many batches.
 _BATCHES_PER_SHARING = 4
 
@@ -87,7 +89,8 @@ class Guide:
     def meet(self, blocks: list[int]) -> None:
         self.met[blocks] = self.coverage.reached[blocks] = True
 
-    def learn(self, reached: Reached, *, mutating: bool = False) -> None:
+    def learn(self, reached: Reached, *, mutating: bool = False, new_corner: bool = False) -> None:
+        """A corner, such as NaN for an operator, can break a kernel on a path that has long been reached."""
         coverage, kind = self.coverage, reached.recipe.pattern
         if reached.replay and (replay := Kept.of(reached.replay)) in self._replaying:
             self._replaying.remove(replay)
@@ -98,7 +101,7 @@ class Guide:
         if self._focus:
             self._focus.learn(kind, own)
         if not reached.replay:
-            self._yields.tried(kind, mutating=mutating, found=is_find, cost=reached.cost)
+            self._yields.tried(kind, mutating=mutating, found=is_find + _CORNER_FINDS * new_corner, cost=reached.cost)
 
     def reward(self, kind: str, *, mutating: bool) -> None:
         """For a new bug."""

@@ -50,7 +50,7 @@ class Yields:
             for mutating, part in ((False, 1 - _MUTANTS), (True, _MUTANTS))
         ]
 
-    def tried(self, kind: str, *, mutating: bool, found: bool, cost: float) -> None:
+    def tried(self, kind: str, *, mutating: bool, found: float, cost: float) -> None:
         finds, tries = (_FADING * each for each in self._record.get(_arm(kind, mutating), (0, 0)))
         self._record[_arm(kind, mutating)] = finds + found, tries + cost
 
