@@ -36,7 +36,7 @@ def main():
                 if symptom.kind == "hang" and not flags:
                     continue
                 raise
-            words = ("AssertionError", "ONNXRuntimeError", "RuntimeError", symptom.message)
+            words = ("AssertionError", "ONNXRuntimeError", "RuntimeError", "Timeout (", symptom.message)
             shows = result.returncode < 0 or (result.returncode == 1 and any(each in result.stderr for each in words))
             if (result.returncode != 0) if flags else not shows:
                 print(f"{crasher.path.name} {flags}: {result.returncode} {result.stderr[-300:]!r}", flush=True)

@@ -73,7 +73,7 @@ def test_nights_on_two_releases(tmp_path):
 
 
 def test_the_newest_release_has_three_live_gqa_bugs_and_not_the_reported_ones(tmp_path):
-    run = ortfuzz("run", "--ort", NEW, *GQA, "--cases", 400, "--out", tmp_path)
+    run = ortfuzz("run", "--ort", NEW, *GQA, "--cases", 400, "--no-coverage", "--out", tmp_path)
     kinds = {each["kind"] for each in run.findings if each["optimizers"] == ["GroupQueryAttentionFusion"]}
     assert kinds >= {"crash", "load-failure", "mismatch"}
     assert reported(run.findings) == []

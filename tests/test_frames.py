@@ -23,6 +23,7 @@ from support import (
     stored,
 )
 
+from ortfuzz.fuzz.binary.classes import Classes
 from ortfuzz.fuzz.binary.names import qualified
 from ortfuzz.fuzz.binary.symbols import symbols_of
 from ortfuzz.fuzz.builds.compiler import compiler
@@ -179,3 +180,7 @@ def test_replay_gives_a_crash_that_was_stored_without_frames_its_stack_only_when
     (finding,) = ortfuzz("replay", tmp_path, "--ort", OLD_CPU, "--frames").findings
     assert finding["source"] == load_crasher(folder).finding.symptom.source.file == bug.finding.symptom.source.file
     assert finding["source"] in (folder / "README.md").read_text()
+
+
+def test_bases_that_lead_in_a_circle_end():
+    assert list(Classes({}, {1: 2, 2: 3, 3: 2}, {}, {}).lineage(1)) == [1, 2, 3]

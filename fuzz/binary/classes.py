@@ -33,10 +33,12 @@ class Classes:
     methods: dict[int, Method]
 
     def lineage(self, kind: int) -> Iterator[int]:
-        """The class, its first base, and so on."""
-        yield kind
-        if kind in self.bases:
-            yield from self.lineage(self.bases[kind])
+        """The class, its first base, and so on. Data that only looks like type information can lead in a circle."""
+        seen = set()
+        while kind not in seen:
+            yield kind
+            seen.add(kind)
+            kind = self.bases.get(kind, kind)
 
     def method_names(self, known: Mapping[int, str]) -> dict[int, str]:
         """From the qualified names of some methods, those of the others that override the same slot."""

@@ -1,5 +1,6 @@
 """Writes `repro.py`, which shows a bug with onnx, numpy and ORT alone."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from ortfuzz.generators.dtypes import numpy_dtype
 from ortfuzz.generators.protos import all_graphs
 from ortfuzz.generators.steps import SAVED_FORMS, other_feeds, steps_taken
 from ortfuzz.generators.value import tensors_of
+from ortfuzz.oracles.finding import Kind
 from ortfuzz.oracles.outcome import HOST, LEVEL_NAMES
 
 _MAX_LITERAL_NODES = 500
@@ -37,9 +39,11 @@ def repro_script(crasher: Crasher) -> str:
     taken, is_run = steps_taken(case), not symptom.at_load and case.feeds is not None
     bound = bool(settings.carries) or any(numpy_dtype(dtype).isbuiltin == 2 for dtype in dtypes)
     saved = next((name for name in taken if name in SAVED_FORMS), None)
+    waited = re.search(r"within (\d+(\.\d+)?) s", symptom.message) if symptom.kind is Kind.HANG else None
     imports = {
         "import copy": is_run and "overwrite" in taken,
         "import ctypes": (is_run and bound) or "poison" in taken,
+        "import faulthandler": waited,
         "import tempfile": saved,
         "from concurrent.futures import ThreadPoolExecutor": is_run and "threads" in taken,
     }
@@ -55,6 +59,7 @@ def repro_script(crasher: Crasher) -> str:
             steps=steps,
             taken=taken,
             saved=saved,
+            deadline=waited and float(waited[1]),
             repeats=_repeats(case) if "reshaped" in taken else None,
             imports=[line for line, needed in imports.items() if needed],
             bound=bound,
