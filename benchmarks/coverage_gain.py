@@ -19,6 +19,7 @@ from ortfuzz.fuzz.campaign.guide import with_coverage
 from ortfuzz.fuzz.campaign.plan import Plan
 from ortfuzz.fuzz.campaign.pool import LocalPool, closing
 from ortfuzz.fuzz.examine.examiner import Examiner
+from ortfuzz.fuzz.harness.canary import canary
 from ortfuzz.fuzz.store.store import Store
 
 POINTS = 60
@@ -39,6 +40,12 @@ def thinned(points):
     return [*points[:: max(len(points) // POINTS, 1)], points[-1]]
 
 
+def rebuilt(source, recipe):
+    if not (case := source.case(recipe)):
+        print(f"gives no case again, and is not counted: {json.dumps(recipe.to_json())}", flush=True)
+    return case or canary()
+
+
 def measured(args, seed, coverage):
     cores = sorted(os.sched_getaffinity(0))
     os.sched_setaffinity(0, [cores[(seed + coverage) % 2]])
@@ -51,7 +58,7 @@ def measured(args, seed, coverage):
         bugs = [*campaign.causes, (campaign.seconds, len(campaign.store.read().crashers))]
     with Examiner(build) as examiner:
         source = sources.source_for(plan, [examiner])
-        counts = plain_reach(build, (source.case(recipe) for _, recipe in campaign.tried))
+        counts = plain_reach(build, (rebuilt(source, recipe) for _, recipe in campaign.tried))
         blocks = [(seconds, count) for (seconds, _), count in zip(campaign.tried, counts, strict=True)]
     return {"seed": seed, "coverage": coverage, "cases": len(blocks), "blocks": thinned(blocks), "bugs": thinned(bugs)}
 
