@@ -13,7 +13,7 @@ import onnx
 
 from ortfuzz.generators.script import STEP_NAMES, Bind, Pass, Run, Step
 from ortfuzz.generators.value import Array as Array  # Users' patterns import it from here.
-from ortfuzz.generators.value import Feeds, Value
+from ortfuzz.generators.value import Feeds, Value, parts
 
 _STEP = re.compile(r"(.*)@step(\d+)", re.DOTALL)
 
@@ -80,6 +80,11 @@ class Case:
     @cached_property
     def serialized(self) -> bytes:
         return self.model.SerializeToString(deterministic=True)
+
+    @property
+    def nbytes(self) -> int:
+        """Of the model and its feeds, without external data."""
+        return len(self.serialized) + sum(array.nbytes for array in parts(list((self.feeds or {}).values())))
 
     def runs(self) -> list[dict[str, Value]]:
         """The feeds of each run. A later run holds only those that change."""

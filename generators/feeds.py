@@ -1,12 +1,16 @@
 """Invents inputs for a model that came without any."""
 
-from collections.abc import Mapping
+import contextlib
+import math
+import re
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
 import onnx
 
 from ortfuzz.generators.case import InvalidGraph
-from ortfuzz.generators.dtypes import FLOATS, numpy_dtype
+from ortfuzz.generators.dtypes import FLOATS, is_float, numpy_dtype
 from ortfuzz.generators.graph import Leaf
 from ortfuzz.generators.lowering import leaf_data
 from ortfuzz.generators.model_types import ModelTypes, fed_types
@@ -15,11 +19,26 @@ from ortfuzz.generators.operators.inventing import suitable_values
 from ortfuzz.generators.protos import domain_of, fed_inputs, opsets
 from ortfuzz.generators.signature import attribute_values
 from ortfuzz.generators.tensor_type import Shape, TensorType
-from ortfuzz.generators.value import Array, Value, tensors_of
+from ortfuzz.generators.value import Array, Feeds, Value, parts, tensors_of
 
 MAX_INVENTED_ELEMENTS = 1 << 26
-# (tokens, cached tokens). The first with which every node's rules hold is taken.
-_PLANS = ((2, 2), (2, 0), (1, 0))
+
+
+class _Sizes(NamedTuple):
+    batch: int
+    tokens: int
+    past: int
+
+
+# Of each row, the first with which every node's rules hold is taken.
+_SMALLEST = (_Sizes(1, 2, 2), _Sizes(1, 2, 0), _Sizes(1, 1, 0))
+_OTHERS = ((_Sizes(2, 7, 2), _Sizes(2, 7, 0), _Sizes(2, 2, 0), _Sizes(1, 7, 0)), (_Sizes(3, 3, 3), _Sizes(3, 3, 0)))
+_MAX_RETRIED_NODES = 20_000
+_MAX_RATES = 4
+# numpy refuses an empty array too, if its other sizes multiply past all memory.
+_MAX_EMPTY_SPAN = 1 << 59
+# A prime. A larger input repeats these, which takes a tenth of the memory that drawing them all would.
+_DRAWN_ELEMENTS = 1_048_573
 # Each input that is fitted costs a pass over the model.
 _MAX_FITTED_NODES = 2000
 _GQA = "GroupQueryAttention"
@@ -32,58 +51,100 @@ def made_up(name: str, tensor: TensorType) -> Array:
     if tensor.values is not None:
         return tensor.array()
     shape = tuple(size if size >= 0 else 1 for size in tensor.dims)
-    if TensorType(0, shape).size > MAX_INVENTED_ELEMENTS:
+    if math.prod(filter(None, shape)) > (_MAX_EMPTY_SPAN if 0 in shape else MAX_INVENTED_ELEMENTS):
         raise InvalidGraph(f"{name!r} has more than {MAX_INVENTED_ELEMENTS} elements, too many to invent")
     span = (-1, 1) if tensor.dtype in FLOATS else (1, 1) if "mask" in name.lower() else (0, 1)
+    if math.prod(shape) > _DRAWN_ELEMENTS:
+        return np.resize(leaf_data(Leaf(name, tensor.dtype, (_DRAWN_ELEMENTS,), "input", span=span), 0), shape)
     return leaf_data(Leaf(name, tensor.dtype, shape, "input", span=span), 0)
 
 
 def invent_feeds(model: onnx.ModelProto, shapes: Mapping[str, Shape]) -> tuple[dict[str, Value], ModelTypes]:
     """`shapes` overrides the shape of an input, or the size of a symbolic dimension, by name."""
-    inputs = fed_inputs(model.graph)
-    attention = [node for node in model.graph.node if node.op_type in (_GQA, "RotaryEmbedding")]
     attempts = []
-    for tokens, past in _PLANS:
-        feeds = {value.name: _invented(value.name, value.type, shapes, tokens, past) for value in inputs}
-        _fit_operators(model, feeds)
-        if attention:
-            free, tensors = {value.name: value for value in inputs if value.name not in shapes}, tensors_of(feeds)
-            _fit_attention(model, attention, tensors, past, free)
-            feeds.update(tensors)
+    for sizes in _SMALLEST:
+        feeds = _feeds(model, shapes, sizes)
         attempts.append((feeds, fed_types(model, feeds)))
-        if attempts[-1][1].broken_rule is None or len(model.graph.node) > 20_000:
+        if attempts[-1][1].broken_rule is None or len(model.graph.node) > _MAX_RETRIED_NODES:
             return attempts[-1]
     return attempts[0]
 
 
-def _invented(name: str, declared: onnx.TypeProto, shapes: Mapping[str, Shape], tokens: int, past: int) -> Value:
+def other_shapes(model: onnx.ModelProto, shapes: Mapping[str, Shape], first: Feeds) -> Iterator[dict[str, Value]]:
+    """More feeds, where the model leaves sizes open. A size of 1 hides many a bug, and so do sizes that differ."""
+    seen, graph = [_shapes(first)], model.graph
+    if len(graph.node) > _MAX_RETRIED_NODES or all(TensorType.from_proto(e.type).static for e in fed_inputs(graph)):
+        return
+    declared = {value.name: TensorType.from_proto(value.type) for value in (*graph.value_info, *graph.output)}
+    for alternatives in _OTHERS:
+        for sizes in alternatives:
+            with contextlib.suppress(InvalidGraph):
+                if _shapes(feeds := _feeds(model, shapes, sizes)) in seen:
+                    break
+                types, broken_rule = fed_types(model, feeds)
+                if not broken_rule and all(types[name].fits(declared[name]) for name in declared.keys() & types):
+                    seen.append(_shapes(feeds))
+                    yield feeds
+                    break
+
+
+def _shapes(feeds: Feeds) -> list[Shape]:
+    return [each.shape for each in parts(list(feeds.values()))]
+
+
+def _feeds(model: onnx.ModelProto, shapes: Mapping[str, Shape], sizes: _Sizes) -> dict[str, Value]:
+    inputs = fed_inputs(model.graph)
+    feeds = {value.name: _invented(value.name, value.type, shapes, sizes) for value in inputs}
+    _fit_names(feeds)
+    _fit_operators(model, feeds)
+    if attention := [node for node in model.graph.node if node.op_type in (_GQA, "RotaryEmbedding")]:
+        free, tensors = {value.name: value for value in inputs if value.name not in shapes}, tensors_of(feeds)
+        _fit_attention(model, attention, tensors, sizes.past, free)
+        feeds.update(tensors)
+    return feeds
+
+
+def _invented(name: str, declared: onnx.TypeProto, shapes: Mapping[str, Shape], sizes: _Sizes) -> Value:
     if declared.HasField("sequence_type"):
-        return [_invented(f"{name}{n}", declared.sequence_type.elem_type, shapes, tokens, past) for n in range(2)]
+        return [_invented(f"{name}{n}", declared.sequence_type.elem_type, shapes, sizes) for n in range(2)]
     if declared.HasField("optional_type"):
-        return _invented(name, declared.optional_type.elem_type, shapes, tokens, past)
+        return _invented(name, declared.optional_type.elem_type, shapes, sizes)
     if declared.HasField("map_type"):
         keys = made_up(name, TensorType(declared.map_type.key_type, ()))
         return {keys.item(): made_up(name, TensorType(declared.map_type.value_type.tensor_type.elem_type, ())).item()}
     tensor = declared.tensor_type
-    return made_up(name, TensorType(tensor.elem_type, shapes.get(name) or _shape(tensor, shapes, tokens, past)))
+    return made_up(name, TensorType(tensor.elem_type, shapes.get(name) or _shape(tensor, shapes, sizes)))
 
 
-def _shape(tensor: onnx.TypeProto.Tensor, sizes: Mapping[str, Shape], tokens: int, past: int) -> Shape:
+def _shape(tensor: onnx.TypeProto.Tensor, given: Mapping[str, Shape], sizes: _Sizes) -> Shape:
+    batch, tokens, past = sizes
+
     def size(axis: int, dim: onnx.TensorShapeProto.Dimension) -> int:
         symbol = dim.dim_param.lower()
         if dim.HasField("dim_value") and dim.dim_value >= 0:
             return dim.dim_value
-        if dim.dim_param in sizes:
-            return sizes[dim.dim_param][0]
+        if dim.dim_param in given:
+            return given[dim.dim_param][0]
         if "total" in symbol or "+" in symbol:
             return past + tokens
         if symbol in ("height", "width"):
             return 32
-        return past if "past" in symbol else 1 if "batch" in symbol or (axis == 0 and not symbol) else tokens
+        return past if "past" in symbol else batch if "batch" in symbol or (axis == 0 and not symbol) else tokens
 
-    return (
-        tuple(size(axis, dim) for axis, dim in enumerate(tensor.shape.dim)) if tensor.HasField("shape") else (1, tokens)
-    )
+    if not tensor.HasField("shape"):
+        return batch, tokens
+    return tuple(size(axis, dim) for axis, dim in enumerate(tensor.shape.dim))
+
+
+def _fit_names(feeds: dict[str, Value]) -> None:
+    """By exporters' names: a rate is positive and near 1, and lengths are those of the first input's rows."""
+    tensors = tensors_of(feeds)
+    rows = next((array for array in tensors.values() if array.ndim > 1), None)
+    for name, array in tensors.items():
+        if is_float(array.dtype) and array.size <= _MAX_RATES and re.search("speed|scales|temperature", name):
+            feeds[name] = np.asarray(1 - np.abs(array) / 4, array.dtype)
+        elif array.dtype.kind == "i" and rows is not None and array.shape == rows.shape[:1] and "lengths" in name:
+            feeds[name] = np.full_like(array, rows.shape[1])
 
 
 def _fit_operators(model: onnx.ModelProto, feeds: dict[str, Value]) -> None:

@@ -37,6 +37,13 @@ class TensorType(NamedTuple):
     def size(self) -> int:
         return math.prod(self.dims)
 
+    def fits(self, other: TensorType) -> bool:
+        """Whether one tensor could have both shapes."""
+        if self.shape is None or other.shape is None:
+            return True
+        sizes = zip(self.shape, other.shape, strict=False)
+        return len(self.shape) == len(other.shape) and all(a == b or min(a, b) < 0 for a, b in sizes)
+
     def array(self) -> Array:
         return np.array(self.values, numpy_dtype(self.dtype)).reshape(self.dims)
 

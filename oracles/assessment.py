@@ -43,7 +43,7 @@ def assess(evidence: Evidence) -> Assessment:
             elif _refutes_given(evidence, name):
                 return Assessment(Verdict.UNJUDGED, f"{_GIVEN_DIFFERS}: {agreement.message} as given")
         untested[f"output {name!r}"] = (witnessed or judgements)[0].message
-    untested = {what: why for what, why in {**untested, **_untested_providers(evidence)}.items() if why}
+    untested = {what: why for what, why in {**untested, **untested_providers(evidence)}.items() if why}
     if not witnesses:
         return Assessment(Verdict.UNJUDGED, f"no output has a witness: {next(iter(untested.values()), '')}")
     return Assessment(Verdict.CLEAN, "", {witness: list(names) for witness, names in witnesses.items()}, untested)
@@ -68,7 +68,7 @@ def _refutes_given(evidence: Evidence, name: str) -> bool:
     return reference is not None and reference.judge(name, evidence.given[name]).verdict is Verdict.FAILS
 
 
-def _untested_providers(evidence: Evidence) -> dict[str, str]:
+def untested_providers(evidence: Evidence) -> dict[str, str]:
     def gap(outcome: Outcome) -> str:
         if outcome.status is not Status.OK:
             return outcome.message

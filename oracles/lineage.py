@@ -35,10 +35,10 @@ def ancestors(model: onnx.ModelProto, output: str) -> list[onnx.NodeProto]:
 
 def random_source(model: onnx.ModelProto, output: str) -> str | None:
     """An operator that may make the output differ from one session to the next."""
-    return next((node.op_type for node in ancestors(model, output) if _is_random(node)), None)
+    return next((node.op_type for node in ancestors(model, output) if is_random(node)), None)
 
 
-def _is_random(node: onnx.NodeProto) -> bool:
+def is_random(node: onnx.NodeProto) -> bool:
     # Without its third input, which asks for training, a Dropout passes its data through.
     drops = "Dropout" in node.op_type and len(node.input) > 2
     return drops or node.op_type.startswith(_RANDOM)

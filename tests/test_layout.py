@@ -27,7 +27,7 @@ def test_imports_run_one_way_and_start_no_process(folder, forbidden):
 
 
 # Each part of `fuzz` may import those before it.
-ORDER = "errors files bug builds binary providers store report harness examine reduce investigate bisect triage campaign cli api pytest_plugin".split()
+ORDER = "errors files external_data bug builds binary providers store report harness examine reduce regions investigate bisect triage campaign cli api pytest_plugin".split()
 
 
 def test_imports_run_one_way_within_fuzz():
@@ -37,7 +37,7 @@ def test_imports_run_one_way_within_fuzz():
         assert used <= set(ORDER[: position + 1]), part
 
 
-@pytest.mark.parametrize("part", ["examine", "reduce", "investigate"])
+@pytest.mark.parametrize("part", ["examine", "reduce", "regions", "investigate"])
 def test_nothing_that_judges_or_shrinks_knows_of_the_store(part):
     assert [each for each in imports(f"fuzz/{part}") if each[1].startswith("ortfuzz.fuzz.store")] == []
 
@@ -46,7 +46,7 @@ def test_no_code_that_judges_or_runs_cases_spells_a_provider():
     folders = [
         "generators",
         "oracles",
-        *(f"fuzz/{name}" for name in ("examine", "harness", "investigate", "reduce", "triage")),
+        *(f"fuzz/{name}" for name in ("examine", "harness", "investigate", "reduce", "regions", "triage")),
     ]
     spelling = [
         path.name
@@ -69,12 +69,16 @@ def test_only_the_worker_imports_ort_and_it_stands_alone():
 
 def test_every_folder_is_listed_as_a_package():
     listed = set(tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"])
-    inits = [path for top in ("corpus", "fuzz", "generators", "oracles") for path in (ROOT / top).rglob("__init__.py")]
+    inits = [
+        path
+        for top in ("corpus", "crashers", "fuzz", "generators", "oracles")
+        for path in (ROOT / top).rglob("__init__.py")
+    ]
     assert listed == {".".join(("ortfuzz", *path.parent.relative_to(ROOT).parts)) for path in inits}
 
 
 def test_a_built_wheel_runs_outside_the_checkout(tmp_path):
-    shutil.copytree(ROOT, tmp_path / "source", ignore=shutil.ignore_patterns(".*", "build", "crashers", "*.egg-info"))
+    shutil.copytree(ROOT, tmp_path / "source", ignore=shutil.ignore_patterns(".*", "build", "*.egg-info"))
     subprocess.run([sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "./source"], cwd=tmp_path, check=True)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall(tmp_path / "site")

@@ -1,6 +1,6 @@
 """Gets one build's answer about a case."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from ortfuzz.fuzz.bisect.equivalents import is_too_new, lowest_equivalent
@@ -15,6 +15,7 @@ from ortfuzz.fuzz.investigate.diagnosis import diagnose
 from ortfuzz.fuzz.investigate.investigator import Investigator
 from ortfuzz.fuzz.investigate.recheck import Recheck, recheck
 from ortfuzz.generators.case import Case
+from ortfuzz.generators.value import Feeds
 from ortfuzz.oracles.outcome import HOST, Verdict
 
 
@@ -22,11 +23,15 @@ class Probe:
     """`bug` is the one that is sought. For a bare model it is None until some build shows one.
 
     A finding that rests on the reference alone is sought only once `takes_doubtful` is set. `met_doubtful` says that
-    one was passed over.
+    one was passed over. Until there is a bug, the model is also tried with `other_feeds`. From then on, `case` is
+    what showed it, which for a large model is one region.
     """
 
-    def __init__(self, case: Case, cuda: str, limits: Limits, bug: Bug | None = None) -> None:
+    def __init__(
+        self, case: Case, cuda: str, limits: Limits, bug: Bug | None = None, other_feeds: Sequence[Feeds] = ()
+    ) -> None:
         self.case, self._cuda, self._limits, self.bug = case, cuda, limits, bug
+        self._other_feeds = other_feeds
         self.takes_doubtful = self.met_doubtful = False
 
     def __call__(self, fetch: Callable[[], Build]) -> Recheck:
@@ -55,6 +60,10 @@ class Probe:
     def _ask(self, examiner: Examiner, case: Case) -> Recheck:
         if self.bug is None:
             diagnosis = diagnose(Investigator([examiner]), case, invented=True)
+            for feeds in self._other_feeds:
+                if not (diagnosis.bugs or diagnosis.fails_to_load):
+                    other = diagnose(Investigator([examiner]), replace(case, feeds=feeds, expected=None), invented=True)
+                    diagnosis = other if other.bugs else diagnosis
             if not diagnosis.bugs:
                 clean = diagnosis.assessment.verdict is Verdict.CLEAN
                 return Recheck(Verdict.CLEAN) if clean else Recheck(Verdict.UNSUPPORTED, diagnosis.verdict)
@@ -63,7 +72,9 @@ class Probe:
                 self.met_doubtful = True
                 return Recheck(Verdict.UNJUDGED, bug.finding.symptom.message)
             bug.record.reproduced = list(reproductions(examiner, bug.case, bug.finding.symptom))
-            self.bug = bug
+            self.bug, whole = bug, bug.case.model is case.model
+            self.case = replace(bug.case, model=self.case.model) if whole else bug.case
+            case = bug.case
         # A bare model's bug may have taken a step to show.
         settings = replace(case.settings, steps=self.bug.case.settings.steps)
         return recheck(examiner, replace(self.bug, case=replace(case, settings=settings)))

@@ -58,3 +58,24 @@ def spans(verdicts: Mapping[int, Verdict]) -> list[Span]:
             if is_open:
                 found[-1] = found[-1]._replace(fixed_in=position)
     return found
+
+
+def next_for_changes(
+    count: int,
+    ran: Collection[int],
+    failed: Collection[int],
+    changed: Collection[tuple[int, int]],
+    free: Collection[int] = (),
+) -> list[int]:
+    """The same, where `changed` has the neighbours among those that `ran` whose outputs differ.
+
+    The gaps within such a pair are halved, and so is one between a build that ran and one that `failed`.
+    """
+    tested = {*ran, *failed}
+    if ends := sorted({0, count - 1, *free} - tested):
+        return ends
+
+    def is_open(low: int, high: int) -> bool:
+        return (low in ran) != (high in ran) or any(old <= low and high <= new for old, new in changed)
+
+    return [(low + high) // 2 for low, high in pairwise(sorted(tested)) if high - low > 1 and is_open(low, high)]

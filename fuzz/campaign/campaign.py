@@ -84,7 +84,8 @@ class Campaign:
         self._coverage_file, self._resuming = checkpoint.CoverageFile(store), progress is not None
         self._untraced: set[str] = set()
         self._menus: Rota[Sequence[str]] = Rota(())
-        self._known: set[str] = set()
+        # The causes that the store has, and those that count as met. A repeat of a campaign meets its own anew.
+        self._known, self._met = set[str](), set[str]()
         self._failures = Failures()
         self._unbroken, self._next_save = True, 0.0
         self._past_the_break = Tally()
@@ -186,6 +187,9 @@ class Campaign:
             self._known.update(ids_of(crasher.finding), map(id_of, crasher.record.keys))
             if not crasher.record.minimized:
                 self._shrink(crasher)
+        self._met = set(self._known)
+        if self._guide and self.plan.feedback and not self._resuming:
+            self._met &= checkpoint.known_at_start(self.store, self.plan, self._known)
         taken_up = list(map(self._awaited, [self._pool.submit("explain", *each) for each in self.progress.pending]))
         self.progress.pending = []
         self._take([bug for bug in taken_up if bug])
@@ -197,7 +201,7 @@ class Campaign:
 
     def _deal(self) -> None:
         """Prepare batches with what is known now. This happens only when a result is merged, and so at fixed points."""
-        plan, size, known = self.plan, self.plan.batch_size, frozenset(self._known)
+        plan, size, known = self.plan, self.plan.batch_size, frozenset(self._met)
         while self._dealt < self.progress.next_batch + _lookahead(self.progress.next_batch):
             start = (self._dealt * plan.shard[1] + plan.shard[0] - 1) * size
             indices = range(
@@ -275,11 +279,13 @@ class Campaign:
             if self._guide:
                 self._guide.learn(reached, mutating=result.mutating, new_corner=is_new and reached.drafted)
         for bug in result.bugs:
-            if self._guide and bug.finding.id not in self._known:
+            if self._guide and bug.finding.id not in self._met:
                 self._guide.reward(bug.finding.pattern, mutating=result.mutating)
 
     def _take(self, bugs: list[Bug]) -> None:
         for bug in bugs:
+            if bug.record.recipe and bug.finding.id not in self._met:
+                self._met.update(ids_of(bug.finding))
             if bug.finding.id in self._known:
                 self.progress.tally.discarded[KNOWN] += 1
             elif bug.record.recipe:

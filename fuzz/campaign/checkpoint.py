@@ -21,7 +21,7 @@ from ortfuzz.oracles.outcome import Target
 
 _FORMAT = 1
 _CORPUS, _STARTING_CORPUS = "corpus.json", "corpus-at-start.json"
-_STARTING_COVERAGE = "coverage-at-start.json"
+_STARTING_COVERAGE, _STARTING_CAUSES = "coverage-at-start.json", "causes-at-start.json"
 
 
 @dataclass
@@ -82,6 +82,11 @@ def load_feedback(store: Store) -> Feedback:
 def starting_feedback(store: Store, plan: Plan) -> Feedback:
     """The store's corpus. A repeat of the last campaign, seed and all, gets the one that it had, and so its cases."""
     return Feedback(_start(store, plan, _STARTING_CORPUS, lambda: load_feedback(store).to_json()))
+
+
+def known_at_start(store: Store, plan: Plan, known: set[str]) -> set[str]:
+    """A new bug draws budget, so a repeat takes for known only the causes that were known the first time."""
+    return set(_start(store, plan, _STARTING_CAUSES, lambda: {"known": sorted(known)})["known"])
 
 
 def _start(store: Store, plan: Plan, name: str, current: Callable[[], dict[str, Any]]) -> dict[str, Any]:

@@ -23,7 +23,6 @@ from ortfuzz.fuzz.store.coverage import load_coverage
 from ortfuzz.fuzz.store.crasher import Crasher
 from ortfuzz.fuzz.store.onnx_layout import DATA_SET, SETTINGS, files_of
 from ortfuzz.fuzz.store.store import Store
-from ortfuzz.fuzz.triage.inputs import fits
 from ortfuzz.generators.case import Case, InvalidGraph
 from ortfuzz.generators.dtypes import is_float, numpy_dtype
 from ortfuzz.generators.feeds import invent_feeds
@@ -147,7 +146,7 @@ def _is_as_declared(value: Value, declared: onnx.ValueInfoProto) -> bool:
     wanted = TensorType.from_proto(declared.type)
     if not (isinstance(value, np.ndarray) and wanted.dtype):
         return True
-    return value.dtype == numpy_dtype(wanted.dtype) and fits(value.shape, wanted)
+    return value.dtype == numpy_dtype(wanted.dtype) and wanted.fits(TensorType.of(value))
 
 
 def _why_unknown(evidence: Evidence, name: str) -> str:

@@ -44,7 +44,8 @@ Model = Annotated[
     Path, typer.Argument(metavar="MODEL|CRASHER", help="A model file, a folder or zip that holds one, or a crasher.")
 ]
 Inputs = Annotated[
-    Path | None, typer.Option(help="An .npz file or a test_data_set folder. Without it, inputs are invented.")
+    Path | None,
+    typer.Option(help="An .npz, .npy or Polygraphy file, or a test_data_set folder. Else they are invented."),
 ]
 Shapes = Annotated[
     list[str] | None,

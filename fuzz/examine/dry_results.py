@@ -62,14 +62,17 @@ def saved_case(case: Case, outcome: Outcome) -> Case | None:
     model = saved_graph(outcome)
     if model is None:
         return None
-    for graph in all_graphs(model.graph):
-        # Some releases save a new weight as a pointer into their own memory.
-        if any(tensor.external_data for tensor in graph.initializer):
-            return None
-        for node in graph.node:
-            if node.op_type in ("MemcpyToHost", "MemcpyFromHost"):
-                node.op_type = "Identity"
+    # Some releases save a new weight as a pointer into their own memory.
+    if any(tensor.external_data for graph in all_graphs(model.graph) for tensor in graph.initializer):
+        return None
+    drop_copies(model)
     return Case(model, case.feeds, Settings(carries=case.settings.carries))
+
+
+def drop_copies(model: onnx.ModelProto) -> None:
+    for node in (node for graph in all_graphs(model.graph) for node in graph.node):
+        if node.op_type in ("MemcpyToHost", "MemcpyFromHost"):
+            node.op_type = "Identity"
 
 
 def by_reference(saved: Case, evidence: Evidence) -> Feeds:

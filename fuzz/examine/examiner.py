@@ -46,6 +46,11 @@ class Answer:
         return self.verdict is Verdict.FAILS
 
 
+def severity_for(target: Target) -> int:
+    """Placement is logged only at verbose severity, and the host's is never in doubt."""
+    return INFO if target.optimized else ERRORS if target.provider == HOST else VERBOSE
+
+
 class Examiner:
     """Owns one warm worker. With an `older` build's examiner, what works there unoptimized must work here too."""
 
@@ -99,7 +104,7 @@ class Examiner:
             highest = self.observe(evidence, Target(provider, "all", disabled))
             between = self.runtime.levels[1:-1]
             if not every_level and highest.status is Status.OK and not self._is_wrong(evidence, highest):
-                between = self._levels_that_fired(highest)[:-1]
+                between = self.levels_that_fired(highest)[:-1]
             for level in between:
                 self.observe(evidence, Target(provider, level, disabled))
         self._complete(evidence)
@@ -152,9 +157,7 @@ class Examiner:
     def observe(self, evidence: Evidence, target: Target, *, run: bool = True) -> Outcome:
         """The outcome on one target, from a new session unless the evidence has it."""
         if target not in evidence.outcomes:
-            case = evidence.case
-            # Placement is logged only at verbose severity, and the host's is never in doubt.
-            severity = INFO if target.optimized else ERRORS if target.provider == HOST else VERBOSE
+            case, severity = evidence.case, severity_for(target)
             if self.runs_kernels(target) or not run or case.feeds is None or case.path:
                 outcome = self.harness.session(case, target, run=run and self.runs_kernels(target), severity=severity)
             else:
@@ -171,7 +174,7 @@ class Examiner:
         if outcome.status is not Status.OK:
             # Saving has failures of its own, which a user who does not save never meets.
             return load()
-        levels = self._levels_that_fired(outcome)
+        levels = self.levels_that_fired(outcome)
         # Basic optimizers ignore providers, so the host's own optimized run has judged their work, if there was one.
         on_host = evidence.runs_elsewhere(target.provider) and Target(HOST, "all", target.disabled) in evidence.outcomes
         by_optimizers = levels and not (levels == ["basic"] and on_host)
@@ -179,7 +182,7 @@ class Examiner:
         changed = by_optimizers or by_provider or self.mandatory(outcome)
         return dry_results.with_results(self.harness, evidence, outcome) if changed else outcome
 
-    def _levels_that_fired(self, outcome: Outcome) -> list[str]:
+    def levels_that_fired(self, outcome: Outcome) -> list[str]:
         """The levels whose own transformers changed the graph, by their position in the log."""
         known, fired, reached = self._ranks, set(), 1
         for name, modified in outcome.passes if any(known.get(name, 1) for name in outcome.fired) else ():

@@ -12,7 +12,7 @@ from ortfuzz.generators.case import Case
 from ortfuzz.generators.dtypes import BFLOAT16, DOUBLE, FLOAT, FLOAT16, dtype_name, is_float, numpy_dtype
 from ortfuzz.generators.protos import all_nodes, copy_of, fed_inputs
 from ortfuzz.generators.tensor_type import TensorType
-from ortfuzz.generators.value import Array, Feeds, parts, tensors_of
+from ortfuzz.generators.value import Array, Feeds, tensors_of
 
 _MAX_NODES = 16
 _MAX_BYTES = 1 << 20
@@ -60,10 +60,7 @@ class Twin(NamedTuple):
 
 
 def is_small(case: Case) -> bool:
-    if case.path or len(case.model.graph.node) > _MAX_NODES:
-        return False
-    fed = sum(array.nbytes for value in (case.feeds or {}).values() for array in parts(value))
-    return fed + len(case.serialized) <= _MAX_BYTES
+    return not case.path and len(case.model.graph.node) <= _MAX_NODES and case.nbytes <= _MAX_BYTES
 
 
 def twins_of(case: Case) -> Iterator[Twin]:

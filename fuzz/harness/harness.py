@@ -7,7 +7,10 @@ import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple, Self
+
+import numpy as np
 
 from ortfuzz.fuzz.builds.build import Build
 from ortfuzz.fuzz.harness import wire
@@ -15,17 +18,19 @@ from ortfuzz.fuzz.harness.breakpoints import Breakpoints
 from ortfuzz.fuzz.harness.death import outcome_of_death, stack_environment
 from ortfuzz.fuzz.harness.process import Limits, WorkerDied, WorkerProcess
 from ortfuzz.fuzz.harness.scratch import ScratchFile
-from ortfuzz.fuzz.harness.worker import LOADED_MARK
+from ortfuzz.fuzz.harness.worker import EXTERNAL_DATA, LOADED_MARK
 from ortfuzz.fuzz.providers import PROVIDERS
 from ortfuzz.generators.case import Case, at_step
 from ortfuzz.generators.steps import SAVED_FORMS, other_feeds, steps_taken
 from ortfuzz.generators.tensor_type import Shape, TensorType
+from ortfuzz.generators.value import Feeds
 from ortfuzz.oracles import logs
 from ortfuzz.oracles.outcome import LEVEL_NAMES, NO_BLOCKS, Outcome, Status, Target
 
 VERBOSE, INFO, ERRORS = 0, 1, 3
 # The cores that a process had before it was pinned to one.
 CORES_VARIABLE = "ORTFUZZ_CORES"
+SAVED_MODEL, _VALUES = "saved.onnx", "values"
 
 # A worker is replaced after this many sessions, so that whatever ORT leaks stays bounded.
 _SESSIONS_PER_WORKER = 5000
@@ -99,10 +104,12 @@ class Harness:
         save: bool = False,
         severity: int = INFO,
         exact: bool = False,
+        into: Path | None = None,
     ) -> Outcome:
         """Load the case and, if it has feeds and `run` is set, run it. The outputs are those after its steps.
 
         With `save`, keep the optimized graph. With `exact`, a device allocates each buffer alone, in its very size.
+        With `into`, an empty folder, the outputs are mapped from a file there, and the graph is kept as SAVED_MODEL.
         """
         self.sessions += 1
         if self.sessions % _SESSIONS_PER_WORKER == 0:
@@ -118,7 +125,7 @@ class Harness:
             "provider_options": provider.options_for(settings),
             "level": LEVEL_NAMES[target.level],
             "disabled": settings.disabled + target.disabled,
-            "config": dict(settings.config),
+            "config": {**settings.config, **(EXTERNAL_DATA if save and into else {})},
             "environment": dict(settings.environment),
             "free_dimensions": dict(settings.free_dimensions),
             "script": list(map(wire.encoded, case.script())) if runs else [],
@@ -129,7 +136,8 @@ class Harness:
             "exact": exact,
             "cores": list(map(int, os.environ.get(CORES_VARIABLE, "").split())),
             "severity": severity,
-            "save": self._saved.path if save else None,
+            "save": (str(into / SAVED_MODEL) if into else self._saved.path) if save else None,
+            "values": into and str(into / _VALUES),
             "image": self._breakpoints and self._breakpoints.image,
         }
         try:
@@ -149,11 +157,10 @@ class Harness:
             if provider.poison and provider.poison.search(reply["error"]):
                 self.refresh()
             return Outcome(target, Status.ERROR, loaded, reply["error"].strip(), None, log, placement, blocks=blocks)
-        by_run = enumerate(reply["outputs"])
-        results = {at_step(name, step): wire.decoded(value) for step, each in by_run for name, value in each.items()}
-        outputs = results if reply["outputs"] else None
-        saved = self._saved.read() if save else None
-        return Outcome(target, Status.OK, True, "", outputs, log, placement, saved, blocks=blocks)
+        saved = self._saved.read() if save and not into else None
+        return Outcome(
+            target, Status.OK, True, "", _outputs(reply["outputs"], into), log, placement, saved, blocks=blocks
+        )
 
     def _limits_with(self, steps: Sequence[str]) -> Limits:
         limits, factor = self.limits, _SLOWDOWN_BY_STEPS if steps else 1
@@ -163,6 +170,12 @@ class Harness:
     def _thread_seconds(self) -> float:
         in_a_hurry = math.isfinite(self.limits.busy_seconds)
         return _BRIEF_THREAD_SECONDS if in_a_hurry else min(_THREAD_SECONDS, self.limits.seconds / 4)
+
+
+def _outputs(runs: Sequence[Mapping[str, Any]], into: Path | None) -> Feeds | None:
+    file = np.memmap(into / _VALUES, mode="r") if into and (into / _VALUES).stat().st_size else None
+    named = ((at_step(name, step), value) for step, each in enumerate(runs) for name, value in each.items())
+    return {name: wire.decoded(value, file) for name, value in named} if runs else None
 
 
 def _declared_shapes(case: Case) -> dict[str, Shape | None]:

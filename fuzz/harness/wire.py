@@ -1,5 +1,6 @@
 """Values and steps as built-in types, which cross the pipe whatever numpy the worker has."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,8 +23,9 @@ def encoded_feeds(feeds: Feeds) -> dict[str, Any]:
     return {name: mapped(value, _encoded) for name, value in feeds.items()}
 
 
-def decoded(value: Any) -> Value:
-    return mapped(value, _decoded)  # type: ignore[no-any-return]
+def decoded(value: Any, file: Array | None = None) -> Value:
+    """`file` has the bytes of the request's `values`."""
+    return mapped(value, partial(_decoded, file))  # type: ignore[no-any-return]
 
 
 def _encoded(values: Array) -> Tensor:
@@ -35,8 +37,10 @@ def _encoded(values: Array) -> Tensor:
     return dtype, values.shape, numpy_helper.from_array(values).raw_data if foreign else values.tobytes()
 
 
-def _decoded(tensor: Tensor) -> Array:
+def _decoded(file: Array | None, tensor: Tensor) -> Array:
     dtype, shape, content = tensor
+    if file is not None and isinstance(content, int):
+        return np.ndarray(shape, numpy_dtype(dtype), file, content)
     if numpy_dtype(dtype).isbuiltin == 2:
         return numpy_helper.to_array(onnx.TensorProto(data_type=dtype, dims=shape, raw_data=content))
     flat = np.array(content, dtype=object) if dtype == STRING else np.frombuffer(content, numpy_dtype(dtype))

@@ -5,7 +5,8 @@ They stand alone (standard library, numpy, ORT), for any Python from 3.8.
     worker.py serve PATH...        answer requests on standard input and output
     worker.py fork SOCKET PATH...  import once, then fork a serving child for each connection sent over SOCKET
 
-A message is a length and a pickle of built-in types; a tensor is (ONNX element type, shape, content).
+A message is a pickle of built-in types; a tensor is (ONNX element type, shape, content). Where a request names a
+file for its `values`, a content may be an offset in that.
 A sequence is a list, a map a dict, and an empty optional None.
 """
 
@@ -28,24 +29,28 @@ from typing import IO, Any
 
 LOADED_MARK = "ortfuzz: the session loaded"
 STACK_VARIABLE = "ORTFUZZ_STACK_LIBRARY"
+# The settings with which a saved model's weights go into a file of their own.
+EXTERNAL_DATA = {
+    "session.optimized_model_external_initializers_file_name": "model.data",
+    # Shape inference cannot read an external tensor, so those that may be shapes, axes or pads stay inside.
+    "session.optimized_model_external_initializers_min_size_in_bytes": "129",
+}
 _HERE = os.path.dirname(os.path.abspath(__file__))
 
 ort: Any = None
 
 
 def send(stream: IO[bytes], message: Any) -> None:
-    data = pickle.dumps(message, 4)
-    stream.write(struct.pack("<Q", len(data)) + data)
+    """Pickled straight into the stream, a large tensor is not copied on its way."""
+    pickle.dump(message, stream, 4)
     stream.flush()
 
 
 def receive(stream: IO[bytes]) -> Any:
-    header = stream.read(8)
-    size = struct.unpack("<Q", header)[0] if len(header) == 8 else 1
-    data = stream.read(size)
-    if len(data) < size:
-        raise EOFError
-    return pickle.loads(data)
+    try:
+        return pickle.load(stream)
+    except pickle.UnpicklingError:
+        raise EOFError from None
 
 
 def _sibling(name: str) -> Any:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import onnxruntime as ort
 
 _STRING = 8
+_PAGE = 4096
 # Element type: (ORT's name, numpy dtype).
 NATIVE = {
     1: ("float", "f4"), 2: ("uint8", "u1"), 3: ("int8", "i1"), 4: ("uint16", "u2"), 5: ("int16", "i2"),
@@ -49,13 +50,21 @@ def _to_ort(value: Any) -> Any:
     return _ort_value(value) if value[0] in RAW else _array(value)
 
 
-def _from_numpy(value: Any) -> Any:
+def _content(array: Any, file: IO[bytes] | None) -> bytes | int:
+    if file is None or array.nbytes < _PAGE:
+        return bytes(array.tobytes())
+    offset = file.seek(-(-file.tell() // _PAGE) * _PAGE)
+    file.write(np.ascontiguousarray(array).data)
+    return offset
+
+
+def _from_numpy(value: Any, file: IO[bytes] | None = None) -> Any:
     if isinstance(value, list):
-        return [_from_numpy(item) for item in value]
+        return [_from_numpy(item, file) for item in value]
     if not isinstance(value, np.ndarray):
         return value
     dtype = next(number for number, (_, code) in NATIVE.items() if value.dtype == code)
-    return dtype, value.shape, value.ravel().tolist() if dtype == _STRING else value.tobytes()
+    return dtype, value.shape, value.ravel().tolist() if dtype == _STRING else _content(value, file)
 
 
 def from_ort_value(value: Any) -> Any:
@@ -107,10 +116,15 @@ def load(request: dict[str, Any], **attributes: Any) -> Any:
     return session
 
 
-def run(session: Any, feeds: dict[str, Any], before_reading: Callable[[Any], None] | None = None) -> dict[str, Any]:
+def run(
+    session: Any,
+    feeds: dict[str, Any],
+    before_reading: Callable[[Any], None] | None = None,
+    file: IO[bytes] | None = None,
+) -> dict[str, Any]:
     """An output of a type that numpy lacks is left out if a feed is a string or no tensor: ORT has no call for both.
 
-    `before_reading` is handed the list of values that ORT was fed.
+    `before_reading` is handed the list of values that ORT was fed. Large outputs go into `file`, if there is one.
     """
     types = {output.name: _NUMBERS.get(output.type.lower()) for output in session.get_outputs()}
     bindable = all(isinstance(value, tuple) and value[0] != _STRING for value in feeds.values())
@@ -124,7 +138,7 @@ def run(session: Any, feeds: dict[str, Any], before_reading: Callable[[Any], Non
             before_reading(list(fed.values()))
         # A sparse Constant comes back as it is, in an object that only ORT can read.
         dense = (pair for pair in zip(plain, values) if type(pair[1]).__name__ != "SparseTensor")  # noqa: B905
-        results.update((name, _from_numpy(value)) for name, value in dense)
+        results.update((name, _from_numpy(value, file)) for name, value in dense)
     if raw:
         tensors = [name for name, dtype in types.items() if dtype]
         # An output may be one of these, so they have to outlive the reading.
@@ -173,8 +187,8 @@ def _run_bound(session: Any, feeds: dict[str, Any], buffers: dict[str, _Buffer])
 class Script:
     """Takes a session through the runs of a case."""
 
-    def __init__(self, session: Any, device: str) -> None:
-        self.session, self.device = session, device
+    def __init__(self, session: Any, device: str, file: IO[bytes] | None = None) -> None:
+        self.session, self.device, self.file = session, device, file
         self.feeds: dict[str, Any] = {}
         self.bound: dict[str, str] = {}
         self.buffers: dict[str, _Buffer] = {}
@@ -190,5 +204,5 @@ class Script:
         self.feeds.update(feeds)
         for name in self.bound.keys() - self.buffers.keys():
             self.buffers[name] = self.buffers[self.bound[name]] = _Buffer(self.feeds[name], self.device)
-        session, buffers = self.session, self.buffers
-        self.results.append(_run_bound(session, self.feeds, buffers) if buffers else run(session, self.feeds))
+        session, fed, buffers = self.session, self.feeds, self.buffers
+        self.results.append(_run_bound(session, fed, buffers) if buffers else run(session, fed, file=self.file))

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from . import worker_memory
+from .worker import EXTERNAL_DATA
 from .worker_session import NATIVE, Script, load, run
 
 _QUIET = 3
@@ -24,11 +25,6 @@ _PARALLEL_SECONDS = 2e-4
 _RUNS_IF_SERIAL = 20
 _BEYOND_ROUNDING = 0.02
 _SAVED_AS = {"onnx": "model.onnx", "external": "model.onnx", "ort": "model.ort"}
-_EXTERNAL_DATA = {
-    "session.optimized_model_external_initializers_file_name": "model.data",
-    # Shape inference cannot read an external tensor, so those that may be shapes, axes or pads stay inside.
-    "session.optimized_model_external_initializers_min_size_in_bytes": "129",
-}
 
 
 def take(request: dict[str, Any], on_loaded: Callable[[], object]) -> list[dict[str, Any]]:
@@ -67,7 +63,7 @@ class _Steps:
         if request["save"]:
             load({**request, "severity": _QUIET})
         path = os.path.join(request["folder"], _SAVED_AS[form])
-        config = {**request["config"], **(_EXTERNAL_DATA if form == "external" else {})}
+        config = {**request["config"], **(EXTERNAL_DATA if form == "external" else {})}
         load({**request, "save": path, "config": config}, **self.attributes)
         return {**request, "model": path, "save": None, "level": "ORT_DISABLE_ALL", "severity": _QUIET}
 
@@ -76,9 +72,11 @@ class _Steps:
         return load({**self.request, "save": None, "severity": _QUIET}, **self.attributes, **attributes)
 
     def results(self) -> list[dict[str, Any]]:
-        script = Script(self.session, self.request["device"])
-        for action, *arguments in self.request["script"]:
-            getattr(script, f"do_{action}")(*arguments)
+        path = self.request["values"]
+        with open(path, "wb") if path else contextlib.nullcontext() as file:
+            script = Script(self.session, self.request["device"], file)
+            for action, *arguments in self.request["script"]:
+                getattr(script, f"do_{action}")(*arguments)
         methods = [getattr(self, f"do_{name}") for name in self.request["steps"] if hasattr(self, f"do_{name}")]
         if not (methods and script.results):
             return script.results

@@ -2,25 +2,34 @@
 
 from __future__ import annotations
 
+import contextlib
+import logging
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any
 
 from ortfuzz.fuzz.bug import Bug
+from ortfuzz.fuzz.investigate.by_regions import Regional, by_regions, has_regions
 from ortfuzz.fuzz.investigate.description import outline
 from ortfuzz.fuzz.investigate.investigator import DESCRIBED_NODES, NOT_AGAIN, Investigator
 from ortfuzz.fuzz.investigate.isolate import Sighting
 from ortfuzz.fuzz.investigate.stepping import stepped
+from ortfuzz.fuzz.regions.place import Place
+from ortfuzz.fuzz.regions.randomness import fed_operators
+from ortfuzz.fuzz.regions.survey import Inconclusive
 from ortfuzz.generators.case import Case
 from ortfuzz.oracles.assessment import Assessment, assess, grid
 from ortfuzz.oracles.evidence import Evidence
 from ortfuzz.oracles.finding import Finding, Symptom
 from ortfuzz.oracles.identity import same_symptom
-from ortfuzz.oracles.outcome import Status, Verdict
+from ortfuzz.oracles.outcome import HOST, Status, Verdict
 from ortfuzz.oracles.registry import sightings
 
+log = logging.getLogger(__name__)
+
 _LISTED_OUTPUTS = 4
+_SMALL_BYTES = 16 << 20
 
 
 class Fault(StrEnum):
@@ -44,7 +53,7 @@ class Fault(StrEnum):
 class Diagnosis:
     """`bugs` are not shrunk. `discarded` counts the symptoms that were let go, by reason.
 
-    `steps` names those that the model was taken through, each on its own.
+    `steps` names those that the model was taken through, each on its own. `places` are by the id of a finding.
     """
 
     assessment: Assessment
@@ -52,6 +61,7 @@ class Diagnosis:
     bugs: list[Bug] = field(default_factory=list)
     discarded: Counter[str] = field(default_factory=Counter)
     steps: list[str] = field(default_factory=list)
+    places: dict[str, Place] = field(default_factory=dict)
 
     @property
     def fault(self) -> Fault:
@@ -62,6 +72,12 @@ class Diagnosis:
         return [bug.finding for bug in self.bugs]
 
     @property
+    def fails_to_load(self) -> bool:
+        """Whether other inputs would make no difference."""
+        refused = self.grid.get(HOST, {}).get("disable") in ("load fails", "unsupported")
+        return refused or any(each.symptom.at_load for each in self.findings)
+
+    @property
     def verdict(self) -> str:
         """In words."""
         reason, untested = self.assessment.reason, self.assessment.untested
@@ -69,7 +85,7 @@ class Diagnosis:
         gaps = "".join(f" Untested: {what} ({why[:200]})." for what, why in list(untested.items())[:_LISTED_OUTPUTS])
         return {
             Verdict.FAILS: "ONNX Runtime is at fault.",
-            Verdict.CLEAN: f"Clean: every level agrees with {witnesses}.{gaps}",
+            Verdict.CLEAN: f"Clean: every level agrees with {witnesses}.{f' {reason}' * bool(reason)}{gaps}",
             Verdict.INVALID: f"The model, its inputs or its options are at fault: {reason}",
             Verdict.UNSUPPORTED: f"Unsupported by this build, so it can't tell: {reason}",
             Verdict.UNJUDGED: f"Unjudged: {reason}",
@@ -92,8 +108,30 @@ def _listed(names: list[str]) -> str:
 
 def diagnose(investigator: Investigator, case: Case, *, invented: bool = False) -> Diagnosis:
     """`invented` says that the feeds are ours, so that a rule that they break is not the user's fault."""
-    small = len(case.model.graph.node) <= DESCRIBED_NODES and case.path is None
-    evidence = investigator.examiner.examine(replace(case, feeds=None) if case.path else case, every_level=small)
+    small = len(case.model.graph.node) <= DESCRIBED_NODES and case.path is None and case.nbytes <= _SMALL_BYTES
+    if not small and has_regions(case):
+        log.info("the model is large, so it is judged region by region")
+        try:
+            return _of_regions(investigator, by_regions(investigator, case))
+        except Inconclusive as reason:
+            log.info("%s, so it is judged as a whole", reason)
+    whole = _as_a_whole(investigator, case, small, invented)
+    unjudged = whole.assessment.verdict is Verdict.UNJUDGED and not investigator.discarded[NOT_AGAIN]
+    if small and has_regions(case) and not whole.bugs and (unjudged or fed_operators(case)):
+        # A model that amplifies rounding, or draws random numbers, can still be judged in its parts.
+        with contextlib.suppress(Inconclusive):
+            regional = by_regions(investigator, case)
+            if regional.bugs or (unjudged and regional.complete):
+                return replace(_of_regions(investigator, regional), steps=whole.steps)
+    return whole
+
+
+def _of_regions(investigator: Investigator, found: Regional) -> Diagnosis:
+    return Diagnosis(found.assessment, found.grid, found.bugs, investigator.discarded, places=found.places)
+
+
+def _as_a_whole(investigator: Investigator, case: Case, small: bool, invented: bool) -> Diagnosis:
+    evidence = investigator.examiner.examine(case, every_level=small)
     diagnosis = Diagnosis(Assessment(Verdict.FAILS), grid(evidence), discarded=investigator.discarded)
     missed, seen = investigator.discarded[NOT_AGAIN], sightings(evidence, investigator.discarded)
     _explain(investigator, diagnosis, evidence, seen, small)

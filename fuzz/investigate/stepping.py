@@ -4,13 +4,11 @@ from collections.abc import Iterator
 
 from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.fuzz.harness.harness import ERRORS
-from ortfuzz.generators.case import Case
 from ortfuzz.generators.steps import SAVED_FORMS, STEPS, with_step
-from ortfuzz.generators.value import Feeds, fingerprint, parts
+from ortfuzz.generators.value import Feeds, fingerprint
 from ortfuzz.oracles.evidence import Evidence
 from ortfuzz.oracles.outcome import Outcome, Status
 
-_MAX_BYTES = 16 << 20
 _LEVELS = ("disable", "all")
 
 
@@ -18,7 +16,7 @@ def stepped(examiner: Examiner, plain: Evidence) -> Iterator[tuple[str, Evidence
     """Each step that was taken, with its evidence. That is None if the step changed nothing, bit for bit."""
     working = [each for each in plain.outcomes.values() if each.status is Status.OK and each.target.level in _LEVELS]
     # Only a run shows a model to be valid, which a failure to load it again rests on.
-    for name in STEPS if plain.case.feeds is not None and _size(plain.case) <= _MAX_BYTES else ():
+    for name in STEPS if plain.case.feeds is not None else ():
         # Where kernels do not run, all that can be tried is whether the optimized model loads again.
         outcomes = [
             each
@@ -29,10 +27,6 @@ def stepped(examiner: Examiner, plain: Evidence) -> Iterator[tuple[str, Evidence
             evidence = examiner.evidence(case)
             unchanged = all(_stays(examiner, evidence, each) for each in outcomes)
             yield name, None if unchanged else examiner.examine(evidence, every_level=True)
-
-
-def _size(case: Case) -> int:
-    return len(case.serialized) + sum(array.nbytes for value in (case.feeds or {}).values() for array in parts(value))
 
 
 def _stays(examiner: Examiner, evidence: Evidence, before: Outcome) -> bool:

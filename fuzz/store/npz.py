@@ -5,7 +5,7 @@ import math
 import zipfile
 import zlib
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import onnx
@@ -109,20 +109,21 @@ def load_npz(path: Path | io.BytesIO, model: onnx.ModelProto) -> dict[str, Value
             if form == "pb":
                 feeds[key] = parse_value(archive.read(member), declared) if member.file_size else None
             else:
-                feeds[key] = _restored(_read(archive, member), declared.tensor_type.elem_type)
+                with archive.open(member) as file:
+                    feeds[key] = read_npy(file, member.filename, member.file_size, declared)
     return feeds
 
 
-def _read(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Array:
+def read_npy(file: IO[bytes], name: str, size: int, declared: onnx.TypeProto) -> Array:
+    """From a `file` of `size` bytes."""
     header = {(1, 0): np.lib.format.read_array_header_1_0}
-    with archive.open(member) as file:
-        shape, _, dtype = header.get(np.lib.format.read_magic(file), np.lib.format.read_array_header_2_0)(file)
-        if dtype.hasobject:
-            raise ValueError(f"{member.filename!r} is a pickle, which could run code. Save strings with dtype=str")
-        if math.prod(shape) * dtype.itemsize > member.file_size:
-            raise ValueError(f"{member.filename!r} is truncated")
-        file.seek(0)
-        return np.lib.format.read_array(file, allow_pickle=False)
+    shape, _, dtype = header.get(np.lib.format.read_magic(file), np.lib.format.read_array_header_2_0)(file)
+    if dtype.hasobject:
+        raise ValueError(f"{name!r} is a pickle, which could run code. Save strings with dtype=str")
+    if math.prod(shape) * dtype.itemsize > size:
+        raise ValueError(f"{name!r} is truncated")
+    file.seek(0)
+    return _restored(np.lib.format.read_array(file, allow_pickle=False), declared.tensor_type.elem_type)
 
 
 def _restored(array: Array, declared: int | None) -> Array:

@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cache
 from importlib.resources import files
 from pathlib import Path
 
@@ -31,6 +32,13 @@ _KEPT = ("found", "upstream", "muted", "same_as", "releases", "ranges")
 
 def shipped_corpus() -> list[Crasher]:
     return read_folder(Path(str(files("ortfuzz.corpus")))).crashers
+
+
+@cache
+def shipped_records() -> list[Crasher]:
+    """The corpus and the catalogue, variants included. Only the corpus is replayed; these serve to know a bug."""
+    folders = (Path(str(files(f"ortfuzz.{name}"))) for name in ("corpus", "crashers"))
+    return [crasher for folder in folders for crasher in read_folder(folder).all]
 
 
 def _root_of(crasher: Path) -> Path:

@@ -9,16 +9,15 @@ import numpy as np
 import onnx
 
 from ortfuzz.fuzz.errors import BadInput
-from ortfuzz.fuzz.store.npz import NPZ_ERRORS, content_type, load_npz, parse_value
+from ortfuzz.fuzz.store.npz import content_type, parse_value
 from ortfuzz.fuzz.store.onnx_layout import data_sets, numbered_files, stated_tolerance
+from ortfuzz.fuzz.triage.input_files import UNREADABLE, read_feeds
 from ortfuzz.fuzz.triage.locating import inside
 from ortfuzz.generators.dtypes import dtype_name, numpy_dtype
 from ortfuzz.generators.protos import fed_inputs
 from ortfuzz.generators.tensor_type import Shape, TensorType
 from ortfuzz.generators.value import Array, Value, fingerprint, tensors_of
 from ortfuzz.oracles.given import GivenOutputs, Tolerance
-
-_UNREADABLE = (*NPZ_ERRORS, OSError, TypeError, KeyError)
 
 
 class DataSet(NamedTuple):
@@ -27,23 +26,17 @@ class DataSet(NamedTuple):
 
 
 def read_data_sets(path: Path, model: onnx.ModelProto) -> dict[str, DataSet]:
-    """By name, from an .npz file, a test_data_set folder, or a folder that holds some."""
+    """By name, from a file, a folder of .npy files, a test_data_set folder, or a folder that holds some."""
     if not path.exists():
         raise BadInput(f"{path} does not exist")
-    if not path.is_dir():
-        return {path.name: DataSet(_read_npz(path, model))}
+    if not path.is_dir() or (any(path.glob("*.npy")) and not (any(path.glob("*.pb")) or data_sets(path))):
+        runs = read_feeds(path, model)
+        for feeds in runs:
+            _check(path, feeds, model.graph)
+        return {path.name + f", run {at}" * (len(runs) > 1): DataSet(feeds) for at, feeds in enumerate(runs)}
     inner = [inside(path, each.name, "the data set") for each in data_sets(path)]
     tolerance = stated_tolerance(path if inner else path.absolute().parent)
     return {each.absolute().name: _read_data_set(each, model.graph, tolerance) for each in inner or [path]}
-
-
-def _read_npz(path: Path, model: onnx.ModelProto) -> dict[str, Value]:
-    try:
-        feeds = load_npz(path, model)
-    except _UNREADABLE as error:
-        raise BadInput(f"cannot read the inputs in {path} as an .npz file: {error}") from error
-    _check(path, feeds, model.graph)
-    return feeds
 
 
 def _read_data_set(folder: Path, graph: onnx.GraphProto, tolerance: Tolerance | None) -> DataSet:
@@ -72,7 +65,7 @@ def _read_values(
             # Many data sets leave their values unnamed, and rely on the order.
             name = (onnx.TensorProto.FromString(content).name if is_tensor else "") or (placed.name if placed else "")
             value = parse_value(content, by_name.get(name, placed or onnx.ValueInfoProto()).type)
-        except _UNREADABLE as error:
+        except UNREADABLE as error:
             raise BadInput(f"cannot read the {role} in {path}: {error}") from error
         if not name:
             raise BadInput(f"{path} is one too many: the model has {len(in_order)} {role}{'s' * (len(in_order) != 1)}")
@@ -103,6 +96,12 @@ def _check(path: Path, feeds: dict[str, Value], graph: onnx.GraphProto) -> None:
             f"has {unknown[0]!r}, which is no input" if unknown else "",
         ]
         raise BadInput(f"{path} {' and '.join(filter(None, problems))}. The model's inputs are {list(declared)[:12]}")
+    for name, items in feeds.items():
+        item = content_type(declared[name].type).sequence_type.elem_type
+        for each in items if isinstance(items, list) and item.tensor_type.elem_type else ():
+            if not isinstance(each, np.ndarray):
+                raise BadInput(f"in {path}, {name!r} is no sequence of tensors")
+            _check_tensor(path, f"an item of {name!r}", each, TensorType(item.tensor_type.elem_type, None))
     for name, array in tensors_of(feeds).items():
         wanted = TensorType.from_proto(content_type(declared[name].type))
         if not wanted.dtype:
@@ -113,17 +112,10 @@ def _check(path: Path, feeds: dict[str, Value], graph: onnx.GraphProto) -> None:
 def _check_tensor(path: Path, what: str, array: Array, wanted: TensorType) -> None:
     if array.dtype != numpy_dtype(wanted.dtype):
         raise BadInput(f"in {path}, {what} is {array.dtype}, but the model wants {dtype_name(wanted.dtype)}")
-    if not fits(array.shape, wanted):
+    if not wanted.fits(TensorType(0, array.shape)):
         raise BadInput(
             f"in {path}, {what} has shape {list(array.shape)}, but the model wants {list(wanted.dims)} (-1 is any size)"
         )
-
-
-def fits(shape: Shape, wanted: TensorType) -> bool:
-    sizes = zip(wanted.dims, shape, strict=False)
-    return wanted.shape is None or (
-        len(shape) == len(wanted.shape) and all(size < 0 or size == given for size, given in sizes)
-    )
 
 
 def parse_shapes(texts: list[str], graph: onnx.GraphProto) -> dict[str, Shape]:
@@ -136,11 +128,13 @@ def parse_shapes(texts: list[str], graph: onnx.GraphProto) -> dict[str, Shape]:
         if not match:
             raise BadInput(f"--shape takes NAME=2,3; not {text!r}")
         name, shape = match[1], tuple(map(int, re.findall(r"\d+", match[2])))
+        if max(shape) >= 1 << 63:
+            raise BadInput(f"--shape {text!r} has a size that no int64 holds")
         if name not in inputs and not (name in symbols and len(shape) == 1):
             raise BadInput(
                 f"--shape {text!r} fits none of the inputs {list(inputs)[:12]} or dimensions {sorted(symbols)[:12]}"
             )
-        if name in inputs and not fits(shape, inputs[name]):
+        if name in inputs and not inputs[name].fits(TensorType(0, shape)):
             raise BadInput(
                 f"--shape {text!r} contradicts the model, which wants {list(inputs[name].dims)} (-1 is any size)"
             )

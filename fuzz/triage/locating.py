@@ -14,8 +14,11 @@ _MODEL_SUFFIXES = (".onnx", ".onnxtxt", ".onnxtext", ".ort")
 _SEARCH_DEPTH = 3
 
 
-def inside(folder: Path, relative: str, what: str) -> Path:
-    """The path that `relative` names, unless it leaves `folder`, through `..`, a root or a symbolic link."""
+def inside(folder: Path, relative: str, what: str, *also: Path) -> Path:
+    """The path that `relative` names, unless it leaves `folder`, through `..`, a root or a symbolic link.
+
+    A link may `also` lead into these folders.
+    """
     posix = PurePosixPath(relative.replace("\\", "/"))
     if (
         relative
@@ -23,13 +26,18 @@ def inside(folder: Path, relative: str, what: str) -> Path:
         and not (posix.is_absolute() or PureWindowsPath(relative).drive or ".." in posix.parts)
     ):
         try:
-            if (folder / posix).resolve().is_relative_to(folder.resolve()):
+            if any((folder / posix).resolve().is_relative_to(each.resolve()) for each in (folder, *also)):
                 return folder / posix
         except (OSError, RuntimeError):
             pass
     raise BadInput(
         f"refusing {what} {relative!r}: it leads outside {folder}. If you trust it, copy the real file there"
     )
+
+
+def data_file(model: Path, location: str) -> Path:
+    """As in ORT, a model that is itself a link may have its data beside its real file, as in Hugging Face's cache."""
+    return inside(model.parent, location, "the external data path", model.resolve().parent)
 
 
 def locate_model(path: Path, scratch: Path) -> Path:

@@ -8,9 +8,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import onnx
 import psutil
 
 from ortfuzz.fuzz.errors import BadInput
+from ortfuzz.fuzz.external_data import byte_size, external_tensors
 from ortfuzz.fuzz.harness.process import Limits
 from ortfuzz.fuzz.store import onnx_layout
 from ortfuzz.fuzz.store.crasher import Crasher, is_crasher, load_crasher
@@ -18,17 +20,21 @@ from ortfuzz.fuzz.store.npz import NPZ_ERRORS, load_npz
 from ortfuzz.fuzz.triage.inputs import DataSet, parse_shapes, read_data_sets
 from ortfuzz.fuzz.triage.locating import locate_model
 from ortfuzz.fuzz.triage.parsing import parse_model
-from ortfuzz.fuzz.triage.weights import Weights, byte_size, external_tensors
+from ortfuzz.fuzz.triage.weights import Weights
 from ortfuzz.generators.case import Case, InvalidGraph, Settings
-from ortfuzz.generators.feeds import invent_feeds
-from ortfuzz.generators.tensor_type import TensorType
+from ortfuzz.generators.feeds import invent_feeds, other_shapes
+from ortfuzz.generators.tensor_type import Shape, TensorType
+from ortfuzz.generators.value import Feeds, tensors_of
 
-# With more external data than this a model stays on disk, and is loaded whole but not run.
+# With more external data than this a model stays on disk.
 MAX_EMBEDDED_BYTES = 256 << 20
 # With more nodes than this, small parts of a model are tried before the whole.
 MANY_NODES = 2000
 # External tensors this small hold shapes, axes and scalars, which inference needs.
 _TINY_BYTES = 256
+# ORT may hold a weight twice, as it was and packed, and a worker has 60% of the memory.
+_MEMORY_PER_WEIGHT_BYTE = 3
+_LISTED_INPUTS = 4
 _DISABLING_KEY = "optimization.disable_specified_optimizers"
 
 
@@ -47,7 +53,8 @@ class Request:
 class Subject:
     """`crasher` is set if the path was one. `types` is filled when it came as a by-product of inventing inputs.
 
-    `data_sets` are those that the user gave, by name. `case` has the first.
+    `data_sets` are those that the user gave, by name, or those that were invented, by their shapes. `case` has the
+    first. If the model can only be loaded, `why_not_run` says why.
     """
 
     case: Case
@@ -57,11 +64,29 @@ class Subject:
     types: Mapping[str, TensorType] | None = None
     notes: list[str] = field(default_factory=list)
     data_sets: dict[str, DataSet] = field(default_factory=dict)
+    why_not_run: str = ""
 
     def take_data_sets(self, path: Path) -> None:
         self.data_sets = read_data_sets(path, self.case.model)
         feeds, outputs = next(iter(self.data_sets.values()))
         self.case = replace(self.case, feeds=feeds, expected=outputs)
+
+    def cases(self, disabled: tuple[str, ...] = ()) -> dict[str, Case]:
+        """One for each data set, with more optimizers `disabled`."""
+        settings = replace(self.case.settings, disabled=self.case.settings.disabled + disabled)
+        first = replace(self.case, settings=settings) if disabled else self.case
+        if self.why_not_run:
+            return {"": replace(first, feeds=None)}
+        name, *names = self.data_sets or ["its inputs"]
+        sets = {each: self.data_sets[each] for each in names}
+        return {name: first} | {
+            each: replace(first, feeds=sets[each].feeds, expected=sets[each].outputs) for each in sets
+        }
+
+    def cases_to_run(self) -> dict[str, Case]:
+        if self.why_not_run or self.case.feeds is None:
+            raise BadInput(f"the model cannot be run: {self.why_not_run or 'it has no inputs'}")
+        return self.cases()
 
     @property
     def is_large(self) -> bool:
@@ -69,7 +94,7 @@ class Subject:
 
     def limits(self, seconds: float | None = None, mebibytes: int | None = None) -> Limits:
         """Generous enough that a large model is not taken for a hung one."""
-        size = self.case.model.ByteSize() + (self.weights.size if self.weights and self.case.path else 0)
+        size = self.case.nbytes + (self.weights.size if self.weights and self.case.path else 0)
         allowed = 20 + len(self.case.model.graph.node) / 100 + size / 5e6
         return Limits(allowed, int(psutil.virtual_memory().total * 0.6) if size > 1 << 20 else 4 << 30).overridden(
             seconds, mebibytes
@@ -104,7 +129,7 @@ def _model(request: Request, scratch: Path) -> Subject:
     bundled = (
         folder if path != request.path and any(any(each.iterdir()) for each in onnx_layout.data_sets(folder)) else None
     )
-    weights = Weights(model, path.parent)
+    weights = Weights(model, path)
     on_disk = weights.size > MAX_EMBEDDED_BYTES
     for tensor in external_tensors(model) if weights.size else ():
         if not on_disk or byte_size(tensor) <= _TINY_BYTES:
@@ -115,24 +140,45 @@ def _model(request: Request, scratch: Path) -> Subject:
             f"{weights.missing[0]!r} is missing, so {weights.size / 1e6:,.0f} MB of weights are made up"
         )
     if on_disk and (weights.missing or path.suffix != ".onnx"):
+        subject.why_not_run = "its weights are too many to make up" if weights.missing else "it is in text form"
         (scratch / "model").mkdir()
         weights.write_stand_ins(scratch / "model")
         path = scratch / "model" / f"{uuid.uuid4().hex}.onnx"
         path.write_bytes(model.SerializeToString())
+    elif weights.size * _MEMORY_PER_WEIGHT_BYTE > psutil.virtual_memory().total:
+        subject.why_not_run = "its weights take over a third of this machine's memory"
     subject.case, shapes = Case(model, path=path if on_disk else None), parse_shapes(request.shapes, model.graph)
     if source := request.inputs or bundled:
         subject.take_data_sets(source)
     else:
-        try:
-            feeds, inferred = invent_feeds(model, shapes)
-            subject.case, subject.invented, subject.types = replace(subject.case, feeds=feeds), True, inferred.types
-        except InvalidGraph as error:
-            subject.notes.append(f"no inputs could be invented ({error}), so the model is loaded and not run")
+        _invent(subject, shapes)
+    if subject.why_not_run:
+        subject.notes.append(f"{subject.why_not_run}, so the model is loaded and not run")
     # Settings reach the worker's environment. As with a crasher, they are taken only from a folder that is named.
     if folder == request.path and (folder / onnx_layout.SETTINGS).is_file():
         subject.case = _as_exported(subject.case, folder, own_inputs=not request.inputs)
         subject.notes.append(f"the settings in {onnx_layout.SETTINGS} apply")
     return subject
+
+
+def _invent(subject: Subject, shapes: Mapping[str, Shape]) -> None:
+    model = subject.case.model
+    try:
+        feeds, inferred = invent_feeds(model, shapes)
+    except InvalidGraph as error:
+        subject.why_not_run = f"no inputs could be invented ({error})"
+        return
+    subject.case, subject.invented, subject.types = replace(subject.case, feeds=feeds), True, inferred.types
+    for each in [] if subject.why_not_run else [feeds, *other_shapes(model, shapes, feeds)]:
+        subject.data_sets.setdefault(_shapes_of(each, model.graph), DataSet(each))
+
+
+def _shapes_of(feeds: Feeds, graph: onnx.GraphProto) -> str:
+    """Those that the model leaves open come first."""
+    fixed = {value.name for value in graph.input if TensorType.from_proto(value.type).static}
+    arrays = sorted(tensors_of(feeds).items(), key=lambda each: each[0] in fixed)
+    shapes = [f"{name} {list(array.shape)}" for name, array in arrays[:_LISTED_INPUTS]]
+    return f"invented {', '.join(shapes) or 'inputs'}{', ...' * (len(arrays) > _LISTED_INPUTS)}"
 
 
 def _as_exported(case: Case, folder: Path, *, own_inputs: bool) -> Case:

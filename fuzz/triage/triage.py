@@ -8,13 +8,15 @@ from dataclasses import dataclass, replace
 from ortfuzz.fuzz.bug import Bug
 from ortfuzz.fuzz.errors import Interrupted
 from ortfuzz.fuzz.examine.examiner import Examiner
-from ortfuzz.fuzz.investigate.diagnosis import Diagnosis, Fault, diagnose
+from ortfuzz.fuzz.investigate.diagnosis import Diagnosis, Fault
 from ortfuzz.fuzz.investigate.investigator import Investigator
 from ortfuzz.fuzz.investigate.isolate import Sighting
 from ortfuzz.fuzz.reduce.problem import node_count
+from ortfuzz.fuzz.regions.place import Place
 from ortfuzz.fuzz.store.crasher import Crasher
 from ortfuzz.fuzz.store.grouping import grouped
-from ortfuzz.fuzz.store.store import Store, shipped_corpus
+from ortfuzz.fuzz.store.store import Store, shipped_records
+from ortfuzz.fuzz.triage.data_sets import diagnose_each
 from ortfuzz.fuzz.triage.parts import parts, with_weights, without_weights
 from ortfuzz.fuzz.triage.subject import Subject
 from ortfuzz.generators.case import Case
@@ -38,11 +40,12 @@ _NOT_FOLLOWED = "it was met while reducing, and not followed up"
 
 @dataclass
 class Saved:
-    """`known_as` is the folder of a crasher that had this cause already. `crasher` is None if it cannot be saved."""
+    """`known_as` is a crasher that had this cause already. `crasher` is None if it cannot be saved."""
 
     finding: Finding
     crasher: Crasher | None = None
-    known_as: str | None = None
+    known_as: Crasher | None = None
+    place: Place | None = None
 
 
 class Triage:
@@ -86,7 +89,11 @@ class Triage:
 
     def _from_whole(self) -> bool:
         """Examine the model with the known culprits disabled. Returns whether to go round again."""
-        diagnosis = diagnose(self._investigator, self._case, invented=self._subject.invented)
+        if self.disabled:
+            log.info("trying the whole model with the workaround")
+        diagnosis, data_sets = diagnose_each(self._investigator, self._subject, self.disabled)
+        for name, each in data_sets.items() if len(data_sets) > 1 or self._subject.invented else ():
+            log.info("%s: %s", name, each.verdict[:300])
         self.diagnosis = self.diagnosis if self.bugs else diagnosis
         fresh = [bug for bug in diagnosis.bugs if bug.finding.optimizers or not self.bugs]
         self.workaround_verified = bool(self.disabled) and not fresh and diagnosis.fault is not Fault.MODEL
@@ -96,9 +103,9 @@ class Triage:
             log.info("found: %s", bug.finding.title)
             self.disabled = tuple(dict.fromkeys([*self.disabled, *bug.finding.to_disable]))
             if bug.finding.code not in twins:
-                small = self._in_memory(bug)
-                if small:
-                    self._save(small, self.bugs)
+                twins.update([bug.finding.code] * bool(bug.finding.optimizers and len(data_sets) > 1))
+                if small := self._in_memory(bug):
+                    self._save(small, self.bugs, diagnosis.places.get(bug.finding.id))
                 else:
                     self.bugs.append(Saved(bug.finding))
         return self.disabled != before
@@ -148,23 +155,23 @@ class Triage:
                 alike = (each for each in self.side_bugs if same_symptom(each.finding.symptom, symptom_of(outcome)))
                 if loads or (found := next(alike, None)) is None:
                     # A model that fits in memory can also be run, which is a better proof.
-                    self.workaround_verified = loads and bool(self.bugs and self._subject.case.path)
+                    self.workaround_verified = loads and bool(self.bugs and self._subject.why_not_run)
                     break
                 self.side_bugs.remove(found)
                 self.bugs.append(found)
                 self.disabled += found.finding.to_disable
 
-    def _save(self, bug: Bug, into: list[Saved]) -> None:
+    def _save(self, bug: Bug, into: list[Saved], place: Place | None = None) -> None:
         """Two sightings that turn out to have one cause are listed once."""
         shrunk = self._investigator.shrink(bug, private=self._subject.crasher is None)
         if shrunk is None:
             return
         ((stored, is_new),) = self._store.add([shrunk])
         log.info("saved %s: %d nodes, %d bytes", stored.path, node_count(stored.case), len(stored.case.serialized))
-        shipped = grouped([Crasher.of(shrunk), *shipped_corpus()], {})[0][1:]
-        known_as = next((str(each.path) for each in [*[stored] * (not is_new), *shipped]), None)
+        known = [*[stored] * (not is_new), *grouped([Crasher.of(shrunk), *shipped_records()], {})[0][1:]]
+        known_as = min(known, key=lambda each: not (each.record.upstream or each.record.ranges), default=None)
         if all(not each.crasher or each.crasher.id != stored.id for each in (*self.bugs, *self.side_bugs)):
-            into.append(Saved(shrunk.finding, stored, known_as))
+            into.append(Saved(shrunk.finding, stored, known_as, place))
 
     def _remember(self, sighting: Sighting) -> None:
         self._others[sighting.symptom.kind, sighting.symptom.signature] = sighting

@@ -1,17 +1,16 @@
 """External data: read on demand where it is present, and made up where it is missing."""
 
 import math
-from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import onnx
 from onnx import numpy_helper
 
 from ortfuzz.fuzz.errors import BadInput
-from ortfuzz.fuzz.triage.locating import inside
-from ortfuzz.generators.dtypes import FLOATS, numpy_dtype
+from ortfuzz.fuzz.external_data import content, embed, extent, external_tensors
+from ortfuzz.fuzz.triage.locating import data_file, inside
+from ortfuzz.generators.dtypes import FLOATS
 from ortfuzz.generators.graph import Leaf
 from ortfuzz.generators.lowering import leaf_data
 
@@ -19,55 +18,10 @@ MAX_EXTERNAL_BYTES = 4 << 40
 _SAMPLE = 1 << 14
 
 
-class Extent(NamedTuple):
-    location: str
-    offset: int
-    length: int
-
-
-def external_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
-    bodies = [model.graph.node, *(function.node for function in model.functions)]
-    yield from _external_in(model.graph)
-    while bodies:
-        for attribute in (each for node in bodies.pop() for each in node.attribute):
-            sparse = [attribute.sparse_tensor, *attribute.sparse_tensors]
-            tensors = [
-                attribute.t,
-                *attribute.tensors,
-                *(part for each in sparse for part in (each.values, each.indices)),
-            ]
-            yield from (tensor for tensor in tensors if tensor.external_data)
-            for graph in [attribute.g] if attribute.HasField("g") else attribute.graphs:
-                yield from _external_in(graph)
-                bodies.append(graph.node)
-
-
-def _external_in(graph: onnx.GraphProto) -> list[onnx.TensorProto]:
-    sparse = [part for tensor in graph.sparse_initializer for part in (tensor.values, tensor.indices)]
-    return [tensor for tensor in (*graph.initializer, *sparse) if tensor.external_data]
-
-
-def byte_size(tensor: onnx.TensorProto) -> int:
-    try:
-        dtype = numpy_dtype(tensor.data_type)
-    except KeyError:
-        raise BadInput(f"the model is invalid: tensor {tensor.name!r} has no known element type") from None
-    count = math.prod(tensor.dims)
-    return (count + 1) // 2 if "int4" in dtype.name or "float4" in dtype.name else count * dtype.itemsize
-
-
-def extent(tensor: onnx.TensorProto) -> Extent:
-    entries = {entry.key: entry.value for entry in tensor.external_data}
-    offset = entries.get("offset") or "0"
-    if not (offset.isascii() and offset.isdigit()) or min(tensor.dims, default=0) < 0:
-        raise BadInput(f"the model is invalid: tensor {tensor.name!r} has a bad offset or shape")
-    return Extent(entries.get("location", ""), int(offset), byte_size(tensor))
-
-
 class Weights:
     """The external data of one model. Every location is checked before any file is opened."""
 
-    def __init__(self, model: onnx.ModelProto, folder: Path) -> None:
+    def __init__(self, model: onnx.ModelProto, model_path: Path) -> None:
         self._ends: dict[str, int] = {}
         self.size = 0
         for location, offset, length in map(extent, external_tensors(model)):
@@ -75,7 +29,7 @@ class Weights:
             self.size += length
         if max(self.size, sum(self._ends.values())) > MAX_EXTERNAL_BYTES:
             raise BadInput(f"the model's external data is past the limit of {MAX_EXTERNAL_BYTES >> 40} TiB")
-        self._paths = {location: inside(folder, location, "the external data path") for location in self._ends}
+        self._paths = {location: data_file(model_path, location) for location in self._ends}
         self.missing = [location for location, path in self._paths.items() if not self._is_present(path, location)]
 
     def _is_present(self, path: Path, location: str) -> bool:
@@ -95,15 +49,8 @@ class Weights:
 
     def embed(self, tensor: onnx.TensorProto) -> None:
         """Move a tensor's data into the tensor itself."""
-        location, offset, length = extent(tensor)
-        if location in self.missing:
-            tensor.raw_data = _made_up(tensor, length)
-        else:
-            with self._paths[location].open("rb") as file:
-                file.seek(offset)
-                tensor.raw_data = file.read(length)
-        tensor.ClearField("external_data")
-        tensor.ClearField("data_location")
+        location, _, length = extent(tensor)
+        embed(tensor, _made_up(tensor, length) if location in self.missing else content(tensor, self._paths[location]))
 
     def write_stand_ins(self, folder: Path) -> None:
         """Sparse files of the right sizes, which take no space and read as zeros."""

@@ -11,6 +11,7 @@ _SUMMARIES = {
     "check": "Judge one model, crasher or test case on one build. Its exit status suits `git bisect run`.",
     "reduce": "Shrink a failing model, and save it as a crasher.",
     "triage": "Get a culprit, a repro and a workaround for a failing model.",
+    "compare": "Set two builds or providers against each other on one model, and say where they part.",
     "bisect": "Find the releases, local builds or commits that have a bug.",
     "report": "Write one static HTML page on a store.",
     "export": "Write a store's crashers or corpus in ONNX's test layout.",

@@ -10,18 +10,23 @@ from packaging.version import Version
 
 from ortfuzz.fuzz.bisect import bisection
 from ortfuzz.fuzz.bisect.bisection import NOT_TESTED, Bisection
-from ortfuzz.fuzz.bisect.candidates import local_candidates, release_candidates
+from ortfuzz.fuzz.bisect.candidates import Candidate, local_candidates, release_candidates
+from ortfuzz.fuzz.bisect.changes import find_changes
 from ortfuzz.fuzz.bisect.commits import bisect_commits
 from ortfuzz.fuzz.bisect.probe import Probe
 from ortfuzz.fuzz.bug import Record, summary
 from ortfuzz.fuzz.builds.index import Index
 from ortfuzz.fuzz.builds.resolve import default_flavour, parse_version
 from ortfuzz.fuzz.cli import options as o
+from ortfuzz.fuzz.cli.commands.compare import show_comparison
 from ortfuzz.fuzz.cli.opening import open_model, reducer_jobs
 from ortfuzz.fuzz.cli.output import Output
 from ortfuzz.fuzz.errors import BadInput
+from ortfuzz.fuzz.harness.process import Limits
+from ortfuzz.fuzz.investigate.comparison import NEW, OLD
 from ortfuzz.fuzz.store.crasher import Crasher
 from ortfuzz.fuzz.store.store import Store
+from ortfuzz.fuzz.triage.subject import Subject
 from ortfuzz.generators.protos import all_nodes
 from ortfuzz.oracles.outcome import HOST
 
@@ -40,6 +45,12 @@ class Scope:
     every_build: bool = False
     jobs: int = 1
 
+    def candidates(self, flavour: str) -> tuple[list[Candidate], list[str]]:
+        """With notes on what had to be left out."""
+        if self.builds:
+            return local_candidates(self.builds, self.index), []
+        return release_candidates(flavour, self.index, self.first, self.last)
+
 
 def bisect(
     model: o.Model,
@@ -50,6 +61,9 @@ def bisect(
     last: Annotated[str | None, typer.Option("--to", metavar="VERSION", help="The newest release.")] = None,
     every_build: Annotated[
         bool, typer.Option("--all", help="Test every build, and not only those that the search needs.")
+    ] = False,
+    changed: Annotated[
+        bool, typer.Option("--changed", help="Find each build at which the outputs change, bug or no bug.")
     ] = False,
     ort: Annotated[
         list[str] | None,
@@ -79,7 +93,12 @@ def bisect(
 ) -> int:
     output = Output(as_json)
     with open_model(output, model, inputs, shape, session_option, provider_option) as subject:
-        probe = Probe(subject.case, str(cuda), subject.limits(timeout), subject.crasher)
+        first_case, *others = subject.cases().values()
+        probe = Probe(
+            first_case, str(cuda), subject.limits(timeout), subject.crasher, [each.feeds or {} for each in others]
+        )
+        if changed and (repo or good or bad or build):
+            raise BadInput("--changed searches releases and local builds, and not commits")
         if repo and good and bad and build:
             return _over_commits(output, repo, good, bad, build, probe)
         if repo or good or bad or build:
@@ -87,9 +106,11 @@ def bisect(
         flavour = ort[0] if ort in (["cpu"], ["gpu"]) else None
         oldest, newest = (parse_version(text) if text else None for text in (first, last))
         builds, index = [] if flavour else ort or [], Index(index_url, pre)
-        status, data = over_builds(
-            output, probe, Scope(flavour, oldest, newest, builds, index, every_build, reducer_jobs(jobs))
-        )
+        scope = Scope(flavour, oldest, newest, builds, index, every_build, reducer_jobs(jobs))
+        if changed:
+            status, data = _over_changes(output, subject, scope, cuda, subject.limits(timeout))
+        else:
+            status, data = over_builds(output, probe, scope)
     output.result(data)
     return status
 
@@ -106,12 +127,8 @@ def _flavours(probe: Probe, scope: Scope) -> list[str]:
 
 def over_builds(output: Output, probe: Probe, scope: Scope) -> tuple[int, dict[str, Any]]:
     """The exit status, and the result for `--json`."""
-    notes: list[str] = []
     for flavour in [""] if scope.builds else _flavours(probe, scope):
-        if scope.builds:
-            candidates = local_candidates(scope.builds, scope.index)
-        else:
-            candidates, notes = release_candidates(flavour, scope.index, scope.first, scope.last)
+        candidates, notes = scope.candidates(flavour)
         result = bisection.bisect(candidates, probe, jobs=scope.jobs, every_build=scope.every_build)
         if result.ranges():
             break
@@ -158,6 +175,45 @@ def _show(output: Output, result: Bisection, notes: list[str]) -> None:
             output.say(f"  {words}: {link}")
     if any(each["result"] == NOT_TESTED for each in builds):
         output.say("--all also tests the builds that the search passed over, which could hold another range.")
+
+
+def _over_changes(
+    output: Output, subject: Subject, scope: Scope, cuda: o.CudaMode, limits: Limits
+) -> tuple[int, dict[str, Any]]:
+    flavour = "" if scope.builds else scope.flavour or ("gpu" if cuda is o.CudaMode.GPU else "cpu")
+    # Dry CUDA has no outputs of its own.
+    mode = "gpu" if cuda is o.CudaMode.GPU else "off"
+    (name, case), *_ = subject.cases_to_run().items()
+    output.note(f"running on {name}")
+    candidates, notes = scope.candidates(flavour)
+    result = find_changes(candidates, case, mode, limits, jobs=scope.jobs, every_build=scope.every_build)
+    words = {**dict.fromkeys(result.outputs, "same outputs"), **dict.fromkeys(result.failures, "fails")}
+    words |= {new: "changed" for _, new in result.found} | dict.fromkeys(sorted(result.outputs)[:1], "first outputs")
+    builds = [
+        {"build": each.name, "result": words.get(at, NOT_TESTED), "detail": result.failures.get(at, "")}
+        for at, each in enumerate(candidates)
+    ]
+    output.table(("build", "result", ""), ((each["build"], each["result"], each["detail"][:110]) for each in builds))
+    changes = []
+    for (old, new), comparison in result.found.items():
+        before, after = candidates[old].name, candidates[new].name
+        output.say()
+        output.say(f"From {before} to {after}:", "bold")
+        changes.append(
+            {"before": before, "after": after, **show_comparison(output, comparison, {NEW: after, OLD: before})}
+        )
+    for note in notes:
+        output.say(f"Note: {note}")
+    told = len(result.outputs) > 1
+    if not changes:
+        output.say(
+            "The outputs never change." if told else "Under two builds ran the model, so none could be compared."
+        )
+    if len(words) < len(candidates):
+        output.say("--all also tests the builds that the search passed over, where a change could come and go.")
+    findings = [finding for change in changes for finding in change["findings"]]
+    data = {"findings": findings, "ranges": [], "changes": changes, "flavour": flavour or None, "builds": builds}
+    return 1 if changes else 0 if told else 2, {**data, "notes": notes}
 
 
 def _over_commits(output: Output, repo: Path, good: str, bad: str, command: str, probe: Probe) -> int:

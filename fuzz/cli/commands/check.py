@@ -9,12 +9,14 @@ from ortfuzz.fuzz.bug import summary
 from ortfuzz.fuzz.cli import options as o
 from ortfuzz.fuzz.cli.opening import open_build, open_model
 from ortfuzz.fuzz.cli.output import Output
+from ortfuzz.fuzz.cli.places import show_place
 from ortfuzz.fuzz.errors import CudaUnavailable, UnusableBuild
 from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.fuzz.examine.sanitizer import sanitize
 from ortfuzz.fuzz.investigate.diagnosis import Fault
 from ortfuzz.fuzz.investigate.investigator import Investigator
 from ortfuzz.fuzz.investigate.recheck import recheck
+from ortfuzz.fuzz.regions.place import Place
 from ortfuzz.fuzz.store.store import Store
 from ortfuzz.fuzz.triage.data_sets import diagnose_each
 from ortfuzz.fuzz.triage.subject import Subject
@@ -51,7 +53,10 @@ def check(
             return 125
         limits = subject.limits(timeout, memory)
         with Examiner(runtime, limits) as examiner:
-            result = _of_crasher(output, examiner, subject) if subject.crasher else _of_model(output, examiner, subject)
+            if subject.crasher:
+                result, places = _of_crasher(output, examiner, subject), dict[str, Place]()
+            else:
+                result, places = _of_model(output, examiner, subject)
         if sanitized and (finding := sanitize(runtime, subject.case, limits)):
             result |= {"fault": Fault.ORT.value, "verdict": "compute-sanitizer found an error."}
             result["findings"].append(summary(finding, runtime.cuda))
@@ -59,21 +64,22 @@ def check(
             output.note("compute-sanitizer found no error")
     for each in result["findings"]:
         output.finding(each)
+        each |= show_place(output, places.get(each["id"]))
     output.verdict(result)
     output.result({"build": runtime.name, "cuda": runtime.cuda, "device": runtime.device, **result})
     return Fault(result["fault"]).exit_status
 
 
-def _of_model(output: Output, examiner: Examiner, subject: Subject) -> dict[str, Any]:
+def _of_model(output: Output, examiner: Examiner, subject: Subject) -> tuple[dict[str, Any], dict[str, Place]]:
     diagnosis, data_sets = diagnose_each(Investigator([examiner]), subject)
     output.grid(diagnosis.grid, examiner.runtime.cuda)
-    for name, each in data_sets.items() if len(data_sets) > 1 else ():
+    for name, each in data_sets.items() if len(data_sets) > 1 or subject.invented else ():
         output.say(f"{name}: {each.verdict[:300]}")
     return {
         **diagnosis.summary(),
         "data_sets": {name: {"fault": each.fault.value, "verdict": each.verdict} for name, each in data_sets.items()},
         "findings": [summary(bug.finding, bug.record.cuda) for bug in diagnosis.bugs],
-    }
+    }, diagnosis.places
 
 
 def _of_crasher(output: Output, examiner: Examiner, subject: Subject) -> dict[str, Any]:

@@ -13,13 +13,15 @@ from ortfuzz.fuzz.cli import options as o
 from ortfuzz.fuzz.cli.commands.bisect import Scope, over_builds
 from ortfuzz.fuzz.cli.opening import open_build, open_model, reducer_jobs
 from ortfuzz.fuzz.cli.output import Output
+from ortfuzz.fuzz.cli.places import show_place
 from ortfuzz.fuzz.cli.signals import stopper
 from ortfuzz.fuzz.errors import BadInput
 from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.fuzz.harness.process import Limits
 from ortfuzz.fuzz.harness.runtime import Runtime
 from ortfuzz.fuzz.reduce.problem import node_count
-from ortfuzz.fuzz.store.store import Store, shipped_corpus
+from ortfuzz.fuzz.store.crasher import Crasher
+from ortfuzz.fuzz.store.store import Store, shipped_records
 from ortfuzz.fuzz.triage.log_reading import read_log, read_text
 from ortfuzz.fuzz.triage.subject import Subject
 from ortfuzz.fuzz.triage.triage import MAX_BUGS, Saved, Triage
@@ -113,21 +115,29 @@ def _workaround(output: Output, result: Triage) -> dict[str, Any] | None:
 
 def _show_bug(output: Output, runtime: Runtime, saved: Saved, prefix: str = "") -> dict[str, Any]:
     crasher, data = saved.crasher, summary(saved.finding, runtime.cuda)
-    data |= {"known": saved.known_as is not None, "known_as": saved.known_as, "notes": []}
+    data |= {"known": saved.known_as is not None, "known_as": None, "upstream": None, "fixed_in": None, "notes": []}
+    if saved.known_as:
+        data |= {"known_as": str(saved.known_as.path), **_history(saved.known_as)}
     size = "no repro is saved: it could not be brought into memory"
     if crasher:
         data |= {"id": crasher.id, "path": str(crasher.path), "notes": crasher.record.notes}
         data |= {"nodes": node_count(crasher.case), "bytes": len(crasher.case.serialized)}
         size = f"{data['nodes']} nodes, {data['bytes']} bytes"
     output.finding({**data, "title": prefix + data["title"]})
-    known = f"Already known: {saved.known_as}" if saved.known_as else "Not among the known crashers."
+    plot = crasher.path.parent / f"error-{crasher.id}.svg" if crasher and crasher.path else None
+    data |= show_place(output, saved.place, plot)
+    known = "Not among the known crashers."
+    if saved.known_as:
+        known = f"Already known: {saved.known_as.path}. {_history_in_words(saved.known_as)}"
     for line in (size, *data["notes"], known):
         output.say(f"  {line}")
     return data
 
 
 def _explain_log(output: Output, runtime: Runtime, path: Path, store: Store) -> dict[str, Any]:
-    reading = read_log(read_text(path), runtime.transformer_order, [*store.read().all, *shipped_corpus()])
+    # In a checkout, the catalogue is the store too.
+    known = list({each.id: each for each in [*reversed(shipped_records()), *store.read().all]}.values())
+    reading = read_log(read_text(path), runtime.transformer_order, known)
     if reading.optimizers:
         output.say(
             f"The log points to {' or '.join(reading.optimizers)}: {reading.reason}. Only the model can prove it."
@@ -137,5 +147,16 @@ def _explain_log(output: Output, runtime: Runtime, path: Path, store: Store) -> 
             "The log names no optimizer. Log the failing load again with log_severity_level = 0, or give the model."
         )
     for crasher in reading.matches:
-        output.say(f"  matches {crasher.path}: {crasher.finding.title}")
-    return {"optimizers": reading.optimizers, "matches": [crasher.summary() for crasher in reading.matches]}
+        output.say(f"  matches {crasher.path}: {crasher.finding.title}. {_history_in_words(crasher)}")
+    matches = [{**crasher.summary(), **_history(crasher)} for crasher in reading.matches]
+    return {"optimizers": reading.optimizers, "matches": matches}
+
+
+def _history(known: Crasher) -> dict[str, str | None]:
+    ranges = known.record.ranges
+    return {"upstream": known.record.upstream, "fixed_in": ranges[-1]["fixed_in"] if ranges else None}
+
+
+def _history_in_words(known: Crasher) -> str:
+    upstream = f"Upstream: {known.record.upstream}" if known.record.upstream else "No upstream report is known."
+    return " ".join([*(each["summary"] for each in known.record.ranges), upstream])

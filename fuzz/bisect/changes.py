@@ -1,0 +1,78 @@
+"""Finds the builds at which a model's outputs change, whether or not either side is wrong."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+from multiprocessing.pool import ThreadPool
+
+from ortfuzz.fuzz.bisect.candidates import Candidate
+from ortfuzz.fuzz.bisect.search import next_for_changes
+from ortfuzz.fuzz.errors import BuildUnavailable, CudaUnavailable, UnusableBuild
+from ortfuzz.fuzz.examine.examiner import Examiner
+from ortfuzz.fuzz.harness.harness import ERRORS
+from ortfuzz.fuzz.harness.process import Limits
+from ortfuzz.fuzz.harness.runtime import Runtime, open_runtime
+from ortfuzz.fuzz.investigate.comparison import Comparison, Side, compare, differing_outputs
+from ortfuzz.fuzz.regions.randomness import with_fed_randomness
+from ortfuzz.generators.case import Case
+from ortfuzz.generators.value import Feeds
+from ortfuzz.oracles.outcome import HOST, Target
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Changes:
+    """By a build's position: the `outputs` of those that ran the model, and the `failures` of those that did not.
+
+    `found` has each pair of neighbours among the first whose outputs differ.
+    """
+
+    outputs: dict[int, Feeds] = field(default_factory=dict)
+    failures: dict[int, str] = field(default_factory=dict)
+    found: dict[tuple[int, int], Comparison] = field(default_factory=dict)
+
+
+def find_changes(
+    candidates: Sequence[Candidate], case: Case, cuda: str, limits: Limits, *, jobs: int, every_build: bool
+) -> Changes:
+    """On the last provider that runs kernels: a GPU if `cuda` gives one, and else the CPU."""
+    case, changes, runtimes = with_fed_randomness(case), Changes(), dict[int, Runtime]()
+    free = [position for position, each in enumerate(candidates) if each.free or every_build]
+
+    def run(position: int) -> None:
+        try:
+            runtime = runtimes[position] = open_runtime(candidates[position].fetch(), cuda)
+        except CudaUnavailable:
+            raise
+        except (UnusableBuild, BuildUnavailable) as error:
+            changes.failures[position] = str(error)
+            return
+        with runtime.harness(limits) as harness:
+            outcome = harness.session(case, Target(_provider(runtime), "all"), severity=ERRORS)
+        if outcome.outputs is None:
+            changes.failures[position] = outcome.message
+        else:
+            changes.outputs[position] = outcome.outputs
+        log.info("%s: %s", candidates[position].name, "fails" if outcome.outputs is None else "ran")
+
+    def changed() -> list[tuple[int, int]]:
+        ran = changes.outputs
+        return [(old, new) for old, new in pairwise(sorted(ran)) if differing_outputs(case, ran[new], ran[old])]
+
+    def explain(old: int, new: int) -> Comparison:
+        log.info("comparing %s with %s", candidates[new].name, candidates[old].name)
+        with Examiner(runtimes[new], limits) as newer, Examiner(runtimes[old], limits) as older:
+            return compare(case, *(Side(each, _provider(each.runtime)) for each in (newer, older)))
+
+    with ThreadPool(jobs) as pool:
+        while positions := next_for_changes(len(candidates), changes.outputs, changes.failures, changed(), free):
+            pool.map(run, positions, 1)
+        pairs = changed()
+        changes.found = dict(zip(pairs, pool.starmap(explain, pairs, 1), strict=True))
+    return changes
+
+
+def _provider(runtime: Runtime) -> str:
+    return runtime.providers[-1] if runtime.on_gpu else HOST

@@ -1,0 +1,167 @@
+"""`ortfuzz compare`."""
+
+import math
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from ortfuzz.fuzz.bug import summary
+from ortfuzz.fuzz.cli import options as o
+from ortfuzz.fuzz.cli.opening import open_build, open_model
+from ortfuzz.fuzz.cli.output import Output
+from ortfuzz.fuzz.cli.places import show_place
+from ortfuzz.fuzz.errors import BadInput
+from ortfuzz.fuzz.examine.examiner import Examiner
+from ortfuzz.fuzz.harness.runtime import Runtime
+from ortfuzz.fuzz.investigate import comparison
+from ortfuzz.fuzz.investigate.comparison import BOTH, NEW, OLD, Comparison, Side
+from ortfuzz.fuzz.investigate.diagnosis import diagnose
+from ortfuzz.fuzz.investigate.investigator import Investigator
+from ortfuzz.fuzz.store.store import Store
+from ortfuzz.generators.case import Case
+from ortfuzz.oracles.excuses import is_absent
+from ortfuzz.oracles.outcome import HOST
+
+_LISTED_OUTPUTS = 8
+
+
+def compare(
+    model: o.Model,
+    inputs: o.Inputs = None,
+    ort: o.Ort = None,
+    baseline: Annotated[
+        str | None, typer.Option(metavar="BUILD", help="The build to set it against. The default is the same one.")
+    ] = None,
+    provider: Annotated[str, typer.Option(metavar="NAME", help="The provider to run on.")] = HOST,
+    baseline_provider: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME", help="That of the other side: by default the same, or without --baseline the CPU."
+        ),
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="A store for the plot, and for a repro if one side is wrong.")
+    ] = None,
+    shape: o.Shapes = None,
+    session_option: o.SessionOptions = None,
+    provider_option: o.ProviderOptions = None,
+    cuda: o.Cuda = o.CudaMode.AUTO,
+    timeout: o.Timeout = None,
+    memory: o.Memory = None,
+    index_url: o.IndexUrl = None,
+    pre: o.Pre = False,
+    as_json: o.Json = False,
+    config: o.Config = None,
+) -> int:
+    output, store = Output(as_json), out and Store(out)
+    providers = provider.lower(), (baseline_provider or (provider if baseline else HOST)).lower()
+    if not baseline and providers[0] == providers[1]:
+        raise BadInput("there is nothing to compare: give a --baseline, or a --provider other than the CPU")
+    with open_model(output, model, inputs, shape, session_option, provider_option) as subject:
+        cases, limits = subject.cases_to_run(), subject.limits(timeout, memory)
+        mode = o.CudaMode.OFF if cuda is o.CudaMode.AUTO and {*providers} == {HOST} else cuda
+        newer = open_build(output, ort, mode, index_url, pre)
+        older = open_build(output, baseline, mode, index_url, pre) if baseline else newer
+        _check_provider(newer, providers[0])
+        _check_provider(older, providers[1])
+        with Examiner(newer, limits) as first, Examiner(older, limits) as second:
+            sides = {NEW: Side(first, providers[0]), OLD: Side(second, providers[1])}
+            data_set, result = _first_to_differ(output, cases, sides, invented=subject.invented)
+            names = {key: side.name for key, side in sides.items()}
+            data = show_comparison(output, result, names, out and out / "divergence.svg")
+            for (key, bug), finding in zip(result.bugs.items(), data["findings"], strict=True):
+                investigator = Investigator([sides[key].examiner])
+                if store and (shrunk := investigator.shrink(bug, private=subject.crasher is None)):
+                    stored = store.add([shrunk])[0][0]
+                    finding |= {"id": stored.id, "path": str(stored.path)}
+                    output.say(f"Its repro is {stored.path}")
+    output.result({"build": newer.name, "baseline": older.name, "data_set": data_set, **data})
+    return 0 if data["agree"] else 1
+
+
+def _check_provider(runtime: Runtime, name: str) -> None:
+    if name not in runtime.providers:
+        why = f": {runtime.why_off}" * bool(runtime.why_off)
+        raise BadInput(f"{runtime.name} has no provider {name!r} here, only {', '.join(runtime.providers)}{why}")
+
+
+def _first_to_differ(
+    output: Output, cases: dict[str, Case], sides: dict[str, Side], *, invented: bool
+) -> tuple[str, Comparison]:
+    """Or else the first data set of all. Raises BadInput if that cannot be compared."""
+    agreeing: dict[str, Comparison] = {}
+    for name, case in cases.items():
+        output.note(f"comparing on {name}")
+        result = comparison.compare(case, sides[NEW], sides[OLD])
+        if reason := _why_not(result, sides):
+            if not (invented and agreeing):
+                raise BadInput(f"they cannot be compared: {reason}")
+            output.note(f"these invented inputs do not suit it: {reason}")
+        elif result.differing or result.failed:
+            _blame_failure(result, case, sides, invented=invented)
+            return name, result
+        else:
+            agreeing[name] = result
+    return next(iter(agreeing.items()))
+
+
+def _why_not(result: Comparison, sides: dict[str, Side]) -> str:
+    for key, outcome in result.failed.items():
+        if len(result.failed) == len(sides) or is_absent(outcome.message):
+            return f"{sides[key].name} does not run the model: {outcome.message}"
+    return "every output is random" * (not result.failed and len(result.random) == len(result.errors))
+
+
+def _blame_failure(result: Comparison, case: Case, sides: dict[str, Side], *, invented: bool) -> None:
+    for key in result.failed:
+        bugs = diagnose(Investigator([sides[key].examiner]), case, invented=invented).bugs
+        if bug := next((each for each in bugs if each.finding.symptom.target.provider == sides[key].provider), None):
+            result.bugs, result.right = {key: bug}, OLD if key == NEW else NEW
+
+
+def show_comparison(
+    output: Output, result: Comparison, names: dict[str, str], plot: Path | None = None
+) -> dict[str, Any]:
+    """Print it for people, and return it for `--json`. `names` are those of the sides."""
+    for name in result.differing[:_LISTED_OUTPUTS]:
+        error = result.errors[name]
+        output.say(
+            f"{name!r} differs " + (f"by {error:.2g} of its size" if math.isfinite(error) else result.misfits[name])
+        )
+    if result.random:
+        output.say(f"Not compared, since they are random: {', '.join(map(repr, result.random[:_LISTED_OUTPUTS]))}")
+    if result.origin and result.divergence and result.origin.position < result.divergence.position:
+        origin = result.origin
+        output.say(f"They first differ at {origin.nodes[-1]!r} ({origin.operators[-1]}), by {origin.error_after:.2g}")
+    if result.divergence:
+        output.say("They diverge")
+    shown = show_place(output, result.divergence, plot)
+    findings = [{**summary(bug.finding, bug.record.cuda), "side": key} for key, bug in result.bugs.items()]
+    for finding in findings:
+        output.finding(finding)
+    output.say()
+    output.say(verdict := _verdict(result, names), "bold")
+    return {
+        "agree": not (result.differing or result.failed),
+        "verdict": verdict,
+        "outputs": {name: error if math.isfinite(error) else None for name, error in result.errors.items()},
+        "differing": result.differing,
+        "first_difference": result.origin and result.origin.summary(),
+        "first_divergence": shown["place"],
+        "right": result.right,
+        "plot": shown["plot"],
+        "findings": findings,
+    }
+
+
+def _verdict(result: Comparison, names: dict[str, str]) -> str:
+    for key, outcome in result.failed.items():
+        return f"Only {names[key]} fails: {outcome.message[:600]}"
+    if not result.differing:
+        return f"{names[NEW]} and {names[OLD]} agree, to within rounding."
+    if result.right == BOTH:
+        return "Neither is wrong: the reference allows what each node made of its inputs. The model amplifies rounding."
+    if result.right:
+        return f"The reference sides with {names[result.right]}. The other has a bug."
+    return "The reference sides with neither." if result.bugs else "The reference cannot tell which is right."
