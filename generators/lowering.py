@@ -86,7 +86,8 @@ def _override(leaf: Leaf, default: Array, seed: int) -> Array:
     """Another value than the initializer's, where the graph stays valid with one."""
     if leaf.values is None:
         return leaf_data(leaf, seed, 1)
-    return np.asarray(default * 2).astype(default.dtype) if leaf.dtype in FLOATS else default
+    with np.errstate(over="ignore"):
+        return np.asarray(default * 2).astype(default.dtype) if leaf.dtype in FLOATS else default
 
 
 @lru_cache(maxsize=4096)

@@ -17,15 +17,15 @@ jobs:
     runs-on: ubuntu-latest
     timeout-minutes: 120
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
       - name: Install
         run: python -m pip install .
 
       - name: Restore the store
-        uses: actions/cache/restore@v4
+        uses: actions/cache/restore@v5
         with:
           path: store
           key: ortfuzz-store-${{ github.run_id }}-${{ github.run_attempt }}
@@ -58,13 +58,13 @@ jobs:
           cat report/summary.md >> "$GITHUB_STEP_SUMMARY"
       - name: Save the store
         if: always()
-        uses: actions/cache/save@v4
+        uses: actions/cache/save@v5
         with:
           path: store
           key: ortfuzz-store-${{ github.run_id }}-${{ github.run_attempt }}
       - name: Upload the report and the crashers
         if: always()
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v6
         with:
           name: ortfuzz-report
           path: |

@@ -33,7 +33,7 @@ def release_candidates(
 ) -> tuple[list[Candidate], list[str]]:
     """The releases from `first` to `last`, and notes on what had to be left out."""
     first = first or (OLDEST_BY_DEFAULT if last is None or last >= OLDEST_BY_DEFAULT else Version("0"))
-    cached, notes = releases.cached_releases(flavour), []
+    cached, notes = releases.cached_releases(flavour, index), []
     try:
         listed = index.versions(flavour, interpreters.RUNNING)
         if not listed or first < Version(".".join(map(str, listed[0].release[:2]))):

@@ -1,5 +1,6 @@
 """Talks to the user's package index, through pip and its configuration."""
 
+import hashlib
 import os
 import re
 import subprocess
@@ -27,6 +28,12 @@ class Index:
 
     url: str | None = None
     pre: bool = False
+
+    @property
+    def cache_key(self) -> list[str]:
+        """Feeds publish different binaries under one version, as for CUDA 12 and 13. pip's own index has no key."""
+        address = _CREDENTIALS.sub("", self.url or "").rstrip("/")
+        return [hashlib.sha256(address.encode()).hexdigest()[:8]] if address else []
 
     def versions(self, flavour: str, interpreter: Interpreter) -> list[Version]:
         """The releases that have a wheel for `interpreter`, oldest first."""
@@ -60,12 +67,19 @@ def _pip(purpose: str, *arguments: str) -> str:
     # pip leaves its temporary files behind when it is killed.
     with tempfile.TemporaryDirectory(prefix="ortfuzz-", ignore_cleanup_errors=True) as scratch:
         options: dict[str, Any] = {"stdin": subprocess.DEVNULL, "env": {**os.environ, **_HEARD, "TMPDIR": scratch}}
-        result = subprocess.run(command, capture_output=True, text=True, errors="replace", **options)
-    if result.returncode == 0:
-        return str(result.stdout)
+        # pip tells of an index that refuses it only in its log.
+        (pip_log := Path(scratch, "log")).touch()
+        result = subprocess.run(
+            [*command, "--log", pip_log], capture_output=True, text=True, errors="replace", **options
+        )
+        if result.returncode == 0:
+            return str(result.stdout)
+        refusal = re.search(r"Could not fetch URL \S+ (40[13]) ", pip_log.read_text(errors="replace"))
     lines = result.stderr.strip().splitlines()
     if any("Retrying (Retry" in line for line in lines):
         reason = "the package index cannot be reached"
     else:
         reason = " ".join(line for line in lines if line.startswith("ERROR")) or " ".join(lines[-1:])
+    if refusal:
+        reason = f"a package index answers {refusal[1]}, so its credentials are missing or wrong. {reason}"
     raise BuildUnavailable(f"cannot {purpose}: {_CREDENTIALS.sub('', reason)[:600]}")

@@ -21,12 +21,14 @@ SECTION = "releases"
 _FIRST_WITH_NUMPY_2 = Version("1.19")
 
 
-def cached_releases(flavour: str) -> dict[Version, str]:
-    """The cached releases, each with the tag of its interpreter. The running one is preferred."""
+def cached_releases(flavour: str, index: Index) -> dict[Version, str]:
+    """The cached releases of an index, each with the tag of its interpreter. The running one is preferred."""
     found: dict[Version, str] = {}
     for name in cache.entries(SECTION):
-        its_flavour, version, tag = name.split("-")
-        if its_flavour == flavour and (tag == RUNNING.tag or Version(version) not in found):
+        its_flavour, version, tag, *origin = name.split("-")
+        if (its_flavour, origin) == (flavour, index.cache_key) and (
+            tag == RUNNING.tag or Version(version) not in found
+        ):
             found[Version(version)] = tag
     return dict(sorted(found.items()))
 
@@ -35,7 +37,7 @@ def newest(flavour: str, index: Index) -> Version:
     try:
         versions = index.versions(flavour, RUNNING)
     except BuildUnavailable as error:
-        versions = list(cached_releases(flavour))
+        versions = list(cached_releases(flavour, index))
         if not versions:
             raise
         log.warning("%s; taking the newest cached release, %s", error, versions[-1])
@@ -45,7 +47,7 @@ def newest(flavour: str, index: Index) -> Version:
 
 
 def release(flavour: str, version: Version, index: Index) -> Build:
-    tag = cached_releases(flavour).get(version)
+    tag = cached_releases(flavour, index).get(version)
     interpreter = (interpreters.for_tag(tag) if tag else None) or RUNNING
     try:
         return _fetch(flavour, version, index, interpreter)
@@ -71,7 +73,7 @@ def _fetch(flavour: str, version: Version, index: Index, interpreter: Interprete
         with tempfile.TemporaryDirectory(dir=folder) as downloads:
             unpack(index.download(flavour, version, interpreter, Path(downloads)), folder)
 
-    folder = cache.entry(SECTION, f"{flavour}-{version}-{interpreter.tag}", fill)
+    folder = cache.entry(SECTION, "-".join([flavour, str(version), interpreter.tag, *index.cache_key]), fill)
     cache.verify(folder, f"{flavour}@{version}")
     paths = (folder, *needs(version, interpreter))
     return Build(f"{flavour}@{version}", folder / "onnxruntime", interpreter.path, paths)

@@ -1,5 +1,6 @@
 """Turns each form of `--ort` into a build."""
 
+import contextlib
 import hashlib
 import importlib.util
 import platform
@@ -21,6 +22,17 @@ _FORMS = (
     "gpu@1.27.0, cpu@1.23.2, gpu, cpu, a wheel, a folder that holds an onnxruntime package, or a Python interpreter"
 )
 _LOCATE = "import importlib.util as u; s = u.find_spec('onnxruntime'); print(s and s.origin or '')"
+# Lazy binding gets past the symbols that this Python lacks, to the check of its version.
+_LOAD = """
+import importlib.util as u, os
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+if hasattr(sys, "setdlopenflags"):
+    sys.setdlopenflags(os.RTLD_LAZY)
+try:
+    u.module_from_spec(u.spec_from_file_location("onnxruntime_pybind11_state", path))
+except ImportError as error:
+    print(error)
+"""
 
 
 def default_flavour() -> str:
@@ -61,9 +73,8 @@ def parse_version(text: str) -> Version:
 def _folder(path: Path) -> Build:
     for package in (path / "onnxruntime", path):
         if package.name == "onnxruntime" and (package / "capi").is_dir():
-            binding = next(package.glob("capi/onnxruntime_pybind11_state.cp*"), None)
-            tag = re.search(r"\.cp(?:ython-)?(\d+)", binding.name) if binding else None
-            interpreter = _interpreter_for(f"cp{tag[1]}", path) if tag else RUNNING
+            bindings = Build(str(path), package).bindings
+            interpreter = _interpreter_for(_abi_of(bindings[0]), path) if bindings else RUNNING
             return Build(str(path), package, interpreter.path, (package.parent, *releases.needs(None, interpreter)))
     # ORT's own script builds into build/SYSTEM/CONFIGURATION.
     inner = [each.parents[1] for depth in ("*", "*/*") for each in sorted(path.glob(f"{depth}/onnxruntime/capi"))]
@@ -72,6 +83,18 @@ def _folder(path: Path) -> Build:
     if inner:
         raise BuildUnavailable(f"{path} holds several builds. Give one of: {', '.join(map(str, inner[:8]))}")
     raise BuildUnavailable(f"{path} holds no onnxruntime package (no onnxruntime/capi folder)")
+
+
+def _abi_of(binding: Path) -> str:
+    """ORT's own build leaves the tag out of the name. pybind11 says what it was compiled for when another loads it."""
+    if tag := re.search(r"\.cp(?:ython-)?(\d+)", binding.name):
+        return f"cp{tag[1]}"
+    with contextlib.suppress(BuildUnavailable):
+        complaint = interpreters.ask(RUNNING.path, f"path = {str(binding)!r}{_LOAD}")
+        if wanted := re.search(r"compiled for Python (\d+)\.(\d+)", complaint):
+            return f"cp{wanted[1]}{wanted[2]}"
+    # Whatever else is wrong with it, the canary will say.
+    return RUNNING.tag
 
 
 def _wheel(path: Path) -> Build:

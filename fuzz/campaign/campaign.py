@@ -64,9 +64,12 @@ class Campaign:
     """`entries` holds the crashers by id, with their states on this build.
 
     `shipped` is the same for the package's corpus. `damaged` is what the store holds that cannot be read.
+    The seconds that were `spent` on getting ready count against the budget.
     """
 
-    def __init__(self, plan: Plan, store: Store, pool: Pool, budget: Budget, progress: Progress | None = None) -> None:
+    def __init__(
+        self, plan: Plan, store: Store, pool: Pool, budget: Budget, progress: Progress | None = None, spent: float = 0
+    ) -> None:
         # What an unfinished campaign had found is taken up, whether or not that one goes on.
         self.plan, left = plan, checkpoint.load_progress(store, plan)
         self.progress = progress or Progress(plan.seed, pending=left.pending if left else [])
@@ -75,7 +78,7 @@ class Campaign:
         self.damaged: list[Damaged] = []
         self.interrupted = False
         self.store, self._pool, self._budget = store, pool, budget
-        self._started = time.time() - self.progress.seconds
+        self._started = time.time() - self.progress.seconds - spent
         self._deadline = self._started + (math.inf if budget.seconds is None else budget.seconds)
         self._feedback = Feedback()
         if plan.feedback:

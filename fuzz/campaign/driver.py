@@ -41,6 +41,8 @@ from ortfuzz.oracles.registry import sightings
 _INSPECT = 4
 # A user's own pattern may never be sound, as when the reference lacks its operators.
 _DRAWS_FOR_SOUNDNESS, _MAX_DRAWS = 8, 200
+# How long after the deadline a sighting is still looked into.
+_GRACE_SECONDS = 1
 _IN_BASELINE = "the baseline build has it too"
 OUT_OF_TIME = "time ran out before it was looked into"
 
@@ -158,8 +160,8 @@ class Driver:
             cost = cost_of(evidence.case, failing=bool(seen))
             result.reached.append(Reached(recipe, features, drafted, steady[at], cost, replay))
             for symptom in seen:
-                # Isolating can be slow on a GPU, so there it stops at the deadline.
-                if self._screen and is_late():
+                # Isolating can be slow on a GPU, so there it stops at the deadline itself.
+                if time.time() >= deadline + _GRACE_SECONDS * (not self._screen):
                     result.complete = False
                     result.tally.discarded[OUT_OF_TIME] += 1
                 else:

@@ -13,8 +13,9 @@ from ortfuzz.fuzz.triage.subject import Request, Subject, open_subject
 
 
 def open_build(output: Output, ort: str | None, cuda: str, index_url: str | None = None, pre: bool = False) -> Runtime:
-
-    runtime = open_runtime(resolve_build(ort, Index(index_url, pre)), str(cuda))
+    with output.clock.paused():
+        build = resolve_build(ort, Index(index_url, pre))
+    runtime = open_runtime(build, str(cuda))
     output.note(runtime.summary())
     return runtime
 
@@ -29,5 +30,4 @@ def open_model(output: Output, path: Path, inputs: Path | None, *options: list[s
 
 
 def reducer_jobs(jobs: int | None) -> int:
-
     return jobs or min(cores(), 8)

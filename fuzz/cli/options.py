@@ -63,7 +63,7 @@ Timeout = Annotated[float | None, typer.Option(min=0.01, metavar="SECONDS", help
 Memory = Annotated[int | None, typer.Option(min=1, metavar="MIB", help="The most memory that one worker may hold.")]
 TimeLimit = Annotated[
     float | None,
-    typer.Option("--time", min=0, metavar="SECONDS", help="Stop reducing after this, keeping the best so far."),
+    typer.Option("--time", min=0, metavar="SECONDS", help="End after this long, keeping the best so far."),
 ]
 IndexUrl = Annotated[
     str | None, typer.Option(metavar="URL", help="A package index to use in place of pip's, such as a nightly feed.")

@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from ortfuzz.fuzz.cli.clock import Clock
 from ortfuzz.fuzz.store.history import LISTING_ORDER, Entry, State
 from ortfuzz.fuzz.store.reading import Damaged
 from ortfuzz.fuzz.store.templates import one_line
@@ -44,7 +45,7 @@ class _Handler(logging.Handler):
 
 class Output:
     def __init__(self, as_json: bool) -> None:
-        self.as_json = as_json
+        self.as_json, self.clock = as_json, Clock()
         self.progress = _console(stderr=True)
         self._results = self.progress if as_json else _console(stderr=False)
         logger = logging.getLogger("ortfuzz")

@@ -8,10 +8,14 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 
-from ortfuzz.fuzz.errors import Interrupted
+from ortfuzz.fuzz.errors import Interrupted, OrtfuzzError
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _GRACE_SECONDS = 0.4
+# Reducing stops at this share of the time, which leaves the rest for confirming and saving the repro.
+_WINDING_UP = 0.85
+# However little time is given, a small model gets its verdict.
+_LEAST_SECONDS = 10
 
 
 def _interrupt(*_: object) -> None:
@@ -42,17 +46,30 @@ def stopping_on_signals(stop: Callable[[], None]) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def stopper(seconds: float | None) -> Iterator[Callable[[], bool]]:
-    """Says when to stop: after `seconds`, or on a signal. Work that goes on too long after a signal is interrupted."""
-    deadline = time.monotonic() + (math.inf if seconds is None else seconds)
-    timer = threading.Timer(_GRACE_SECONDS, os.kill, (os.getpid(), signal.SIGTERM))
+def stopper(seconds: float | None, spent: float = 0) -> Iterator[Callable[[], bool]]:
+    """Says when to stop: as `seconds` run out, or on a signal. Work that goes on too long after that is interrupted."""
+    budget, started = math.inf if seconds is None else seconds, time.monotonic() - spent
+    deadline = started + _WINDING_UP * budget
+    timer, overdue = (threading.Timer(each, os.kill, (os.getpid(), signal.SIGTERM)) for each in _delays(budget, spent))
 
     def stop() -> None:
         nonlocal deadline
         deadline = -math.inf
+        overdue.cancel()
         interrupt_on_signals()
         timer.start()
 
     with stopping_on_signals(stop), contextlib.ExitStack() as stack:
         stack.callback(timer.cancel)
-        yield lambda: time.monotonic() >= deadline
+        stack.callback(overdue.cancel)
+        overdue.start()
+        try:
+            yield lambda: time.monotonic() >= deadline
+        except Interrupted:
+            if time.monotonic() - started < max(budget, _LEAST_SECONDS):
+                raise
+            raise OrtfuzzError(f"--time {budget:g} ran out before there was a verdict") from None
+
+
+def _delays(budget: float, spent: float) -> tuple[float, float]:
+    return _GRACE_SECONDS, min(max(budget, _LEAST_SECONDS) - spent, threading.TIMEOUT_MAX / 2)

@@ -29,14 +29,15 @@ class Report:
             entries, key=lambda each: (not each.alarming, LISTING_ORDER.index(each.state), each.crasher.finding.title)
         )
 
-    def render(self, kind: str) -> str:
-        """`kind` is html, md or xml."""
+    def render(self, kind: str, *, linked: bool = True) -> str:
+        """`kind` is html, md or xml. Markdown is `linked` to the crashers' folders, which must then lie beside it."""
         runs = self._history.runs[-_RUNS_SHOWN:]
         return (
             environment(Path(__file__).parent)
             .get_template(f"report.{kind}.j2")
             .render(
                 entries=self.entries,
+                linked=linked,
                 damaged=self.damaged,
                 counts={
                     state.value: count

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -42,16 +42,21 @@ class _Carved:
         return [values[name] for name in self.outputs]
 
 
-def carve_patterns(path: Path) -> tuple[Pattern, ...]:
+def carve_patterns(path: Path, is_late: Callable[[], bool] = lambda: False) -> tuple[Pattern, ...]:
     """One for each distinct neighbourhood of the model whose tensors are small enough to fuzz."""
     patterns: list[Pattern] = []
     with open_subject(Request(path)) as subject:
         for part in parts(subject):
+            if patterns and is_late():
+                log.warning("time is short, so only %d parts of %s are taken", len(patterns), path)
+                break
             small = all(math.prod(tensor.dims) <= _MAX_ELEMENTS for tensor in part.model.graph.initializer)
             case = with_weights(subject, part) if small else None
-            if case and len(patterns) < MAX_PATTERNS and (carved := _carved(anonymous(case))):
+            if case and (carved := _carved(anonymous(case))):
                 opset = opsets(case.model).get("", 17)
                 patterns.append(Pattern(f"carved_{len(patterns)}", "carved", carved, opset=opset, dtypes=(FLOAT,)))
+            if len(patterns) == MAX_PATTERNS:
+                break
     if not patterns:
         raise BadInput(
             f"no part of {path} is small enough to fuzz: each has a tensor of over {_MAX_ELEMENTS:,} elements"
@@ -59,14 +64,18 @@ def carve_patterns(path: Path) -> tuple[Pattern, ...]:
     return tuple(patterns)
 
 
-def carve_seeds(paths: Sequence[Path]) -> tuple[Pattern, ...]:
+def carve_seeds(paths: Sequence[Path], is_late: Callable[[], bool] = lambda: False) -> tuple[Pattern, ...]:
     """From each model, and from every model under each folder. One in a folder that gives none is logged."""
     patterns: list[Pattern] = []
     for path in paths:
         before = len(patterns)
         for model in sorted(path.rglob("*.onnx")) if path.is_dir() else [path]:
+            if len(patterns) > before and is_late():
+                log.warning("time is short, so no seed is taken from %s and the models after it", model)
+                break
             try:
-                patterns += carve_patterns(model.parent if model.name == "model.onnx" and path.is_dir() else model)
+                source = model.parent if model.name == "model.onnx" and path.is_dir() else model
+                patterns += carve_patterns(source, is_late)
             except BadInput as error:
                 if model == path:
                     raise

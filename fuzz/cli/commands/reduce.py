@@ -51,7 +51,7 @@ def reduce(
         if command:
             return _by_command(output, subject, command, out, limits, jobs=jobs or 1, seconds=time)
         runtime = open_build(output, ort, cuda)
-        result = triaged(runtime, subject, store, limits, jobs=jobs, seconds=time, limit=1)
+        result = triaged(runtime, subject, store, limits, jobs=jobs, seconds=time, spent=output.clock.seconds, limit=1)
     output.result(shown(output, runtime, result) | {"workaround": None})
     return min(result.diagnosis.fault.exit_status, 2)
 
@@ -67,7 +67,7 @@ def _by_command(
         f"on the original, the command {'times out' if test.status is None else f'exits with {test.status}'}; "
         "each step keeps that"
     )
-    with stopper(seconds) as should_stop:
+    with stopper(seconds, output.clock.seconds) as should_stop:
         reduction = reducer.reduce(Problem(case, [test] * jobs, values.observe, should_stop), private=True)
     best = reduction.case
     folder = out / f"reduced-{hashlib.sha256(best.serialized).hexdigest()[:8]}"

@@ -30,8 +30,9 @@ def report(
     for kind, path in written.items():
         if path.is_dir():
             raise BadInput(f"{str(path)!r} is a folder. Give the name of a file to write")
+        text = content.render(kind, linked=path.parent.resolve() == store.resolve())
         try:
-            write_output(path, content.render(kind).encode(errors="replace"))
+            write_output(path, text.encode(errors="replace"))
         except OSError as error:
             raise OrtfuzzError(f"cannot write {path}: {error.strerror}") from error
         output.say(str(path))

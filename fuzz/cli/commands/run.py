@@ -1,6 +1,7 @@
 """`ortfuzz run`."""
 
 import contextlib
+import math
 import random
 import re
 import sys
@@ -85,7 +86,14 @@ def run(
     output, store, share = Output(as_json), Store(out), _shard(shard)
     if source and not coverage:
         raise BadInput("--source needs coverage, so it cannot go with --no-coverage")
-    carved = carve_patterns(from_model) if from_model else ()
+    budget = Budget(60 if time is None and cases is None else time, cases)
+    # Whatever it takes to get ready, the campaign has half of the time.
+    preparation = math.inf if budget.seconds is None else budget.seconds / 2
+
+    def is_late() -> bool:
+        return output.clock.seconds > preparation
+
+    carved = carve_patterns(from_model, is_late) if from_model else ()
     # The GPUs of a Ray cluster need not be on this machine.
     remote_gpu = bool(ray) and cuda is o.CudaMode.GPU
     mode = "auto" if remote_gpu else cuda
@@ -101,25 +109,26 @@ def run(
         baseline=open_build(output, baseline, mode, index_url, pre) if baseline else None,
         limits=Limits().overridden(timeout, memory),
         operators=tuple(operator or ()),
-        seeds=carve_seeds(seeds or ()),
+        seeds=carve_seeds(seeds or (), is_late),
         files=tuple(source or ()),
     )
-    plan = with_coverage(plan) if coverage else plan
+    with output.clock.paused():
+        plan = with_coverage(plan) if coverage else plan
 
     progress = checkpoint.load_progress(store, plan) if resume else None
     if progress and seed not in (None, progress.seed):
         progress = None
     plan = replace(plan, seed=progress.seed if progress else random.randrange(2**31) if seed is None else seed)
     output.note(f"seed {plan.seed}" + (f", resuming after {progress.tally.cases:,} cases" if progress else ""))
-    budget = Budget(60 if time is None and cases is None else time, cases)
     # Ray reports a lost node on stdout, and a user's patterns may print. Neither belongs in the result.
     with contextlib.redirect_stdout(sys.stderr):
         plan.library()
-        sources.prepare(plan)
+        with output.clock.paused():
+            sources.prepare(plan)
         on_gpu = remote_gpu or plan.runtime.on_gpu
         pool = RayPool(plan, ray, jobs, Index(index_url, pre), gpu=on_gpu) if ray else LocalPool(plan, jobs or cores())
         with closing(pool):
-            campaign = Campaign(plan, store, pool, budget, progress)
+            campaign = Campaign(plan, store, pool, budget, progress, min(output.clock.seconds, preparation))
             with stopping_on_signals(campaign.interrupt), CampaignDisplay(output, budget) as display:
                 campaign.run(display.update)
     totals, entries = (

@@ -61,7 +61,9 @@ def triage(
         runtime = open_build(output, ort, cuda)
         from_log = _explain_log(output, runtime, log, store) if log else {}
         limits, suspects = subject.limits(timeout, memory), from_log.get("optimizers", ())
-        result = triaged(runtime, subject, store, limits, jobs=jobs, seconds=time, suspects=suspects)
+        result = triaged(
+            runtime, subject, store, limits, jobs=jobs, seconds=time, spent=output.clock.seconds, suspects=suspects
+        )
     data = {**shown(output, runtime, result), "workaround": _workaround(output, result), "log": from_log or None}
     for saved, finding in zip(result.bugs, data["findings"], strict=True):
         if and_bisect and saved.crasher:
@@ -80,12 +82,13 @@ def triaged(
     *,
     jobs: int | None,
     seconds: float | None,
+    spent: float,
     suspects: Sequence[str] = (),
     limit: int = MAX_BUGS,
 ) -> Triage:
     with contextlib.ExitStack() as stack:
         examiners = [stack.enter_context(Examiner(runtime, limits, slot)) for slot in range(reducer_jobs(jobs))]
-        result = Triage(subject, examiners, store, stack.enter_context(stopper(seconds)), limit)
+        result = Triage(subject, examiners, store, stack.enter_context(stopper(seconds, spent)), limit)
         result.run(frozenset(operator for name in suspects for operator in anchors(name)))
     return result
 
