@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 
 from ortfuzz.generators.case import InvalidGraph
+from ortfuzz.generators.categories import fit_categories
 from ortfuzz.generators.dtypes import FLOATS, is_float, numpy_dtype
 from ortfuzz.generators.graph import Leaf
 from ortfuzz.generators.lowering import leaf_data
@@ -97,6 +98,7 @@ def _feeds(model: onnx.ModelProto, shapes: Mapping[str, Shape], sizes: _Sizes) -
     feeds = {value.name: _invented(value.name, value.type, shapes, sizes) for value in inputs}
     _fit_names(feeds)
     _fit_operators(model, feeds)
+    fit_categories(model, feeds)
     if attention := [node for node in model.graph.node if node.op_type in (_GQA, "RotaryEmbedding")]:
         free, tensors = {value.name: value for value in inputs if value.name not in shapes}, tensors_of(feeds)
         _fit_attention(model, attention, tensors, sizes.past, free)

@@ -1,11 +1,14 @@
 """Every form of --ort, and a cache that holds whole builds or none."""
 
+import os
 import resource
 import subprocess
 import sys
+import threading
 import time
 import venv
 from concurrent.futures import ThreadPoolExecutor
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import numpy as np
 import pytest
@@ -111,3 +114,26 @@ def test_a_range_from_a_version_takes_in_its_nightly_builds(tmp_path, monkeypatc
     (folder / "index.html").write_text("".join(f'<a href="{each}">{each}</a>' for each in wheels))
     found, _ = release_candidates("cpu", Index(folder.parent.as_uri(), pre=True), Version("90.2"), None)
     assert [each.name for each in found] == ["90.2.0.dev1", "90.2.0"]
+
+
+def test_one_version_from_another_index_is_another_build(cache, tmp_path):
+    wheel = wheel_of(NEW_CPU)
+    packages = []
+    for name in ("cuda-12", "cuda-13", "cuda-12/"):
+        (folder := tmp_path / name / "onnxruntime").mkdir(parents=True, exist_ok=True)
+        (folder / "index.html").write_text(f'<a href="{wheel.as_uri()}">{wheel.name}</a>')
+        packages.append(resolve_build(NEW_CPU, Index(f"{tmp_path.as_uri()}/{name}")).package)
+    assert packages[0] == packages[2] != packages[1]
+
+
+def test_an_index_that_wants_credentials_is_named_as_the_cause(monkeypatch):
+    class Refusing(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_error(401)
+
+    monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
+    with HTTPServer(("127.0.0.1", 0), Refusing) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        with pytest.raises(BuildUnavailable, match="answers 401"):
+            Index(f"http://127.0.0.1:{server.server_port}").versions("gpu", RUNNING)
+        server.shutdown()

@@ -11,6 +11,7 @@ from google.protobuf import text_format
 from onnx import numpy_helper
 from support import (
     HARMLESS,
+    INTEGER_RECIPROCAL,
     NEW,
     NEW_CPU,
     OLD,
@@ -84,6 +85,16 @@ def test_two_bugs_are_found_in_turn_with_a_verified_workaround_and_nothing_priva
 )
 def test_exit_status_of_check(tmp_path, text, opset, build, status):
     assert ortfuzz("check", saved(tmp_path / "m.onnx", text, opset=opset), "--ort", build).status == status
+
+
+def test_the_catalogue_is_consulted_without_a_store(tmp_path):
+    listed = next((ROOT / "crashers").glob("DivMulFusion-mismatch-dtype-*"))
+    same, other = (
+        ortfuzz("triage", model, "--ort", NEW_CPU, "--out", tmp_path / model.stem).findings[0]
+        for model in (listed, saved(tmp_path / "m.onnx", INTEGER_RECIPROCAL))
+    )
+    assert (same["known_as"], same["similar"]) == (str(listed), [])
+    assert str(listed) in [each["path"] for each in other["similar"]]
 
 
 def test_a_shape_conflict_that_folding_reveals_is_not_blamed_on_ort(examiner, tmp_path):

@@ -98,7 +98,7 @@ def test_clean_names_its_witnesses_and_what_is_untested(tmp_path):
 @pytest.mark.parametrize("with_inputs", [False, True])
 def test_a_model_with_no_result_to_judge_cannot_tell(tmp_path, with_inputs):
     np.savez(tmp_path / "x.npz", x=np.float32([1, 2]))
-    model = saved(tmp_path / "m.onnx", "g (float[2] x) => (float[2] y) { r = RandomUniformLike(x)  y = Add(x, r) }")
+    model = saved(tmp_path / "m.onnx", "g (float[2] x) => (float[2] y) { y = RandomUniformLike(x) }")
     run = ortfuzz("check", model, *["--inputs", tmp_path / "x.npz"] * with_inputs, "--ort", NEW_CPU)
     assert (run.status, run.data["fault"]) == (125, "unknown")
 

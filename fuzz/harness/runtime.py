@@ -109,7 +109,7 @@ class Runtime:
 def open_runtime(build: Build, mode: str = "auto") -> Runtime:
     """`auto` takes a GPU if one works, else dry CUDA, else the CPU alone. Any other mode works or raises."""
     if mode == "off":
-        return _cpu_only(build, "--cuda off was given")
+        return _cpu_only(build, "it is switched off")
     if mode != "auto":
         return _proved(Runtime(build, (CPU, cuda.load(build, mode))))
     if build.cuda_provider and gpus.gpus():

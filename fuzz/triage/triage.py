@@ -40,12 +40,16 @@ _NOT_FOLLOWED = "it was met while reducing, and not followed up"
 
 @dataclass
 class Saved:
-    """`known_as` is a crasher that had this cause already. `crasher` is None if it cannot be saved."""
+    """`known_as` is a crasher that had this cause already. `crasher` is None if it cannot be saved.
+
+    `similar` ones have its culprit and kind of symptom, but nothing proves them the same.
+    """
 
     finding: Finding
     crasher: Crasher | None = None
     known_as: Crasher | None = None
     place: Place | None = None
+    similar: Sequence[Crasher] = ()
 
 
 class Triage:
@@ -168,10 +172,12 @@ class Triage:
             return
         ((stored, is_new),) = self._store.add([shrunk])
         log.info("saved %s: %d nodes, %d bytes", stored.path, node_count(stored.case), len(stored.case.serialized))
-        known = [*[stored] * (not is_new), *grouped([Crasher.of(shrunk), *shipped_records()], {})[0][1:]]
+        shipped = shipped_records()
+        known = [*[stored] * (not is_new), *grouped([Crasher.of(shrunk), *shipped], {})[0][1:]]
         known_as = min(known, key=lambda each: not (each.record.upstream or each.record.ranges), default=None)
         if all(not each.crasher or each.crasher.id != stored.id for each in (*self.bugs, *self.side_bugs)):
-            into.append(Saved(shrunk.finding, stored, known_as, place))
+            similar = [] if known_as else [each for each in shipped if _gist(each) == _gist(shrunk)]
+            into.append(Saved(shrunk.finding, stored, known_as, place, similar))
 
     def _remember(self, sighting: Sighting) -> None:
         self._others[sighting.symptom.kind, sighting.symptom.signature] = sighting
@@ -192,3 +198,7 @@ class Triage:
         if time.monotonic() - self._logged_at > _PROGRESS_SECONDS:
             self._logged_at = time.monotonic()
             log.info("reducing: %s nodes, %s bytes", f"{node_count(case):,}", f"{case.model.ByteSize():,}")
+
+
+def _gist(bug: Bug) -> tuple[str, str]:
+    return bug.finding.code, bug.finding.symptom.kind

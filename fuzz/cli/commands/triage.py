@@ -132,7 +132,11 @@ def _show_bug(output: Output, runtime: Runtime, saved: Saved, prefix: str = "") 
     known = "Not among the known crashers."
     if saved.known_as:
         known = f"Already known: {saved.known_as.path}. {_history_in_words(saved.known_as)}"
-    for line in (size, *data["notes"], known):
+    data["similar"] = [
+        {"path": str(each.path), "title": each.finding.title, **_history(each)} for each in saved.similar
+    ]
+    similar = (f"It may be this one: {each.finding.title}. {_history_in_words(each)}" for each in saved.similar)
+    for line in (size, *data["notes"], known, *similar):
         output.say(f"  {line}")
     return data
 
