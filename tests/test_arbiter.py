@@ -13,7 +13,7 @@ from support import NEW, NEW_CPU, OLD_CPU, case_of, catalog_for, recipe
 from ortfuzz.fuzz.campaign.tally import category
 from ortfuzz.generators.case import Case, InvalidGraph
 from ortfuzz.generators.recipe import Recipe, Twist
-from ortfuzz.oracles.arbiter import Arbiter, distance
+from ortfuzz.oracles.arbiter import Arbiter, Judgement, distance, unless_gross
 from ortfuzz.oracles.evidence import Evidence
 from ortfuzz.oracles.outcome import Target, Verdict
 from ortfuzz.oracles.reference import tensor
@@ -211,3 +211,9 @@ def test_a_partly_undefined_result_of_an_odd_type_can_go_to_another_process():
 def test_control_flow_that_a_reduction_has_broken_gets_no_reference(node):
     case = case_of(f"g (float[2] x) => (float[2] y) <float k = {{1}}> {{ y = {node} }}")
     assert not Evidence(case, Version("1.32")).sound
+
+
+@pytest.mark.parametrize(("moved", "verdict"), [(1e-6, Verdict.CLEAN), (0.9, Verdict.UNJUDGED)])
+def test_a_tolerance_that_hides_a_gross_difference_gives_unjudged(moved, verdict):
+    baseline = np.ones(3, np.float32)
+    assert unless_gross(Judgement(Verdict.CLEAN, tolerance=5.0), baseline + moved, baseline).verdict is verdict

@@ -141,6 +141,7 @@ def test_without_a_network_the_cache_is_used(tmp_path):
         )
     assert bounds(run) == [("1.27.0", "1.27.0", None)]
     assert "cached cpu releases could be tested" in run.data["notes"][0]
+    assert "from pip's own index" in run.data["notes"][0]
 
 
 @pytest.fixture

@@ -21,8 +21,8 @@ BY_PROCESSOR = (
 
 def test_the_committed_crashers_show_and_are_in_the_index(tmp_path):
     store = shutil.copytree(ROOT / "crashers", tmp_path / "crashers", ignore=shutil.ignore_patterns(".*"))
-    ortfuzz("report", store, "--markdown", tmp_path / "index.md")
-    assert (tmp_path / "index.md").read_text() == (store / "README.md").read_text()
+    ortfuzz("report", store, "--markdown", store / "index.md")
+    assert (store / "index.md").read_text() == (store / "README.md").read_text()
     run = ortfuzz("replay", store, "--ort", NEW, "--cuda", "dry")
     gpu_only = {each.id for each in read_folder(store).crashers if each.record.found_with == "gpu"}
     assert {each["id"] for each in run.data["skipped"] if each["detail"].endswith("it needs a GPU")} == gpu_only

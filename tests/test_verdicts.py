@@ -126,11 +126,11 @@ def test_an_allowance_for_a_norm_does_not_reach_another_subtraction(diagnosed):
     assert [each.culprit for each in diagnosed(case).findings] == ["LayerNormFusionL1"]
 
 
-def test_a_tolerance_that_hides_a_gross_difference_gives_unjudged(diagnosed):
+def test_a_bug_that_the_tolerance_of_the_whole_model_would_hide_is_found_in_its_region(diagnosed):
     """The second term is right, and so sensitive that it would cover the first one's error."""
     more = "k = Constant<value = float {200000}>()  big = Constant<value = float {40}>()  s = ReduceSum(a)  h = Mul(s, k)  f = Floor(h)  w = Sub(f, h)  c = Add(y, big)  z = Add(c, w)"
     diagnosis = diagnosed(POOLED.format(outputs="float[1,1,3,3] z", more=more), OLD_CPU)
-    assert (diagnosis.fault, "amplifies rounding" in diagnosis.verdict) == ("unknown", True)
+    assert [each.culprit for each in diagnosis.findings] == ["Pad_Fusion"]
 
 
 @pytest.mark.parametrize(

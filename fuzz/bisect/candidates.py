@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -44,10 +44,12 @@ def release_candidates(
                     "Name one in ORTFUZZ_PYTHONS"
                 )
     except BuildUnavailable as error:
-        listed = []
-        notes.append(
-            f"{error}. Only the {len(cached)} cached {flavour} releases could be tested; any others are left out"
-        )
+        listed, origin = [], ""
+        if index.url and not cached:
+            index, origin = replace(index, url=None), ". They are from pip's own index, whose binaries may differ"
+            cached = releases.cached_releases(flavour, index)
+        tested = f"Only the {len(cached)} cached {flavour} releases could be tested; any others are left out"
+        notes.append(f"{error}. {tested}{origin}")
 
     def wanted(version: Version) -> bool:
         # `--to 1.31` takes in 1.31.1.

@@ -153,6 +153,8 @@ class Driver:
         ]
         steady = tracer.steady(keepable) if tracer else [[] for _ in drawn]
         result.blocks, sessions = sorted(tracer.met) if tracer else [], self._sessions()
+        # Isolating can be slow on a GPU, so there it stops at the deadline itself.
+        is_over = is_late if self._screen else _after(deadline + _GRACE_SECONDS)
         for at, ((recipe, evidence), seen) in enumerate(zip(drawn, symptoms, strict=True)):
             self._count(result.tally, recipe, evidence, failing=bool(seen))
             drafted, replay = self.source.seeks_edges(recipe), next(iter(batch.hand.replays[at:]), None)
@@ -160,8 +162,7 @@ class Driver:
             cost = cost_of(evidence.case, failing=bool(seen))
             result.reached.append(Reached(recipe, features, drafted, steady[at], cost, replay))
             for symptom in seen:
-                # Isolating can be slow on a GPU, so there it stops at the deadline itself.
-                if time.time() >= deadline + _GRACE_SECONDS * (not self._screen):
+                if is_over():
                     result.complete = False
                     result.tally.discarded[OUT_OF_TIME] += 1
                 else:
