@@ -18,10 +18,13 @@ from ortfuzz.generators.signature import standard_signature
 KernelProbe = Callable[[onnx.ModelProto], bool]
 
 _MAX_ELEMENTS = 1 << 18
-# ORT still runs these. onnx's checker has no schema for them, and would say so on our standard output.
+# ORT still knows these. onnx's checker has no schema for them, and would say so on our standard output.
 _RETIRED = {
     op: onnx.NodeProto(op_type=op).SerializeToString()
-    for op in "Affine Crop DynamicSlice ImageScaler ParametricSoftplus Scale ScaledTanh".split()
+    for op in (
+        *("Affine", "ATen", "ConstantFill", "Crop", "DynamicSlice", "GivenTensorFill", "GRUUnit", "ImageScaler"),
+        *("ParametricSoftplus", "Scale", "ScaledTanh"),
+    )
 }
 
 

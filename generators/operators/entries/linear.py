@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ortfuzz.generators.dtypes import BFLOAT16, FLOAT, FLOAT16
 from ortfuzz.generators.operators import Specials, operator
 from ortfuzz.generators.operators.entries.moving import just
 from ortfuzz.generators.operators.node import Data, Node
@@ -121,3 +122,19 @@ def pairwise_distances(n: Node) -> None:
     b = n.tensor(1, (ANY, a[1]))
     n.argument("metric", "sqeuclidean", "euclidean")
     n.output(0, (a[0], b[0]))
+
+
+@operator("com.microsoft.GemmFloat8", specials=Specials.SPREAD)
+def gemm_of_any_float(n: Node) -> None:
+    """Drawn on one type of 16 bits or more, which needs no scales."""
+    flip_a, flip_b = n.flag("transA"), n.flag("transB")
+    a = n.tensor(0, (ANY, ANY), dtype=(FLOAT, FLOAT16, BFLOAT16))
+    (rows, inner), dtype = a[::-1] if flip_a else a, n.dtype(0)
+    columns = n.tensor(1, (ANY, inner) if flip_b else (inner, ANY), dtype=dtype)[not flip_b]
+    n.assume(n.tensor(2, (rows, columns), (Axes(),), dtype=dtype) == (rows, columns) or not n.has(2))
+    n.assume(not any(n.has(slot, False) for slot in (3, 4, 5)))
+    n.assume(n.argument("dtype", dtype, default=FLOAT, present=True) == dtype == n.dtype(1))
+    n.argument("alpha", 0.5, -2.0)
+    n.argument("beta", *[1.0, 0.5] * n.has(2), 0.0)
+    n.mode("activation", "NONE", "RELU", "GELU")
+    n.output(0, (rows, columns), dtype)

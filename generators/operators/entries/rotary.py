@@ -4,7 +4,7 @@ from ortfuzz.generators.dtypes import FLOATS
 from ortfuzz.generators.operators import Specials, operator
 from ortfuzz.generators.operators.entries.heads import BATCH, SCALAR, drawn_as, joined, seldom
 from ortfuzz.generators.operators.node import Node
-from ortfuzz.generators.operators.shapes import Size
+from ortfuzz.generators.operators.shapes import ANY, Size
 from ortfuzz.generators.tensor_type import Shape
 
 _TOKENS = Size(most=65)
@@ -93,3 +93,13 @@ def multimodal_rotary(n: Node) -> None:
     sections = n.argument("mrope_section", *splits, [pairs - half, half - half // 2, half // 2], default=[])
     n.require(len(sections) == 3 and min(sections) >= 0 and sum(sections) == pairs, "three sections must fill a cache")
     n.require(n.argument("mrope_layout", 1, 0, default=0) in (0, 1), "mrope_layout must be 0 or 1")
+
+
+@operator("com.microsoft.GemmaRotaryEmbedding", specials=Specials.SPREAD)
+def gemma_rotary(n: Node) -> None:
+    batch, length, width = n.tensor(0, (ANY, ANY, ANY), span=(-8, 8))
+    shape = n.tensor(1, (batch, ANY, length, width))
+    for slot in (2, 3, 4):
+        n.tensor(slot, shape)
+    for slot in (0, 1):
+        n.output(slot, shape, n.dtype(1))

@@ -1,9 +1,13 @@
 """Fourier transforms, their windows, and the mel scale."""
 
-from ortfuzz.generators.operators import operator
+import numpy as np
+
+from ortfuzz.generators.operators import Specials, operator
 from ortfuzz.generators.operators.entries.vocabulary import rarely
 from ortfuzz.generators.operators.node import Node
-from ortfuzz.generators.operators.shapes import Axes, Size
+from ortfuzz.generators.operators.shapes import SOME, Axes, Broadcast, Size
+from ortfuzz.generators.tensor_type import Shape
+from ortfuzz.generators.value import Array
 
 _PARTS = Size(1, 2)
 _LENGTHS = (4, 1, 2, 3, 5, 6, 7, 8, 12, 16, 17, 31, 32, 64, 100, 128, 400, 512)
@@ -74,3 +78,38 @@ def mel_weights(n: Node) -> None:
     n.argument("upper_edge_hertz", rate * 0.475, rate / 2, rate / 4, rate / 7)
     _output_type(n)
     n.output(0, (length // 2 + 1, bands))
+
+
+def _signal_axes(n: Node) -> int:
+    count: int = n.argument("signal_ndim", 1, 2, 3, default=1)
+    n.require(1 <= count <= 3, "a signal has one to three axes")
+    n.require(n.argument("onesided", 1, default=1) == 1, "onesided must be 1")
+    n.require(n.argument("normalized", 0, default=0) == 0, "normalized must be 0")
+    return count
+
+
+@operator("com.microsoft.Rfft", specials=Specials.SPREAD)
+def real_transform(n: Node) -> None:
+    x = n.tensor(0, (Axes(most=2), *[SOME] * (_signal_axes(n) - 1), Size(2, multiple=2)))
+    n.output(0, (*x[:-1], x[-1] // 2 + 1, 2))
+
+
+@operator("com.microsoft.Irfft", specials=Specials.SPREAD)
+def inverse_real_transform(n: Node) -> None:
+    """It inverts a real signal's transform, and so only that is drawn."""
+    count = _signal_axes(n)
+
+    def spectrum(rng: np.random.Generator, shape: Shape) -> Array:
+        values = np.fft.rfftn(rng.normal(size=(*shape[:-2], 2 * shape[-2] - 2)), axes=range(-count, 0))
+        return np.stack([values.real, values.imag], -1)
+
+    x = n.tensor(0, (Axes(most=2), *[SOME] * (count - 1), Size(2), 2), data=spectrum)
+    n.output(0, (*x[:-2], 2 * x[-2] - 2))
+
+
+@operator("com.microsoft.ComplexMul com.microsoft.ComplexMulConj", specials=Specials.SPREAD)
+def complex_product(n: Node) -> None:
+    a = n.tensor(0, (Axes(), 2))
+    b = n.tensor(1, a, Broadcast(a))
+    n.require(b[-1:] == (2,), "the last axis must hold a real and an imaginary part")
+    n.output(0, np.broadcast_shapes(a, b))

@@ -8,7 +8,7 @@ import numpy as np
 
 from ortfuzz.generators.dtypes import integer_range, is_float
 from ortfuzz.generators.value import Array
-from ortfuzz.oracles.reference.kernel import Invocation, Undefined, kernel
+from ortfuzz.oracles.reference.kernel import Invocation, Undefined, Unevaluable, kernel
 from ortfuzz.oracles.reference.kernels.casts import open_where
 from ortfuzz.oracles.reference.kernels.elementwise import dropout, erf, sigmoid, without_overflow
 from ortfuzz.oracles.reference.kernels.reductions import LAST_BIT_OF_ONE, softmax
@@ -112,7 +112,7 @@ def _normal_cdf(call: Invocation, x: Array) -> Array:
 
 
 @kernel("Gelu", "com.microsoft:Gelu", "com.microsoft:BiasGelu", "com.microsoft:FastGelu")
-def _gelu(call: Invocation, x: Array, bias: Array | None = None) -> Array:
+def gelu(call: Invocation, x: Array, bias: Array | None = None) -> Array:
     x = _plus(x, bias)
     return _unless_indeterminate(x, x * _normal_cdf(call, x))
 
@@ -171,7 +171,14 @@ def _bias_softmax(call: Invocation, x: Array, bias: Array) -> Array:
     return softmax(rows + bias_rows[paired]).reshape(x.shape)
 
 
-@kernel("com.microsoft:BiasDropout")
+@kernel("com.microsoft:BitmaskDropout")
+def _bitmask_dropout(call: Invocation, x: Array, *rest: Array) -> Array:
+    return np.asarray(_bias_dropout(call, x, np.zeros(()), None, *rest)[0])
+
+
+@kernel("com.microsoft:BiasDropout", "com.microsoft:BitmaskBiasDropout")
 def _bias_dropout(call: Invocation, x: Array, bias: Array, residual: Array | None = None, *rest: Array) -> list[Array]:
+    if "Bitmask" in call.op and call.output_count > 1:
+        raise Unevaluable("the spare bits of a packed mask are left open")
     kept, mask = dropout(replace(call, opset=13), x + bias, *rest)
     return [_plus(kept, residual), mask]

@@ -9,6 +9,7 @@ import numpy as np
 from ortfuzz.generators.dtypes import epsilon, integer_range
 from ortfuzz.generators.value import Array
 from ortfuzz.oracles.reference.kernel import KERNELS, Invocation, Undefined, Unevaluable, kernel
+from ortfuzz.oracles.reference.kernels.activations import gelu
 
 _HUGE = 1e15
 # From this many elements, finding an order of matrix products is faster than one loop over all labels.
@@ -45,6 +46,17 @@ def _gemm(call: Invocation, a: Array, b: Array, c: Array | None = None) -> Array
     if c is not None and (beta or call.opset < 29):
         result = result + _scaled(beta, c)
     return result.astype(a.dtype)
+
+
+@kernel("com.microsoft:GemmFloat8")
+def _gemm_of_any_float(call: Invocation, a: Array, b: Array, c: Array | None = None, *scales: Array) -> Array:
+    if any(each is not None for each in scales):
+        raise Unevaluable("GemmFloat8 with scales")
+    y: Array = _gemm(replace(call, attributes={"beta": 0.0, **call.attributes}), a, b, c)
+    if call.get("activation") == "GELU":
+        # The schema does not say which form, and cuBLAS has the one with tanh.
+        return call.near(gelu(call, y), 5e-4)
+    return np.maximum(y, 0) if call.get("activation") == "RELU" else y
 
 
 @kernel("com.microsoft:FusedGemm")

@@ -47,7 +47,7 @@ def _sum_error(x: Array, axes: tuple[int, ...]) -> float:
     return 2.0**-23 * math.sqrt(max(count - 1, 0))
 
 
-def _standardized(call: Invocation, x: Array, axes: tuple[int, ...], epsilon: float) -> tuple[Array, Array, Array]:
+def standardized(call: Invocation, x: Array, axes: tuple[int, ...], epsilon: float) -> tuple[Array, Array, Array]:
     mean, variance = _moments(call, x, axes)
     inverse = _inverse_root(variance + call.get("epsilon", epsilon))
     return (x - mean) * inverse, mean, inverse
@@ -63,7 +63,7 @@ def _layer_norm(call: Invocation, x: Array, scale: Array, bias: Array | None = N
     _refuse_half_precision(call)
     axis, stash = call.get("axis", -1) % x.ndim, call.get("stash_type", FLOAT)
     if call.op == "LayerNormalization":
-        result, *statistics = _standardized(call, x, tuple(range(axis, x.ndim)), 1e-5)
+        result, *statistics = standardized(call, x, tuple(range(axis, x.ndim)), 1e-5)
     else:
         result, _, *statistics = normalized(x, axis, call.get("epsilon", 1e-5), centred=False)
     typed = [each if stash == FLOAT else Tensor(each, numpy_dtype(stash)) for each in statistics]
@@ -76,7 +76,7 @@ def _skip_layer_norm(call: Invocation, x: Array, skip: Array, gamma: Array, *res
     beta, bias = [*rest, None, None][:2] if centred else (None, [*rest, None][0])
     total = _plus(x + skip, bias)
     if centred:
-        result, mean, inverse = _standardized(call, total, (-1,), 1e-12)
+        result, mean, inverse = standardized(call, total, (-1,), 1e-12)
     else:
         result, mean, inverse = normalized(total, -1, call.get("epsilon", 1e-12), centred=False)
     # The two statistics are for training, and some inference kernels leave them unwritten.
@@ -89,7 +89,7 @@ def _embed_layer_norm(call: Invocation, ids: Array, segment_ids: Array | None, *
     assert words is not None and positions is not None
     total = words[ids] + positions[np.arange(ids.shape[1]) if position_ids is None else position_ids]
     total = total if segments is None else total + segments[segment_ids]
-    result = _standardized(call, total, (-1,), 1e-12)[0] * gamma + beta
+    result = standardized(call, total, (-1,), 1e-12)[0] * gamma + beta
     mask = np.zeros(ids.shape, np.int32) if mask is None else mask
     # It is both the number of words and the place of the first zero, which differ if a word follows a zero.
     return [result, open_where(mask.sum(1, np.int32), np.asarray((np.diff(mask) > 0).any(1))), total]
@@ -123,7 +123,7 @@ def _batch_norm(call: Invocation, x: Array, *parameters: Array) -> list[Array | 
 
 @kernel("InstanceNormalization")
 def _instance_norm(call: Invocation, x: Array, scale: Array, bias: Array) -> Array:
-    result = _standardized(call, x, tuple(range(2, x.ndim)), 1e-5)[0]
+    result = standardized(call, x, tuple(range(2, x.ndim)), 1e-5)[0]
     return _scaled(result, _by_channel(scale, x), _by_channel(bias, x))
 
 
@@ -131,7 +131,7 @@ def _instance_norm(call: Invocation, x: Array, scale: Array, bias: Array) -> Arr
 def _group_norm(call: Invocation, x: Array, *parameters: Array) -> Array:
     _refuse_half_precision(call)
     groups = call.get("num_groups")
-    result = _standardized(call, x.reshape(len(x), groups, math.prod(x.shape[1:]) // groups), (2,), 1e-5)[0]
+    result = standardized(call, x.reshape(len(x), groups, math.prod(x.shape[1:]) // groups), (2,), 1e-5)[0]
     # Before opset 21 there is one of each for a group.
     scale, bias = (_by_channel(each.repeat(x.shape[1] // max(len(each), 1)), x) for each in parameters)
     return _scaled(result.reshape(x.shape), scale, bias)

@@ -55,3 +55,9 @@ def _multimodal_rotary(call: Invocation, x: Array, ids: Array, cos: Array, sin: 
         stream = np.repeat(np.arange(3), sections)
     rows = ids[stream].transpose(1, 2, 0)
     return _rotary(call, x, cos[rows, pair], sin[rows, pair], call.get("num_heads") or x.shape[-1] // (2 * len(pair)))
+
+
+@kernel("com.microsoft:GemmaRotaryEmbedding")
+def _gemma_rotary(call: Invocation, angles: Array, q: Array, q_turned: Array, k: Array, k_turned: Array) -> list[Array]:
+    cos, sin = np.cos(angles)[:, None], np.sin(angles)[:, None]
+    return [q * cos + q_turned * sin, k * cos + k_turned * sin]

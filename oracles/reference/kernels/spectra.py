@@ -91,3 +91,18 @@ def _mel_weights(call: Invocation, *inputs: Array) -> Array:
     rising, falling = (bins - left) / np.maximum(peak - left, 1), (right - bins) / np.maximum(right - peak, 1)
     weights = np.where(bins == peak, 1.0, np.maximum(np.where(bins < peak, rising, falling), 0))
     return np.asarray(weights.astype(numpy_dtype(call.get("output_datatype", FLOAT))))
+
+
+@kernel("com.microsoft:Rfft")
+def _real_transform(call: Invocation, x: Array) -> Array:
+    return _parts(np.fft.rfftn(x, axes=range(-call.get("signal_ndim", 1), 0)))
+
+
+@kernel("com.microsoft:Irfft")
+def _inverse_real_transform(call: Invocation, x: Array) -> Array:
+    return np.fft.irfftn(_complex(x), axes=range(-call.get("signal_ndim"), 0))
+
+
+@kernel("com.microsoft:ComplexMul", "com.microsoft:ComplexMulConj")
+def _complex_product(call: Invocation, a: Array, b: Array) -> Array:
+    return _parts(_complex(a) * (_complex(b) if call.op == "ComplexMul" else _complex(b).conj()))
