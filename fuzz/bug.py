@@ -4,10 +4,10 @@ from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
+from ortfuzz.fuzz.providers.cuda import CUDA
 from ortfuzz.generators.case import Case
 from ortfuzz.generators.value import Array
 from ortfuzz.oracles.finding import Finding
-from ortfuzz.oracles.outcome import HOST
 
 
 def now() -> str:
@@ -68,7 +68,7 @@ def summary(finding: Finding, cuda: str | None) -> dict[str, Any]:
         "optimizers": list(finding.optimizers),
         "provider": symptom.target.provider,
         "level": symptom.target.level,
-        "cuda": None if symptom.target.provider == HOST else cuda,
+        "cuda": cuda if symptom.target.provider == CUDA.name else None,
         "confidence": symptom.confidence,
         "doubt": symptom.doubt or None,
         "operator": finding.kernel,

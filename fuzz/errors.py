@@ -46,5 +46,5 @@ class Unavailable(OrtfuzzError):
     """This machine or build does not let us see inside ORT. Testing can go on without that."""
 
 
-class CudaUnavailable(UnusableBuild):
-    """The CUDA mode that was asked for needs a GPU, a compiler or a provider that is not there."""
+class ProviderUnavailable(UnusableBuild):
+    """A provider that was asked for needs a device, a driver, a compiler or a library that is not there."""

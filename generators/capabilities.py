@@ -36,18 +36,17 @@ class Capabilities:
     max_opset: int
     providers: tuple[str, ...]
     signatures: Mapping[tuple[str, str], Signature]
-    runs_cuda_kernels: bool = False
     kernels: Mapping[tuple[str, str], Sequence[Registration]] = field(default_factory=dict)
 
     def since(self, release: str) -> bool:
         return self.version.release >= Version(release).release
 
     @classmethod
-    def from_description(cls, description: Mapping[str, Any], providers: tuple[str, ...], gpu: bool) -> Capabilities:
+    def from_description(cls, description: Mapping[str, Any], providers: tuple[str, ...]) -> Capabilities:
         """`description` is a worker's account of its build. Of an operator's schemas, the newest in force is kept."""
         schemas = sorted(description["schemas"], key=lambda each: (not each["deprecated"], each["since"]))
         signatures = {(each["domain"], each["name"]): Signature.from_description(each) for each in schemas}
         kernels: dict[tuple[str, str], list[Registration]] = {}
         for domain, op, *registration in description["kernels"]:
             kernels.setdefault((domain, op), []).append(Registration(*registration))
-        return cls(Version(description["version"]), description["max_opset"], providers, signatures, gpu, kernels)
+        return cls(Version(description["version"]), description["max_opset"], providers, signatures, kernels)

@@ -1,6 +1,8 @@
 """One node of any operator, as a source of cases. A case's kind is the operator's name."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 from ortfuzz.generators.case import Case
 from ortfuzz.generators.drafting.choices import Choices
@@ -16,10 +18,22 @@ _USUAL_OPSET = 17
 _CONSTRUCT_WEIGHT = 12
 
 
+class Aim(NamedTuple):
+    """Of a provider's `operators`, only cases that are `placed` are drawn. Some get one of its `variants`."""
+
+    operators: Collection[Key] = ()
+    placed: Callable[[Case], bool] = bool
+    variants: Mapping[str, Sequence[str]] = {}
+
+
 class OperatorSource(DraftingSource):
-    def __init__(self, kernels: Kernels, keys: Sequence[Key]) -> None:
+    def __init__(self, kernels: Kernels, keys: Sequence[Key], aim: Aim | None = None) -> None:
         super().__init__([name_of(key) for key in keys for _ in range(weight(kernels, key))])
         self.kernels, self._grower = kernels, Grower(kernels)
+        self._aim = aim or Aim()
+
+    def is_wanted(self, kind: str, case: Case) -> bool:
+        return key_of(kind) not in self._aim.operators or self._aim.placed(case)
 
     def operators_named_by(self, kind: str) -> list[str]:
         return [kind]
@@ -31,7 +45,11 @@ class OperatorSource(DraftingSource):
         scope = Scope(self.kernels, opset)
         self._grower.add(scope, choices, kind, "")
         sizes = choices.pick("declared", "sizes", DECLARATIONS[:1] * 2 + DECLARATIONS, "{} sizes", "its sizes are {}")
-        return scope.case(scope.unread(), sizes)
+        case = scope.case(scope.unread(), sizes)
+        variants = [option for option, ops in self._aim.variants.items() if key[1] in ops]
+        option = choices.pick("backend", "option", ["", *variants], "{}", "the provider has {}") if variants else ""
+        name, _, value = option.partition("=")
+        return replace(case, settings=replace(case.settings, cuda_options={name: value})) if option else case
 
 
 def weight(kernels: Kernels, key: Key) -> int:

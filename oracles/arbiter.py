@@ -16,7 +16,8 @@ import numpy as np
 from ortfuzz.generators.case import Case, InvalidGraph
 from ortfuzz.generators.dtypes import epsilon, is_float
 from ortfuzz.generators.value import Array, Feeds, Value, parts
-from ortfuzz.oracles.intended import Allowance, allowances
+from ortfuzz.oracles.allowance import Allowance
+from ortfuzz.oracles.intended import allowances
 from ortfuzz.oracles.outcome import Verdict
 from ortfuzz.oracles.reference.interpreter import Evaluation, Interpreter
 from ortfuzz.oracles.reference.kernel import Invocation, Unevaluable

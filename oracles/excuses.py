@@ -1,13 +1,19 @@
 """The one table of reasons why a symptom is no bug. The first row that applies is the one that is counted."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+
+import numpy as np
+from onnx import numpy_helper
 
 from ortfuzz.generators import workspace_keys
 from ortfuzz.generators.case import InvalidGraph
+from ortfuzz.generators.dtypes import is_float
 from ortfuzz.generators.protos import all_nodes, domain_of, opsets
 from ortfuzz.generators.signature import schema
+from ortfuzz.generators.value import Array, tensors_of
+from ortfuzz.oracles import wgsl
 from ortfuzz.oracles.evidence import Evidence
 from ortfuzz.oracles.failure import is_worse, symptom_of
 from ortfuzz.oracles.finding import WITHOUT_STEPS, Finding, Kind, Symptom
@@ -29,12 +35,12 @@ _NO_KERNEL = re.compile(
 _NOT_SUPPORTED = re.compile(
     r"NOT_IMPLEMENTED|NOT_SUPPORTED|[Nn]ot (yet |currently )?(be )?(supported|implemented|defined for)|[Uu]nsupported"
     r"|(does not|doesn't|do not) support|[Oo]nly support|supports? only|(is|are) only (supported|available|implemented)"
-    r"|\bOnly [^.]{1,40} (is|are) supported|is not handled|not currently registered"
+    r"|\bOnly [^.]{1,40} (is|are) supported|is not handled| supports \w+=|not currently registered"
 )
 _OTHER_MAP = re.compile(r"Unexpected input data type\. Actual: \(\(?(seq\()?map\(")
 _DEMAND = re.compile(
-    r" requires | (is|are) required| must (not )?(be|have) |is only used for|\bOnly \w+ can | can (only )?be set "
-    r"|exceeds (the )?maximum|cannot be enabled"
+    r" requires | (is|are) required| (must|should) (not )?(be|have) |is only used for|\bOnly \w+ can "
+    r"| can (only )?be set |exceeds (the )?maximum|cannot be enabled"
 )
 
 
@@ -190,6 +196,24 @@ LIMITS = (
     Excuse("a kernel's stated demand", "ORT's message, which says what it requires", _states_a_demand),
     Excuse("ORT defines the operator", "com.microsoft has no spec beyond ORT's own checks", _defines_its_operator),
 )
+
+
+def _met(evidence: Evidence) -> Iterator[Array]:
+    """The case's inputs and weights, and each value that the reference made of them, in the model's types."""
+    yield from tensors_of(evidence.case.feeds).values()
+    yield from map(numpy_helper.to_array, () if evidence.case.path else evidence.case.model.graph.initializer)
+    for tensor in evidence.arbiter.evaluation.trace if evidence.arbiter else ():
+        with np.errstate(over="ignore", invalid="ignore"):
+            yield tensor.values.astype(tensor.dtype)
+
+
+def _spread_by_a_transform(symptom: Symptom, evidence: Evidence) -> bool:
+    if symptom.kind is not Kind.MISMATCH or symptom.target.provider == HOST or "shape" in symptom.message:
+        return False
+    convolves = any("Conv" in node.op_type for node in all_nodes(evidence.case.model))
+    return convolves and not all(np.isfinite(each).all() for each in _met(evidence) if is_float(each.dtype))
+
+
 OPTIONS = Excuse("an option is refused", "ORT validates session and provider options", _refuses_options)
 INTENDED = Excuse("an intended loss of precision", "the arbiter, by the rows of oracles/intended.py")
 UNCOVERED = Excuse("a declared limit that tidying uncovers", "blame, by ORT's message: only a constant was folded")
@@ -202,6 +226,12 @@ EXCUSES = (
     _INPUTS,
     _ANYWAY,
     _TOO_LARGE,
+    Excuse(wgsl.INDETERMINATE, wgsl.SOURCE, lambda symptom, evidence: wgsl.is_indeterminate(symptom, _met(evidence))),
+    Excuse(
+        "a convolution spreads an infinity",
+        "cuDNN's docs: its Winograd and FFT algorithms mix all the values of a tile",
+        _spread_by_a_transform,
+    ),
     INTENDED,
     UNCOVERED,
     OVERRULED,

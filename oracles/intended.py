@@ -1,48 +1,26 @@
 """The precision that ORT gives up on purpose, each loss bounded as narrowly as it can be."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 from packaging.version import Version
 
+from ortfuzz.generators.dtypes import BFLOAT16, FLOAT16
 from ortfuzz.generators.value import Array
+from ortfuzz.oracles import wgsl
+from ortfuzz.oracles.allowance import Allowance, Slack, values_of
 from ortfuzz.oracles.reference.kernel import KERNELS, Invocation
 from ortfuzz.oracles.reference.kernels.quantized import FOLDING_ERROR, spread
 from ortfuzz.oracles.reference.tensor import Operands
 
-Slack = Callable[[Invocation, Operands], Array | float]
-
-
-@dataclass(frozen=True)
-class Allowance:
-    """Widens the tolerance at certain nodes, when one of `optimizers` fired.
-
-    `slack` says how far the `operand` of each of `ops` may be off; with None, how far its result may be.
-
-    With no `optimizers`, the row holds at every level. What a `lossy` row allows cannot be told from a fault
-    without a reference.
-    """
-
-    optimizers: tuple[str, ...]
-    ops: tuple[str, ...]
-    operand: int | None
-    slack: Slack
-    reason: str
-    lossy: bool = True
-
-
-def _values(operands: Operands, slot: int) -> Array:
-    tensor = operands[slot] if slot < len(operands) else None
-    return tensor.values if tensor else np.zeros(())
-
 
 def _half_a_step(call: Invocation, operands: Operands) -> Array:
-    return spread(call, _values(operands, 1), _values(operands, 0)) / 2
+    return spread(call, values_of(operands, 1), values_of(operands, 0)) / 2
 
 
 def _folding(call: Invocation, operands: Operands) -> Array:
-    return FOLDING_ERROR * spread(call, _values(operands, 1), _values(operands, 0))
+    return FOLDING_ERROR * spread(call, values_of(operands, 1), values_of(operands, 0))
 
 
 def _int8_error(values: Array) -> float:
@@ -50,12 +28,17 @@ def _int8_error(values: Array) -> float:
 
 
 def _asks_for_int8(call: Invocation, operands: Operands) -> Array | float:
-    return _int8_error(_values(operands, 0)) if call.get("accuracy_level", 0) > 1 else 0.0
+    return _int8_error(values_of(operands, 0)) if call.get("accuracy_level", 0) > 1 else 0.0
+
+
+def _narrow_softmax(call: Invocation, operands: Operands) -> Array | float:
+    last_bit = {FLOAT16: 2**-10, BFLOAT16: 2**-7}.get(call.get("softmax_precision", 0), 0.0)
+    return 4 * last_bit * float(np.abs(values_of(operands, 2)).max(initial=0))
 
 
 def _looked_up(call: Invocation, operands: Operands) -> Array | float:
     by_table = call.get("expert_weight_bits") == 2 and call.get("block_size", 0) > 0
-    return 4 * _int8_error(_values(operands, 0)) if by_table else 0.0
+    return 4 * _int8_error(values_of(operands, 0)) if by_table else 0.0
 
 
 def _product(call: Invocation, a: Array, b: Array) -> Array:
@@ -68,7 +51,7 @@ def _rounded_factor(slot: int) -> Slack:
     """How far a product moves when one factor is rounded to int8: at worst, or by five deviations if that is less."""
 
     def slack(call: Invocation, operands: Operands) -> Array | float:
-        factors = [np.abs(_values(operands, at)) for at in (0, 1)]
+        factors = [np.abs(values_of(operands, at)) for at in (0, 1)]
         error, factors[slot] = _int8_error(factors[slot]), np.ones(factors[slot].shape)
         sums, squares = _product(call, *factors), _product(call, *map(np.square, factors))
         return np.asarray(
@@ -80,13 +63,13 @@ def _rounded_factor(slot: int) -> Slack:
 
 def _bias_step(call: Invocation, operands: Operands) -> Array | float:
     """Half of the input's scale times the weights'. No input but zero is smaller than its scale."""
-    x, weights, bias = (np.abs(_values(operands, slot)) for slot in range(3))
+    x, weights, bias = (np.abs(values_of(operands, slot)) for slot in range(3))
     weight_scale = float(weights.max(initial=0)) / 127 or 1.0
     return float(min(x.min(initial=np.inf, where=x > 0) * weight_scale / 2, bias.max(initial=0)))
 
 
 def _cache_step(slot: int) -> Slack:
-    return lambda call, operands: float(_values(operands, slot).max(initial=0)) / 2
+    return lambda call, operands: float(values_of(operands, slot).max(initial=0)) / 2
 
 
 def _packed_cache_step(call: Invocation, operands: Operands) -> Array | float:
@@ -95,14 +78,14 @@ def _packed_cache_step(call: Invocation, operands: Operands) -> Array | float:
 
 def _cancellation(call: Invocation, operands: Operands) -> Array | float:
     """The change in the input that moves a norm as far as rounding the mean of squares does."""
-    x = np.atleast_1d(_values(operands, 0) + (_values(operands, 1) if call.op.startswith("Skip") else 0))
+    x = np.atleast_1d(values_of(operands, 0) + (values_of(operands, 1) if call.op.startswith("Skip") else 0))
     rounding = 2 * np.finfo(np.float32).eps * np.square(x).mean(-1, keepdims=True)
     return np.asarray(rounding / np.maximum(x.std(-1, keepdims=True), 1e-3))
 
 
 def _centring(call: Invocation, operands: Operands) -> Array | float:
     """The same, at a Sub that takes its mean from a row. Any other Sub is no part of a norm."""
-    x, mean = np.atleast_1d(_values(operands, 0)), _values(operands, 1)
+    x, mean = np.atleast_1d(values_of(operands, 0)), values_of(operands, 1)
     if not x.size or mean.shape != (*x.shape[:-1], 1):
         return 0.0
     centres = np.allclose(mean, x.mean(-1, keepdims=True), 1e-2, 1e-6)
@@ -123,10 +106,11 @@ ALLOWANCES = (
         (),
         ("Gelu", "BiasGelu", "FastGelu", "QuickGelu", "Swish"),
         None,
-        lambda call, operands: 2e-7 * np.abs(_values(operands, 0)),
+        lambda call, operands: 2e-7 * np.abs(values_of(operands, 0)),
         "The same, where such a function is multiplied by its argument.",
     ),
     Allowance((), ("LayerNormalization", "SkipLayerNormalization"), 0, _cancellation, _ONE_PASS),
+    Allowance((), ("Attention",), 2, _narrow_softmax, "The model's own softmax_precision permits a narrower type."),
     Allowance(("LayerNormFusionL1", "LayerNormFusionL2"), ("Sub",), 0, _centring, _ONE_PASS, lossy=False),
     Allowance(
         ("DoubleQDQPairsRemover",),
@@ -206,6 +190,7 @@ ALLOWANCES = (
         "With a quantized cache, a kernel may attend to the new values before they are rounded.",
     ),
     Allowance((), ("GroupQueryAttention",), 0, _packed_cache_step, "The same, where Q, K and V come packed."),
+    *wgsl.ALLOWANCES,
 )
 
 
@@ -248,6 +233,7 @@ def switches(fired: tuple[str, ...], config: Mapping[str, str]) -> list[Switch]:
 
 
 def allowances(fired: tuple[str, ...]) -> tuple[Allowance, ...]:
+    """`fired` has a session's provider too."""
     return tuple(row for row in ALLOWANCES if not row.optimizers or not set(fired).isdisjoint(row.optimizers))
 
 

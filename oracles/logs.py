@@ -7,7 +7,7 @@ _FINISHED = re.compile(r"GraphTransformer (\S+) modified: (\d)")
 _MODIFIED = re.compile(r"GraphTransformer (\S+) modified: 1")
 _STARTED = re.compile(r"Applying graph transformer (\S+) on step")
 _FAILED = re.compile(r"GraphTransformer (\S+) modified: \d with status: (?!OK)\S")
-_PLACED = re.compile(r"placed on \[(\w+)ExecutionProvider\]\. Number of nodes: (\d+)")
+_PLACED = re.compile(r"placed on \[(\w+?)(?:ExecutionProvider)?\]\. Number of nodes: (\d+)")
 _BACKEND = re.compile(r"Operator=GroupQueryAttention.*?SdpaKernel=(\w+)")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 

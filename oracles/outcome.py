@@ -71,7 +71,8 @@ class Outcome:
 
     `placement` counts nodes by provider. Where kernels do not run, `optimized` is the saved graph, and `evaluated_by`
     says what computed `outputs` from it. A worker that died leaves its `stack`, and perhaps a sanitizer's `report`.
-    `blocks` are those of ORT's code at which it met a breakpoint.
+    `blocks` are those of ORT's code at which it met a breakpoint. `dry_run` says how far its kernels' host code
+    ran, if only that did.
     """
 
     target: Target
@@ -86,6 +87,7 @@ class Outcome:
     stack: tuple[Frame, ...] = ()
     report: str = ""
     blocks: frozenset[int] = NO_BLOCKS
+    dry_run: str = ""
 
     @property
     def refused(self) -> bool:
@@ -95,6 +97,11 @@ class Outcome:
     def placed(self) -> bool:
         """Whether the provider got a node. A session that fell back to the host is no test of it."""
         return self.target.provider in self.placement
+
+    @property
+    def actors(self) -> tuple[str, ...]:
+        """Whatever may have given up precision: the optimizers that fired, and the provider if it got a node."""
+        return (*self.fired, *[self.target.provider] * self.placed)
 
     @cached_property
     def passes(self) -> list[tuple[str, bool]]:

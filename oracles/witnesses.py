@@ -91,7 +91,7 @@ def overrules_reference(evidence: Evidence, outcome: Outcome) -> bool:
     reference, outputs = evidence.arbiter, outcome.outputs or {}
     spared = (name for name, each in judged(evidence, outcome).items() if each.witness == GIVEN)
     return reference is not None and any(
-        reference.judge(name, outputs[name], outcome.fired).verdict is Verdict.FAILS for name in spared
+        reference.judge(name, outputs[name], outcome.actors).verdict is Verdict.FAILS for name in spared
     )
 
 
@@ -112,7 +112,7 @@ def _by_reference(evidence: Evidence, reference: Arbiter, outcome: Outcome, name
         return judged(evidence, peer)[name]
     trusted = verdict_of(evidence, peer, name) is Verdict.CLEAN
     own = trusted and (outcome.target.optimized or outcome.evaluated_by)
-    judgement = reference.judge(name, actual, outcome.fired, theirs if own else None)
+    judgement = reference.judge(name, actual, outcome.actors, theirs if own else None)
     if judgement.verdict is Verdict.FAILS and not own and reference.overflows:
         return Judgement(Verdict.UNJUDGED, "a value on the way overflows its type")
     if judgement.verdict is Verdict.FAILS and not own and any(isinstance(gap, InvalidGraph) for gap in evidence.gaps):

@@ -30,6 +30,7 @@ from ortfuzz.fuzz.builds.compiler import compiler
 from ortfuzz.fuzz.harness.death import outcome_of_death, stack_environment
 from ortfuzz.fuzz.harness.harness import Harness
 from ortfuzz.fuzz.harness.process import Limits
+from ortfuzz.fuzz.providers.provider import CPU
 from ortfuzz.fuzz.store.crasher import load_crasher
 from ortfuzz.fuzz.store.readme import readme
 from ortfuzz.oracles.failure import symptom_of
@@ -95,7 +96,9 @@ def test_an_error_has_the_line_in_its_message(tmp_path):
 
 
 def test_a_worker_that_cannot_write_its_stack_is_still_stopped():
-    with Harness(runtime_for(NEW_CPU).build, dict.fromkeys(stack_environment(), ""), Limits(seconds=0.5)) as harness:
+    with Harness(
+        runtime_for(NEW_CPU).build, [CPU], dict.fromkeys(stack_environment(), ""), Limits(seconds=0.5)
+    ) as harness:
         outcome = harness.session(case_of(ENDLESS), ON_HOST)
         assert (outcome.status, outcome.stack) == ("hang", ())
         assert harness.session(case_of(HARMLESS), ON_HOST).outputs

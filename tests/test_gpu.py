@@ -1,6 +1,10 @@
 """Real CUDA kernels. ORTFUZZ_GPU_BUILD names the build; it needs release 1.27 or later."""
 
+import json
 import os
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 from support import HARMLESS, NEW, catalog_for, crasher_of, ortfuzz, recipe, run_repro, saved, source_for, stored
@@ -106,3 +110,16 @@ def test_coverage_sees_the_host_code_of_a_cuda_kernel(tmp_path):
         return run.data["source_files"]["onnxruntime/core/providers/cuda/tensor/tile.cc"]["blocks_reached"]
 
     assert reached("gpu") > reached("dry") + 20
+
+
+@pytest.mark.gpu
+def test_the_stand_ins_refuse_what_the_real_libraries_do(examiner):
+    def answers(cuda):
+        environment = {**os.environ, **examiner(BUILD, cuda).runtime.environment}
+        command = [sys.executable, Path(__file__).with_name("stand_in_probe.py")]
+        printed = subprocess.run(command, env=environment, capture_output=True, check=True).stdout
+        return json.loads(printed[printed.rindex(b"{") :])
+
+    real = answers("gpu")
+    assert {key: (ours, real[key]) for key, ours in answers("dry").items() if ours != real[key]} == {}
+    assert len(set(real.values())) == 4

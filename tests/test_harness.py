@@ -65,7 +65,7 @@ def test_a_fallback_to_the_cpu_is_no_cuda_test(examiner):
     assert [on.examine(case).device.placed for case in (half, single)] == [True, False]
 
 
-def test_a_dry_session_never_runs(examiner):
+def test_a_dry_session_has_only_the_values_of_its_saved_graph(examiner):
     on = examiner(OLD)
     evidence = on.examine(catalog_for(on).case(Recipe("gqa_rotary_block")))
     assert evidence.baselines["cuda"].outputs is None

@@ -83,7 +83,7 @@ def test_a_built_wheel_runs_outside_the_checkout(tmp_path):
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall(tmp_path / "site")
         assert {name.rpartition("/")[2] for name in wheel.namelist()} >= {
-            "dry_cuda.c",
+            "launches.c",
             "repro.py.j2",
             "report.html.j2",
             "model.onnx",

@@ -1,8 +1,9 @@
 """The blocks of all of a build's libraries, in one numbering."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 
@@ -14,12 +15,12 @@ from ortfuzz.oracles.frames import is_generic
 
 
 class CodeMap:
-    """The provider's library is left out unless `with_provider` is set. Raises Unavailable."""
+    """Of a build's bindings, and of `providers`, the libraries of its providers. Raises Unavailable."""
 
-    def __init__(self, build: Build, *, with_provider: bool) -> None:
+    def __init__(self, build: Build, providers: Sequence[Path] = ()) -> None:
         if sys.platform != "linux":
             raise Unavailable("it takes Linux")
-        paths = [*build.bindings, *filter(None, [build.cuda_provider] if with_provider else [])]
+        paths = [*build.bindings, *providers]
         self.libraries = {path: blocks_of(path) for path in paths}
         tables = self.libraries.values()
         self.spans = [span for each in tables for span in each.spans]

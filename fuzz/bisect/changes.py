@@ -1,23 +1,24 @@
 """Finds the builds at which a model's outputs change, whether or not either side is wrong."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from multiprocessing.pool import ThreadPool
 
 from ortfuzz.fuzz.bisect.candidates import Candidate
 from ortfuzz.fuzz.bisect.search import next_for_changes
-from ortfuzz.fuzz.errors import BuildUnavailable, CudaUnavailable, UnusableBuild
+from ortfuzz.fuzz.builds.build import Build
+from ortfuzz.fuzz.errors import BuildUnavailable, ProviderUnavailable, UnusableBuild
 from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.fuzz.harness.harness import ERRORS
 from ortfuzz.fuzz.harness.process import Limits
-from ortfuzz.fuzz.harness.runtime import Runtime, open_runtime
+from ortfuzz.fuzz.harness.runtime import Runtime
 from ortfuzz.fuzz.investigate.comparison import Comparison, Side, compare, differing_outputs
 from ortfuzz.fuzz.regions.randomness import with_fed_randomness
 from ortfuzz.generators.case import Case
 from ortfuzz.generators.value import Feeds
-from ortfuzz.oracles.outcome import HOST, Target
+from ortfuzz.oracles.outcome import Target
 
 log = logging.getLogger(__name__)
 
@@ -35,16 +36,22 @@ class Changes:
 
 
 def find_changes(
-    candidates: Sequence[Candidate], case: Case, cuda: str, limits: Limits, *, jobs: int, every_build: bool
+    candidates: Sequence[Candidate],
+    case: Case,
+    opened: Callable[[Build], Runtime],
+    limits: Limits,
+    *,
+    jobs: int,
+    every_build: bool,
 ) -> Changes:
-    """On the last provider that runs kernels: a GPU if `cuda` gives one, and else the CPU."""
+    """On the last provider that runs kernels, of those that a build is `opened` with."""
     case, changes, runtimes = with_fed_randomness(case), Changes(), dict[int, Runtime]()
     free = [position for position, each in enumerate(candidates) if each.free or every_build]
 
     def run(position: int) -> None:
         try:
-            runtime = runtimes[position] = open_runtime(candidates[position].fetch(), cuda)
-        except CudaUnavailable:
+            runtime = runtimes[position] = opened(candidates[position].fetch())
+        except ProviderUnavailable:
             raise
         except (UnusableBuild, BuildUnavailable) as error:
             changes.failures[position] = str(error)
@@ -75,4 +82,4 @@ def find_changes(
 
 
 def _provider(runtime: Runtime) -> str:
-    return runtime.providers[-1] if runtime.on_gpu else HOST
+    return [each.name for each in runtime.loaded if each.runs_kernels][-1]

@@ -6,7 +6,7 @@ from dataclasses import replace
 from ortfuzz.fuzz.bisect.equivalents import is_too_new, lowest_equivalent
 from ortfuzz.fuzz.bug import Bug
 from ortfuzz.fuzz.builds.build import Build
-from ortfuzz.fuzz.errors import BuildUnavailable, CudaUnavailable, UnusableBuild
+from ortfuzz.fuzz.errors import BuildUnavailable, ProviderUnavailable, UnusableBuild
 from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.fuzz.harness.process import Limits
 from ortfuzz.fuzz.harness.runtime import open_runtime
@@ -14,9 +14,11 @@ from ortfuzz.fuzz.investigate.confirm import reproductions
 from ortfuzz.fuzz.investigate.diagnosis import diagnose
 from ortfuzz.fuzz.investigate.investigator import Investigator
 from ortfuzz.fuzz.investigate.recheck import Recheck, recheck
+from ortfuzz.fuzz.providers.cuda import CUDA
+from ortfuzz.fuzz.providers.provider import Named
 from ortfuzz.generators.case import Case
 from ortfuzz.generators.value import Feeds
-from ortfuzz.oracles.outcome import HOST, Verdict
+from ortfuzz.oracles.outcome import Verdict
 
 
 class Probe:
@@ -28,19 +30,28 @@ class Probe:
     """
 
     def __init__(
-        self, case: Case, cuda: str, limits: Limits, bug: Bug | None = None, other_feeds: Sequence[Feeds] = ()
+        self,
+        case: Case,
+        cuda: str,
+        limits: Limits,
+        bug: Bug | None = None,
+        other_feeds: Sequence[Feeds] = (),
+        *,
+        named: Sequence[Named] = (),
     ) -> None:
         self.case, self._cuda, self._limits, self.bug = case, cuda, limits, bug
-        self._other_feeds = other_feeds
+        self._other_feeds, self.named = other_feeds, named
         self.takes_doubtful = self.met_doubtful = False
 
     def __call__(self, fetch: Callable[[], Build]) -> Recheck:
-        """Raises CudaUnavailable if this machine could test no build at all in the mode asked for."""
-        on_cpu = self.bug is not None and self.bug.finding.symptom.target.provider == HOST
+        """Raises ProviderUnavailable if this machine could test no build at all in the mode asked for."""
+        found_on = self.bug and self.bug.finding.symptom.target.provider
+        named = [each for each in self.named if found_on in (None, each.name)]
         try:
             build = fetch()
-            runtime = open_runtime(build, "off" if on_cpu or not build.cuda_provider else self._cuda)
-            if runtime.cuda == "off" and build.cuda_provider and not on_cpu and self._cuda != "off":
+            mode = self._cuda if build.cuda_provider and found_on in (None, CUDA.name) else "off"
+            runtime = open_runtime(build, mode, named)
+            if runtime.cuda == "off" and mode != "off" and not named:
                 return Recheck(Verdict.INVALID, runtime.why_off)
             with Examiner(runtime, self._limits) as examiner:
                 answer = self._ask(examiner, self.case)
@@ -52,7 +63,7 @@ class Probe:
                             again, detail=f"with a lower, equivalent IR version and opset. {again.detail}".strip()
                         )
                 return answer
-        except CudaUnavailable:
+        except ProviderUnavailable:
             raise
         except (UnusableBuild, BuildUnavailable) as error:
             return Recheck(Verdict.INVALID, str(error))

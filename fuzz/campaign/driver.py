@@ -16,7 +16,7 @@ from ortfuzz.fuzz.campaign.gpu_batch import BATCH_CASES
 from ortfuzz.fuzz.campaign.guide import Hand
 from ortfuzz.fuzz.campaign.plan import Plan
 from ortfuzz.fuzz.campaign.repeats import KNOWN, ids_of, why_a_repeat
-from ortfuzz.fuzz.campaign.screening import examine_all
+from ortfuzz.fuzz.campaign.screening import examine_all, screen_of
 from ortfuzz.fuzz.campaign.sources import source_for
 from ortfuzz.fuzz.campaign.tally import Tally
 from ortfuzz.fuzz.campaign.tracing import Sought, Tracer
@@ -24,7 +24,6 @@ from ortfuzz.fuzz.campaign.yields import cost_of
 from ortfuzz.fuzz.errors import Unavailable, UnusableBuild
 from ortfuzz.fuzz.examine.dry_results import saved_graph
 from ortfuzz.fuzz.examine.examiner import Examiner
-from ortfuzz.fuzz.harness.runtime import open_runtime
 from ortfuzz.fuzz.investigate.investigator import Investigator
 from ortfuzz.fuzz.investigate.isolate import Sighting
 from ortfuzz.fuzz.investigate.recheck import Recheck, recheck
@@ -80,10 +79,7 @@ class Driver:
         self.plan = plan
         self._old = Examiner(plan.baseline, plan.limits, slot) if plan.baseline else None
         self.examiner = Examiner(plan.runtime, plan.limits, slot, self._old)
-        self._screen = None
-        if plan.runtime.on_gpu:
-            with contextlib.suppress(UnusableBuild):
-                self._screen = Examiner(open_runtime(plan.runtime.build, "dry"), plan.limits)
+        self._screen = Examiner(dry, plan.limits) if (dry := screen_of(plan.runtime)) else None
         self._tracer: Tracer | None = None
         self._untraced = ""
         # The caches hold many small objects and no cycles; collecting at the default pace costs a tenth of the time.
@@ -201,6 +197,7 @@ class Driver:
             tally.not_valid[recipe.pattern] += 1
         nodes = reach.tested_nodes(evidence, failing=failing)
         tally.operators.update({reach.operator_of(node) for node in nodes})
+        tally.placed.update(reach.placed(evidence, nodes))
         tally.forms.update(reach.forms(evidence, nodes, self.plan.operators, self.plan.runtime.capabilities))
 
     def _investigator(self, case: Case, symptom: Symptom) -> Investigator:

@@ -56,7 +56,8 @@ def _call(campaign: str, plan: Plan, index: Index, cuda: str, method: str, *argu
             _drivers.popitem()[1].close()
 
         def here(runtime: Runtime) -> Runtime:
-            return open_runtime(resolve_build(runtime.build.label, index), cuda if runtime.cuda != "off" else "off")
+            mode = cuda if runtime.cuda != "off" else "off"
+            return open_runtime(resolve_build(runtime.build.label, index), mode, runtime.named)
 
         baseline = here(plan.baseline) if plan.baseline else None
         _drivers[campaign] = Driver(replace(plan, runtime=here(plan.runtime), baseline=baseline))

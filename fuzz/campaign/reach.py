@@ -5,7 +5,10 @@ from typing import Any
 
 import onnx
 
+from ortfuzz.fuzz.campaign import sources
+from ortfuzz.fuzz.campaign.plan import Plan
 from ortfuzz.fuzz.campaign.tally import Tally
+from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.generators.capabilities import Capabilities
 from ortfuzz.generators.dtypes import dtype_name
 from ortfuzz.generators.model_types import case_types
@@ -14,6 +17,7 @@ from ortfuzz.generators.protos import domain_of, opsets
 from ortfuzz.generators.signature import Signature, attribute_values, standard_signature
 from ortfuzz.oracles.assessment import independently_judged
 from ortfuzz.oracles.evidence import Evidence
+from ortfuzz.oracles.outcome import HOST
 
 GROUPS = ("opsets", "types", "attributes", "slots")
 
@@ -27,6 +31,36 @@ def tested_nodes(evidence: Evidence, *, failing: bool) -> list[onnx.NodeProto]:
     if failing or evidence.gaps or not arbiter or any(tensor.arbitrary for tensor in arbiter.evaluation.trace):
         return []
     return nodes if independently_judged(evidence) else []
+
+
+def placed(evidence: Evidence, nodes: list[onnx.NodeProto]) -> set[str]:
+    """`provider|operator` for the tested `nodes` that are known to have run on a provider other than the host."""
+    alone = len(evidence.case.model.graph.node) == 1
+    return {
+        f"{provider}|{operator_of(node)}"
+        for provider, outcome in evidence.baselines.items()
+        if provider != HOST and outcome.placed and (alone or HOST not in outcome.placement)
+        if outcome.outputs is not None and not outcome.evaluated_by
+        for node in nodes
+    }
+
+
+def by_provider(tally: Tally, plan: Plan) -> dict[str, dict[str, Any]]:
+    """Of the providers whose kernels are under test."""
+    if not plan.runtime.aims:
+        return {}
+    with Examiner(plan.runtime) as examiner:
+        aimed = sources.aimed_operators(plan, examiner)
+    found = {}
+    for name, known in aimed.items():
+        tested = {each.removeprefix(f"{name}|") for each in tally.placed if each.startswith(f"{name}|")}
+        found[name] = {
+            "device": plan.runtime.provider(name).device,
+            "cases": tally.counts[f"on {name}"],
+            "operators_tested": sorted(tested),
+            "operators_known": sorted({*known, *tested}),
+        }
+    return found
 
 
 def operator_of(node: onnx.NodeProto) -> str:

@@ -4,8 +4,10 @@ import difflib
 from collections.abc import Collection, Sequence
 from functools import partial
 
+from ortfuzz.fuzz.campaign import placement
 from ortfuzz.fuzz.campaign.node_tests import node_tests, node_tests_folder
 from ortfuzz.fuzz.campaign.plan import Plan
+from ortfuzz.fuzz.campaign.screening import screen_of
 from ortfuzz.fuzz.errors import BadInput
 from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.fuzz.examine.probes import kernels_of
@@ -15,7 +17,7 @@ from ortfuzz.generators.drafting.kernels import Kernels
 from ortfuzz.generators.drafting.splicing import as_seed
 from ortfuzz.generators.graph_source import GraphSource, Seed
 from ortfuzz.generators.mixed_source import MixedSource, Rota
-from ortfuzz.generators.operator_source import OperatorSource
+from ortfuzz.generators.operator_source import Aim, OperatorSource
 from ortfuzz.generators.operators import Key, key_of, name_of
 from ortfuzz.generators.pattern_source import PatternSource
 from ortfuzz.generators.patterns import Pattern
@@ -45,16 +47,24 @@ def _named(plan: Plan) -> set[str]:
 def _rota(plan: Plan) -> Rota[str]:
     if wanted := _named(plan):
         return Rota([name for name in _TURNS if name in wanted])
-    if plan.seeds or plan.files:
-        return Rota(_TURNS)
-    # On a GPU a crash costs seconds, and single nodes meet so many that a run would try little else.
-    return Rota([PATTERNS]) if plan.runtime.on_gpu else Rota(_TURNS, _OPENING)
+    return Rota(_TURNS) if plan.seeds or plan.files or plan.runtime.aims else Rota(_TURNS, _OPENING)
 
 
 def prepare(plan: Plan) -> None:
     """Fill the cache with what the sources need, so that a first run does not spend its budget on that."""
     if GRAPHS in _rota(plan).cycle:
         node_tests_folder()
+    if plan.runtime.aims and OPERATORS in _rota(plan).cycle:
+        with Examiner(screen_of(plan.runtime) or plan.runtime, plan.limits) as examiner:
+            aimed_operators(plan, examiner)
+
+
+def aimed_operators(plan: Plan, examiner: Examiner) -> dict[str, list[str]]:
+    """For each provider whose kernels are under test, those of its operators that are drawn as single nodes."""
+    if OPERATORS not in _rota(plan).cycle:
+        return {name: [] for name in plan.runtime.aims}
+    keys = _operators(plan, kernels_of([examiner]))
+    return {name: placement.operators_on(examiner, name, keys) for name in plan.runtime.aims}
 
 
 def source_for(plan: Plan, examiners: Sequence[Examiner]) -> MixedSource:
@@ -75,7 +85,7 @@ def source_for(plan: Plan, examiners: Sequence[Examiner]) -> MixedSource:
         chosen = [name for name, each in library.items() if not names or not {name, each.family}.isdisjoint(names)]
         sources[PATTERNS] = _patterns(plan, catalog(library, chosen if named else None), chosen)
     if OPERATORS in rota.cycle:
-        sources[OPERATORS] = OperatorSource(kernels, keys or kernels.candidates())
+        sources[OPERATORS] = _operator_source(plan, examiners[0], kernels, keys)
     if GRAPHS in rota.cycle:
         users = {each.name: each for each in (*plan.carved, *plan.seeds)}
         seeds = {
@@ -84,8 +94,22 @@ def source_for(plan: Plan, examiners: Sequence[Examiner]) -> MixedSource:
             "grown model": _seeds_of(catalog(users)),
         }
         sources[GRAPHS] = GraphSource(kernels, seeds, keys)
-    scripted: dict[str, Source] = {name: ScriptedSource(source, _SCRIPTED[name]) for name, source in sources.items()}
+    # A case with steps cannot share a session, which is what makes a GPU fast.
+    rarity = 0.25 if plan.runtime.on_gpu else 1
+    scripted: dict[str, Source] = {
+        name: ScriptedSource(source, _SCRIPTED[name] * rarity) for name, source in sources.items()
+    }
     return MixedSource(rota.mapped(scripted.__getitem__))
+
+
+def _operator_source(plan: Plan, examiner: Examiner, kernels: Kernels, keys: list[Key]) -> OperatorSource:
+    """Where a provider's kernels are under test, a node that falls back to the host would test nothing."""
+    if not (aims := plan.runtime.aims):
+        return OperatorSource(kernels, keys or kernels.candidates())
+    aimed = sorted({key_of(name) for names in aimed_operators(plan, examiner).values() for name in names})
+    variants = {option: ops for name in aims for option, ops in plan.runtime.provider(name).variants.items()}
+    aim = Aim({*aimed}, partial(placement.may_test, examiner, aims), variants)
+    return OperatorSource(placement.unlisted(examiner.runtime), keys or aimed, aim)
 
 
 def _operators(plan: Plan, kernels: Kernels) -> list[Key]:

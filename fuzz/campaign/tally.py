@@ -30,7 +30,7 @@ def category(evidence: Evidence) -> str:
 
 @dataclass
 class Tally:
-    """`counts` has `cases`, `sessions`, `redrawn`, `on cuda` and each `category`. The others count by name.
+    """`counts` has `cases`, `sessions`, `redrawn`, `on` each provider, and each `category`. The others count by name.
 
     `digest` is the sum of the models' hashes, so two runs with the same digest tried the same cases.
     """
@@ -41,6 +41,8 @@ class Tally:
     workspace: Counter[str] = field(default_factory=Counter)
     discarded: Counter[str] = field(default_factory=Counter)
     operators: Counter[str] = field(default_factory=Counter)
+    placed: Counter[str] = field(default_factory=Counter)
+    dry_runs: Counter[str] = field(default_factory=Counter)
     not_valid: Counter[str] = field(default_factory=Counter)
     forms: Counter[str] = field(default_factory=Counter)
     digest: int = 0
@@ -56,11 +58,12 @@ class Tally:
     def count(self, evidence: Evidence, *, failing: bool) -> str:
         """Returns its category."""
         placed, kind = bool(evidence.device and evidence.device.placed), "judged" if failing else category(evidence)
-        self.counts.update(["cases", kind, *["on cuda"] * placed])
+        self.counts.update(["cases", kind, *(f"on {name}" for name, each in evidence.baselines.items() if each.placed)])
         self.digest += int.from_bytes(hashlib.sha256(evidence.case.serialized).digest()[:8])
         self.fired.update({name for outcome in evidence.outcomes.values() for name in outcome.fired})
         ran = [each for each in evidence.outcomes.values() if each.outputs and not each.evaluated_by]
         self.backends.update({name for outcome in ran if placed for name in logs.attention_backends(outcome.log)})
+        self.dry_runs.update(each.dry_run for each in evidence.baselines.values() if each.dry_run)
         self.workspace.update(
             f"{rule}: {'yes' if broken else 'no'}" for rule, broken in workspace.rulings(evidence).items()
         )

@@ -1,21 +1,40 @@
 """Turns the options that commands share into the things that they name."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from ortfuzz.fuzz.bug import Bug
 from ortfuzz.fuzz.builds.index import Index
 from ortfuzz.fuzz.builds.resolve import resolve_build
 from ortfuzz.fuzz.campaign.pool import cores
 from ortfuzz.fuzz.cli.output import Output
 from ortfuzz.fuzz.harness.runtime import Runtime, open_runtime
+from ortfuzz.fuzz.providers.cuda import CUDA
+from ortfuzz.fuzz.providers.provider import Named
 from ortfuzz.fuzz.triage.subject import Request, Subject, open_subject
+from ortfuzz.oracles.outcome import HOST
 
 
-def open_build(output: Output, ort: str | None, cuda: str, index_url: str | None = None, pre: bool = False) -> Runtime:
+def requested(provider: Sequence[str] | None, bug: Bug | None = None) -> list[Named]:
+    """What --provider names. A crasher brings its own, unless that is one of the two that need no naming."""
+    own = [bug.finding.symptom.target.provider] if bug else []
+    own = [name for name in own if name not in (HOST, CUDA.name)]
+    return list(map(Named.parse, [*own, *(provider or ())]))
+
+
+def open_build(
+    output: Output,
+    ort: str | None,
+    cuda: str,
+    index_url: str | None = None,
+    pre: bool = False,
+    *,
+    named: Sequence[Named] = (),
+) -> Runtime:
     with output.clock.paused():
         build = resolve_build(ort, Index(index_url, pre))
-    runtime = open_runtime(build, str(cuda))
+    runtime = open_runtime(build, str(cuda), named)
     output.note(runtime.summary())
     return runtime
 

@@ -35,6 +35,12 @@ Ort = Annotated[
 Cuda = Annotated[
     CudaMode, typer.Option(help="auto takes a GPU if one works, else dry CUDA. gpu fails rather than fall back.")
 ]
+Providers = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="NAME[=LIBRARY]", help="Test this provider: webgpu, one that is built in, or a plugin with its library."
+    ),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on stdout.")]
 Jobs = Annotated[
     int | None, typer.Option(min=1, max=1024, help="Parallel workers. The default is the number of cores.")

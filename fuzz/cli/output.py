@@ -10,11 +10,11 @@ from rich.table import Table
 from rich.text import Text
 
 from ortfuzz.fuzz.cli.clock import Clock
+from ortfuzz.fuzz.providers.cuda import CUDA
 from ortfuzz.fuzz.store.history import LISTING_ORDER, Entry, State
 from ortfuzz.fuzz.store.reading import Damaged
 from ortfuzz.fuzz.store.templates import one_line
 from ortfuzz.oracles.frames import NO_FILE, Frame, telling_frame
-from ortfuzz.oracles.outcome import HOST
 
 _REPORT_LINES = 20
 _STYLES = {
@@ -131,7 +131,7 @@ class Output:
 
 
 def _named(provider: str, mode: str | None) -> str:
-    return provider.upper() if provider == HOST else f"{provider.upper()} ({mode})"
+    return f"{provider.upper()} ({mode})" if provider == CUDA.name else provider.upper()
 
 
 def _where(summary: Mapping[str, Any]) -> str:

@@ -13,7 +13,7 @@ from typing import Self
 import onnx
 from packaging.version import Version
 
-from ortfuzz.fuzz.examine import dry_results, twins, witnessing
+from ortfuzz.fuzz.examine import dry_results, dry_runs, twins, witnessing
 from ortfuzz.fuzz.harness.canary import canary
 from ortfuzz.fuzz.harness.harness import ERRORS, INFO, VERBOSE
 from ortfuzz.fuzz.harness.process import Limits
@@ -98,7 +98,9 @@ class Examiner:
         evidence = case if isinstance(case, Evidence) else self.evidence(case)
         for provider in self.runtime.providers:
             baseline = self.observe(evidence, Target(provider, "disable"))
-            if baseline.refused and not every_level:
+            # A worker that dies on a GPU takes seconds to replace.
+            died = provider != HOST and self.runtime.on_gpu and baseline.status not in (Status.OK, Status.ERROR)
+            if (baseline.refused or died) and not every_level:
                 continue
             self._run_twins(evidence)
             highest = self.observe(evidence, Target(provider, "all", disabled))
@@ -166,8 +168,8 @@ class Examiner:
         return evidence.outcomes[target]
 
     def _evaluated(self, evidence: Evidence, target: Target, severity: int) -> Outcome:
-        """Where kernels do not run, a graph that was changed is saved and evaluated."""
-        load = partial(self.harness.session, evidence.case, target, run=False, severity=severity)
+        """Where kernels do not run, their host code does. A graph that was changed is saved and evaluated."""
+        load = partial(dry_runs.session, self.harness, evidence, target, severity)
         if not target.optimized and not (plain := load()).fired:
             return plain
         outcome = load(save=True)

@@ -20,7 +20,8 @@ from ortfuzz.generators.value import tensors_of
 from ortfuzz.oracles import logs
 from ortfuzz.oracles.outcome import HOST, LEVEL_NAMES, ON_HOST, Status, Target
 
-_SURVEY_FORMAT = 3
+_SURVEY_FORMAT = 4
+_RIGHT = {"y": [[7, 10], [15, 22]], "z": [[1, 4], [9, 16]]}
 
 
 def canary(opset: int = 13) -> Case:
@@ -32,13 +33,17 @@ def canary(opset: int = 13) -> Case:
 
 def prove(harness: Harness, provider: Provider) -> None:
     """Raise UnusableBuild unless the canary loads on `provider` and, if its kernels run, gives the right answer."""
-    outcome = harness.session(canary(), Target(provider.name, "all"), run=provider.runs_kernels, severity=VERBOSE)
+    # A plugin may have only one of the two operators.
+    case = canary()
+    case.model.graph.node.append(helper.make_node("Mul", ["x", "x"], ["z"]))
+    case.model.graph.output.append(helper.make_tensor_value_info("z", TensorProto.FLOAT, [2, 2]))
+    outcome = harness.session(case, Target(provider.name, "all"), run=provider.runs_kernels, severity=VERBOSE)
     if outcome.status is not Status.OK:
         errors = [line for line in logs.without_colour(outcome.log).splitlines() if "[E:onnxruntime" in line]
         problem = " ".join([outcome.message, *(line.rpartition("] ")[2] for line in errors[:1])])
     elif not outcome.placed:
-        problem = "its node was placed on another provider"
-    elif provider.runs_kernels and tensors_of(outcome.outputs)["y"].tolist() != [[7, 10], [15, 22]]:
+        problem = "its nodes were placed on another provider"
+    elif provider.runs_kernels and {k: v.tolist() for k, v in tensors_of(outcome.outputs).items()} != _RIGHT:
         problem = "its result is wrong"
     else:
         return

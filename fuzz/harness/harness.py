@@ -19,7 +19,7 @@ from ortfuzz.fuzz.harness.death import outcome_of_death, stack_environment
 from ortfuzz.fuzz.harness.process import Limits, WorkerDied, WorkerProcess
 from ortfuzz.fuzz.harness.scratch import ScratchFile
 from ortfuzz.fuzz.harness.worker import EXTERNAL_DATA, LOADED_MARK
-from ortfuzz.fuzz.providers import PROVIDERS
+from ortfuzz.fuzz.providers.provider import Provider
 from ortfuzz.generators.case import Case, at_step
 from ortfuzz.generators.steps import SAVED_FORMS, other_feeds, steps_taken
 from ortfuzz.generators.tensor_type import Shape, TensorType
@@ -54,10 +54,16 @@ class Harness:
     """A warm worker for one build. Signals, hangs and memory blow-ups come back as outcomes."""
 
     def __init__(
-        self, build: Build, environment: Mapping[str, str], limits: Limits, wrapper: Sequence[str] = ()
+        self,
+        build: Build,
+        providers: Sequence[Provider],
+        environment: Mapping[str, str],
+        limits: Limits,
+        wrapper: Sequence[str] = (),
     ) -> None:
         self.limits = limits
         self.sessions = 0
+        self._providers = {each.name: each for each in providers}
         self._process = WorkerProcess(build, {**stack_environment(), **environment}, wrapper)
         self._saved = ScratchFile()
         self._breakpoints: Breakpoints | None = None
@@ -114,14 +120,15 @@ class Harness:
         self.sessions += 1
         if self.sessions % _SESSIONS_PER_WORKER == 0:
             self.refresh()
-        settings, provider = case.settings, PROVIDERS[target.provider]
+        settings, provider = case.settings, self._providers[target.provider]
         steps, runs = steps_taken(case), run and case.feeds is not None
-        limits = self._limits_with(steps)
+        limits = self._limits_with(steps, provider)
         request = {
             "do": "session",
             "model": str(case.path) if case.path else case.serialized,
-            "provider": provider.ort_name,
-            "device": provider.name,
+            "provider": provider.ort_name or provider.name,
+            "library": provider.library and str(provider.library),
+            "device": provider.memory,
             "provider_options": provider.options_for(settings),
             "level": LEVEL_NAMES[target.level],
             "disabled": settings.disabled + target.disabled,
@@ -153,18 +160,20 @@ class Harness:
         if self._breakpoints:
             again = partial(self.session, target=target, run=run, save=save, severity=severity, exact=exact)
             self._traced.append(Traced(case, blocks, again))
+        saved = self._saved.read() if save and loaded and not into else None
         if "error" in reply:
-            if provider.poison and provider.poison.search(reply["error"]):
+            if reply.get("lost") or (provider.poison and provider.poison.search(reply["error"])):
                 self.refresh()
-            return Outcome(target, Status.ERROR, loaded, reply["error"].strip(), None, log, placement, blocks=blocks)
-        saved = self._saved.read() if save and not into else None
+            return Outcome(
+                target, Status.ERROR, loaded, reply["error"].strip(), None, log, placement, saved, blocks=blocks
+            )
         return Outcome(
             target, Status.OK, True, "", _outputs(reply["outputs"], into), log, placement, saved, blocks=blocks
         )
 
-    def _limits_with(self, steps: Sequence[str]) -> Limits:
+    def _limits_with(self, steps: Sequence[str], provider: Provider) -> Limits:
         limits, factor = self.limits, _SLOWDOWN_BY_STEPS if steps else 1
-        busy = limits.busy_seconds * factor + _BREAKPOINT_SECONDS * bool(self._breakpoints)
+        busy = limits.busy_seconds * factor + provider.busy_seconds + _BREAKPOINT_SECONDS * bool(self._breakpoints)
         return replace(limits, seconds=limits.seconds * factor, busy_seconds=busy)
 
     def _thread_seconds(self) -> float:

@@ -1,48 +1,62 @@
 """A build that has passed the canary, with the providers that work on this machine."""
 
 import logging
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+from ortfuzz.fuzz import providers
 from ortfuzz.fuzz.binary.code_map import CodeMap
 from ortfuzz.fuzz.builds import cache
 from ortfuzz.fuzz.builds.build import Build
 from ortfuzz.fuzz.builds.compiler import compiler
 from ortfuzz.fuzz.builds.resolve import resolve_build
-from ortfuzz.fuzz.errors import DamagedBuild, UnusableBuild
+from ortfuzz.fuzz.errors import DamagedBuild, ProviderUnavailable, UnusableBuild
 from ortfuzz.fuzz.harness import canary
 from ortfuzz.fuzz.harness.harness import Harness
 from ortfuzz.fuzz.harness.process import Limits
 from ortfuzz.fuzz.providers import cuda, gpus
-from ortfuzz.fuzz.providers.provider import CPU, Provider
+from ortfuzz.fuzz.providers.provider import CPU, Named, Provider
 from ortfuzz.generators.capabilities import Capabilities
 
 log = logging.getLogger(__name__)
 
+_LIBRARY_PATH = "LD_LIBRARY_PATH"
+
 
 @dataclass(frozen=True, eq=False)
 class Runtime:
-    """`loaded` has the host provider first. If it has no other, `why_off` says why. It can go to other processes."""
+    """`loaded` has the host provider first. If it lacks CUDA, `why_off` says why. It can go to other processes.
+
+    `named` has the providers that the user asked for by name.
+    """
 
     build: Build
     loaded: tuple[Provider, ...]
     why_off: str = ""
     facts: Mapping[str, Any] = field(default_factory=dict)
+    named: tuple[Named, ...] = ()
 
     @cached_property
     def capabilities(self) -> Capabilities:
-        return Capabilities.from_description(self.facts, self.providers, self.on_gpu)
+        return Capabilities.from_description(self.facts, self.providers)
 
     @property
     def cuda(self) -> str:
         """`gpu`, `dry` or `off`."""
-        return self.loaded[-1].mode or "off"
+        return next((each.mode for each in self.loaded if each.mode), "off")
 
     @property
     def on_gpu(self) -> bool:
-        return bool(self.loaded[-1].devices)
+        return any(each.devices for each in self.loaded)
+
+    @property
+    def aims(self) -> list[str]:
+        """The providers, other than the host, whose own kernels are under test."""
+        names = {each.name for each in self.named}
+        return [each.name for each in self.loaded[1:] if each.runs_kernels or each.name in names]
 
     def provider(self, name: str) -> Provider:
         return self.loaded[self.providers.index(name)]
@@ -62,7 +76,9 @@ class Runtime:
 
     @property
     def environment(self) -> dict[str, str]:
-        return {name: value for provider in self.loaded for name, value in provider.environment.items()}
+        merged = {name: value for provider in self.loaded for name, value in provider.environment.items()}
+        paths = os.pathsep.join(filter(None, (each.environment.get(_LIBRARY_PATH) for each in self.loaded)))
+        return merged | ({_LIBRARY_PATH: paths} if paths else {})
 
     @property
     def levels(self) -> list[str]:
@@ -92,7 +108,8 @@ class Runtime:
 
     def code_map(self) -> CodeMap:
         """Raises Unavailable."""
-        return CodeMap(self.build, with_provider=len(self.loaded) > 1)
+        libraries = [self.build.cuda_provider if each.mode else each.library for each in self.loaded]
+        return CodeMap(self.build, list(filter(None, libraries)))
 
     def harness(self, limits: Limits | None = None, slot: int = 0, wrapper: Sequence[str] = ()) -> Harness:
         """A new harness. Harnesses with consecutive slots take the devices in turn."""
@@ -103,10 +120,21 @@ class Runtime:
             if not provider.runs_kernels:
                 environment["ORTFUZZ_PRELOAD_PROVIDER"] = f"{provider.ort_name} {canary.canary().serialized.hex()}"
             limits = Limits(limits.seconds + provider.start_seconds, limits.memory + provider.start_bytes)
-        return Harness(self.build, environment, limits, wrapper)
+        return Harness(self.build, self.loaded, environment, limits, wrapper)
 
 
-def open_runtime(build: Build, mode: str = "auto") -> Runtime:
+def open_runtime(build: Build, mode: str = "auto", named: Sequence[Named] = ()) -> Runtime:
+    """`mode` is CUDA's. Where providers are `named`, each works or raises, and `auto` adds no other."""
+    others = {each.name: each for each in named if each.name not in (CPU.name, cuda.CUDA.name)}
+    wants_cuda = any(each.name == cuda.CUDA.name for each in named)
+    runtime = replace(_opened(build, "off" if named and mode == "auto" and not wants_cuda else mode), named=(*named,))
+    if wants_cuda and runtime.why_off:
+        raise ProviderUnavailable(f"{runtime.name} cannot run CUDA here: {runtime.why_off}")
+    added = [providers.load(each, runtime.facts["providers"]) for each in others.values()]
+    return _proved(replace(runtime, loaded=(*runtime.loaded, *added))) if added else runtime
+
+
+def _opened(build: Build, mode: str) -> Runtime:
     """`auto` takes a GPU if one works, else dry CUDA, else the CPU alone. Any other mode works or raises."""
     if mode == "off":
         return _cpu_only(build, "it is switched off")
@@ -114,11 +142,11 @@ def open_runtime(build: Build, mode: str = "auto") -> Runtime:
         return _proved(Runtime(build, (CPU, cuda.load(build, mode))))
     if build.cuda_provider and gpus.gpus():
         try:
-            return open_runtime(build, "gpu")
+            return _opened(build, "gpu")
         except UnusableBuild as error:
             log.warning("the GPU cannot be used: %s", error)
     try:
-        return open_runtime(build, "dry")
+        return _opened(build, "dry")
     except DamagedBuild:
         raise
     except UnusableBuild as error:

@@ -28,6 +28,8 @@ import types
 from typing import IO, Any
 
 LOADED_MARK = "ortfuzz: the session loaded"
+# Tells stand-in libraries that the model has loaded.
+_RUNNING = "ORTFUZZ_RUNNING"
 STACK_VARIABLE = "ORTFUZZ_STACK_LIBRARY"
 # The settings with which a saved model's weights go into a file of their own.
 EXTERNAL_DATA = {
@@ -67,14 +69,21 @@ def session(request: dict[str, Any]) -> dict[str, Any]:
     return reply
 
 
+def _on_loaded() -> None:
+    os.write(2, f"{LOADED_MARK}\n".encode())
+    os.environ[_RUNNING] = "1"
+
+
 def _try_session(request: dict[str, Any]) -> dict[str, Any]:
     before = {name: os.environ.get(name) for name in request["environment"]}
     os.environ.update(request["environment"])
     try:
-        return {"outputs": _sibling("worker_steps").take(request, lambda: os.write(2, f"{LOADED_MARK}\n".encode()))}
+        return {"outputs": _sibling("worker_steps").take(request, _on_loaded)}
     except Exception as error:
-        return {"error": str(error) or type(error).__name__}
+        lost = request["device"] != "cpu" and _sibling("worker_memory").device_is_lost()
+        return {"error": str(error) or type(error).__name__, "lost": lost}
     finally:
+        os.environ.pop(_RUNNING, None)
         for name, value in before.items():
             if value is None:
                 del os.environ[name]
@@ -105,6 +114,7 @@ def describe(_: dict[str, Any]) -> dict[str, Any]:
     return {
         "version": ort.__version__,
         "levels": list(ort.GraphOptimizationLevel.__members__),
+        "providers": ort.get_available_providers(),
         "schemas": [_described(each) for each in schemas],
     }
 

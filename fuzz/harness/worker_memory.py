@@ -117,6 +117,15 @@ def _cuda_runtime() -> ctypes.CDLL:
     raise RuntimeError("ortfuzz: the provider has loaded no CUDA runtime library")
 
 
+def device_is_lost() -> bool:
+    """Whether an error has stuck to the device. Any other is cleared, or the next session's kernel would report it."""
+    with contextlib.suppress(RuntimeError):
+        runtime = _cuda_runtime()
+        runtime.cudaGetLastError()
+        return bool(runtime.cudaDeviceSynchronize())
+    return False
+
+
 def exact_allocator_options() -> dict[str, str]:
     """Provider options that replace CUDA's arena with one `cudaMalloc` of the very size for each request."""
     return {name: str(ctypes.cast(each, ctypes.c_void_p).value) for name, each in _device_allocator().items()}

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ctypes
+import functools
+import re
 from collections.abc import Callable
 from typing import IO, Any
 
@@ -75,6 +77,24 @@ def from_ort_value(value: Any) -> Any:
     return dtype, shape, ctypes.string_at(value.data_ptr(), size) if size else b""
 
 
+def _short(name: str) -> str:
+    return re.sub("executionprovider$", "", name.lower())
+
+
+@functools.lru_cache(None)
+def _plugged_in(provider: str, library: str) -> Any:
+    """The first device of a provider that a library adds."""
+    if not hasattr(ort, "register_execution_provider_library"):
+        raise RuntimeError("ortfuzz: this release takes no plugin libraries")
+    ort.register_execution_provider_library(_short(provider), library)
+    devices = ort.get_ep_devices()
+    for device in devices:
+        if _short(device.ep_name) == _short(provider):
+            return device
+    names = ", ".join(sorted({_short(each.ep_name) for each in devices}))
+    raise RuntimeError(f"ortfuzz: with its library, ORT has no device for {_short(provider)}, only for {names}")
+
+
 def load(request: dict[str, Any], **attributes: Any) -> Any:
     """`attributes` are set on the session's options."""
     options = ort.SessionOptions()
@@ -90,6 +110,11 @@ def load(request: dict[str, Any], **attributes: Any) -> Any:
     for name, size in request["free_dimensions"].items():
         options.add_free_dimension_override_by_name(name, int(size))
     provider = request["provider"]
+    providers = [(provider, request["provider_options"])]
+    if request["library"]:
+        device = _plugged_in(provider, request["library"])
+        options.add_provider_for_devices([device], request["provider_options"])
+        provider, providers = device.ep_name, []
     errors: list[Exception] = []
 
     # After some errors ORT's wrapper tries again on the CPU. Raising the first error again stops that.
@@ -105,8 +130,7 @@ def load(request: dict[str, Any], **attributes: Any) -> Any:
     session = ort.InferenceSession.__new__(ort.InferenceSession)
     session._create_inference_session = lambda *args, **kwargs: create(session, *args, **kwargs)
     try:
-        providers = [(provider, request["provider_options"])]
-        session.__init__(request["model"], options, providers, disabled_optimizers=set(request["disabled"]))
+        session.__init__(request["model"], options, providers or None, disabled_optimizers=set(request["disabled"]))
     finally:
         del session._create_inference_session
         errors.clear()

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from ortfuzz.fuzz.bug import Bug
 from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.fuzz.investigate.confirm import passes_needed
+from ortfuzz.fuzz.providers.cuda import CUDA
 from ortfuzz.generators.case import Case, InvalidGraph
 from ortfuzz.generators.feeds import invent_feeds
 from ortfuzz.oracles.evidence import OLDER_BUILD, Evidence
@@ -43,10 +44,12 @@ def recheck(examiner: Examiner, bug: Bug) -> Recheck:
     """Any answer but the same bug has to hold in several fresh workers."""
     runtime, wanted, found_with = examiner.runtime, bug.finding.symptom, bug.record.found_with
     if wanted.target.provider not in runtime.providers:
-        return Recheck(Verdict.UNSUPPORTED, f"it needs {wanted.target.provider.upper()}, and {runtime.why_off}")
+        name = wanted.target.provider
+        why = runtime.why_off if name == CUDA.name else f"--provider {name} was not given"
+        return Recheck(Verdict.UNSUPPORTED, f"it needs {name.upper()}, and {why}")
     # A fused kernel can be at fault where the fused graph is right.
     may_need_gpu = not (examiner.runs_kernels(wanted.target) or wanted.at_load or found_with == "dry")
-    if may_need_gpu and not wanted.optimized and wanted.kind is not Kind.WORKSPACE:
+    if may_need_gpu and not wanted.optimized and wanted.kind is Kind.MISMATCH:
         return Recheck(Verdict.UNSUPPORTED, "it needs a GPU")
     answer = _once(examiner, bug.case, bug.finding)
     for _ in range(0 if may_need_gpu else passes_needed(runtime, bug.record)):

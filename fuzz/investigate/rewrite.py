@@ -4,6 +4,7 @@ import contextlib
 from collections import Counter
 
 from ortfuzz.fuzz.examine.dry_results import by_reference, saved_case
+from ortfuzz.fuzz.examine.dry_runs import A_FAILURE
 from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.generators.case import Case, InvalidGraph
 from ortfuzz.generators.model_types import case_types
@@ -38,9 +39,16 @@ class Rewrite:
         )
 
 
+def _kernels_ran(examiner: Examiner, case: Case, symptom: Symptom) -> bool:
+    """Whether the symptom comes from the provider's own code, and not from evaluating the graph that it saved."""
+    if examiner.runs_kernels(symptom.target):
+        return True
+    return examiner.observe(examiner.evidence(case), symptom.target).dry_run == A_FAILURE
+
+
 def guilty_pass(examiner: Examiner, case: Case, symptom: Symptom) -> str:
     """The mandatory pass behind a symptom that shows with optimization off, or ""."""
-    no_kernel_ran = not (symptom.at_load or examiner.runs_kernels(symptom.target) or symptom.kind is Kind.WORKSPACE)
+    no_kernel_ran = not (symptom.at_load or symptom.kind is Kind.WORKSPACE or _kernels_ran(examiner, case, symptom))
     if symptom.kind is not Kind.MISMATCH and not no_kernel_ran:
         return ""
     rewrite = Rewrite(examiner, examiner.evidence(case), symptom.target)
@@ -53,8 +61,8 @@ def brought_in(examiner: Examiner, case: Case, symptom: Symptom) -> str:
     A kernel that fails is at fault only on a GPU, where it may refuse what the operator's rules and the CPU accept.
     """
     target, evidence = symptom.target, examiner.evidence(case)
-    on_gpu = target.provider != HOST and examiner.runs_kernels(target)
-    fails = on_gpu and not symptom.at_load and symptom.kind in (Kind.RUN_FAILURE, Kind.CRASH)
+    fails = target.provider != HOST and not symptom.at_load and symptom.kind in (Kind.RUN_FAILURE, Kind.CRASH)
+    fails = fails and _kernels_ran(examiner, case, symptom)
     if not fails and symptom.kind is not Kind.MISMATCH:
         return ""
     rewrite = Rewrite(examiner, evidence, target)

@@ -1,14 +1,20 @@
 """The CUDA provider, on a GPU or dry."""
 
 import os
-import re
 from dataclasses import replace
 from pathlib import Path
 
 from ortfuzz.fuzz.builds.build import Build
-from ortfuzz.fuzz.errors import CudaUnavailable
+from ortfuzz.fuzz.errors import ProviderUnavailable
 from ortfuzz.fuzz.providers import dry_cuda, gpus
 from ortfuzz.fuzz.providers.provider import Provider
+
+_CONVOLUTIONS = ("Conv", "ConvTranspose", "FusedConv")
+_SPATIAL = (
+    *("AveragePool", "GlobalAveragePool", "MaxPool", "GlobalMaxPool", "BatchNormalization", "LRN"),
+    *("GridSample", "DepthToSpace", "SpaceToDepth"),
+)
+_ATTENTION = ("Attention", "MultiHeadAttention", "GroupQueryAttention", "PackedAttention", "PackedMultiHeadAttention")
 
 CUDA = Provider(
     "cuda",
@@ -16,24 +22,33 @@ CUDA = Provider(
     "CUDA",
     # TF32 rounds float32 products to 10 bits. Searching for the fastest convolution is slow and unrepeatable.
     options={"use_tf32": "0", "cudnn_conv_algo_search": "HEURISTIC"},
-    # A launch or a descriptor that was refused never reached the device. A new context would cost seconds.
-    poison=re.compile(
-        r"\A(?!.*(CUDNN_STATUS_BAD_PARAM|(CUDA failure 1|cudaErrorInvalidValue): ?invalid argument))"
-        r".*((CUDA|CUBLAS|CUDNN) (failure|error)|cudaError|illegal memory access)",
-        re.DOTALL,
-    ),
+    memory="cuda",
+    variants={
+        "prefer_nhwc=1": (*_CONVOLUTIONS, *_SPATIAL),
+        **dict.fromkeys(
+            (
+                "cudnn_conv_algo_search=EXHAUSTIVE",
+                "cudnn_conv_algo_search=DEFAULT",
+                "cudnn_conv1d_pad_to_nc1d=1",
+                "cudnn_conv_use_max_workspace=0",
+            ),
+            _CONVOLUTIONS,
+        ),
+        # Flash, memory-efficient, cuDNN and unfused attention.
+        **{f"sdpa_kernel={backend}": _ATTENTION for backend in (1, 2, 8, 16)},
+    },
 )
 
 
 def load(build: Build, mode: str) -> Provider:
     """`mode` is `gpu` or `dry`."""
     if build.cuda_provider is None:
-        raise CudaUnavailable(f"{build.label} has no CUDA provider; a gpu build has one")
+        raise ProviderUnavailable(f"{build.label} has no CUDA provider; a gpu build has one")
     if mode == "dry":
-        summary = "dry CUDA (no GPU: CUDA's optimizers are tested, its kernels are not)"
+        summary = "dry CUDA (no GPU: CUDA's optimizers are tested, and the host code of its kernels)"
         return replace(CUDA, summary=summary, mode=mode, runs_kernels=False, environment=stand_ins(build))
     if not gpus.gpus():
-        raise CudaUnavailable("no NVIDIA GPU was found (nvidia-smi lists none); --cuda dry needs none")
+        raise ProviderUnavailable("no NVIDIA GPU was found (nvidia-smi lists none); --cuda dry needs none")
     return replace(
         CUDA,
         summary=f"CUDA on {next(iter(gpus.gpus().values()))}",

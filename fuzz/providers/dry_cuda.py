@@ -10,46 +10,63 @@ from pathlib import Path
 from ortfuzz.fuzz.builds import cache
 from ortfuzz.fuzz.builds.build import Build
 from ortfuzz.fuzz.builds.compiler import compiler
-from ortfuzz.fuzz.errors import CudaUnavailable, UnusableBuild
+from ortfuzz.fuzz.errors import ProviderUnavailable, UnusableBuild
 
-_BODIES = Path(__file__).with_suffix(".c")
+_BODIES = ("state.c", "device.c", "memory.c", "launches.c", "libraries.c")
+# A function that answers a question, or whose effect a later call relies on. Without a body it stops a run.
+_UNANSWERABLE = re.compile(r"Get|Find|Occupancy|Backend|Capture|Library|Symbol|Cooperative|^(cu|cufft|nvrtc)[A-Z]")
 _DRIVER = "libcuda.so.1"
 _CUDNN = "libcudnn.so.9"
 _NVIDIA_LIBRARY = re.compile(r"lib(cu|nv|nccl)")
-# Some releases dlopen these two, and look functions up by names that they hold as strings.
-_LOOKED_UP = {_DRIVER: rb"\0(cu[A-Z]\w+)(?=\0)", _CUDNN: rb"\0(cudnn[A-Z]\w+)(?=\0)"}
+# Some releases dlopen these, and look functions up by names that they hold as strings. Each has its prefix.
+_LOOKED_UP = {
+    _DRIVER: "cu",
+    _CUDNN: "cudnn",
+    **dict.fromkeys(("libcufft.so.11", "libcufft.so.12"), "cufft"),
+    **dict.fromkeys(("libnvrtc.so.12", "libnvrtc.so.13"), "nvrtc"),
+}
 
 
 def stand_in_libraries(build: Build) -> Path:
     """The folder to put first on LD_LIBRARY_PATH, compiled once for each build."""
     if sys.platform != "linux":
-        raise CudaUnavailable("dry CUDA needs Linux")
-    source = hashlib.sha256(_BODIES.read_bytes() + Path(__file__).read_bytes()).hexdigest()[:8]
+        raise ProviderUnavailable("dry CUDA needs Linux")
+    source = hashlib.sha256(_bodies().encode() + Path(__file__).read_bytes()).hexdigest()[:8]
     return cache.entry("dry-cuda", f"{build.fingerprint}-{source}", lambda folder: _compile(build, folder))
+
+
+def _bodies() -> str:
+    return "\n".join((Path(__file__).with_name("dry") / name).read_text() for name in _BODIES)
+
+
+def _stub(name: str) -> str:
+    if _UNANSWERABLE.search(name):
+        return f'long {name}(void) {{ return stop("{name}"); }}\n'
+    # ORT takes a null handle to mean that a library is missing.
+    return f"long {name}(void **handle) {{ {'*handle = next_handle(); ' * ('Create' in name)}return 0; }}\n"
 
 
 def _compile(build: Build, folder: Path) -> None:
     cc = compiler()
     if cc is None:
-        raise CudaUnavailable("dry CUDA needs a C compiler; install gcc or clang, or set CC")
+        raise ProviderUnavailable("dry CUDA needs a C compiler; install gcc or clang, or set CC")
     libraries = _imports([*filter(None, [build.cuda_provider]), *build.bindings])
     major = next((name.split(".")[2] for name in libraries if name.startswith("libcudart.so.")), "13")
-    bodies = _BODIES.read_text()
-    with_body = set(re.findall(r"^\w[\w *]*?\b(cu\w+)\(", bodies, re.MULTILINE))
+    bodies = _bodies()
+    with_body = set(re.findall(r"^\w[\w *]*?\b(_*cu\w+)\(", bodies, re.MULTILINE))
     for soname, symbols in libraries.items():
         source, script = folder / f"{soname}.c", folder / f"{soname}.map"
-        source.write_text(
-            bodies + "".join(f"long {name}(void) {{ return 0; }}\n" for name in symbols.keys() - with_body)
-        )
+        source.write_text(bodies + "".join(map(_stub, symbols.keys() - with_body)))
         script.write_text(_version_script(soname, symbols))
         options = [f"-DCUDA_MAJOR={major}", f"-Wl,-soname,{soname}", "-Xlinker", f"--version-script={script.name}"]
-        command = [*cc, "-shared", "-fPIC", "-w", *options, "-o", soname, source.name]
+        command = [*cc, "-shared", "-fPIC", "-pthread", "-w", *options, "-o", soname, source.name]
         result = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
         if result.returncode:
             raise UnusableBuild(f"the C compiler failed on dry CUDA's {soname}: {result.stderr.strip()[-400:]}")
         source.unlink()
         script.unlink()
-        (folder / f"{soname.partition('.so')[0]}.so").symlink_to(soname)
+        if not (plain := folder / f"{soname.partition('.so')[0]}.so").exists():
+            plain.symlink_to(soname)
 
 
 def _version_script(soname: str, symbols: dict[str, str]) -> str:
@@ -99,6 +116,6 @@ def _read_imports(binary: Path, libraries: dict[str, dict[str, str]]) -> None:
                 libraries[_DRIVER][symbol.name] = ""
         if "providers_cuda" in binary.name:
             text = strings.data()  # type: ignore[union-attr]
-            for soname, pattern in _LOOKED_UP.items():
-                for name in re.findall(pattern, text):
+            for soname, prefix in _LOOKED_UP.items():
+                for name in re.findall(rf"\0({prefix}[A-Z]\w+)(?=\0)".encode(), text):
                     libraries[soname].setdefault(name.decode(), "")

@@ -1,19 +1,35 @@
 """What the rest of ortfuzz knows of a provider."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple, Self
 
+from ortfuzz.fuzz.errors import BadInput
 from ortfuzz.generators.case import Settings
 from ortfuzz.oracles.outcome import HOST
+
+
+class Plugin(NamedTuple):
+    """A package whose `module` has a `get_library_path`."""
+
+    package: str
+    module: str
 
 
 @dataclass(frozen=True)
 class Provider:
     """`mode` says how it was loaded, where there is a choice. `devices` has the name of each, by its selector.
 
-    A worker gets `environment`, and one selector in the variable `device_variable`. It is allowed `start_seconds` and
-    `start_bytes` more, and is replaced after an error that matches `poison`.
+    A worker gets `environment`, and one selector in the variable `device_variable`. It is allowed `start_seconds`,
+    `start_bytes` and `busy_seconds` more, and is replaced after an error that matches `poison`. With a `library`, the
+    provider is registered from that. IO binding puts its buffers in `memory`.
+
+    A repro sets `variables`, takes the library from `plugin`, and says what else it `needs`. A provider that ortfuzz
+    has no file for has no `ort_name` until it is loaded.
+
+    `variants` has the options that choose another kernel, each as `key=value`, with the operators that they bear on.
     """
 
     name: str
@@ -25,16 +41,46 @@ class Provider:
     environment: Mapping[str, str] = field(default_factory=dict)
     devices: Mapping[str, str] = field(default_factory=dict)
     device_variable: str = ""
+    adapter: str | None = None
     start_seconds: float = 0
     start_bytes: int = 0
+    busy_seconds: float = 0
     poison: re.Pattern[str] | None = None
+    library: Path | None = None
+    memory: str = HOST
+    plugin: Plugin | None = None
+    variables: Mapping[str, str] = field(default_factory=dict)
+    needs: str = ""
+    variants: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     @property
     def device(self) -> str | None:
-        return next(iter(self.devices.values()), None)
+        return next(iter(self.devices.values()), self.adapter)
 
     def options_for(self, settings: Settings) -> dict[str, str]:
         return {} if self.name == HOST else {**self.options, **settings.cuda_options}
 
 
 CPU = Provider(HOST, "CPUExecutionProvider", "CPU")
+
+
+@dataclass(frozen=True)
+class Named:
+    """A provider that a user asked for. `built_in` says that the build has it."""
+
+    name: str
+    library: Path | None = None
+    built_in: bool = False
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        name, has_library, library = text.partition("=")
+        if not re.fullmatch(r"\w+", short_name(name), re.ASCII):
+            raise BadInput(f"--provider takes NAME or NAME=LIBRARY, and {name!r} is no provider's name")
+        if has_library and not Path(library).is_file():
+            raise BadInput(f"the library of {name}, {library!r}, is not a file")
+        return cls(short_name(name), Path(library).absolute() if has_library else None)
+
+
+def short_name(name: str) -> str:
+    return name.lower().removesuffix("executionprovider")

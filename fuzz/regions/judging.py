@@ -38,7 +38,7 @@ class RegionJudge:
         self._window_extra = intended.window_extra(examiner.runtime.capabilities.version)
 
     def by_reference(self, region: Region, trace: Trace) -> Ruling:
-        return ruling_on(self._graph, region, trace.values or {}, trace.outcome.fired, self._window_extra)
+        return ruling_on(self._graph, region, trace.values or {}, trace.outcome.actors, self._window_extra)
 
     def alone(self, region: Region, trace: Trace, more: Feeds) -> Shown | Ruling | None:
         """What the oracles make of it, if it does what it did in the whole model. `more` has further values."""

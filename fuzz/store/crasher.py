@@ -62,7 +62,8 @@ class Crasher(Bug):
     def summary(self) -> dict[str, Any]:
         path = str(self.path) if self.path else None
         variants = [{"id": each.id, "title": each.finding.title, "path": str(each.path)} for each in self.variants]
-        return {**summary(self.finding, self.record.cuda), "id": self.id, "path": path, "variants": variants}
+        own = {"id": self.id, "path": path, "variants": variants, "device": self.record.device}
+        return {**summary(self.finding, self.record.cuda), **own}
 
     def manifest(self) -> dict[str, Any]:
         finding, symptom = self.finding, self.finding.symptom

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import onnx
 
+from ortfuzz.fuzz import providers
 from ortfuzz.fuzz.store.crasher import Crasher
 from ortfuzz.fuzz.store.templates import environment
 from ortfuzz.generators.protos import all_nodes
@@ -34,6 +35,7 @@ def readme(crasher: Crasher) -> str:
             finding=finding,
             symptom=finding.symptom,
             record=crasher.record,
+            provider=providers.described(finding.symptom.target.provider),
             settings=crasher.case.settings,
             steps=[STEPS[name].procedure for name in steps_taken(crasher.case)],
             level=LEVEL_NAMES[finding.symptom.target.level],

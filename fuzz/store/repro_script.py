@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ortfuzz.fuzz.providers import PROVIDERS
+from ortfuzz.fuzz import providers
 from ortfuzz.fuzz.store.crasher import Crasher
 from ortfuzz.fuzz.store.model_source import MAX_LITERAL_ELEMENTS, array_source, model_source, value_source
 from ortfuzz.fuzz.store.templates import environment
@@ -15,7 +15,7 @@ from ortfuzz.generators.protos import all_graphs
 from ortfuzz.generators.steps import SAVED_FORMS, other_feeds, steps_taken
 from ortfuzz.generators.value import tensors_of
 from ortfuzz.oracles.finding import Kind
-from ortfuzz.oracles.outcome import HOST, LEVEL_NAMES
+from ortfuzz.oracles.outcome import LEVEL_NAMES
 
 _MAX_LITERAL_NODES = 500
 
@@ -30,7 +30,7 @@ def repro_script(crasher: Crasher) -> str:
     literal_feeds |= len(tensors_of(case.feeds)) < len(case.feeds or {})
     runs = case.runs() if literal_feeds else []
     steps = [{name: value_source(value) for name, value in feeds.items()} for feeds in runs]
-    provider = PROVIDERS[symptom.target.provider]
+    provider = providers.described(symptom.target.provider)
     dtypes = filter(None, (value.type.tensor_type.elem_type for value in (*graph.input, *graph.output)))
     expected, (output, step) = crasher.expected, split_step(symptom.output)
     # An optimized run is compared with the unoptimized one, and needs the reference only to know what is undefined.
@@ -64,7 +64,7 @@ def repro_script(crasher: Crasher) -> str:
             imports=[line for line, needed in imports.items() if needed],
             bound=bound,
             provider=provider,
-            on_device=provider.name != HOST,
+            pluggable=provider.plugin or not provider.ort_name,
             provider_options=provider.options_for(settings),
             nested=any(value.name == output and not value.type.HasField("tensor_type") for value in graph.output),
             level=LEVEL_NAMES[symptom.target.level],

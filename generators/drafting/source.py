@@ -44,6 +44,10 @@ class DraftingSource(ABC):
     def operators_named_by(self, kind: str) -> list[str]:
         return []
 
+    def is_wanted(self, kind: str, case: Case) -> bool:
+        """It is asked only of new draws, so a recipe gives the same case whatever is under test."""
+        return True
+
     def steer(self, steering: Steering) -> None:
         self._steering = steering
 
@@ -55,12 +59,18 @@ class DraftingSource(ABC):
         """A valid case of a kind, unless many tries give none."""
         parents, share = self._steering.parents, 1 if self._steering.only_mutants else _MUTANTS
         parent = rng.choice(parents) if parents and rng.random() < share else None
+        return self._tried(kind, parent, rng) or Recipe(kind)
+
+    def can_draw(self, kind: str, rng: random.Random, rounds: int) -> bool:
+        return any(self._tried(kind, None, rng) is not None for _ in range(rounds))
+
+    def _tried(self, kind: str, parent: Recipe | None, rng: random.Random) -> Recipe | None:
         for _ in range(_TRIES):
             start = (parent or Recipe(kind))._replace(seed=rng.getrandbits(24))
             if draft := self._made(start.pattern, Choices(start, rng, mutating=parent is not None)):
                 self._remember(draft.recipe, draft)
                 return draft.recipe
-        return Recipe(kind)
+        return None
 
     def case(self, recipe: Recipe) -> Case | None:
         draft = self._draft(recipe)
@@ -118,10 +128,12 @@ class DraftingSource(ABC):
     def _made(self, kind: str, choices: Choices) -> Draft | None:
         try:
             # A value that is too large for a narrow type is meant to become infinite.
-            with np.errstate(over="ignore"):
+            with np.errstate(over="ignore", invalid="ignore"):
                 case = self.make(kind, choices)
             if error := known_part_error(case):
                 raise InvalidGraph(f"onnx refuses it: {error}")
+            if choices.drawing and not self.is_wanted(kind, case):
+                raise InvalidGraph("it would not run on the provider under test")
         except InvalidGraph as error:
             self.rejected[kind, str(error)[:120]] += choices.drawing
             return None

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -19,16 +20,18 @@ from ortfuzz.fuzz.builds.index import Index
 from ortfuzz.fuzz.builds.resolve import default_flavour, parse_version
 from ortfuzz.fuzz.cli import options as o
 from ortfuzz.fuzz.cli.commands.compare import show_comparison
-from ortfuzz.fuzz.cli.opening import open_model, reducer_jobs
+from ortfuzz.fuzz.cli.opening import open_model, reducer_jobs, requested
 from ortfuzz.fuzz.cli.output import Output
 from ortfuzz.fuzz.errors import BadInput
 from ortfuzz.fuzz.harness.process import Limits
+from ortfuzz.fuzz.harness.runtime import open_runtime
 from ortfuzz.fuzz.investigate.comparison import NEW, OLD
+from ortfuzz.fuzz.providers.cuda import CUDA
+from ortfuzz.fuzz.providers.provider import Named
 from ortfuzz.fuzz.store.crasher import Crasher
 from ortfuzz.fuzz.store.store import Store
 from ortfuzz.fuzz.triage.subject import Subject
 from ortfuzz.generators.protos import all_nodes
-from ortfuzz.oracles.outcome import HOST
 
 _MARKS = {"same bug": "X", "another failure": "!", "clean": "o", NOT_TESTED: "."}
 
@@ -85,6 +88,7 @@ def bisect(
     session_option: o.SessionOptions = None,
     provider_option: o.ProviderOptions = None,
     cuda: o.Cuda = o.CudaMode.AUTO,
+    provider: o.Providers = None,
     timeout: o.Timeout = None,
     index_url: o.IndexUrl = None,
     pre: o.Pre = False,
@@ -94,8 +98,14 @@ def bisect(
     output = Output(as_json)
     with open_model(output, model, inputs, shape, session_option, provider_option) as subject:
         first_case, *others = subject.cases().values()
+        named = requested(provider, subject.crasher)
         probe = Probe(
-            first_case, str(cuda), subject.limits(timeout), subject.crasher, [each.feeds or {} for each in others]
+            first_case,
+            str(cuda),
+            subject.limits(timeout),
+            subject.crasher,
+            [each.feeds or {} for each in others],
+            named=named,
         )
         if changed and (repo or good or bad or build):
             raise BadInput("--changed searches releases and local builds, and not commits")
@@ -108,7 +118,7 @@ def bisect(
         builds, index = [] if flavour else ort or [], Index(index_url, pre)
         scope = Scope(flavour, oldest, newest, builds, index, every_build, reducer_jobs(jobs))
         if changed:
-            status, data = _over_changes(output, subject, scope, cuda, subject.limits(timeout))
+            status, data = _over_changes(output, subject, scope, cuda, named, subject.limits(timeout))
         else:
             status, data = over_builds(output, probe, scope)
     output.result(data)
@@ -119,7 +129,9 @@ def _flavours(probe: Probe, scope: Scope) -> list[str]:
     if scope.flavour:
         return [scope.flavour]
     if probe.bug:
-        return ["cpu" if probe.bug.finding.symptom.target.provider == HOST else "gpu"]
+        return ["gpu" if probe.bug.finding.symptom.target.provider == CUDA.name else "cpu"]
+    if probe.named:
+        return ["gpu" if any(each.name == CUDA.name for each in probe.named) else "cpu"]
     # A GPU wheel tests both providers, but is 15 times the size. It comes first only for ORT's own operators.
     own_operators = any(node.domain == "com.microsoft" for node in all_nodes(probe.case.model))
     return list(dict.fromkeys([*["cpu"] * (not own_operators), default_flavour()]))
@@ -178,7 +190,7 @@ def _show(output: Output, result: Bisection, notes: list[str]) -> None:
 
 
 def _over_changes(
-    output: Output, subject: Subject, scope: Scope, cuda: o.CudaMode, limits: Limits
+    output: Output, subject: Subject, scope: Scope, cuda: o.CudaMode, named: list[Named], limits: Limits
 ) -> tuple[int, dict[str, Any]]:
     flavour = "" if scope.builds else scope.flavour or ("gpu" if cuda is o.CudaMode.GPU else "cpu")
     # Dry CUDA has no outputs of its own.
@@ -186,7 +198,14 @@ def _over_changes(
     (name, case), *_ = subject.cases_to_run().items()
     output.note(f"running on {name}")
     candidates, notes = scope.candidates(flavour)
-    result = find_changes(candidates, case, mode, limits, jobs=scope.jobs, every_build=scope.every_build)
+    result = find_changes(
+        candidates,
+        case,
+        partial(open_runtime, mode=mode, named=named),
+        limits,
+        jobs=scope.jobs,
+        every_build=scope.every_build,
+    )
     words = {**dict.fromkeys(result.outputs, "same outputs"), **dict.fromkeys(result.failures, "fails")}
     words |= {new: "changed" for _, new in result.found} | dict.fromkeys(sorted(result.outputs)[:1], "first outputs")
     builds = [

@@ -7,10 +7,10 @@ import typer
 
 from ortfuzz.fuzz.bug import summary
 from ortfuzz.fuzz.cli import options as o
-from ortfuzz.fuzz.cli.opening import open_build, open_model
+from ortfuzz.fuzz.cli.opening import open_build, open_model, requested
 from ortfuzz.fuzz.cli.output import Output
 from ortfuzz.fuzz.cli.places import show_place
-from ortfuzz.fuzz.errors import CudaUnavailable, UnusableBuild
+from ortfuzz.fuzz.errors import ProviderUnavailable, UnusableBuild
 from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.fuzz.examine.sanitizer import sanitize
 from ortfuzz.fuzz.investigate.diagnosis import Fault
@@ -34,6 +34,7 @@ def check(
     provider_option: o.ProviderOptions = None,
     ort: o.Ort = None,
     cuda: o.Cuda = o.CudaMode.AUTO,
+    provider: o.Providers = None,
     timeout: o.Timeout = None,
     memory: o.Memory = None,
     index_url: o.IndexUrl = None,
@@ -44,8 +45,8 @@ def check(
     output = Output(as_json)
     with open_model(output, model, inputs, shape, session_option, provider_option) as subject:
         try:
-            runtime = open_build(output, ort, cuda, index_url, pre)
-        except CudaUnavailable:
+            runtime = open_build(output, ort, cuda, index_url, pre, named=requested(provider, subject.crasher))
+        except ProviderUnavailable:
             raise
         except UnusableBuild as error:
             output.say(f"This build is unusable, so it can't tell: {error}")

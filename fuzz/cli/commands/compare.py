@@ -8,12 +8,11 @@ import typer
 
 from ortfuzz.fuzz.bug import summary
 from ortfuzz.fuzz.cli import options as o
-from ortfuzz.fuzz.cli.opening import open_build, open_model
+from ortfuzz.fuzz.cli.opening import open_build, open_model, requested
 from ortfuzz.fuzz.cli.output import Output
 from ortfuzz.fuzz.cli.places import show_place
 from ortfuzz.fuzz.errors import BadInput
 from ortfuzz.fuzz.examine.examiner import Examiner
-from ortfuzz.fuzz.harness.runtime import Runtime
 from ortfuzz.fuzz.investigate import comparison
 from ortfuzz.fuzz.investigate.comparison import BOTH, NEW, OLD, Comparison, Side
 from ortfuzz.fuzz.investigate.diagnosis import diagnose
@@ -33,11 +32,11 @@ def compare(
     baseline: Annotated[
         str | None, typer.Option(metavar="BUILD", help="The build to set it against. The default is the same one.")
     ] = None,
-    provider: Annotated[str, typer.Option(metavar="NAME", help="The provider to run on.")] = HOST,
+    provider: Annotated[str, typer.Option(metavar="NAME[=LIBRARY]", help="The provider to run on.")] = HOST,
     baseline_provider: Annotated[
         str | None,
         typer.Option(
-            metavar="NAME", help="That of the other side: by default the same, or without --baseline the CPU."
+            metavar="NAME[=LIBRARY]", help="That of the other side: by default the same, or without --baseline the CPU."
         ),
     ] = None,
     out: Annotated[
@@ -55,16 +54,14 @@ def compare(
     config: o.Config = None,
 ) -> int:
     output, store = Output(as_json), out and Store(out)
-    providers = provider.lower(), (baseline_provider or (provider if baseline else HOST)).lower()
+    named = requested([provider, baseline_provider or (provider if baseline else HOST)])
+    providers = [each.name for each in named]
     if not baseline and providers[0] == providers[1]:
         raise BadInput("there is nothing to compare: give a --baseline, or a --provider other than the CPU")
     with open_model(output, model, inputs, shape, session_option, provider_option) as subject:
         cases, limits = subject.cases_to_run(), subject.limits(timeout, memory)
-        mode = o.CudaMode.OFF if cuda is o.CudaMode.AUTO and {*providers} == {HOST} else cuda
-        newer = open_build(output, ort, mode, index_url, pre)
-        older = open_build(output, baseline, mode, index_url, pre) if baseline else newer
-        _check_provider(newer, providers[0])
-        _check_provider(older, providers[1])
+        newer = open_build(output, ort, cuda, index_url, pre, named=named[:1] if baseline else named)
+        older = open_build(output, baseline, cuda, index_url, pre, named=named[1:]) if baseline else newer
         with Examiner(newer, limits) as first, Examiner(older, limits) as second:
             sides = {NEW: Side(first, providers[0]), OLD: Side(second, providers[1])}
             data_set, result = _first_to_differ(output, cases, sides, invented=subject.invented)
@@ -78,12 +75,6 @@ def compare(
                     output.say(f"Its repro is {stored.path}")
     output.result({"build": newer.name, "baseline": older.name, "data_set": data_set, **data})
     return 0 if data["agree"] else 1
-
-
-def _check_provider(runtime: Runtime, name: str) -> None:
-    if name not in runtime.providers:
-        why = f": {runtime.why_off}" * bool(runtime.why_off)
-        raise BadInput(f"{runtime.name} has no provider {name!r} here, only {', '.join(runtime.providers)}{why}")
 
 
 def _first_to_differ(

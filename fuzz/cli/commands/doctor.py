@@ -3,6 +3,7 @@
 import shlex
 import sys
 
+from ortfuzz.fuzz import providers
 from ortfuzz.fuzz.builds.build import Build
 from ortfuzz.fuzz.builds.compiler import compiler as find_compiler
 from ortfuzz.fuzz.builds.resolve import resolve_build
@@ -12,6 +13,7 @@ from ortfuzz.fuzz.errors import OrtfuzzError
 from ortfuzz.fuzz.examine.sanitizer import find_sanitizer
 from ortfuzz.fuzz.harness.runtime import open_runtime
 from ortfuzz.fuzz.providers import gpus
+from ortfuzz.fuzz.providers.provider import Named
 
 
 def doctor(ort: o.Ort = None, as_json: o.Json = False, config: o.Config = None) -> int:
@@ -40,6 +42,8 @@ def doctor(ort: o.Ort = None, as_json: o.Json = False, config: o.Config = None) 
             *_mode(build, "gpu"),
             gpu_build or (libraries if gpus.gpus() else "only CUDA's kernels need one"),
         )
+        for each in providers.known():
+            checks[each.summary] = *_provider(build, each.name), f"only --provider {each.name} needs it"
     checks["sanitizer"] = (
         bool(sanitizer),
         sanitizer or "none",
@@ -60,3 +64,10 @@ def _mode(build: Build, cuda: str) -> tuple[bool, str]:
     except OrtfuzzError as error:
         return False, str(error)
     return True, {"off": runtime.name, "dry": "CUDA's optimizers can be tested", "gpu": str(runtime.device)}[cuda]
+
+
+def _provider(build: Build, name: str) -> tuple[bool, str]:
+    try:
+        return True, open_runtime(build, "off", [Named(name)]).provider(name).summary
+    except OrtfuzzError as error:
+        return False, str(error)

@@ -8,7 +8,7 @@ import typer
 
 from ortfuzz.fuzz.cli import options as o
 from ortfuzz.fuzz.cli.commands.triage import shown, triaged
-from ortfuzz.fuzz.cli.opening import open_build, open_model
+from ortfuzz.fuzz.cli.opening import open_build, open_model, requested
 from ortfuzz.fuzz.cli.output import Output
 from ortfuzz.fuzz.cli.signals import stopper
 from ortfuzz.fuzz.errors import BadInput
@@ -40,6 +40,7 @@ def reduce(
     provider_option: o.ProviderOptions = None,
     ort: o.Ort = None,
     cuda: o.Cuda = o.CudaMode.AUTO,
+    provider: o.Providers = None,
     timeout: o.Timeout = None,
     memory: o.Memory = None,
     as_json: o.Json = False,
@@ -50,7 +51,7 @@ def reduce(
         limits = subject.limits(timeout, memory)
         if command:
             return _by_command(output, subject, command, out, limits, jobs=jobs or 1, seconds=time)
-        runtime = open_build(output, ort, cuda)
+        runtime = open_build(output, ort, cuda, named=requested(provider, subject.crasher))
         result = triaged(runtime, subject, store, limits, jobs=jobs, seconds=time, spent=output.clock.seconds, limit=1)
     output.result(shown(output, runtime, result) | {"workaround": None})
     return min(result.diagnosis.fault.exit_status, 2)

@@ -11,7 +11,7 @@ from ortfuzz.fuzz.campaign.pool import LocalPool, closing, cores
 from ortfuzz.fuzz.campaign.replay import record_stacks
 from ortfuzz.fuzz.campaign.replay import replay as replay_crashers
 from ortfuzz.fuzz.cli import options as o
-from ortfuzz.fuzz.cli.opening import open_build
+from ortfuzz.fuzz.cli.opening import open_build, requested
 from ortfuzz.fuzz.cli.output import Output
 from ortfuzz.fuzz.errors import BadInput, OrtfuzzError
 from ortfuzz.fuzz.investigate.recheck import Recheck
@@ -33,11 +33,12 @@ def replay(
     jobs: o.Jobs = None,
     ort: o.Ort = None,
     cuda: o.Cuda = o.CudaMode.AUTO,
+    provider: o.Providers = None,
     as_json: o.Json = False,
     config: o.Config = None,
 ) -> int:
     output, entries, damaged = Output(as_json), list[Entry](), list[Damaged]()
-    runtime = open_build(output, ort, cuda)
+    runtime = open_build(output, ort, cuda, named=requested(provider))
     with closing(LocalPool(Plan(runtime, 0), jobs or cores())) as pool:
 
         def recheck_all(crashers: Sequence[Crasher]) -> list[Recheck]:

@@ -19,7 +19,7 @@ from ortfuzz.fuzz.campaign.plan import Plan
 from ortfuzz.fuzz.campaign.pool import LocalPool, closing, cores
 from ortfuzz.fuzz.campaign.ray_pool import RayPool
 from ortfuzz.fuzz.cli import options as o
-from ortfuzz.fuzz.cli.opening import open_build
+from ortfuzz.fuzz.cli.opening import open_build, requested
 from ortfuzz.fuzz.cli.output import Output
 from ortfuzz.fuzz.cli.progress import CampaignDisplay
 from ortfuzz.fuzz.cli.signals import stopping_on_signals
@@ -76,6 +76,7 @@ def run(
     out: o.Out = o.STORE,
     ort: o.Ort = None,
     cuda: o.Cuda = o.CudaMode.AUTO,
+    provider: o.Providers = None,
     timeout: o.Timeout = None,
     memory: o.Memory = None,
     index_url: o.IndexUrl = None,
@@ -98,7 +99,7 @@ def run(
     remote_gpu = bool(ray) and cuda is o.CudaMode.GPU
     mode = "auto" if remote_gpu else cuda
     plan = Plan(
-        open_build(output, ort, mode, index_url, pre),
+        open_build(output, ort, mode, index_url, pre, named=requested(provider)),
         seed=0,
         generators=tuple(generator or ()),
         optimizers=tuple(optimizer or ()),
@@ -106,7 +107,7 @@ def run(
         carved=carved,
         feedback=feedback,
         shard=share,
-        baseline=open_build(output, baseline, mode, index_url, pre) if baseline else None,
+        baseline=open_build(output, baseline, mode, index_url, pre, named=requested(provider)) if baseline else None,
         limits=Limits().overridden(timeout, memory),
         operators=tuple(operator or ()),
         seeds=carve_seeds(seeds or (), is_late),
@@ -159,13 +160,16 @@ def _show_totals(output: Output, campaign: Campaign) -> None:
     output.say(
         f"{cases:,} cases and {totals['sessions']:,} sessions in {totals['seconds']:.0f} s, seed {totals['seed']}: "
         f"{totals['valid_cases'] / max(cases, 1):.1%} valid, {totals['unsupported_cases']:,} unsupported, "
-        f"{totals['unjudged_cases']:,} unjudged, {totals['loaded_only_cases']:,} only loaded, "
-        f"{totals['cuda_cases']:,} placed on CUDA"
+        f"{totals['unjudged_cases']:,} unjudged, {totals['loaded_only_cases']:,} only loaded"
+        + f", {totals['cuda_cases']:,} placed on CUDA"
+        * (runtime.cuda != "off")
     )
     _show_operators(output, totals)
     output.say(f"{len(totals['optimizers_fired'])} of {len(totals['optimizers_known'])} optimizers fired")
     if totals["optimizers_missed"] and not campaign.plan.operators:
         output.say(f"Never fired: {', '.join(totals['optimizers_missed'])}")
+    if totals["dry_runs"]:
+        output.say(f"Dry runs ended at: {', '.join(f'{where} ({n:,})' for where, n in totals['dry_runs'].items())}")
     if totals["gqa_backends"]:
         output.say(f"GQA backends that ran: {', '.join(f'{name} ({n})' for name, n in totals['gqa_backends'].items())}")
     if runtime.cuda != "off" and not has_workspace_options(runtime.capabilities.version.release):
@@ -179,6 +183,9 @@ def _show_totals(output: Output, campaign: Campaign) -> None:
 
 def _show_operators(output: Output, totals: dict[str, Any]) -> None:
     output.say(f"{len(totals['operators_tested'])} of {len(totals['operators_known'])} operators were run and judged")
+    for name, own in totals["providers"].items():
+        share = f"{len(own['operators_tested'])} of its {len(own['operators_known'])} operators"
+        output.say(f"On {name.upper()}: {own['cases']:,} cases were placed there, and {share} were run and judged")
     if totals["operators_not_valid"]:
         output.say(f"No case that the build takes could be made for: {', '.join(totals['operators_not_valid'])}")
     for name, groups in totals["operator_forms"].items():

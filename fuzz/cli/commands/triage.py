@@ -11,7 +11,7 @@ from ortfuzz.fuzz.bisect.probe import Probe
 from ortfuzz.fuzz.bug import summary
 from ortfuzz.fuzz.cli import options as o
 from ortfuzz.fuzz.cli.commands.bisect import Scope, over_builds
-from ortfuzz.fuzz.cli.opening import open_build, open_model, reducer_jobs
+from ortfuzz.fuzz.cli.opening import open_build, open_model, reducer_jobs, requested
 from ortfuzz.fuzz.cli.output import Output
 from ortfuzz.fuzz.cli.places import show_place
 from ortfuzz.fuzz.cli.signals import stopper
@@ -45,6 +45,7 @@ def triage(
     provider_option: o.ProviderOptions = None,
     ort: o.Ort = None,
     cuda: o.Cuda = o.CudaMode.AUTO,
+    provider: o.Providers = None,
     timeout: o.Timeout = None,
     memory: o.Memory = None,
     as_json: o.Json = False,
@@ -58,7 +59,7 @@ def triage(
         output.result({"findings": from_log["matches"], "log": from_log})
         return 1 if any(from_log.values()) else 2
     with open_model(output, model, inputs, shape, session_option, provider_option) as subject:
-        runtime = open_build(output, ort, cuda)
+        runtime = open_build(output, ort, cuda, named=requested(provider, subject.crasher))
         from_log = _explain_log(output, runtime, log, store) if log else {}
         limits, suspects = subject.limits(timeout, memory), from_log.get("optimizers", ())
         result = triaged(
@@ -67,7 +68,7 @@ def triage(
     data = {**shown(output, runtime, result), "workaround": _workaround(output, result), "log": from_log or None}
     for saved, finding in zip(result.bugs, data["findings"], strict=True):
         if and_bisect and saved.crasher:
-            probe = Probe(saved.crasher.case, str(cuda), Limits(), saved.crasher)
+            probe = Probe(saved.crasher.case, str(cuda), Limits(), saved.crasher, named=runtime.named)
             finding["ranges"] = over_builds(output, probe, Scope(jobs=reducer_jobs(jobs)))[1]["ranges"]
             data.setdefault("ranges", finding["ranges"])
     output.result(data)

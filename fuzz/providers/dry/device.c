@@ -1,57 +1,6 @@
-/* The CUDA functions that need a body for ORT to load a model: one H100, whose memory is host memory.
- * Every other function is generated, and returns success. CUDA_MAJOR comes from the command line. */
-#include <stddef.h>
-#include <stdint.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/mman.h>
+/* What the device says of itself: one H100. */
 
 #define DEVICE_MEMORY 85017624576ULL
-#define OUT_OF_MEMORY 2
-/* Blocks of this size are mapped lazily, and copies of this size skipped, so that weights cost no memory.
- * Nothing reads them back: a dry session never runs, and saves its graph from host memory. */
-#define LARGE (256 << 10)
-#define HEADER 256
-
-int cudaMalloc(void **pointer, size_t size) {
-    size_t total = size + HEADER;
-    void *block = NULL;
-    if (total < size) return OUT_OF_MEMORY;
-    if (size >= LARGE) {
-        block = mmap(NULL, total, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-        if (block == MAP_FAILED) return OUT_OF_MEMORY;
-    } else if (posix_memalign(&block, HEADER, total)) {
-        return OUT_OF_MEMORY;
-    }
-    *(size_t *)block = size;
-    *pointer = (char *)block + HEADER;
-    return 0;
-}
-
-int cudaFree(void *pointer) {
-    if (!pointer) return 0;
-    void *block = (char *)pointer - HEADER;
-    size_t size = *(size_t *)block;
-    if (size >= LARGE) munmap(block, size + HEADER);
-    else free(block);
-    return 0;
-}
-
-int cudaMallocHost(void **pointer, size_t size) { return cudaMalloc(pointer, size); }
-int cudaHostAlloc(void **pointer, size_t size, unsigned flags) { return cudaMalloc(pointer, size); }
-int cudaMallocAsync(void **pointer, size_t size, void *stream) { return cudaMalloc(pointer, size); }
-int cudaMallocFromPoolAsync(void **pointer, size_t size, void *pool, void *stream) { return cudaMalloc(pointer, size); }
-int cudaFreeHost(void *pointer) { return cudaFree(pointer); }
-int cudaFreeAsync(void *pointer, void *stream) { return cudaFree(pointer); }
-
-int cudaMemcpy(void *to, const void *from, size_t size, int kind) {
-    if (size && size < LARGE) memmove(to, from, size);
-    return 0;
-}
-
-int cudaMemcpyAsync(void *to, const void *from, size_t size, int kind, void *stream) {
-    return cudaMemcpy(to, from, size, kind);
-}
 
 int cudaMemGetInfo(size_t *available, size_t *total) { *available = *total = DEVICE_MEMORY; return 0; }
 int cuMemGetInfo_v2(size_t *available, size_t *total) { return cudaMemGetInfo(available, total); }
@@ -62,12 +11,6 @@ int cudaStreamIsCapturing(void *stream, int *status) { *status = 0; return 0; }
 int cudaRuntimeGetVersion(int *version) { *version = CUDA_MAJOR * 1000 + (CUDA_MAJOR == 12 ? 80 : 0); return 0; }
 int cudaDriverGetVersion(int *version) { return cudaRuntimeGetVersion(version); }
 size_t cudnnGetVersion(void) { return 91900; }
-
-const char *cudaGetErrorString(int error) { return "dry CUDA error"; }
-const char *cudaGetErrorName(int error) { return cudaGetErrorString(error); }
-const char *cudnnGetErrorString(int error) { return cudaGetErrorString(error); }
-const char *cublasGetStatusName(int error) { return cudaGetErrorString(error); }
-const char *cublasGetStatusString(int error) { return cudaGetErrorString(error); }
 
 /* Fields of cudaDeviceProp: width, offsets in CUDA 12 and 13, value, and the cudaDeviceAttr that also gives it. */
 static const struct { int width, at12, at13; uint64_t value; int attribute; } FIELDS[] = {

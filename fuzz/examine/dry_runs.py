@@ -1,0 +1,38 @@
+"""Runs the host half of a provider's kernels, on stand-in libraries. Only a failure counts, and never a value."""
+
+import re
+from dataclasses import replace
+from functools import partial
+
+from ortfuzz.fuzz.harness.harness import Harness
+from ortfuzz.generators import workspace_keys
+from ortfuzz.generators.steps import steps_taken
+from ortfuzz.oracles import logs
+from ortfuzz.oracles.evidence import Evidence
+from ortfuzz.oracles.outcome import Outcome, Status, Target
+
+THE_END, A_FAILURE = "the end", "a failure"
+_STOP = re.compile(r"ortfuzz: dry CUDA stops at (.+)")
+_READ = "a read of the device"
+
+
+def session(harness: Harness, evidence: Evidence, target: Target, severity: int, *, save: bool = False) -> Outcome:
+    """A run that had to stop, or that failed with no node on the provider, gives the outcome of the load."""
+    case, baseline = evidence.case, evidence.outcomes.get(target.baseline)
+    attempt = partial(harness.session, case, target, severity=severity, save=save)
+    # Steps and carried state go on from a run's results, and a bound is judged against a run without it.
+    needs_results = steps_taken(case) or case.settings.carries or workspace_keys.BOUND in case.settings.config
+    if needs_results or (baseline and not baseline.placed):
+        return attempt(run=False)
+    outcome = attempt()
+    if not outcome.loaded:
+        return outcome
+    placed, stop = baseline or target.provider in logs.placement(outcome.log), _STOP.search(outcome.log)
+    if placed and not stop and outcome.status is not Status.OK:
+        return replace(outcome, dry_run=A_FAILURE)
+    # Outputs are read after the last node, so an error of that names none.
+    ended = not stop or (stop[1] == _READ and "while running" not in outcome.message)
+    where = "" if not placed else stop[1] if stop and not ended else THE_END
+    if outcome.status not in (Status.OK, Status.ERROR):
+        outcome = attempt(run=False)
+    return replace(outcome, status=Status.OK, message="", outputs=None, dry_run=where) if outcome.loaded else outcome
