@@ -24,6 +24,7 @@ from ortfuzz.fuzz.campaign.yields import cost_of
 from ortfuzz.fuzz.errors import Unavailable, UnusableBuild
 from ortfuzz.fuzz.examine.dry_results import saved_graph
 from ortfuzz.fuzz.examine.examiner import Examiner
+from ortfuzz.fuzz.harness.harness import OutOfTime
 from ortfuzz.fuzz.investigate.investigator import Investigator
 from ortfuzz.fuzz.investigate.isolate import Sighting
 from ortfuzz.fuzz.investigate.recheck import Recheck, recheck
@@ -130,7 +131,7 @@ class Driver:
         return drawn
 
     def explore(self, batch: Batch, deadline: float) -> BatchResult:
-        with (self._screen or self.examiner).impatient():
+        with self.examiner.impatient(), (self._screen or self.examiner).impatient():
             return self._explore(batch, deadline)
 
     def _explore(self, batch: Batch, deadline: float) -> BatchResult:
@@ -158,11 +159,12 @@ class Driver:
             cost = cost_of(evidence.case, failing=bool(seen))
             result.reached.append(Reached(recipe, features, drafted, steady[at], cost, replay))
             for symptom in seen:
-                if is_over():
+                try:
+                    with self.examiner.harness.until(is_over), (self._screen or self.examiner).harness.until(is_over):
+                        self._follow_up(Sighting(evidence.case, symptom, recipe), batch, result)
+                except OutOfTime:
                     result.complete = False
                     result.tally.discarded[OUT_OF_TIME] += 1
-                else:
-                    self._follow_up(Sighting(evidence.case, symptom, recipe), batch, result)
         result.tally.counts["sessions"] += self._sessions() - sessions
         return result
 

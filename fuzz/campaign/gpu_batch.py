@@ -16,7 +16,7 @@ from ortfuzz.generators.signature import schema
 from ortfuzz.oracles.excuses import is_unsupported
 from ortfuzz.oracles.outcome import Outcome, Status, Target
 
-BATCH_CASES = 256
+BATCH_CASES = 128
 MAX_MEMBERS = 64
 
 # An operator, which of its inputs and outputs are present, and its attribute names.

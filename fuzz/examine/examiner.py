@@ -72,8 +72,8 @@ class Examiner:
     @contextmanager
     def impatient(self, when: bool = True) -> Iterator[None]:
         """Take a busy session for hung long before its deadline. A generated or shrunk case needs milliseconds."""
-        limits, applies = self.harness.limits, when and not self.runtime.on_gpu
-        self.harness.limits = replace(limits, busy_seconds=_BUSY_SECONDS if applies else math.inf)
+        limits = self.harness.limits
+        self.harness.limits = replace(limits, busy_seconds=_BUSY_SECONDS if when else math.inf)
         try:
             yield
         finally:

@@ -42,6 +42,10 @@ _BREAKPOINT_SECONDS = 0.25
 _BRIEF_THREAD_SECONDS, _THREAD_SECONDS = 0.02, 2.0
 
 
+class OutOfTime(Exception):
+    """A session was asked for after its caller's deadline."""
+
+
 class Traced(NamedTuple):
     """A session that met `blocks`. `again` tries a case in the same way."""
 
@@ -68,6 +72,7 @@ class Harness:
         self._saved = ScratchFile()
         self._breakpoints: Breakpoints | None = None
         self._traced: list[Traced] = []
+        self._is_over: Callable[[], bool] = lambda: False
 
     def __enter__(self) -> Self:
         return self
@@ -91,6 +96,15 @@ class Harness:
             yield
         finally:
             self._breakpoints, self._traced = None, []
+
+    @contextlib.contextmanager
+    def until(self, is_over: Callable[[], bool]) -> Iterator[None]:
+        """From then on, a session raises OutOfTime."""
+        before, self._is_over = self._is_over, is_over
+        try:
+            yield
+        finally:
+            self._is_over = before
 
     def describe(self) -> dict[str, Any]:
         description: dict[str, Any] = self._process.request({"do": "describe"}, Limits(60))
@@ -117,6 +131,8 @@ class Harness:
         With `save`, keep the optimized graph. With `exact`, a device allocates each buffer alone, in its very size.
         With `into`, an empty folder, the outputs are mapped from a file there, and the graph is kept as SAVED_MODEL.
         """
+        if self._is_over():
+            raise OutOfTime
         self.sessions += 1
         if self.sessions % _SESSIONS_PER_WORKER == 0:
             self.refresh()

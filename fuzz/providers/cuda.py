@@ -58,6 +58,7 @@ def load(build: Build, mode: str) -> Provider:
         device_variable="CUDA_VISIBLE_DEVICES",
         # A worker's first session creates a CUDA context, and the first use of each library loads its kernels.
         start_seconds=50,
+        busy_seconds=20,
         start_bytes=4 << 30,
     )
 
