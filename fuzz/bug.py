@@ -36,6 +36,9 @@ class Record:
     muted: str | None = None
     shows_dry: bool = False
     same_as: str | None = None
+    neighbour: dict[str, str] | None = None
+    optimized_text: str | None = None
+    system: dict[str, str] | None = None
 
     @property
     def found_with(self) -> str | None:

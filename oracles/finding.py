@@ -101,8 +101,9 @@ class Symptom:
     def severity(self) -> Severity:
         if self.kind in (Kind.CRASH, Kind.RUN_FAILURE) and _MEMORY_ERROR.search(self.message):
             return Severity.CRITICAL
-        graver = {Kind.MISMATCH: Severity.HIGH, Kind.CRASH: Severity.MEDIUM, Kind.HANG: Severity.MEDIUM}
-        return graver.get(self.kind, Severity.LOW)
+        if self.kind in (Kind.MISMATCH, Kind.CRASH, Kind.HANG):
+            return Severity.HIGH
+        return Severity.LOW if self.kind is Kind.WORKSPACE else Severity.MEDIUM
 
     @property
     def optimized(self) -> bool:
@@ -214,7 +215,9 @@ class Finding:
         subject = self.culprit if self.optimizers else f"{self.culprit} on {symptom.target.provider.upper()}"
         if self.optimizers and self.operator:
             subject = f"{self.operator}, brought in by {subject},"
-        graph = f" on {self.operators or self.pattern or 'this model'}" if self.stray or not self.twists else ""
+        needs_graph = self.stray or not self.twists or (self.optimizers and not self.pattern)
+        graph = f" on {self.operators or self.pattern or 'this model'}" if needs_graph else ""
+        graph = graph.replace(f" on {self.culprit} in ", " in ")
         condition = f" when {' and '.join(self.twists[:3])}" if self.twists else ""
         return f"{subject} {effect}{graph}{condition}"
 

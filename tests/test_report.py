@@ -37,10 +37,14 @@ def test_the_page_needs_no_network_puts_new_first_and_keeps_names_as_text(folder
         finding = page.locator(".finding", has_text="Pad_Fusion")
         finding.locator("summary").first.click()
         assert finding.locator("pre").first.inner_text() == HOSTILE
-        assert [graph.locator("text").all_text_contents() for graph in finding.locator(".graph").all()] == [
-            ["Pad", "MaxPool"],
-            ["MaxPool"],
-        ]
+        before, after = (graph.locator("text").all_text_contents() for graph in finding.locator(".graph").all())
+        assert ({"Pad", "MaxPool", "kernel_shape=[2, 2]", "float[1,1,2,2]"} <= {*before}, after) == (True, ["MaxPool"])
+
+        shown, states_filter = page.locator(".finding:visible"), page.get_by_role("radiogroup", name="State")
+        states_filter.get_by_label("known").check()
+        assert shown.locator(".state").all_inner_texts() == ["known", "known"]
+        states_filter.get_by_label("all").check()
+        assert shown.count() == len(states)
         folders = page.locator(".folder", has_text="onnxruntime/core/optimizer/qdq_transformer")
         folders.locator("summary").first.click()
         assert "qdq_s8_to_u8.cc" in folders.first.inner_text()

@@ -253,8 +253,8 @@ def test_a_store_from_before_doubts_keeps_its_confidence():
         (Kind.CRASH, "SIGSEGV", "Einsum", ("Einsum", "critical")),
         (Kind.CRASH, "SIGABRT: Assertion '__n < this->size()' failed", "", (None, "critical")),
         (Kind.MISMATCH, "", "MemcpyTransformer", (None, "high")),
-        (Kind.CRASH, "SIGFPE", "Mod", ("Mod", "medium")),
-        (Kind.RUN_FAILURE, "no", "The causal_conv_with_state fusion", (None, "low")),
+        (Kind.CRASH, "SIGFPE", "Mod", ("Mod", "high")),
+        (Kind.RUN_FAILURE, "no", "The causal_conv_with_state fusion", (None, "medium")),
     ],
 )
 def test_a_finding_has_its_kernel_and_severity(kind, message, operator, described):

@@ -2,6 +2,7 @@
 
 import json
 import logging
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ from rich.text import Text
 
 from ortfuzz.fuzz.cli.clock import Clock
 from ortfuzz.fuzz.providers.cuda import CUDA
-from ortfuzz.fuzz.store.history import LISTING_ORDER, Entry, State
+from ortfuzz.fuzz.store.history import LISTING_ORDER, Entry, State, in_order
 from ortfuzz.fuzz.store.reading import Damaged
 from ortfuzz.fuzz.store.templates import one_line
 from ortfuzz.oracles.frames import NO_FILE, Frame, telling_frame
@@ -103,10 +104,12 @@ class Output:
             self.say(f"{each.path} is damaged: {each.reason}", "bold red")
         return [each.summary() for each in damaged]
 
-    def entries(self, entries: Sequence[Entry], damaged: Sequence[Damaged]) -> dict[str, object]:
-        """The same. `findings` are those that show on this build."""
-        rows = []
-        for entry in sorted(entries, key=lambda each: (LISTING_ORDER.index(each.state), each.crasher.finding.culprit)):
+    def entries(
+        self, entries: Sequence[Entry], damaged: Sequence[Damaged], *, brief: bool = False
+    ) -> dict[str, object]:
+        """The same. `findings` are those that show on this build. If `brief`, only the alarming ones get a row."""
+        rows, rest = [], Counter(each.state for each in entries if brief and not each.alarming)
+        for entry in in_order(each for each in entries if each.alarming or not brief):
             crasher, summary = entry.crasher, entry.summary()
             remarks = [
                 entry.detail[:120],
@@ -114,10 +117,15 @@ class Output:
                 "lower confidence" * (summary["confidence"] == "low"),
             ]
             title = "".join([summary["title"], *(f" ({remark})" for remark in remarks if remark)])
-            rows.append((entry.state, crasher.id, _where(summary), len(crasher.case.serialized), title))
+            rows.append(
+                (entry.state, summary["severity"], crasher.id, _where(summary), len(crasher.case.serialized), title)
+            )
         if rows:
-            self.table(("state", "id", "where", "bytes", "finding"), rows)
+            self.table(("state", "severity", "id", "where", "bytes", "finding"), rows)
             self.say()
+        if rest:
+            counts = ", ".join(f"{rest[state]} {state}" for state in LISTING_ORDER if rest[state])
+            self.say(f"The store also has {counts}. `ortfuzz report` lists them.")
         absent = (State.FIXED, State.SKIPPED)
         return {
             "findings": [entry.summary() for entry in entries if entry.state not in absent],

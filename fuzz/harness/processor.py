@@ -1,9 +1,11 @@
-"""Describes the CPU, since ORT chooses kernels and layouts by its instruction sets."""
+"""Describes the machine. ORT chooses kernels and layouts by the instruction sets of its CPU."""
 
 import contextlib
 import platform
 from functools import cache
 from pathlib import Path
+
+from ortfuzz.fuzz.builds.build import Build
 
 _EXTENSIONS = ("avx2", "avx_vnni", "avx512f", "avx512_vnni", "avx512_fp16", "amx_int8", "asimddp", "i8mm", "sve")
 
@@ -15,3 +17,18 @@ def processor() -> str:
         words = Path("/proc/cpuinfo").read_text().split()
     extensions = [name for name in _EXTENSIONS if name in words]
     return platform.machine() + (f" ({', '.join(extensions)})" if extensions else "")
+
+
+def system(build: Build) -> dict[str, str]:
+    """By the fields of ORT's template for bug reports."""
+    try:
+        version = platform.freedesktop_os_release()["PRETTY_NAME"]
+    except OSError:
+        version = platform.release()
+    released = build.label.startswith(("cpu@", "gpu@"))
+    return {
+        "Platform": platform.system(),
+        "OS Version": version,
+        "Architecture": {"x86_64": "X64", "aarch64": "ARM64"}.get(platform.machine(), platform.machine()),
+        "ONNX Runtime Installation": "Released Package" if released else "A local build or package",
+    }

@@ -9,10 +9,11 @@ from ortfuzz.fuzz.errors import Interrupted
 from ortfuzz.fuzz.examine.dry_results import saved_graph
 from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.fuzz.harness.harness import ERRORS
-from ortfuzz.fuzz.harness.processor import processor
+from ortfuzz.fuzz.harness.processor import processor, system
 from ortfuzz.fuzz.investigate.blame import blame
+from ortfuzz.fuzz.investigate.conditions import conditions
 from ortfuzz.fuzz.investigate.confirm import confirmed, reproductions
-from ortfuzz.fuzz.investigate.description import kernel_conditions, outline, wiring
+from ortfuzz.fuzz.investigate.description import outline, wiring
 from ortfuzz.fuzz.investigate.isolate import Sighting, isolated, resized
 from ortfuzz.fuzz.investigate.same_finding import SameFinding
 from ortfuzz.fuzz.investigate.trigger import trigger
@@ -21,6 +22,7 @@ from ortfuzz.fuzz.reduce.privacy_passes import anonymous
 from ortfuzz.fuzz.reduce.problem import Problem, node_count
 from ortfuzz.fuzz.reduce.reducer import STOPPED_EARLY, Reduction, reduce
 from ortfuzz.generators.case import Case
+from ortfuzz.generators.printing import graph_text
 from ortfuzz.generators.recipe import Recipe
 from ortfuzz.generators.source import Source
 from ortfuzz.generators.value import Feeds
@@ -162,14 +164,16 @@ class Investigator:
         finding = replace(first.finding, symptom=seen, optimizers=optimizers, jointly=blamed.jointly)
         finding = replace(finding, operator=blamed.operator, outline=outline(case.model))
         finding = replace(finding, trigger=trigger(examiner, case, finding) if reduction.complete else ())
-        if finding.pattern and not seen.optimized:
-            # The twists tell how a kernel's bug was reached. The reduced node tells what it takes.
-            finding = replace(
-                finding, twists=kernel_conditions(case, finding.operator, finding.twists) or finding.twists
-            )
+        if reduction.complete:
+            words, shown, neighbour = conditions(examiner, case, finding)
+            finding = replace(finding, twists=words)
+            record.neighbour = {"lacks": shown[0], "graph": graph_text(neighbour.model)} if neighbour else None
         provider = examiner.runtime.provider(seen.target.provider)
         record.cuda, record.device, record.grid = provider.mode, provider.device, grid(evidence)
-        record.optimized_nodes = wiring(saved_graph(examiner.harness.session(case, seen.target, run=False, save=True)))
+        record.system = system(examiner.runtime.build)
+        after = saved_graph(examiner.harness.session(case, seen.target, run=False, save=True))
+        record.optimized_nodes = wiring(after)
+        record.optimized_text = graph_text(after) if after and seen.optimized else None
         return self._with_expected(replace(first, finding=finding, case=case, record=record), evidence)
 
     def _with_expected(self, bug: Bug, evidence: Evidence | None = None) -> Bug:

@@ -1,6 +1,6 @@
 """Finds where one change makes a shrunk case pass while its optimizer still fires. That is what ORT fails to check."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -28,21 +28,33 @@ _MAX_NODES = 40
 _USUAL_SCALARS = (2, 1, 0.5)
 
 
-def trigger(examiner: Examiner, case: Case, finding: Finding) -> tuple[str, ...]:
+def is_slow(examiner: Examiner, finding: Finding) -> bool:
+    """Each try at a hang, or at a crash on a GPU, costs seconds."""
+    kind = finding.symptom.kind
+    return kind is Kind.HANG or (kind is Kind.CRASH and examiner.runtime.on_gpu)
+
+
+def passing(examiner: Examiner, case: Case, finding: Finding, *, finite: bool = True) -> Callable[[Case], bool]:
+    """A test of whether a neighbour is as valid, meets the same optimizer or provider, and is handled rightly."""
     symptom, promises = finding.symptom, static_promises(case)
-    # Each try at a hang, or at a crash on a GPU, would cost seconds.
-    slow = symptom.kind is Kind.HANG or (symptom.kind is Kind.CRASH and examiner.runtime.on_gpu)
-    if slow or len(case.model.graph.node) > _MAX_NODES:
-        return ()
 
     def passes(neighbour: Case) -> bool:
         if not all(holds(neighbour) for holds in promises):
             return False
         answer = examiner.ask(neighbour, symptom)
-        outcome = answer.evidence.outcomes[symptom.target]
+        evidence, outcome = answer.evidence, answer.evidence.outcomes[symptom.target]
         fires = not finding.optimizers or not set(hosts(finding.culprit)).isdisjoint(outcome.fired)
-        return answer.verdict is Verdict.CLEAN and outcome.status is Status.OK and fires and answer.evidence.sound
+        fell_back = outcome.placement and not outcome.placed
+        valid = evidence.sound if finite else not (evidence.meaningless or fell_back)
+        return answer.verdict is Verdict.CLEAN and outcome.status is Status.OK and fires and valid
 
+    return passes
+
+
+def trigger(examiner: Examiner, case: Case, finding: Finding) -> tuple[str, ...]:
+    if is_slow(examiner, finding) or len(case.model.graph.node) > _MAX_NODES:
+        return ()
+    passes = passing(examiner, case, finding)
     sites = {site for site, change in _changes(case.model.graph) if passes(edited(case, change))}
     return _refused_input(examiner, case, finding) or tuple(sorted(sites))
 

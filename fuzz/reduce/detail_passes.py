@@ -15,25 +15,26 @@ from ortfuzz.generators.tensor_type import TensorType
 from ortfuzz.generators.value import Value
 
 
+def drop_slot(index: int, side: str, slot: int, model: onnx.ModelProto, _: dict[str, Value]) -> None:
+    names = getattr(model.graph.node[index], side)
+    if side == "output":
+        gone = set(names[slot:])
+        keep_only(model.graph.output, lambda value: value.name not in gone)
+    if side == "output" or slot == len(names) - 1:
+        del names[slot:]
+    else:
+        names[slot] = ""
+    drop_dead_nodes(model.graph)
+
+
 def drop_slots(problem: Problem) -> None:
     """Leave out an input or an output. The test refuses the edit if the slot is not optional."""
-
-    def drop(index: int, side: str, slot: int, model: onnx.ModelProto, _: dict[str, Value]) -> None:
-        names = getattr(model.graph.node[index], side)
-        if side == "output":
-            gone = set(names[slot:])
-            keep_only(model.graph.output, lambda value: value.name not in gone)
-        if side == "output" or slot == len(names) - 1:
-            del names[slot:]
-        else:
-            names[slot] = ""
-        drop_dead_nodes(model.graph)
 
     def edits(case: Case) -> Iterator[Edit]:
         for index, node in enumerate(case.model.graph.node):
             for side, names in (("input", node.input), ("output", node.output)):
                 for slot in reversed(range(1, len(names))):
-                    yield partial(edited, case, partial(drop, index, side, slot))
+                    yield partial(edited, case, partial(drop_slot, index, side, slot))
 
     problem.exhaust(edits)
 
@@ -51,23 +52,24 @@ def reset_attributes(problem: Problem) -> None:
     problem.exhaust(edits)
 
 
+def feed_weight(index: int, model: onnx.ModelProto, feeds: dict[str, Value]) -> None:
+    graph = model.graph
+    name, array = graph.initializer[index].name, numpy_helper.to_array(graph.initializer[index])
+    del graph.initializer[index]
+    if name not in {value.name for value in graph.input}:
+        graph.input.append(TensorType.of(array).declare(name))
+    feeds.setdefault(name, array)
+
+
 def feed_weights(problem: Problem) -> None:
     """Turn an initializer into an input, or take away the default of one that is both."""
-
-    def feed(index: int, model: onnx.ModelProto, feeds: dict[str, Value]) -> None:
-        graph = model.graph
-        name, array = graph.initializer[index].name, numpy_helper.to_array(graph.initializer[index])
-        del graph.initializer[index]
-        if name not in {value.name for value in graph.input}:
-            graph.input.append(TensorType.of(array).declare(name))
-        feeds.setdefault(name, array)
 
     def edits(case: Case) -> Iterator[Edit]:
         # A few bytes are not worth a graph whose constants the reader has to look up elsewhere.
         inputs = {value.name for value in case.model.graph.input}
         for index, tensor in enumerate(case.model.graph.initializer):
             if tensor.ByteSize() > 48 or tensor.name in inputs:
-                yield partial(edited, case, partial(feed, index))
+                yield partial(edited, case, partial(feed_weight, index))
 
     problem.exhaust(edits)
 

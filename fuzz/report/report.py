@@ -2,13 +2,14 @@
 
 from collections import Counter
 from pathlib import Path
-from typing import Any
 
-from ortfuzz.fuzz.report.drawing import Drawing, draw
+from ortfuzz.fuzz.report.drawing import Drawing, Node, described, draw
+from ortfuzz.fuzz.report.filters import Filters
 from ortfuzz.fuzz.report.reach import Reach, curve
+from ortfuzz.fuzz.severity import rated
 from ortfuzz.fuzz.store.coverage import load_coverage
 from ortfuzz.fuzz.store.crasher import Crasher
-from ortfuzz.fuzz.store.history import LISTING_ORDER, Entry, State
+from ortfuzz.fuzz.store.history import LISTING_ORDER, Entry, State, in_order
 from ortfuzz.fuzz.store.store import Store
 from ortfuzz.fuzz.store.templates import environment
 from ortfuzz.generators.protos import all_nodes
@@ -25,9 +26,7 @@ class Report:
         self.damaged = contents.damaged
         self._reach = Reach(coverage) if (coverage := load_coverage(store)) else None
         entries = [Entry(crasher, self._history.latest(crasher.id) or State.KNOWN) for crasher in contents.crashers]
-        self.entries = sorted(
-            entries, key=lambda each: (not each.alarming, LISTING_ORDER.index(each.state), each.crasher.finding.title)
-        )
+        self.entries = in_order(entries)
 
     def render(self, kind: str, *, linked: bool = True) -> str:
         """`kind` is html, md or xml. Markdown is `linked` to the crashers' folders, which must then lie beside it."""
@@ -38,6 +37,8 @@ class Report:
             .render(
                 entries=self.entries,
                 linked=linked,
+                filters=Filters(self.entries),
+                rated=rated,
                 damaged=self.damaged,
                 counts={
                     state.value: count
@@ -57,8 +58,9 @@ class Report:
 
 
 def _drawings(crasher: Crasher) -> tuple[Drawing | None, Drawing | None]:
-    before: list[Any] = [[node.op_type, [*node.input], [*node.output]] for node in crasher.case.model.graph.node]
-    after = crasher.record.optimized_nodes if crasher.finding.symptom.optimized else None
+    before = described(crasher.case, crasher.finding.kernel)
+    wired = crasher.record.optimized_nodes if crasher.finding.symptom.optimized else None
+    after = [Node(op, ins, outs, guilty=op == crasher.finding.kernel) for op, ins, outs in wired] if wired else None
     return draw(before, after), draw(after, before) if after else None
 
 

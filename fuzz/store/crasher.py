@@ -15,12 +15,13 @@ import onnx
 
 from ortfuzz.fuzz.bug import Bug, Record, summary
 from ortfuzz.fuzz.errors import BadInput, DamagedCrasher
+from ortfuzz.fuzz.severity import rated
 from ortfuzz.fuzz.store.npz import NPZ_ERRORS, load_npz, npz_bytes
 from ortfuzz.fuzz.store.onnx_layout import data_sets
 from ortfuzz.generators.case import Case, Settings
 from ortfuzz.generators.protos import all_nodes, domain_of, opsets
 from ortfuzz.generators.value import Feeds
-from ortfuzz.oracles.finding import Finding, Kind, Symptom
+from ortfuzz.oracles.finding import Finding, Kind, Severity, Symptom
 from ortfuzz.oracles.frames import Frame
 from ortfuzz.oracles.given import GIVEN, GivenOutputs, Tolerance
 from ortfuzz.oracles.outcome import Target
@@ -59,11 +60,15 @@ class Crasher(Bug):
         cause = [finding.symptom.kind.value, *finding.themes[:2]]
         return re.sub(r"[^A-Za-z0-9]+", "-", f"{finding.culprit} {' '.join(cause)}")[:90].strip("-") + f"-{self.id}"
 
+    @property
+    def severity(self) -> Severity:
+        return rated(self)[0]
+
     def summary(self) -> dict[str, Any]:
         path = str(self.path) if self.path else None
         variants = [{"id": each.id, "title": each.finding.title, "path": str(each.path)} for each in self.variants]
         own = {"id": self.id, "path": path, "variants": variants, "device": self.record.device}
-        return {**summary(self.finding, self.record.cuda), **own}
+        return {**summary(self.finding, self.record.cuda), **own, "severity": self.severity.value}
 
     def manifest(self) -> dict[str, Any]:
         finding, symptom = self.finding, self.finding.symptom

@@ -7,6 +7,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
+from ortfuzz.fuzz import severity
 from ortfuzz.fuzz.bug import now
 from ortfuzz.fuzz.errors import BadInput
 from ortfuzz.fuzz.files import json_bytes, write_atomically
@@ -105,3 +106,13 @@ class History:
     def save(self) -> None:
         data = {"format": _FORMAT, "crashers": self.crashers, "runs": self.runs, "unreported": sorted(self.unreported)}
         write_atomically(self._path, json_bytes(data))
+
+
+def in_order(entries: Iterable[Entry]) -> list[Entry]:
+    """What needs attention comes first, and within each state the gravest."""
+
+    def key(entry: Entry) -> tuple[bool, int, int, str]:
+        rank = severity.ORDER.index(entry.crasher.severity)
+        return not entry.alarming, LISTING_ORDER.index(entry.state), rank, entry.crasher.finding.title
+
+    return sorted(entries, key=key)

@@ -1,29 +1,38 @@
 """Writes a crasher's README, ready to paste into a bug report."""
 
-import re
 import shlex
 from pathlib import Path
 
 import onnx
 
 from ortfuzz.fuzz import providers
+from ortfuzz.fuzz.severity import rated
 from ortfuzz.fuzz.store.crasher import Crasher
 from ortfuzz.fuzz.store.templates import environment
-from ortfuzz.generators.protos import all_nodes
+from ortfuzz.generators.printing import graph_text
+from ortfuzz.generators.protos import all_nodes, domain_of
 from ortfuzz.generators.steps import STEPS, steps_taken
 from ortfuzz.oracles.outcome import LEVEL_NAMES
 
-_MAX_GRAPH_BYTES = 20_000
+_MAX_SPELLED_VALUES = 32
+_CONTRIB_OPERATORS = "https://github.com/microsoft/onnxruntime/blob/main/docs/ContribOperators.md"
 
 
-def graph_text(model: onnx.ModelProto) -> str:
-    """The model in ONNX's text form, with long tensors left out."""
-    if model.ByteSize() > _MAX_GRAPH_BYTES:
-        return "(too large to show; see model.onnx)"
-    try:
-        return re.sub(r"\{[-+\d.,e ]{60,}\}", "{...}", onnx.printer.to_text(model)).strip()
-    except (RuntimeError, ValueError):
-        return "(not printable; see model.onnx)"
+def _specs(crasher: Crasher) -> dict[str, str]:
+    """Where the kernel at fault is specified."""
+    nodes = (node for node in all_nodes(crasher.case.model) if node.op_type == crasher.finding.kernel)
+    links = {
+        "": "https://onnx.ai/onnx/operators/onnx__{}.html",
+        "ai.onnx.ml": "https://onnx.ai/onnx/operators/onnx_aionnxml_{}.html",
+        "com.microsoft": _CONTRIB_OPERATORS + "#com.microsoft.{}",
+    }
+    known = (n for n in nodes if n.domain == "com.microsoft" or onnx.defs.has(n.op_type, domain_of(n)))
+    return {node.op_type: links[domain_of(node)].format(node.op_type) for node in known if domain_of(node) in links}
+
+
+def _expected(crasher: Crasher) -> str | None:
+    expected = crasher.expected
+    return None if expected is None or not 0 < expected.size <= _MAX_SPELLED_VALUES else str(expected)
 
 
 def readme(crasher: Crasher) -> str:
@@ -35,6 +44,9 @@ def readme(crasher: Crasher) -> str:
             finding=finding,
             symptom=finding.symptom,
             record=crasher.record,
+            rating=rated(crasher),
+            specs=_specs(crasher),
+            expected=_expected(crasher),
             provider=providers.described(finding.symptom.target.provider),
             settings=crasher.case.settings,
             steps=[STEPS[name].procedure for name in steps_taken(crasher.case)],

@@ -50,6 +50,8 @@ class Grower:
 
     def _make_menu(self, opset: int, depth: int) -> list[str]:
         keys = [key for key in self._kernels.candidates() if key[0] or self._kernels.signature(key, opset)]
+        # ORT puts these in itself, where a value crosses to another device.
+        keys = [key for key in keys if not key[1].startswith("Memcpy")]
         names = [name_of(key) for key in keys for _ in range(_weight(key))]
         constructs = [*CONSTRUCTS, "If", "Loop", "function"] if depth < _DEEPEST else []
         names += constructs * (len(names) // (8 * _CONSTRUCT_EVERY[depth > 0]))

@@ -136,7 +136,7 @@ def run(
         campaign.summary(),
         [*campaign.entries.values(), *(each for each in campaign.shipped if each.alarming)],
     )
-    listing = output.entries(entries, campaign.damaged)
+    listing = output.entries(entries, campaign.damaged, brief=True)
     _show_totals(output, campaign)
     output.result({**totals, **listing})
     if any(entry.alarming for entry in entries):

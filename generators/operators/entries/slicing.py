@@ -144,6 +144,7 @@ def own_pad(n: Node) -> None:
     drawn = np.array(_drawn_pads(n, shape, mode))
     pads = n.argument(1, drawn, drawn[None])
     n.tensor(1, (2 * len(shape),), (1, 2 * len(shape)))
+    n.assume(pads is not None)
     n.output(0, _padded(n, shape, range(len(shape)), pads.ravel().tolist(), mode))
 
 

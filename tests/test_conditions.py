@@ -1,0 +1,114 @@
+"""A title names what the reduced case needs to fail, and a severity follows stated rules."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import NEW, NEW_CPU, OLD_CPU, PADDED_MAX_POOL, case_of, crasher_of, stored
+
+from ortfuzz.fuzz.bug import Bug, Record
+from ortfuzz.fuzz.examine.probes import kernels_of
+from ortfuzz.fuzz.investigate.conditions import still_there
+from ortfuzz.fuzz.investigate.neighbours import Neighbourhood
+from ortfuzz.fuzz.severity import rated
+from ortfuzz.generators.operator_source import OperatorSource
+from ortfuzz.oracles.finding import Finding, Kind, Symptom
+from ortfuzz.oracles.outcome import ON_HOST
+
+RELU = "g (float[2] x) => (float[2] y) { y = Relu(x) }"
+EMPTY = "g (float[0] x) => (float[0] y) { y = Relu(x) }"
+
+
+@pytest.mark.parametrize(
+    ("build", "text", "ending"),
+    [
+        (
+            NEW_CPU,
+            "g (float[3,0,3] x) => (float[?,?,?] y) { y = Unique<axis = 0>(x) }",
+            "when X is empty and axis is 0",
+        ),
+        (
+            NEW,
+            "g (float[2,3,0] x) => (float[?,?,?,?] y) { y = com.microsoft.UnfoldTensor<dim = 1, size = 2>(x) }",
+            "on CUDA fails to run when input is empty",
+        ),
+        (
+            NEW,
+            "g (float[3] x, float[3] s, uint8[3] z) => (uint8[3] y) { y = QuantizeLinear<axis = 0>(x, s, z) }",
+            "on CUDA fails to run when x has one axis",
+        ),
+    ],
+)
+def test_a_kernels_title_has_what_its_passing_neighbour_lacks(examiner, tmp_path, build, text, ending):
+    crasher = crasher_of(examiner(build), case_of(text))
+    assert crasher.finding.title.endswith(ending)
+    readme = (stored(tmp_path, crasher).path / "README.md").read_text()
+    assert "This one passes. It lacks one condition: " in readme
+    assert ("| Platform | Linux |" in readme, f"the spec of {crasher.finding.kernel}" in readme) == (True, True)
+
+
+def test_a_readme_has_the_graph_after_the_optimizer(examiner, tmp_path):
+    crasher = stored(tmp_path, crasher_of(examiner(OLD_CPU), case_of(PADDED_MAX_POOL)))
+    after = (crasher.path / "README.md").read_text().partition("After the optimizer")[2].split("```")[1]
+    assert ("MaxPool" in after, " Pad " in after) == (True, False)
+
+
+def test_a_twist_that_the_reduced_case_no_longer_has_is_left_out():
+    kept = ("Relu's input is float", "the opset is 17", "there is no past")
+    gone = (
+        "Mul comes first",
+        "the data is float16",
+        "the opset is 19",
+        "it is in a subgraph",
+        "y is a graph output too",
+    )
+    assert still_there((*gone, *kept), case_of(RELU)) == kept
+
+
+@given(st.integers(0, 10_000))
+def test_a_neighbour_differs_from_its_case_and_leaves_it_alone(examiner, seed):
+    on = examiner(NEW_CPU)
+    kernels = kernels_of([on])
+    source = OperatorSource(kernels, kernels.candidates()[seed % 7 :: 7])
+    if case := source.case(*source.draw(seed, range(1))):
+        before, around = case.model.SerializeToString(), Neighbourhood(case, on.runtime.capabilities)
+        for neighbour in (each for kind in (*around.telling(), *around.vague()) for each in kind):
+            made = neighbour.make()
+            assert (made.serialized, repr(made.feeds)) != (before, repr(case.feeds)) or "has " in neighbour.condition
+        assert case.model.SerializeToString() == before
+
+
+def bug_of(kind, message, text=RELU, **record):
+    return Bug(Finding(Symptom(kind, ON_HOST, message)), case_of(text), Record("cpu@1.32.0", **record))
+
+
+def since(release, good="1.20.1", fixed=None):
+    return {"ranges": [{"first_bad": release, "last_good": good, "fixed_in": fixed}]}
+
+
+@pytest.mark.parametrize(
+    ("bug", "severity"),
+    [
+        (bug_of(Kind.CRASH, "SIGSEGV"), "critical"),
+        (bug_of(Kind.MISMATCH, ""), "high"),
+        (bug_of(Kind.LOAD_FAILURE, "no"), "medium"),
+        (bug_of(Kind.CRASH, "SIGSEGV", EMPTY), "medium"),
+        (bug_of(Kind.MISMATCH, "", RELU.replace("float", "double")), "medium"),
+        (bug_of(Kind.RUN_FAILURE, "no", EMPTY), "low"),
+        (bug_of(Kind.RUN_FAILURE, "no", EMPTY, minimized=False), "medium"),
+        (bug_of(Kind.MISMATCH, "", **since("1.30.0")), "critical"),
+        (bug_of(Kind.MISMATCH, "", **since("1.29.0")), "high"),
+        (bug_of(Kind.MISMATCH, "", **since("1.32.0", good=None)), "high"),
+        (bug_of(Kind.MISMATCH, "", **since("1.31.0", fixed="1.32.0")), "high"),
+    ],
+)
+def test_severity_follows_the_effect_the_graph_and_the_age(bug, severity):
+    assert rated(bug)[0] == severity
+
+
+def test_a_nan_is_odd_and_the_rating_says_so():
+    bug = bug_of(Kind.MISMATCH, "")
+    bug = replace(bug, case=replace(bug.case, feeds={"x": np.array([np.nan, 1], np.float32)}))
+    assert rated(bug) == ("medium", "exporters rarely write such a graph: a value is huge or not a number")
