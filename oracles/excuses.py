@@ -35,7 +35,7 @@ _NO_KERNEL = re.compile(
 _NOT_SUPPORTED = re.compile(
     r"NOT_IMPLEMENTED|NOT_SUPPORTED|[Nn]ot (yet |currently )?(be )?(supported|implemented|defined for)|[Uu]nsupported"
     r"|(does not|doesn't|do not) support|[Oo]nly support|supports? only|(is|are) only (supported|available|implemented)"
-    r"|\bOnly [^.]{1,40} (is|are) supported|is not handled| supports \w+=|not currently registered"
+    r"|\b[Oo]nly [^.]{1,40} (is|are) supported|is not handled| supports \w+=|not currently registered"
 )
 _OTHER_MAP = re.compile(r"Unexpected input data type\. Actual: \(\(?(seq\()?map\(")
 _DEMAND = re.compile(

@@ -58,6 +58,7 @@ ALLOWANCES = (
     _row("Sin Cos", _sine, "The error is absolute: 2^-11, and 2^-7 in float16."),
     _row("Tan", lambda x, *of: _sine(x, *of) * (1 + np.abs(np.tan(x))) / np.abs(np.cos(x)), "As sin(x) / cos(x)."),
     _row("Exp", _exp, "3 + 2|x| units in the last place, and 1 + 2|x| in float16."),
+    _row("Elu Selu Celu", lambda x, *of: 2 * _exp(np.minimum(x, 0), *of), "As exp(x) - 1, whose terms cancel."),
     _row("Sinh Cosh", lambda x, *of: _exp(np.abs(x), *of), "As the exponentials that they are made of."),
     _row("Log", _log, "An absolute 2^-21 near 1, and 2^-7 in float16. Elsewhere 3 units in the last place."),
     _row("Softplus", lambda x, *of: _log(1 + np.exp(x), *of), "As the logarithm that it is."),
@@ -74,7 +75,7 @@ ALLOWANCES = (
     _row("Gelu FastGelu BiasGelu", lambda x, *of: np.abs(x) * _tanh(x, *of), "The same, times the argument."),
     Allowance(
         (_PROVIDER,),
-        ("Sign", "Ceil", "Floor", "Cast", "Sqrt", "Log", "Mul", "Div", "Pow"),
+        tuple("Abs Cast Ceil Clip Div Floor LeakyRelu Log Max Min Mul Neg Pow Relu Sign Sqrt".split()),
         0,
         _flushed,
         "A subnormal input may be taken for zero.",

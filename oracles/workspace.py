@@ -95,7 +95,8 @@ def rulings(evidence: Evidence) -> dict[str, str]:
     """For each rule that applies: "" if it holds, or the details of the breach."""
     outcome = evidence.device
     configured = {keys.BOUND, keys.STRICT, keys.BUDGET} & evidence.case.settings.config.keys()
-    if outcome is None or not configured or not has_workspace_options(evidence.version.release):
+    own = outcome and keys.BOUND.startswith(f"ep.{outcome.target.provider}.")
+    if outcome is None or not (own and configured) or not has_workspace_options(evidence.version.release):
         return {}
     session = _Session(evidence, outcome)
     return {name: details for name, rule in RULES.items() if (details := rule(session)) is not None}

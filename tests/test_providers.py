@@ -121,3 +121,9 @@ def test_an_infinity_excuses_a_wrong_value_only_where_a_source_says_so(examiner,
     evidence.outcomes[target] = replace(evidence.baselines["cpu"], target=target)
     found = excuse_for(Symptom(Kind.MISMATCH, target, "output 'y' is 0 at [0], not 1", False, "the CPU", "y"), evidence)
     assert (found and found.name) == excuse
+
+
+def test_cudas_workspace_contract_does_not_bind_another_provider(webgpu, tmp_path):
+    options = ["--generator", "gqa_workspace", "--cases", 32, "--seed", 1, "--jobs", 1, "--no-coverage"]
+    run = ortfuzz("run", "--ort", NEW_CPU, "--provider", "webgpu", *options, "--out", tmp_path)
+    assert (run.data["providers"]["webgpu"]["cases"] > 0, run.data["workspace_rules"]) == (True, {})

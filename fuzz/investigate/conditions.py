@@ -23,11 +23,10 @@ _TYPES = {dtype_name(each) for each in onnx.helper.get_all_tensor_dtypes()}
 
 
 class Conditions(NamedTuple):
-    """`neighbour` lacks the first of those that were `shown`, and passes. `words` are for the title."""
+    """`words` are for the title. `neighbour` is a condition, and the case that lacks it and passes."""
 
     words: tuple[str, ...]
-    shown: tuple[str, ...] = ()
-    neighbour: Case | None = None
+    neighbour: tuple[str, Case] | None = None
 
 
 def conditions(examiner: Examiner, case: Case, finding: Finding) -> Conditions:
@@ -46,7 +45,9 @@ def conditions(examiner: Examiner, case: Case, finding: Finding) -> Conditions:
     found = [*itertools.islice(passed(around.telling()), _MOST_CONDITIONS)]
     found = found or [*itertools.islice(passed(around.vague()), 1)]
     shown = tuple(words for words, _ in found)
-    return Conditions(twists or shown, shown, found[0][1] if found else None)
+    # The reducer empties nothing, and what is empty may have no valid neighbour.
+    unproved = tuple(each.condition for each in itertools.islice(around.empty(), 1))
+    return Conditions(twists or shown or unproved, found[0] if found else None)
 
 
 def still_there(twists: Sequence[str], case: Case) -> tuple[str, ...]:

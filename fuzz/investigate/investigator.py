@@ -165,9 +165,9 @@ class Investigator:
         finding = replace(finding, operator=blamed.operator, outline=outline(case.model))
         finding = replace(finding, trigger=trigger(examiner, case, finding) if reduction.complete else ())
         if reduction.complete:
-            words, shown, neighbour = conditions(examiner, case, finding)
+            words, neighbour = conditions(examiner, case, finding)
             finding = replace(finding, twists=words)
-            record.neighbour = {"lacks": shown[0], "graph": graph_text(neighbour.model)} if neighbour else None
+            record.neighbour = {"lacks": neighbour[0], "graph": graph_text(neighbour[1].model)} if neighbour else None
         provider = examiner.runtime.provider(seen.target.provider)
         record.cuda, record.device, record.grid = provider.mode, provider.device, grid(evidence)
         record.system = system(examiner.runtime.build)

@@ -1,6 +1,6 @@
 """The cases that are one change from a reduced one, each with the words for what that change takes away."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -16,7 +16,7 @@ from ortfuzz.generators.case import Case, Settings
 from ortfuzz.generators.dtypes import FLOAT, INT32, INT64, dtype_name, is_float, numpy_dtype, onnx_dtype
 from ortfuzz.generators.model_types import case_types
 from ortfuzz.generators.protos import copy_of, domain_of, opsets, subgraphs
-from ortfuzz.generators.signature import attribute_values, standard_signature
+from ortfuzz.generators.signature import Signature, Slot, attribute_values, standard_signature
 from ortfuzz.generators.steps import STEPS
 from ortfuzz.generators.tensor_type import TensorType
 from ortfuzz.generators.value import Array, Value
@@ -55,19 +55,24 @@ class Neighbourhood:
 
     def telling(self) -> list[Iterator[Neighbour]]:
         """By kind, those that say the most first."""
-        kinds = (self._settings, self._empty, self._values, self._attributes, self._slots, self._types, self._outputs)
+        kinds = (self._settings, self.empty, self._values, self._attributes, self._slots, self._types, self._outputs)
         return [kind() for kind in kinds]
 
     def vague(self) -> list[Iterator[Neighbour]]:
         """These often lead round a bug, by taking another kernel or leaving less to go wrong."""
         return [self._broadcast(), self._constants(), self._ranks(), self._sizes(), self._opsets()]
 
-    def _slot(self, node: onnx.NodeProto, side: str, slot: int) -> str:
+    def _signature(self, node: onnx.NodeProto) -> Signature | None:
         domain = domain_of(node)
-        signature = standard_signature(node.op_type, domain, opsets(self._case.model).get(domain, 1))
-        signature = signature or self._build.signatures.get((domain, node.op_type))
-        formals = getattr(signature, f"{side}_slots", ())
-        return self._of(node, formals[min(slot, len(formals) - 1)].name if formals else f"{side} {slot}")
+        standard = standard_signature(node.op_type, domain, opsets(self._case.model).get(domain, 1))
+        return standard or self._build.signatures.get((domain, node.op_type))
+
+    def _formal(self, node: onnx.NodeProto, side: str, slot: int) -> Slot:
+        formals: Sequence[Slot] = getattr(self._signature(node), f"{side}_slots", ())
+        return formals[min(slot, len(formals) - 1)] if formals else Slot(f"{side} {slot}", "", "Single")
+
+    def _slot(self, node: onnx.NodeProto, side: str, slot: int) -> str:
+        return self._of(node, self._formal(node, side, slot).name)
 
     def _of(self, node: onnx.NodeProto, part: str) -> str:
         return part if len(self._graph.node) == 1 else f"{node.op_type}'s {part}"
@@ -99,7 +104,7 @@ class Neighbourhood:
             for key, value in entries.items():
                 yield Neighbour(f"{key} is {value}", without(**{group: {k: entries[k] for k in entries if k != key}}))
 
-    def _empty(self) -> Iterator[Neighbour]:
+    def empty(self) -> Iterator[Neighbour]:
         empty = {name: array for name, array in self._leaves.items() if not array.size}
         for size in (1, 2) if empty else ():
             shapes = {name: [each or size for each in array.shape] for name, array in empty.items()}
@@ -117,8 +122,11 @@ class Neighbourhood:
 
     def _attributes(self) -> Iterator[Neighbour]:
         for index, node in enumerate(self._graph.node):
-            values = attribute_values(node)
-            for position, attribute in enumerate(node.attribute):
+            values, signature = attribute_values(node), self._signature(node)
+            optional = (
+                [name for name, spec in signature.attribute_specs.items() if not spec.required] if signature else []
+            )
+            for position, attribute in (each for each in enumerate(node.attribute) if each[1].name in optional):
                 value = values[attribute.name]
                 text = f"{value:g}" if isinstance(value, float) else str(value)
                 spelled = isinstance(value, int | float | str | list) and len(text) <= _SPELLED_CHARACTERS
@@ -133,9 +141,11 @@ class Neighbourhood:
             for side, state in () if any(subgraphs(node)) else (("output", "asked for"), ("input", "given")):
                 for slot, name in reversed(list(enumerate(getattr(node, side)))):
                     role = self._slot(node, side, slot)
-                    if name and slot:
+                    if slot and self._formal(node, side, slot).option != "Single" and (name or side == "input"):
                         change = partial(drop_slot, index, side, slot)
-                        yield Neighbour(f"{role} is {state}", partial(edited, self._case, change))
+                        words = f"{role} is {state}" if name else f'{role} is named ""'
+                        if name or slot == len(node.input) - 1:
+                            yield Neighbour(words, partial(edited, self._case, change))
                     elif not name and side == "output":
                         yield Neighbour(
                             f'{role} is named ""', partial(edited, self._case, partial(name_it, index, slot))
