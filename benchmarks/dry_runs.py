@@ -8,6 +8,7 @@ from common import runtime
 
 from ortfuzz.fuzz.campaign import sources
 from ortfuzz.fuzz.campaign.plan import Plan
+from ortfuzz.fuzz.examine.dry_runs import A_LIMIT
 from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.oracles.outcome import Status, Target
 
@@ -30,6 +31,8 @@ def compared(job):
                 continue
             ours, real = (each.observe(each.evidence(case), TARGET) for each in (dry, gpu))
             ends = (each.status.name if each.loaded or each.status is Status.OK else "NO LOAD" for each in (ours, real))
+            if ours.dry_run == A_LIMIT:
+                ends = (Status.ERROR.name, list(ends)[1])
             rows.append((*ends, recipe.pattern, ours.dry_run, (ours.message or real.message)[-160:]))
     return rows
 

@@ -39,7 +39,7 @@ _NOT_SUPPORTED = re.compile(
 )
 _OTHER_MAP = re.compile(r"Unexpected input data type\. Actual: \(\(?(seq\()?map\(")
 _DEMAND = re.compile(
-    r" requires | (is|are) required| (must|should) (not )?(be|have) |is only used for|\bOnly \w+ can "
+    r" requires | (is|are) required| must (not )?(be|have) | should be [\d, ]+ or \d|is only used for|\bOnly \w+ can "
     r"| can (only )?be set |exceeds (the )?maximum|cannot be enabled"
 )
 

@@ -66,10 +66,10 @@ def test_a_fed_constant_that_only_changes_a_value_is_named_for_the_value(examine
     assert explained(on, fed).finding.themes == ("operand value",)
 
 
-def test_a_kernels_title_says_what_its_reduced_node_is_given(examiner):
+def test_a_kernels_title_says_what_its_reduced_node_needs(examiner):
     on = examiner(NEW)
     title = crasher_of(on, GATHERED_STRINGS).finding.title
-    assert title.startswith("Gather on CPU gives a wrong result when it is given string[")
+    assert title == "Gather on CPU gives a wrong result when data is string"
 
 
 def test_a_subgraph_that_a_kernels_bug_does_not_need_takes_no_blame(examiner):

@@ -14,6 +14,8 @@ from ortfuzz.generators.protos import opsets
 from ortfuzz.oracles.outcome import ON_HOST, Status, Target
 
 ON_CUDA = Target("cuda", "disable")
+UNSUPPORTED_LAYOUT = """g (float[1,2,1,1] x, float[2] g) => (float[1,2,1,1] y) {
+    y = com.microsoft.GroupNorm<groups = 1, activation = 0, channels_last = 0>(x, g, g) }"""
 EMPTY_LAUNCH = "g (float[2,3,0] x) => (float[?,?,?,?] y) { y = com.microsoft.UnfoldTensor<dim = 1, size = 2>(x) }"
 
 
@@ -23,6 +25,7 @@ EMPTY_LAUNCH = "g (float[2,3,0] x) => (float[?,?,?,?] y) { y = com.microsoft.Unf
         ("g (float[2,2] x) => (float[2,2] y) { a = MatMul(x, x)  y = Relu(a) }", "the end"),
         ("g (float[4] x) => (int64[1,?] y) { y = NonZero(x) }", "a read of the device"),
         ("g (float[1,1,3,3] x) => (float[1,1,1,1] y) { y = Conv(x, x) }", "cudnnBackendCreateDescriptor"),
+        (UNSUPPORTED_LAYOUT, "a declared limit"),
         ("g (float[4] x) => (float[?] y) { y = Unique(x) }", ""),
     ],
 )

@@ -27,7 +27,7 @@ def test_imports_run_one_way_and_start_no_process(folder, forbidden):
 
 
 # Each part of `fuzz` may import those before it.
-ORDER = "errors files external_data bug builds binary providers store report harness examine reduce regions investigate bisect triage campaign cli api pytest_plugin".split()
+ORDER = "errors files external_data builds binary providers bug severity store report harness examine reduce regions investigate bisect triage campaign cli api pytest_plugin".split()
 
 
 def test_imports_run_one_way_within_fuzz():

@@ -129,7 +129,7 @@ def test_a_bug_that_takes_a_step_is_found_once_reduced_and_shown_by_its_script(e
     (bug,) = diagnose(investigator, case_of(text, 18)).bugs
     crasher = stored(tmp_path, investigator.shrink(bug))
     assert crasher.case.settings.steps == (step,)
-    assert crasher.finding.title.endswith(f"when {STEPS[step].words}")
+    assert f"when {STEPS[step].words}" in crasher.finding.title
     assert STEPS[step].procedure in (crasher.path / "README.md").read_text()
     assert recheck(examiner(OLDER), load_crasher(crasher.path)).verdict is Verdict.FAILS
     shown = run_repro(examiner(OLDER).runtime, crasher.path)

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from ortfuzz.fuzz.campaign import gpu_batch
 from ortfuzz.fuzz.errors import UnusableBuild
+from ortfuzz.fuzz.examine.dry_runs import A_LIMIT
 from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.fuzz.harness.runtime import Runtime, open_runtime
 from ortfuzz.fuzz.providers.cuda import CUDA
@@ -40,7 +41,7 @@ def _screen_and_share(examiner: Examiner, screen: Examiner, batch: Sequence[Evid
     alone, sharing, device = [], [], CUDA.name
     for evidence in batch:
         if not symptoms(screen.examine(evidence)) and evidence.device and evidence.device.placed:
-            if evidence.device.status is Status.ERROR:
+            if evidence.device.status is Status.ERROR or evidence.device.dry_run == A_LIMIT:
                 # It is excused, and a GPU would refuse it in the same words.
                 continue
             dry = evidence.forget(device)

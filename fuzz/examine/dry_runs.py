@@ -9,9 +9,10 @@ from ortfuzz.generators import workspace_keys
 from ortfuzz.generators.steps import steps_taken
 from ortfuzz.oracles import logs
 from ortfuzz.oracles.evidence import Evidence
+from ortfuzz.oracles.excuses import is_unsupported
 from ortfuzz.oracles.outcome import Outcome, Status, Target
 
-THE_END, A_FAILURE = "the end", "a failure"
+THE_END, A_FAILURE, A_LIMIT = "the end", "a failure", "a declared limit"
 _STOP = re.compile(r"ortfuzz: dry CUDA stops at (.+)")
 _READ = "a read of the device"
 
@@ -22,13 +23,16 @@ def session(harness: Harness, evidence: Evidence, target: Target, severity: int,
     attempt = partial(harness.session, case, target, severity=severity, save=save)
     # Steps and carried state go on from a run's results, and a bound is judged against a run without it.
     needs_results = steps_taken(case) or case.settings.carries or workspace_keys.BOUND in case.settings.config
-    if needs_results or (baseline and not baseline.placed):
+    if needs_results or (baseline and (not baseline.placed or baseline.dry_run == A_LIMIT)):
         return attempt(run=False)
     outcome = attempt()
     if not outcome.loaded:
         return outcome
     placed, stop = baseline or target.provider in logs.placement(outcome.log), _STOP.search(outcome.log)
     if placed and not stop and outcome.status is not Status.OK:
+        # What the optimizers make of a graph can be judged even if a kernel declines it.
+        if not target.optimized and outcome.status is Status.ERROR and is_unsupported(outcome.message):
+            return replace(outcome, status=Status.OK, message="", dry_run=A_LIMIT)
         return replace(outcome, dry_run=A_FAILURE)
     # Outputs are read after the last node, so an error of that names none.
     ended = not stop or (stop[1] == _READ and "while running" not in outcome.message)

@@ -25,7 +25,7 @@ from ortfuzz.generators.steps import SAVED_FORMS, other_feeds, steps_taken
 from ortfuzz.generators.tensor_type import Shape, TensorType
 from ortfuzz.generators.value import Feeds
 from ortfuzz.oracles import logs
-from ortfuzz.oracles.outcome import LEVEL_NAMES, NO_BLOCKS, Outcome, Status, Target
+from ortfuzz.oracles.outcome import HOST, LEVEL_NAMES, NO_BLOCKS, Outcome, Status, Target
 
 VERBOSE, INFO, ERRORS = 0, 1, 3
 # The cores that a process had before it was pinned to one.
@@ -145,6 +145,7 @@ class Harness:
             "provider": provider.ort_name or provider.name,
             "library": provider.library and str(provider.library),
             "device": provider.memory,
+            "on_device": provider.memory != HOST,
             "provider_options": provider.options_for(settings),
             "level": LEVEL_NAMES[target.level],
             "disabled": settings.disabled + target.disabled,

@@ -80,7 +80,7 @@ def _try_session(request: dict[str, Any]) -> dict[str, Any]:
     try:
         return {"outputs": _sibling("worker_steps").take(request, _on_loaded)}
     except Exception as error:
-        lost = request["device"] != "cpu" and _sibling("worker_memory").device_is_lost()
+        lost = request["on_device"] and _sibling("worker_memory").device_is_lost()
         return {"error": str(error) or type(error).__name__, "lost": lost}
     finally:
         os.environ.pop(_RUNNING, None)

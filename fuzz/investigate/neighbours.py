@@ -141,7 +141,7 @@ class Neighbourhood:
             for side, state in () if any(subgraphs(node)) else (("output", "asked for"), ("input", "given")):
                 for slot, name in reversed(list(enumerate(getattr(node, side)))):
                     role = self._slot(node, side, slot)
-                    if slot and self._formal(node, side, slot).option != "Single" and (name or side == "input"):
+                    if slot and self._formal(node, side, slot).option == "Optional" and (name or side == "input"):
                         change = partial(drop_slot, index, side, slot)
                         words = f"{role} is {state}" if name else f'{role} is named ""'
                         if name or slot == len(node.input) - 1:
