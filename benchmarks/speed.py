@@ -38,7 +38,7 @@ worker.np, worker.ort = numpy, onnxruntime
 requests, saved = pickle.load(open(sys.argv[1], "rb")), f"/proc/self/fd/{os.memfd_create('saved')}"
 start = time.perf_counter()
 for request in requests:
-    worker.try_session({**request, "save": request["save"] and saved})
+    worker.session({**request, "image": None, "save": request["save"] and saved})
 print(time.perf_counter() - start)
 """
 
@@ -49,7 +49,7 @@ def sessions_of(work):
 
     def request(self, message, limits):
         reply = original(self, message, limits)
-        requests.append(message)
+        requests.extend([message] * (message["do"] == "session"))
         return reply
 
     WorkerProcess.request = request

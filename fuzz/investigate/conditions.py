@@ -31,9 +31,10 @@ class Conditions(NamedTuple):
 
 def conditions(examiner: Examiner, case: Case, finding: Finding) -> Conditions:
     """How a graph departs from what an optimizer expects says more than a change to it can, so twists come first."""
-    twists = still_there(finding.twists, case) if finding.symptom.optimized else ()
+    twists = still_there(finding.twists, case)
+    first = twists if finding.symptom.optimized else ()
     if len(case.model.graph.node) > _MOST_NODES:
-        return Conditions(twists)
+        return Conditions(first)
     passes, around = passing(examiner, case, finding, finite=False), Neighbourhood(case, examiner.runtime.capabilities)
     tries = iter(range(_TRIES_IF_SLOW if is_slow(examiner, finding) else _TRIES))
 
@@ -42,12 +43,18 @@ def conditions(examiner: Examiner, case: Case, finding: Finding) -> Conditions:
             made = ((each.condition, each.make()) for each, _ in zip(kind, tries, strict=False))
             yield from itertools.islice((each for each in made if passes(each[1])), 1)
 
-    found = [*itertools.islice(passed(around.telling()), _MOST_CONDITIONS)]
-    found = found or [*itertools.islice(passed(around.vague()), 1)]
-    shown = tuple(words for words, _ in found)
+    telling = [*itertools.islice(passed(around.telling()), _MOST_CONDITIONS)]
+    vague = [] if telling else [*itertools.islice(passed(around.vague()), 1)]
     # The reducer empties nothing, and what is empty may have no valid neighbour.
-    unproved = tuple(each.condition for each in itertools.islice(around.empty(), 1))
-    return Conditions(twists or shown or unproved, found[0] if found else None)
+    empty = [each.condition for each in itertools.islice(around.empty(), 1)]
+    words = first or [each for each, _ in telling] or empty or _about_attributes(twists, case)
+    return Conditions(tuple(words or [each for each, _ in vague]), next(iter(telling or vague), None))
+
+
+def _about_attributes(twists: Sequence[str], case: Case) -> list[str]:
+    """The reducer changes sizes and values, and leaves alone the attributes that it keeps."""
+    names = {attribute.name for node in all_nodes(case.model) for attribute in node.attribute}
+    return [twist for twist in twists if not names.isdisjoint(re.findall(r"\w+", twist))]
 
 
 def still_there(twists: Sequence[str], case: Case) -> tuple[str, ...]:
