@@ -13,7 +13,7 @@ from ortfuzz.generators.signature import attribute_values, schema
 from ortfuzz.generators.value import Array, tensors_of
 from ortfuzz.oracles.finding import Severity
 
-ORDER = (Severity.CRITICAL, Severity.HIGH, Severity.MEDIUM, Severity.LOW)
+ORDER = tuple(Severity)
 _T = onnx.TensorProto
 _USUAL_TYPES = {_T.FLOAT, _T.FLOAT16, _T.BFLOAT16, _T.INT8, _T.UINT8, _T.INT4, _T.UINT4, _T.INT32, _T.INT64, _T.BOOL}
 _OLDEST_USUAL_OPSET, _HIGHEST_USUAL_RANK = 11, 5

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from packaging.version import Version
 
 from ortfuzz.generators.signature import Signature as Signature  # Users' patterns import it from here.
+from ortfuzz.generators.signature import standard_signature
 
 CONTRIB = "com.microsoft"
 
@@ -40,6 +41,10 @@ class Capabilities:
 
     def since(self, release: str) -> bool:
         return self.version.release >= Version(release).release
+
+    def signature(self, op: str, domain: str, opset: int) -> Signature | None:
+        """ONNX's, or else the build's own."""
+        return standard_signature(op, domain, opset) or self.signatures.get((domain, op))
 
     @classmethod
     def from_description(cls, description: Mapping[str, Any], providers: tuple[str, ...]) -> Capabilities:

@@ -208,7 +208,7 @@ def _met(evidence: Evidence) -> Iterator[Array]:
 
 
 def _spread_by_a_transform(symptom: Symptom, evidence: Evidence) -> bool:
-    if symptom.kind is not Kind.MISMATCH or symptom.target.provider == HOST or "shape" in symptom.message:
+    if not symptom.is_wrong_value or symptom.target.provider == HOST:
         return False
     convolves = any("Conv" in node.op_type for node in all_nodes(evidence.case.model))
     return convolves and not all(np.isfinite(each).all() for each in _met(evidence) if is_float(each.dtype))

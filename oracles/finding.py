@@ -36,7 +36,7 @@ class Kind(StrEnum):
 
 
 class Severity(StrEnum):
-    """How much a bug harms those who meet it. docs/oracles.md describes the scale."""
+    """How much a bug harms those who meet it, the gravest first. docs/oracles.md describes the scale."""
 
     CRITICAL = "critical"
     HIGH = "high"
@@ -104,6 +104,11 @@ class Symptom:
         if self.kind in (Kind.MISMATCH, Kind.CRASH, Kind.HANG):
             return Severity.HIGH
         return Severity.LOW if self.kind is Kind.WORKSPACE else Severity.MEDIUM
+
+    @property
+    def is_wrong_value(self) -> bool:
+        """A wrong result that says nothing of a shape."""
+        return self.kind is Kind.MISMATCH and "shape" not in self.message
 
     @property
     def optimized(self) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 
 from ortfuzz.generators.value import Array
 from ortfuzz.oracles.allowance import Allowance, values_of
-from ortfuzz.oracles.finding import Kind, Symptom
+from ortfuzz.oracles.finding import Symptom
 from ortfuzz.oracles.reference.kernel import Invocation
 from ortfuzz.oracles.reference.tensor import Operands
 
@@ -86,7 +86,7 @@ ALLOWANCES = (
 
 def is_indeterminate(symptom: Symptom, values: Iterable[Array]) -> bool:
     """`values` are those that the case holds and computes. A product of two large ones may overflow in a shader."""
-    if symptom.kind is not Kind.MISMATCH or symptom.target.provider != _PROVIDER or "shape" in symptom.message:
+    if not symptom.is_wrong_value or symptom.target.provider != _PROVIDER:
         return False
     overflowed = re.search(r"is -?(inf|nan)\b", symptom.message)
     for each in (each for each in values if each.dtype in (np.float16, np.float32)):

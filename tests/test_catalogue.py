@@ -25,8 +25,8 @@ def test_the_committed_crashers_show_and_are_in_the_index(tmp_path):
     assert (store / "index.md").read_text() == (store / "README.md").read_text()
     run = ortfuzz("replay", store, "--ort", NEW, "--cuda", "dry")
     gpu_only = {each.id for each in read_folder(store).crashers if each.record.found_with == "gpu"}
-    assert {each["id"] for each in run.data["skipped"] if each["detail"].endswith("it needs a GPU")} <= gpu_only
-    assert gpu_only.isdisjoint(each["id"] for each in run.data["fixed"])
+    not_shown = gpu_only - {each["id"] for each in run.data["findings"]}
+    assert {each["id"] for each in run.data["skipped"] if each["detail"].endswith("it needs a GPU")} == not_shown
     absent = [each["title"] for each in run.data["fixed"] + run.data["skipped"] if each["id"] not in gpu_only]
     same_processor = {each.record.processor for each in read_folder(store).crashers} >= {processor()}
     assert [title for title in absent if same_processor or not title.startswith(BY_PROCESSOR)] == []

@@ -14,7 +14,7 @@ from ortfuzz.generators.dtypes import dtype_name
 from ortfuzz.generators.model_types import case_types
 from ortfuzz.generators.operators import name_of
 from ortfuzz.generators.protos import domain_of, opsets
-from ortfuzz.generators.signature import Signature, attribute_values, standard_signature
+from ortfuzz.generators.signature import Signature, attribute_values
 from ortfuzz.oracles.assessment import independently_judged
 from ortfuzz.oracles.evidence import Evidence
 from ortfuzz.oracles.outcome import HOST
@@ -73,7 +73,8 @@ def forms(evidence: Evidence, nodes: list[onnx.NodeProto], wanted: Collection[st
     for node in (each for each in nodes if operator_of(each) in wanted or each.op_type in wanted):
         domain, types = domain_of(node), case_types(evidence.case).types
         opset = opsets(evidence.case.model)[domain]
-        signature = standard_signature(node.op_type, domain, opset) or build.signatures[domain, node.op_type]
+        signature = build.signature(node.op_type, domain, opset)
+        assert signature, "the build has run it"
         dtypes = [types[name].dtype for name in (*node.input, *node.output) if name][:1]
         own = ([str(opset)], [dtype_name(each) for each in dtypes if each], _attributes(node), _slots(node, signature))
         found.update(

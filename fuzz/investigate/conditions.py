@@ -9,7 +9,7 @@ import onnx
 
 from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.fuzz.investigate.neighbours import Neighbour, Neighbourhood
-from ortfuzz.fuzz.investigate.trigger import is_slow, passing
+from ortfuzz.fuzz.investigate.trigger import MAX_NODES, is_slow, passing
 from ortfuzz.generators.case import Case
 from ortfuzz.generators.dtypes import dtype_name
 from ortfuzz.generators.model_types import case_types
@@ -17,7 +17,6 @@ from ortfuzz.generators.protos import all_nodes, opsets
 from ortfuzz.oracles.finding import Finding
 
 _MOST_CONDITIONS = 2
-_MOST_NODES = 40
 _TRIES, _TRIES_IF_SLOW = 40, 3
 _TYPES = {dtype_name(each) for each in onnx.helper.get_all_tensor_dtypes()}
 
@@ -33,7 +32,7 @@ def conditions(examiner: Examiner, case: Case, finding: Finding) -> Conditions:
     """How a graph departs from what an optimizer expects says more than a change to it can, so twists come first."""
     twists = still_there(finding.twists, case)
     first = twists if finding.symptom.optimized else ()
-    if len(case.model.graph.node) > _MOST_NODES:
+    if len(case.model.graph.node) > MAX_NODES:
         return Conditions(first)
     passes, around = passing(examiner, case, finding, finite=False), Neighbourhood(case, examiner.runtime.capabilities)
     tries = iter(range(_TRIES_IF_SLOW if is_slow(examiner, finding) else _TRIES))

@@ -16,7 +16,7 @@ from ortfuzz.generators.case import Case, Settings
 from ortfuzz.generators.dtypes import FLOAT, INT32, INT64, dtype_name, is_float, numpy_dtype, onnx_dtype
 from ortfuzz.generators.model_types import case_types
 from ortfuzz.generators.protos import copy_of, domain_of, opsets, subgraphs
-from ortfuzz.generators.signature import Signature, Slot, attribute_values, standard_signature
+from ortfuzz.generators.signature import Signature, Slot, attribute_values
 from ortfuzz.generators.steps import STEPS
 from ortfuzz.generators.tensor_type import TensorType
 from ortfuzz.generators.value import Array, Value
@@ -64,8 +64,7 @@ class Neighbourhood:
 
     def _signature(self, node: onnx.NodeProto) -> Signature | None:
         domain = domain_of(node)
-        standard = standard_signature(node.op_type, domain, opsets(self._case.model).get(domain, 1))
-        return standard or self._build.signatures.get((domain, node.op_type))
+        return self._build.signature(node.op_type, domain, opsets(self._case.model).get(domain, 1))
 
     def _formal(self, node: onnx.NodeProto, side: str, slot: int) -> Slot:
         formals: Sequence[Slot] = getattr(self._signature(node), f"{side}_slots", ())
@@ -134,22 +133,32 @@ class Neighbourhood:
                 yield Neighbour(words, partial(edited, self._case, partial(drop_attribute, index, position)))
 
     def _slots(self) -> Iterator[Neighbour]:
-        def name_it(index: int, slot: int, model: onnx.ModelProto, _: dict[str, Value]) -> None:
+        for index, node in enumerate(self._graph.node):
+            if not any(subgraphs(node)):
+                yield from self._output_slots(index, node)
+                yield from self._input_slots(index, node)
+
+    def _output_slots(self, index: int, node: onnx.NodeProto) -> Iterator[Neighbour]:
+        def name_it(slot: int, model: onnx.ModelProto, _: dict[str, Value]) -> None:
             model.graph.node[index].output[slot] = f"unused_{slot}"
 
-        for index, node in enumerate(self._graph.node):
-            for side, state in () if any(subgraphs(node)) else (("output", "asked for"), ("input", "given")):
-                for slot, name in reversed(list(enumerate(getattr(node, side)))):
-                    role = self._slot(node, side, slot)
-                    if slot and self._formal(node, side, slot).option == "Optional" and (name or side == "input"):
-                        change = partial(drop_slot, index, side, slot)
-                        words = f"{role} is {state}" if name else f'{role} is named ""'
-                        if name or slot == len(node.input) - 1:
-                            yield Neighbour(words, partial(edited, self._case, change))
-                    elif not name and side == "output":
-                        yield Neighbour(
-                            f'{role} is named ""', partial(edited, self._case, partial(name_it, index, slot))
-                        )
+        for slot, name in reversed(list(enumerate(node.output))):
+            if not name:
+                words = f'{self._slot(node, "output", slot)} is named ""'
+                yield Neighbour(words, partial(edited, self._case, partial(name_it, slot)))
+            else:
+                yield from self._dropped(index, "output", slot, "asked for")
+
+    def _input_slots(self, index: int, node: onnx.NodeProto) -> Iterator[Neighbour]:
+        for slot, name in reversed(list(enumerate(node.input))):
+            if name or slot == len(node.input) - 1:
+                yield from self._dropped(index, "input", slot, "given" if name else 'named ""')
+
+    def _dropped(self, index: int, side: str, slot: int, state: str) -> Iterator[Neighbour]:
+        node = self._graph.node[index]
+        if slot and self._formal(node, side, slot).option == "Optional":
+            change = partial(drop_slot, index, side, slot)
+            yield Neighbour(f"{self._slot(node, side, slot)} is {state}", partial(edited, self._case, change))
 
     def _types(self) -> Iterator[Neighbour]:
         for dtype in dict.fromkeys(onnx_dtype(array.dtype) for array in self._leaves.values()):

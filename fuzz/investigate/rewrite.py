@@ -43,6 +43,9 @@ def _kernels_ran(examiner: Examiner, case: Case, symptom: Symptom) -> bool:
     """Whether the symptom comes from the provider's own code, and not from evaluating the graph that it saved."""
     if examiner.runs_kernels(symptom.target):
         return True
+    if symptom.kind is Kind.MISMATCH:
+        # A dry run has no values.
+        return False
     return examiner.observe(examiner.evidence(case), symptom.target).dry_run == A_FAILURE
 
 

@@ -23,7 +23,7 @@ from ortfuzz.oracles.optimizers import hosts
 from ortfuzz.oracles.outcome import ON_HOST, Status, Verdict
 from ortfuzz.oracles.signatures import failing_operator
 
-_MAX_NODES = 40
+MAX_NODES = 40
 # The constants that patterns look for.
 _USUAL_SCALARS = (2, 1, 0.5)
 
@@ -52,7 +52,7 @@ def passing(examiner: Examiner, case: Case, finding: Finding, *, finite: bool = 
 
 
 def trigger(examiner: Examiner, case: Case, finding: Finding) -> tuple[str, ...]:
-    if is_slow(examiner, finding) or len(case.model.graph.node) > _MAX_NODES:
+    if is_slow(examiner, finding) or len(case.model.graph.node) > MAX_NODES:
         return ()
     passes = passing(examiner, case, finding)
     sites = {site for site, change in _changes(case.model.graph) if passes(edited(case, change))}
