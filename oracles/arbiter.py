@@ -322,9 +322,9 @@ class Arbiter:
             floor = max(floor, _BASELINE_FACTOR * float(own.max(initial=0, where=own < 16 * floor)))
         ruling = partial(rule, actual, expected, np.where(undefined, np.inf, floor))
         # Most outputs are cleared by the first few trials, since more trials only widen the tolerance.
-        judgement = ruling(self._spread(part, allowances(()), _FIRST_TRIALS))
-        if judgement is not RIGHT:
-            judgement = ruling(self._spread(part, allowances(())))
+        for trials in (1, _FIRST_TRIALS, _TRIALS):
+            if (judgement := ruling(self._spread(part, allowances(()), trials))) is RIGHT:
+                break
         if judgement.verdict is Verdict.FAILS and allowances(fired) != allowances(()):
             judgement = replace(ruling(self._spread(part, allowances(fired))), intended=True)
         return (

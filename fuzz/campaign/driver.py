@@ -213,9 +213,7 @@ class Driver:
         assert recipe
         investigator, failures = self._investigator(case, symptom), batch.failures.plus(result.bugs)
         known = {*batch.known, *(each for bug in result.bugs for each in ids_of(bug.finding))}
-        if self.source.seeks_edges(recipe) and (
-            reason := why_a_repeat(investigator.examiner, self.source, sighting, known)
-        ):
+        if reason := why_a_repeat(investigator.examiner, self.source, sighting, known):
             result.tally.discarded[reason] += 1
             return
         # Where twists that are known to fail explain the symptom, isolating it again would only cost time.

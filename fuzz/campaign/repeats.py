@@ -1,4 +1,4 @@
-"""Tells, for a few sessions, that a drawn node's symptom has a known cause. Isolating it would take dozens."""
+"""Tells, for a few sessions, that a drawn case's symptom has a known cause. Isolating it would take dozens."""
 
 import itertools
 from collections.abc import Container
@@ -29,12 +29,14 @@ def why_a_repeat(examiner: Examiner, source: Source, sighting: Sighting, known: 
     """Empty if it may be new."""
     case, symptom, recipe = sighting
     assert recipe
-    if symptom.optimized and not symptom.words:
+    drafted = source.seeks_edges(recipe)
+    if symptom.optimized and not symptom.words and drafted:
         return ""
     finding = blame(examiner, case, symptom)
     if symptom.words:
         return KNOWN * (finding.id in known)
-    if node_count(case) > 1 and finding.operator not in CONSTRUCTS and not symptom.witness.endswith(WITHOUT_STEPS):
+    in_a_graph = drafted and node_count(case) > 1 and finding.operator not in CONSTRUCTS
+    if in_a_graph and not symptom.witness.endswith(WITHOUT_STEPS):
         # Single nodes find a kernel's other bugs at a fraction of the cost.
         return KNOWN_KERNEL * (_in_kernel(finding) in known)
 
@@ -42,7 +44,7 @@ def why_a_repeat(examiner: Examiner, source: Source, sighting: Sighting, known: 
         plainer = source.case(source.lacking(recipe, theme))
         return plainer is None or not examiner.ask(plainer, symptom)
 
-    themes = source.origin(recipe, finding.operator).themes
+    themes = source.origin(recipe, "" if symptom.optimized else finding.operator).themes
     subsets = (some for count in range(1, _MOST_THEMES + 1) for some in itertools.combinations(themes, count))
     causes = (some for some in subsets if id_of(finding.twist_keys(some)[0]) in known)
     return KNOWN * any(all(map(is_needed, some)) for some in causes)

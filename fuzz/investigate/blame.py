@@ -72,13 +72,17 @@ def _guilty_optimizers(examiner: Examiner, case: Case, symptom: Symptom) -> tupl
 
 def suspects(examiner: Examiner, case: Case, outcome: Outcome) -> list[str]:
     """The transformer that was interrupted, then those that changed the graph, the last first."""
-    # Settings add and remove passes, so the order comes from a harmless model with the same ones.
-    harmless = examiner.harness.session(replace(canary(), settings=case.settings, feeds=None), outcome.target)
-    order = [name for name, _ in harmless.passes] or examiner.runtime.transformer_order
-    interrupted = [] if outcome.loaded else logs.interrupted_transformers(outcome.log, order)
+    interrupted = [] if outcome.loaded else _interrupted(examiner, case, outcome)
     fired = [name for name in reversed(outcome.fired) if name not in examiner.mandatory(outcome)]
     died = outcome.status is not Status.ERROR or "Exception during initialization" in outcome.message
     return list(dict.fromkeys([*interrupted, *fired] if died else [*fired, *interrupted]))
+
+
+def _interrupted(examiner: Examiner, case: Case, outcome: Outcome) -> list[str]:
+    # Settings add and remove passes, so the order comes from a harmless model with the same ones.
+    harmless = examiner.harness.session(replace(canary(), settings=case.settings, feeds=None), outcome.target)
+    order = [name for name, _ in harmless.passes] or examiner.runtime.transformer_order
+    return logs.interrupted_transformers(outcome.log, order)
 
 
 def _each_sufficient(examiner: Examiner, case: Case, symptom: Symptom, names: Sequence[str]) -> list[str]:
