@@ -25,7 +25,9 @@ from ortfuzz.oracles.reference.onnx_kernels import onnx_kernel
 from ortfuzz.oracles.reference.specials import left_open
 from ortfuzz.oracles.reference.tensor import Held, Operands, Tensor, tensors_in
 
-_TYPED_BY_SECOND = frozenset(["CastLike", "LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization"])
+_TYPED_BY_SECOND = frozenset(
+    ["CastLike", "GemmaRotaryEmbedding", "LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization"]
+)
 
 
 class Disturbance:

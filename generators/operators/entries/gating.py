@@ -79,3 +79,39 @@ def post_mix(n: Node) -> None:
     n.tensor(1, (*rows, width))
     n.tensor(2, (*rows, branches), (*rows, branches, 1), (*rows, branches, width))
     n.tensor(3, (*rows, branches, branches))
+
+
+@operator("com.microsoft.HyperConnectionLowRankMix", specials=Specials.SPREAD)
+def low_rank_mix(n: Node) -> None:
+    branches, span = n.argument("num_branches", 4, 2, 1, 3), (-1, 1)
+    n.require(branches > 0, "num_branches must be positive")
+    x = n.tensor(0, *((Axes(most=2), Size(1, multiple=each * branches)) for each in (8, 1)), span=(-2, 2))
+    rows, width = x[:-1], x[-1]
+    n.tensor(1, (width,), span=span)
+    rank = n.tensor(2, (width, Size(1, multiple=8)), (width, SOME), span=span)[1]
+    n.tensor(3, (rank, width), span=span)
+    n.tensor(4, (width, branches), span=span)
+    n.tensor(5, (*rows, width // branches), span=span)
+    n.tensor(6, (*rows, branches), span=span, present=n.has(5))
+    n.require(n.has(5) == n.has(6), "the previous block's output and gate go together")
+    for slot, shape in enumerate([(*rows, width // branches), (*rows, branches), x]):
+        n.output(slot, shape)
+    # The schema gives no defaults.
+    for name in ("gate_mul", "gate_div", "silu_alpha", "reduction_scale"):
+        n.argument(name, 1.0, 2.0, 0.25, present=True)
+    n.argument("epsilon", 1e-6, 1e-2, present=True)
+
+
+@operator("com.microsoft.RouterGateUpProj", specials=Specials.SPREAD)
+def router_projection(n: Node) -> None:
+    routes = n.argument("router_size", 16, 8, 1, 3, 64)
+    n.require(routes > 0, "router_size must be positive")
+    x = n.tensor(0, (Axes(most=2), Size(1, multiple=32)), (Axes(most=2), SOME))
+    width = routes + 2 * n.choose("inner size", 16, 8, 1, 5, 32)
+    width = n.tensor(1, (x[-1], Size(routes, least=width, most=width)), span=(-1, 1))[1]
+    n.require((width - routes) % 2 == 0, "the gate and the linear half must have one width")
+    n.output(0, (*x[:-1], routes))
+    n.output(1, (*x[:-1], (width - routes) // 2))
+    n.argument("limit", 0.5, 7.0, -1.0)
+    n.argument("activation_alpha", 1.702, -1.0)
+    n.argument("activation_beta", 1.0, -0.5)

@@ -149,7 +149,7 @@ def _scaled_tanh(call: Invocation, x: Array) -> Array:
 
 
 @kernel("com.microsoft:SwiGLU")
-def _swiglu(call: Invocation, gate: Array, up: Array | None = None) -> Array:
+def swiglu(call: Invocation, gate: Array, up: Array | None = None) -> Array:
     gate, up = np.split(gate, 2, -1) if up is None else (gate, up)
     limit = call.get("limit", 0.0)
     if limit > 0:

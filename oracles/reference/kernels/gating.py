@@ -5,9 +5,10 @@ import math
 import ml_dtypes
 import numpy as np
 
+from ortfuzz.generators.dtypes import epsilon
 from ortfuzz.generators.value import Array
-from ortfuzz.oracles.reference.kernel import Invocation, kernel
-from ortfuzz.oracles.reference.kernels.activations import near_unit
+from ortfuzz.oracles.reference.kernel import Invocation, Unevaluable, kernel
+from ortfuzz.oracles.reference.kernels.activations import near_unit, swiglu
 from ortfuzz.oracles.reference.kernels.casts import open_where
 from ortfuzz.oracles.reference.kernels.elementwise import sigmoid
 from ortfuzz.oracles.reference.kernels.reductions import LAST_BIT_OF_ONE
@@ -82,3 +83,33 @@ def _post_mix(call: Invocation, x: Array, block: Array, gate: Array, mix: Array 
     streams = _grouped(x, call.get("num_branches", 0))
     mixed = streams if mix is None else mix.swapaxes(-1, -2) @ streams
     return np.asarray(mixed + _per_branch(gate, streams) * block[..., None, :]).reshape(x.shape)
+
+
+def _stored(call: Invocation, x: Array) -> Array:
+    """A value on the way, which the schema says is rounded to the inputs' type."""
+    overflows = np.abs(x) > float(ml_dtypes.finfo(call.dtypes[0]).max)
+    return call.near(np.where(overflows, np.nan, x), epsilon(call.dtypes[0]) * np.abs(x))
+
+
+@kernel("com.microsoft:HyperConnectionLowRankMix")
+def _low_rank_mix(
+    call: Invocation, x: Array, scale: Array, down: Array, up: Array, inject: Array, *previous: Array | None
+) -> list[Array]:
+    if not {"gate_mul", "gate_div", "silu_alpha", "reduction_scale", "epsilon"} <= call.attributes.keys():
+        raise Unevaluable("the schema gives no defaults")
+    streams, (block, gate) = _grouped(x, call.get("num_branches")), [*previous, None, None][:2]
+    if block is not None and gate is not None:
+        streams = _stored(call, streams + gate[..., None] * block[..., None, :])
+    normalized = _stored(call, _rms_normalized(call, streams).reshape(x.shape) * scale)
+    hidden = _stored(call, call.get("silu_alpha") * (normalized @ down))
+    gates = near_unit(call, sigmoid(_stored(call, _stored(call, hidden * sigmoid(hidden)) @ up)))
+    mixed = call.get("reduction_scale") * (normalized * gates).reshape(streams.shape).sum(-2)
+    injected = near_unit(call, sigmoid(_stored(call, normalized @ inject) / call.get("gate_div")))
+    return [mixed, injected * call.get("gate_mul"), streams.reshape(x.shape)]
+
+
+@kernel("com.microsoft:RouterGateUpProj")
+def _router_projection(call: Invocation, x: Array, weights: Array) -> list[Array]:
+    routes, halves = np.split(x @ weights, [call.get("router_size")], -1)
+    activated = swiglu(call, _stored(call, halves))
+    return [routes, open_where(np.isnan(activated), activated)]

@@ -13,6 +13,8 @@ from ortfuzz.oracles.reference.kernels.scores import hidden, scores_of, tamed, w
 # CUDA's decoder kernels, which take only these head sizes, keep the cached keys in another order than the CPU's.
 _REORDERED_ON_CUDA = (32, 64, 128)
 
+_FILTER = -10000.0
+
 
 class _Context(NamedTuple):
     """The optional inputs. With `past_length`, the pasts are buffers of which that many rows are filled."""
@@ -73,13 +75,19 @@ def _attend(call: Invocation, query: Array, key: Array, value: Array, context: _
         raise Undefined("the docs do not say whether the beams of a search share a bias")
     added = np.zeros(()) if context.bias is None else context.bias[..., :total]
     if context.mask is not None:
-        added = added + np.where(_kept(context.mask, batch, tokens, total), 0, call.get("mask_filter_value", -10000.0))
+        kept = _kept(context.mask, batch, tokens, total)
+        added = added + np.where(kept, 0, call.get("mask_filter_value", _FILTER))
     if call.get("unidirectional"):
         if fresh != tokens:
             raise Undefined("providers align a causal mask differently when keys and queries differ in number")
         added = added + hidden(np.tri(tokens, total, total - tokens, dtype=bool))
     scores = scores_of(query, key, call.get("scale") or size**-0.5, dtype)
     logits = scores + added
+    if context.mask is not None:
+        # Some kernels add the filter, and others leave the key out. That differs for a score which outweighs it.
+        logits = (
+            np.where(~kept & (np.ptp(scores, -1, keepdims=True) > -_FILTER / 2), np.nan, logits) if total else logits
+        )
     weights = np.where((logits == -np.inf).all(-1, keepdims=True), np.nan, weights_of(call, logits, dtype))
     output = weighted(weights, value) + (0 if total else np.nan)
     # The docs do not say whether the scores that are put out include the mask and the bias.

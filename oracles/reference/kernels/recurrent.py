@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ortfuzz.generators.dtypes import epsilon
 from ortfuzz.generators.value import Array
 from ortfuzz.oracles.reference.kernel import Arbitrary, Invocation, Undefined, kernel
 from ortfuzz.oracles.reference.kernels.elementwise import sigmoid
@@ -138,10 +139,24 @@ def _one_way(cell: Cell, x: Array, lengths: Array, initial: list[Array], backwar
     return [y, *(np.where((lengths == 0)[:, None] & (each != 0), np.nan, each) for each in state)]
 
 
+def _storing(call: Invocation, cell: Cell) -> Cell:
+    """A kernel in half precision rounds its sums and its state at every step."""
+    dtype = call.dtypes[0]
+    if dtype is None or dtype.itemsize != 2:
+        return cell
+    return lambda x, state: [call.near(each, 2 * epsilon(dtype) * (1 + np.abs(each))) for each in cell(x, state)]
+
+
 def _unrolled(call: Invocation, cells: list[Cell], x: Array, lengths: Array | None, states: list[Array]) -> list[Array]:
     lengths = np.full(x.shape[1], len(x)) if lengths is None else lengths
     ways = [
-        _one_way(cell, x, lengths, [each[at] for each in states], at == 1 or call.get("direction") == "reverse")
+        _one_way(
+            _storing(call, cell),
+            x,
+            lengths,
+            [each[at] for each in states],
+            at == 1 or call.get("direction") == "reverse",
+        )
         for at, cell in enumerate(cells)
     ]
     y, *last = (np.stack(each) for each in zip(*ways, strict=True))
