@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from ortfuzz.generators.case import Case, Settings
 from ortfuzz.generators.recipe import Recipe, Twist
 from ortfuzz.generators.source import Origin, Source, Steering
-from ortfuzz.generators.steps import STEPS, with_step
+from ortfuzz.generators.steps import STEPS, steps_for, with_step
 from ortfuzz.generators.value import tensors_of
 
 _KIND = "step"
@@ -23,8 +23,8 @@ def _plain(recipe: Recipe) -> Recipe:
 
 
 class ScriptedSource:
-    def __init__(self, inner: Source, share: float) -> None:
-        self.inner, self.menu, self._share = inner, inner.menu, share
+    def __init__(self, inner: Source, share: float, *, gpu: bool = False) -> None:
+        self.inner, self.menu, self._share, self._names = inner, inner.menu, share, steps_for(gpu=gpu)
 
     def steer(self, steering: Steering) -> None:
         self.inner.steer(steering._replace(parents=list(map(_plain, steering.parents))))
@@ -76,8 +76,7 @@ class ScriptedSource:
         if case is None or case.settings != Settings():
             return recipe
         elements = max([len(case.serialized) // 4, *(array.size for array in tensors_of(case.feeds).values())])
-        names = ["threads"] * (rng.random() < elements / _PARALLEL_ELEMENTS) + rng.sample(
-            list(STEPS), len(STEPS)
-        ) * chosen
+        names = ["threads"] * (rng.random() < elements / _PARALLEL_ELEMENTS)
+        names += rng.sample(self._names, len(self._names)) * chosen
         name = next((each for each in names if with_step(case, each)), None)
         return recipe.plus(Twist(_KIND, name, None)) if name else recipe

@@ -26,6 +26,7 @@ class SessionStep:
     words: str
     procedure: str
     suits: Callable[[Case], bool]
+    needs_gpu: bool = False
 
 
 def _draws_random_numbers(node: onnx.NodeProto) -> bool:
@@ -65,7 +66,7 @@ def _saves(_: Case) -> bool:
 STEPS: Mapping[str, SessionStep] = {
     "poison": SessionStep(
         "the arena is off and fresh memory is not zero",
-        "Turn off the CPU arena, memory patterns and memory reuse, and have `malloc` fill what it returns.",
+        "Turn off the CPU arena, memory patterns and memory reuse, and fill what `malloc` or `cudaMalloc` returns.",
         _runs,
     ),
     "again": SessionStep("the session is run again", "Run one session four times with the same inputs.", _repeats),
@@ -83,6 +84,12 @@ STEPS: Mapping[str, SessionStep] = {
         "the outputs are bound to preallocated buffers",
         "Bind the inputs and outputs to buffers with guard bytes on both sides, and fill the outputs before the run.",
         _binds,
+    ),
+    "captured": SessionStep(
+        "it is replayed as a CUDA graph",
+        "Set `enable_cuda_graph`, bind buffers on the device, run three times, fill the outputs, and run again.",
+        _binds,
+        needs_gpu=True,
     ),
     "overwrite": SessionStep(
         "the inputs are overwritten after the run",
@@ -105,6 +112,10 @@ STEPS: Mapping[str, SessionStep] = {
         _saves,
     ),
 }
+
+
+def steps_for(*, gpu: bool) -> list[str]:
+    return [name for name, step in STEPS.items() if gpu or not step.needs_gpu]
 
 
 def with_step(case: Case, name: str) -> Case | None:

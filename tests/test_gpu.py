@@ -7,13 +7,28 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import HARMLESS, NEW, catalog_for, crasher_of, ortfuzz, recipe, run_repro, saved, source_for, stored
+from support import (
+    HARMLESS,
+    NEW,
+    case_of,
+    catalog_for,
+    crasher_of,
+    ortfuzz,
+    recipe,
+    run_repro,
+    saved,
+    source_for,
+    stored,
+)
 
+from ortfuzz.fuzz.bug import Bug, Record
 from ortfuzz.fuzz.campaign.gpu_batch import can_share_a_session, run_together
 from ortfuzz.fuzz.examine.sanitizer import find_sanitizer
 from ortfuzz.fuzz.store.crasher import load_crasher
 from ortfuzz.generators.recipe import Recipe, Twist
+from ortfuzz.generators.steps import with_step
 from ortfuzz.oracles.arbiter import Arbiter
+from ortfuzz.oracles.finding import Finding, Kind, Symptom
 from ortfuzz.oracles.logs import attention_backends
 from ortfuzz.oracles.outcome import Target, Verdict
 from ortfuzz.oracles.registry import symptoms
@@ -92,6 +107,26 @@ def test_check_on_a_gpu_confirms_a_dry_crasher_and_its_script_shows_it(examiner,
     record = load_crasher(crasher.path).record
     assert (record.cuda, record.device, record.shows_dry) == ("gpu", runtime.device, True)
     assert [run_repro(runtime, crasher.path, *flags).returncode for flags in ([], ["--disable"])] == [-11, 0]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("step", ["poison", "captured"])
+def test_a_step_on_the_device_leaves_a_harmless_model_right_in_the_worker_and_in_a_script(examiner, tmp_path, step):
+    on, case, target = examiner(BUILD, "gpu"), with_step(case_of(HARMLESS), step), Target("cuda", "disable")
+    evidence = on.examine(case)
+    assert verdict_of(evidence, evidence.outcomes[target]) is Verdict.CLEAN
+    finding = Finding(Symptom(Kind.MISMATCH, target, "none", output="y"), operator="Relu")
+    shown = run_repro(on.runtime, stored(tmp_path, Bug(finding, case, Record(on.runtime.name, "gpu"))).path)
+    assert (shown.returncode, shown.stdout.splitlines()[-1]) == (0, "The bug did not show."), shown.stderr
+
+
+@pytest.mark.gpu
+def test_a_model_that_cannot_be_captured_is_no_finding(examiner):
+    on, case = examiner(BUILD, "gpu"), case_of("g (float[4] x) => (int64[1,n] y) { y = NonZero(x) }")
+    evidence = on.examine(with_step(case, "captured"))
+    assert "CUDA graph is not supported" in evidence.device.message
+    assert symptoms(evidence) == []
+    assert on.examine(case).device.outputs
 
 
 @pytest.mark.gpu

@@ -39,7 +39,7 @@ from ortfuzz.generators import steps
 from ortfuzz.generators.case import Carry, Case, Settings
 from ortfuzz.generators.dtypes import numpy_dtype
 from ortfuzz.generators.script import STEP_NAMES
-from ortfuzz.generators.steps import STEPS, other_feeds, with_step
+from ortfuzz.generators.steps import STEPS, other_feeds, steps_for, with_step
 from ortfuzz.oracles.failure import symptom_of
 from ortfuzz.oracles.finding import WITHOUT_STEPS, Finding, Kind, Symptom
 from ortfuzz.oracles.outcome import ON_HOST, Status, Target, Verdict
@@ -77,7 +77,7 @@ def script_of(folder, case, symptom, build=NEW_CPU, expected=None):
 
 def test_check_takes_every_step_on_a_harmless_model(tmp_path):
     check = ortfuzz("check", saved(tmp_path / "m.onnx", HARMLESS), "--ort", NEW_CPU)
-    assert (check.status, set(check.data["steps"]), set(STEPS)) == (0, STEP_NAMES, STEP_NAMES)
+    assert (check.status, set(check.data["steps"]), set(steps_for(gpu=False))) == (0, STEP_NAMES, STEP_NAMES)
 
 
 @pytest.mark.parametrize(
@@ -89,7 +89,13 @@ def test_check_takes_every_step_on_a_harmless_model(tmp_path):
     ],
 )
 def test_a_step_that_does_not_suit_a_case_is_not_given_to_it(text, suited):
-    assert {name for name in STEPS if with_step(case_of(text), name)} == {"poison", "onnx", "external", "ort", *suited}
+    assert {name for name in steps_for(gpu=False) if with_step(case_of(text), name)} == {
+        "poison",
+        "onnx",
+        "external",
+        "ort",
+        *suited,
+    }
 
 
 def test_a_case_on_disk_takes_no_step_and_one_with_carries_is_not_repeated(tmp_path):

@@ -81,13 +81,15 @@ class Driver:
         self._old = Examiner(plan.baseline, plan.limits, slot) if plan.baseline else None
         self.examiner = Examiner(plan.runtime, plan.limits, slot, self._old)
         self._screen = Examiner(dry, plan.limits) if (dry := screen_of(plan.runtime)) else None
+        # Confirming takes fresh workers. On a GPU, the one that explores has loaded kernels for seconds, and stays.
+        self._confirming = Examiner(plan.runtime, plan.limits, slot, self._old) if self._screen else self.examiner
         self._tracer: Tracer | None = None
         self._untraced = ""
         # The caches hold many small objects and no cycles; collecting at the default pace costs a tenth of the time.
         gc.set_threshold(50_000, 20, 50)
 
     def close(self) -> None:
-        for examiner in filter(None, (self.examiner, self._old, self._screen)):
+        for examiner in filter(None, {self.examiner, self._confirming, self._old, self._screen}):
             examiner.harness.close()
         if self._tracer:
             self._tracer.close()
@@ -175,17 +177,17 @@ class Driver:
             return self._investigator(case, symptom).explain(Sighting(case, symptom, recipe)) if case else None
 
     def shrink(self, bug: Bug, deadline: float) -> Bug | None:
-        with self.examiner.impatient(bug.record.recipe is not None):
-            investigator = replace(self._investigator(bug.case, bug.finding.symptom), should_stop=_after(deadline))
-            shrunk = investigator.shrink(bug)
+        with self._confirming.impatient(bug.record.recipe is not None):
+            investigator = self._investigator(bug.case, bug.finding.symptom, self._confirming)
+            shrunk = replace(investigator, should_stop=_after(deadline)).shrink(bug)
         from_screen = shrunk and shrunk.record.cuda and investigator.examiner is self._screen
         if shrunk and from_screen and self.recheck(shrunk).verdict is Verdict.FAILS:
             shrunk.record.confirm(self.plan.runtime.device)
         return shrunk
 
     def recheck(self, bug: Bug) -> Recheck:
-        with self.examiner.impatient(bug.record.recipe is not None):
-            return recheck(self.examiner, bug)
+        with self._confirming.impatient(bug.record.recipe is not None):
+            return recheck(self._confirming, bug)
 
     def _why_untraced(self, batch: Batch) -> str:
         if batch.sought is None:
@@ -202,11 +204,10 @@ class Driver:
         tally.placed.update(reach.placed(evidence, nodes))
         tally.forms.update(reach.forms(evidence, nodes, self.plan.operators, self.plan.runtime.capabilities))
 
-    def _investigator(self, case: Case, symptom: Symptom) -> Investigator:
+    def _investigator(self, case: Case, symptom: Symptom, otherwise: Examiner | None = None) -> Investigator:
         """A crash costs seconds on a GPU and milliseconds under dry CUDA, so what shows there is worked out there."""
-        return Investigator(
-            [self._screen if self._screen and self._screen.ask(case, symptom) else self.examiner], self.source
-        )
+        dry = self._screen if self._screen and self._screen.ask(case, symptom) else None
+        return Investigator([dry or otherwise or self.examiner], self.source)
 
     def _follow_up(self, sighting: Sighting, batch: Batch, result: BatchResult) -> None:
         case, symptom, recipe = sighting

@@ -106,7 +106,7 @@ def _form(node: onnx.NodeProto) -> Form:
 def run_together(
     harness: Harness, cases: Sequence[Case], target: Target, declined: set[Form] | None = None
 ) -> list[Outcome | None]:
-    """An outcome for each case, or None for one that has to be examined alone. A batch that fails is split.
+    """An outcome for each case, or None for one that has to be examined alone.
 
     `declined` gathers the forms of node that CUDA says it does not support. Cases with one stay out of later batches.
     """
@@ -115,12 +115,12 @@ def run_together(
     pending = [group[at : at + MAX_MEMBERS] for group in _groups(cases) for at in range(0, len(group), MAX_MEMBERS)]
     while pending:
         members = [index for index in pending.pop() if declined.isdisjoint(map(_form, cases[index].model.graph.node))]
-        if not members:
+        if len(members) < 2:
             continue
         together = merged([cases[index] for index in members])
-        outcome = harness.session(together, target, severity=ERRORS)
-        # An error usually names its node, and then one member leaves. Otherwise the batch is halved.
-        named = re.search(r"\bm(\d+)/node\d+", outcome.message)
+        lost, outcome = harness.workers_lost, harness.session(together, target, severity=ERRORS)
+        # An error usually names its node, and then one member leaves. One that sticks to the device surfaces late.
+        named = harness.workers_lost == lost and re.search(r"\bm(\d+)/node\d+", outcome.message)
         if outcome.status is Status.OK and outcome.outputs is not None:
             for member, index in enumerate(members):
                 own = f"m{member}/"
@@ -131,6 +131,4 @@ def run_together(
             if is_unsupported(outcome.message):
                 declined.update(_form(node) for node in together.model.graph.node if node.name == named[0])
             pending.append([index for member, index in enumerate(members) if member != int(named[1])])
-        elif len(members) > 1:
-            pending += [members[: len(members) // 2], members[len(members) // 2 :]]
     return results

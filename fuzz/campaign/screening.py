@@ -13,6 +13,10 @@ from ortfuzz.oracles.evidence import Evidence
 from ortfuzz.oracles.outcome import Outcome, Status, Target
 from ortfuzz.oracles.registry import symptoms
 
+Sessions = dict[Target, Outcome]
+# A case, and its sessions under dry CUDA.
+Screened = tuple[Evidence, Sessions]
+
 
 def examine_all(
     examiner: Examiner,
@@ -28,30 +32,46 @@ def examine_all(
     (screen or examiner).open_matrix(batch, should_stop)
     if should_stop():
         return False
-    alone = list(batch) if screen is None else _screen_and_share(examiner, screen, batch)
-    for evidence in alone:
+    alone = [(each, {}) for each in batch] if screen is None else _screen_and_share(examiner, screen, batch)
+    for evidence, dry in alone:
         if should_stop():
             return False
-        examiner.examine(evidence)
+        _run_alone(examiner, evidence, dry)
     return True
 
 
-def _screen_and_share(examiner: Examiner, screen: Examiner, batch: Sequence[Evidence]) -> list[Evidence]:
+def _run_alone(examiner: Examiner, evidence: Evidence, dry: Sessions) -> None:
+    highest = Target(CUDA.name, "all")
+    if highest in dry and dry[highest].status is Status.OK and not _needs_a_run(dry, highest, evidence):
+        baseline = examiner.observe(evidence, highest.baseline)
+        for target in (Target(CUDA.name, level) for level in examiner.runtime.levels[1:]):
+            evidence.outcomes[target] = replace(baseline, target=target)
+    examiner.examine(evidence)
+
+
+def _screen_and_share(examiner: Examiner, screen: Examiner, batch: Sequence[Evidence]) -> list[Screened]:
     """Returns the cases that still need GPU sessions of their own."""
-    alone, sharing, device = [], [], CUDA.name
+    alone, sharing = list[Screened](), list[Screened]()
     for evidence in batch:
         if not symptoms(screen.examine(evidence)) and evidence.device and evidence.device.placed:
             if evidence.device.status is Status.ERROR or evidence.device.dry_run == A_LIMIT:
                 # It is excused, and a GPU would refuse it in the same words.
                 continue
-            dry = evidence.forget(device)
-            if gpu_batch.can_share_a_session(evidence.case) and all(each.status is Status.OK for each in dry.values()):
-                sharing.append((evidence, dry))
-            else:
-                alone.append(evidence)
+            dry = evidence.forget(CUDA.name)
+            shares = gpu_batch.can_share_a_session(evidence.case) and all(e.status is Status.OK for e in dry.values())
+            (sharing if shares else alone).append((evidence, dry))
+    _share(examiner, sharing)
+    for evidence, dry in sharing:
+        if not dry.keys() <= evidence.outcomes.keys() or symptoms(evidence):
+            evidence.forget(CUDA.name)
+            alone.append((evidence, dry))
+    return alone
+
+
+def _share(examiner: Examiner, sharing: Sequence[Screened]) -> None:
     declined: set[gpu_batch.Form] = set()
     for level in examiner.runtime.levels:
-        target = Target(device, level)
+        target = Target(CUDA.name, level)
         members = [(evidence, dry) for evidence, dry in sharing if target in dry]
         members = [each for each in members if level == "disable" or target.baseline in each[0].outcomes]
         changed = [evidence for evidence, dry in members if _needs_a_run(dry, target, evidence)]
@@ -65,17 +85,12 @@ def _screen_and_share(examiner: Examiner, screen: Examiner, batch: Sequence[Evid
                     log=dry[target].log + outcome.log * (evidence in outcomes),
                     placement=dry[target].placement,
                 )
-    for evidence, dry in sharing:
-        if not dry.keys() <= evidence.outcomes.keys() or symptoms(evidence):
-            evidence.forget(device)
-            alone.append(evidence)
-    return alone
 
 
-def _needs_a_run(dry: dict[Target, Outcome], target: Target, evidence: Evidence) -> bool:
-    """Not if the log shows that the graph is the unoptimized one. An option may change it without a word."""
+def _needs_a_run(dry: Sessions, target: Target, evidence: Evidence) -> bool:
+    """Not if the log shows that the graph is the unoptimized one. NHWC changes it without a word."""
     same = target.optimized and dry[target].fired == dry[target.baseline].fired
-    return not same or bool(evidence.case.settings.cuda_options)
+    return not same or "prefer_nhwc" in evidence.case.settings.cuda_options or bool(evidence.case.settings.config)
 
 
 def screen_of(runtime: Runtime) -> Runtime | None:

@@ -95,9 +95,10 @@ def source_for(plan: Plan, examiners: Sequence[Examiner]) -> MixedSource:
         }
         sources[GRAPHS] = GraphSource(kernels, seeds, keys)
     # A case with steps cannot share a session, which is what makes a GPU fast.
-    rarity = 0.25 if plan.runtime.on_gpu else 1
+    gpu = plan.runtime.on_gpu
     scripted: dict[str, Source] = {
-        name: ScriptedSource(source, _SCRIPTED[name] * rarity) for name, source in sources.items()
+        name: ScriptedSource(source, _SCRIPTED[name] * (0.25 if gpu else 1), gpu=gpu)
+        for name, source in sources.items()
     }
     return MixedSource(rota.mapped(scripted.__getitem__))
 

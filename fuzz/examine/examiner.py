@@ -144,7 +144,7 @@ class Examiner:
     def _adopt_as_baseline(self, evidence: Evidence, highest: Target) -> None:
         """Where the log shows that no optimizer changed the graph, one session stands for every level.
 
-        A pass can change a graph without saying so. So outputs that the reference does not clear get their own baseline.
+        A pass can change a graph without saying so. So outputs that the reference does not clear get a real baseline.
         """
         if (outcome := evidence.outcomes.get(highest)) is None:
             return

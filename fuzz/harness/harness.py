@@ -66,7 +66,7 @@ class Harness:
         wrapper: Sequence[str] = (),
     ) -> None:
         self.limits = limits
-        self.sessions = 0
+        self.sessions = self.workers_lost = 0
         self._providers = {each.name: each for each in providers}
         self._process = WorkerProcess(build, {**stack_environment(), **environment}, wrapper)
         self._saved = ScratchFile()
@@ -155,7 +155,7 @@ class Harness:
             "script": list(map(wire.encoded, case.script())) if runs else [],
             "steps": steps,
             "other_feeds": wire.encoded_feeds(other_feeds(case) or {}) if runs and "reshaped" in steps else None,
-            "declared": _declared_shapes(case) if "binding" in steps else None,
+            "declared": _declared_shapes(case) if {"binding", "captured"} & {*steps} else None,
             "thread_seconds": self._thread_seconds(),
             "exact": exact,
             "cores": list(map(int, os.environ.get(CORES_VARIABLE, "").split())),
@@ -169,6 +169,7 @@ class Harness:
             with _folder_for(steps) as folder:
                 reply = self._process.request({**request, "folder": folder}, limits)
         except WorkerDied as death:
+            self.workers_lost += 1
             return outcome_of_death(target, death.cause, self._process.take_log(), limits)
         log = self._process.take_log()
         loaded = LOADED_MARK in log
@@ -180,6 +181,7 @@ class Harness:
         saved = self._saved.read() if save and loaded and not into else None
         if "error" in reply:
             if reply.get("lost") or (provider.poison and provider.poison.search(reply["error"])):
+                self.workers_lost += 1
                 self.refresh()
             return Outcome(
                 target, Status.ERROR, loaded, reply["error"].strip(), None, log, placement, saved, blocks=blocks

@@ -120,6 +120,9 @@ class Runtime:
             if not provider.runs_kernels:
                 environment["ORTFUZZ_PRELOAD_PROVIDER"] = f"{provider.ort_name} {canary.canary().serialized.hex()}"
             limits = Limits(limits.seconds + provider.start_seconds, limits.memory + provider.start_bytes)
+        if wrapper:
+            # A sanitizer intercepts the same calls as what a provider preloads.
+            environment.pop(cuda.PRELOAD, None)
         return Harness(self.build, self.loaded, environment, limits, wrapper)
 
 

@@ -55,9 +55,12 @@ class _Guarded:
     def __init__(self, tensor: Any, guard: int, device: str) -> None:
         self._dtype, self._shape, content = tensor
         self._guard = bytes([guard]) * _GUARD_BYTES
-        memory = np.frombuffer(self._guard + content + self._guard, np.uint8).copy()
-        self._value = ort.OrtValue.ortvalue_from_numpy(memory, device, 0)
+        self._first = np.frombuffer(self._guard + content + self._guard, np.uint8)
+        self._value = ort.OrtValue.ortvalue_from_numpy(self._first.copy(), device, 0)
         self.address = (device, 0, element_type(self._dtype), self._shape, self._value.data_ptr() + _GUARD_BYTES)
+
+    def refill(self) -> None:
+        self._value.update_inplace(self._first)
 
     def read(self, role: str) -> Any:
         memory = self._value.numpy().tobytes()
@@ -68,7 +71,9 @@ class _Guarded:
         return self._dtype, self._shape, memory[_GUARD_BYTES:-_GUARD_BYTES]
 
 
-def run_guarded(session: Any, feeds: dict[str, Any], plain: dict[str, Any], device: str) -> dict[str, Any]:
+def run_guarded(
+    session: Any, feeds: dict[str, Any], plain: dict[str, Any], device: str, earlier_runs: int = 0
+) -> dict[str, Any]:
     """Run with guarded inputs, and with guarded, poisoned outputs in the shapes of the `plain` results."""
     inputs = {name: _Guarded(tensor, _INPUT_GUARD, device) for name, tensor in feeds.items()}
     outputs = {
@@ -80,6 +85,10 @@ def run_guarded(session: Any, feeds: dict[str, Any], plain: dict[str, Any], devi
         binding.bind_input(name, *buffer.address)
     for name, buffer in outputs.items():
         binding.bind_output(name, *buffer.address)
+    for _ in range(earlier_runs):
+        session.run_with_iobinding(binding)
+    for buffer in outputs.values() if earlier_runs else ():
+        buffer.refill()
     binding.synchronize_inputs()
     session.run_with_iobinding(binding)
     binding.synchronize_outputs()
@@ -97,6 +106,8 @@ def _device_allocator() -> dict[str, Any]:
     def allocate(size: int) -> int | None:
         pointer = ctypes.c_void_p()
         runtime.cudaMalloc(ctypes.byref(pointer), ctypes.c_size_t(size))
+        runtime.cudaMemset(pointer, POISON, ctypes.c_size_t(size))
+        runtime.cudaDeviceSynchronize()
         return pointer.value
 
     def free(pointer: int | None) -> None:
@@ -127,5 +138,5 @@ def device_is_lost() -> bool:
 
 
 def exact_allocator_options() -> dict[str, str]:
-    """Provider options that replace CUDA's arena with one `cudaMalloc` of the very size for each request."""
+    """Provider options that replace CUDA's arena with one poisoned `cudaMalloc` of the very size for each request."""
     return {name: str(ctypes.cast(each, ctypes.c_void_p).value) for name, each in _device_allocator().items()}

@@ -18,6 +18,7 @@ from .worker_session import NATIVE, Script, load, run
 
 _QUIET = 3
 _MORE_RUNS = 3
+_RUNS_TO_CAPTURE = 3
 _THREADS = 4
 _MAX_THREADED_RUNS = 1000
 # ORT keeps less work than this on one thread, so a few runs show all that many would.
@@ -41,7 +42,7 @@ class _Steps:
     def __init__(self, request: dict[str, Any]) -> None:
         names = request["steps"]
         self.attributes: dict[str, Any] = worker_memory.WITHOUT_REUSE if "poison" in names or request["exact"] else {}
-        if request["exact"]:
+        if request["exact"] or ("poison" in names and request["on_device"]):
             # A first session brings in the library that the allocator calls.
             load({**request, "severity": _QUIET, "provider_options": {}})
             options = {**request["provider_options"], **worker_memory.exact_allocator_options()}
@@ -99,6 +100,22 @@ class _Steps:
         yield run(self.session, self.feeds, worker_memory.overwrite)
 
     def do_binding(self) -> Iterator[dict[str, Any]]:
+        return self._bound(self.session)
+
+    def do_captured(self) -> Iterator[dict[str, Any]]:
+        if not self.request["on_device"]:
+            return
+        options = {**self.request["provider_options"], "enable_cuda_graph": "1"}
+        try:
+            session = load({**self.request, "provider_options": options, "save": None, "severity": _QUIET})
+            yield from self._bound(session, _RUNS_TO_CAPTURE)
+        except Exception as error:
+            # ORT promises to capture only some models. The others fail in many ways, but may not damage memory.
+            if "illegal" in str(error) or str(error).startswith("ortfuzz:"):
+                raise
+            raise RuntimeError("ortfuzz: capturing this model as a CUDA graph is not supported") from None
+
+    def _bound(self, session: Any, earlier_runs: int = 0) -> Iterator[dict[str, Any]]:
         # For an output that is a fed input, ORT hands back the input itself, and leaves any buffer for it alone.
         # It also holds a buffer to the model's declared shape, where a plain run only warns.
         declared = self.request["declared"]
@@ -108,7 +125,8 @@ class _Steps:
             if name not in self.feeds and _fits(tensor[1], declared[name])
         }
         if outputs:
-            yield {**self.plain, **worker_memory.run_guarded(self.session, self.feeds, outputs, self.request["device"])}
+            bound = worker_memory.run_guarded(session, self.feeds, outputs, self.request["device"], earlier_runs)
+            yield {**self.plain, **bound}
 
     def do_threads(self) -> Iterator[dict[str, Any]]:
         """Threads may sum in another order, so the first result that differs may hide a worse one."""

@@ -69,7 +69,7 @@ class Investigator:
             self.discarded[UNCOVERED.name] += 1
         elif bug and is_known(bug.finding):
             return bug
-        elif bug and confirmed(self.examiner, bug.case, bug.finding.symptom):
+        elif bug and (self._confirms_later(bug) or confirmed(self.examiner, bug.case, bug.finding.symptom)):
             return self._with_expected(bug)
         else:
             self.discarded[NOT_AGAIN] += 1
@@ -100,6 +100,10 @@ class Investigator:
         notes = ["The model is not reduced, because the bug does not show every time."]
         record = replace(bug.record, minimized=True, notes=notes, reproduced=[shown, tries])
         return self._with_expected(replace(bug, record=record))
+
+    def _confirms_later(self, bug: Bug) -> bool:
+        """A fresh worker takes seconds on a GPU, and several drivers may meet one bug. Shrinking tries it in some."""
+        return self.examiner.runtime.on_gpu and bug.record.recipe is not None
 
     def _blamed(self, first: Sighting, *, thorough: bool) -> Bug | None:
         sighting = isolated(self.examiner, self.source, first, thorough=thorough) if self.source else first

@@ -38,8 +38,12 @@ def isolated(examiner: Examiner, source: Source, sighting: Sighting, *, thorough
                 return Sighting(case, answer.symptom, source.tidied(each))
         return None
 
+    lost = examiner.harness.workers_lost
     best = showing(sighting.recipe) if sighting.recipe else sighting
     while best and best.recipe:
+        if examiner.runtime.on_gpu and examiner.harness.workers_lost > lost:
+            # Each try that shows it would cost a CUDA context, and hold up the other drivers.
+            break
         # One wrong result looks like another, so only a symptom with words of its own can be followed to other shapes.
         candidates = source.simpler(best.recipe, other_shapes=thorough and bool(symptom.signature))
         if (simpler := next(filter(None, map(showing, candidates)), None)) is None:

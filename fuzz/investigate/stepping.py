@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.fuzz.harness.harness import ERRORS
-from ortfuzz.generators.steps import SAVED_FORMS, STEPS, with_step
+from ortfuzz.generators.steps import SAVED_FORMS, steps_for, with_step
 from ortfuzz.generators.value import Feeds, fingerprint
 from ortfuzz.oracles.evidence import Evidence
 from ortfuzz.oracles.outcome import Outcome, Status
@@ -16,7 +16,7 @@ def stepped(examiner: Examiner, plain: Evidence) -> Iterator[tuple[str, Evidence
     """Each step that was taken, with its evidence. That is None if the step changed nothing, bit for bit."""
     working = [each for each in plain.outcomes.values() if each.status is Status.OK and each.target.level in _LEVELS]
     # Only a run shows a model to be valid, which a failure to load it again rests on.
-    for name in STEPS if plain.case.feeds is not None else ():
+    for name in steps_for(gpu=examiner.runtime.on_gpu) if plain.case.feeds is not None else ():
         # Where kernels do not run, all that can be tried is whether the optimized model loads again.
         outcomes = [
             each

@@ -1,14 +1,17 @@
 """The CUDA provider, on a GPU or dry."""
 
+import logging
 import os
 from dataclasses import replace
 from pathlib import Path
 
 from ortfuzz.fuzz.builds.build import Build
-from ortfuzz.fuzz.errors import ProviderUnavailable
+from ortfuzz.fuzz.builds.compiler import compiled
+from ortfuzz.fuzz.errors import ProviderUnavailable, Unavailable
 from ortfuzz.fuzz.providers import dry_cuda, gpus
 from ortfuzz.fuzz.providers.provider import Provider
 
+PRELOAD = "LD_PRELOAD"
 _CONVOLUTIONS = ("Conv", "ConvTranspose", "FusedConv")
 _SPATIAL = (
     *("AveragePool", "GlobalAveragePool", "MaxPool", "GlobalMaxPool", "BatchNormalization", "LRN"),
@@ -53,7 +56,11 @@ def load(build: Build, mode: str) -> Provider:
         CUDA,
         summary=f"CUDA on {next(iter(gpus.gpus().values()))}",
         mode=mode,
-        environment={**_library_path([], gpus.library_folders(build)), "ORT_ENABLE_ATTENTION_KERNEL_DEBUG_INFO": "1"},
+        environment={
+            **_library_path([], gpus.library_folders(build)),
+            **_kept_handles(),
+            "ORT_ENABLE_ATTENTION_KERNEL_DEBUG_INFO": "1",
+        },
         devices=gpus.gpus(),
         device_variable="CUDA_VISIBLE_DEVICES",
         # A worker's first session creates a CUDA context, and the first use of each library loads its kernels.
@@ -61,6 +68,15 @@ def load(build: Build, mode: str) -> Provider:
         busy_seconds=20,
         start_bytes=4 << 30,
     )
+
+
+def _kept_handles() -> dict[str, str]:
+    try:
+        library = compiled(Path(__file__).with_name("handles.c"))
+    except Unavailable as error:
+        logging.getLogger(__name__).warning("sessions on the GPU will be slow: %s", error)
+        return {}
+    return {PRELOAD: f"{os.environ.get(PRELOAD, '')} {library}".strip()}
 
 
 def stand_ins(build: Build) -> dict[str, str]:

@@ -15,7 +15,7 @@ from ortfuzz.generators.protos import all_graphs
 from ortfuzz.generators.steps import SAVED_FORMS, other_feeds, steps_taken
 from ortfuzz.generators.value import tensors_of
 from ortfuzz.oracles.finding import Kind
-from ortfuzz.oracles.outcome import LEVEL_NAMES
+from ortfuzz.oracles.outcome import HOST, LEVEL_NAMES
 
 _MAX_LITERAL_NODES = 500
 
@@ -40,6 +40,7 @@ def repro_script(crasher: Crasher) -> str:
     bound = bool(settings.carries) or any(numpy_dtype(dtype).isbuiltin == 2 for dtype in dtypes)
     saved = next((name for name in taken if name in SAVED_FORMS), None)
     waited = re.search(r"within (\d+(\.\d+)?) s", symptom.message) if symptom.kind is Kind.HANG else None
+    poisons_device = "poison" in taken and provider.memory != HOST
     imports = {
         "import copy": is_run and "overwrite" in taken,
         "import ctypes": (is_run and bound) or "poison" in taken,
@@ -59,6 +60,8 @@ def repro_script(crasher: Crasher) -> str:
             steps=steps,
             taken=taken,
             saved=saved,
+            poisons_device=poisons_device,
+            more_options=poisons_device or "captured" in taken,
             deadline=waited and float(waited[1]),
             repeats=_repeats(case) if "reshaped" in taken else None,
             imports=[line for line, needed in imports.items() if needed],
