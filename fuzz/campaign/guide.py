@@ -98,6 +98,9 @@ class Guide:
         own = coverage.admit(case := Kept.of(reached.recipe), reached.blocks) if reached.blocks else []
         if is_find := self._is_find(own):
             self._parents[kind].append(case)
+        elif own and coverage.cases[case] == own:
+            # It may owe them to chance, and is not kept. They stay owned, so that they cost no more breakpoints.
+            del coverage.cases[case]
         if self._focus:
             self._focus.learn(kind, own)
         if not reached.replay:
