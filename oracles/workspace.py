@@ -8,7 +8,7 @@ from ortfuzz.generators.signature import attribute_values
 from ortfuzz.generators.value import tensors_of
 from ortfuzz.oracles.evidence import Evidence
 from ortfuzz.oracles.finding import Kind, Symptom
-from ortfuzz.oracles.outcome import HOST, Outcome, Status, Verdict
+from ortfuzz.oracles.outcome import HOST, Outcome, Verdict
 from ortfuzz.oracles.reference.tensor import rounded
 
 _FIRST_RELEASE = (1, 31)
@@ -68,13 +68,6 @@ class _Session:
             return None
         return f"{self.text!r} is no integer from 0 to INT32_MAX" if self.outcome.loaded else ""
 
-    def enforcement(self) -> str | None:
-        total, outcome = self.longest_total() or 0, self.outcome
-        ran = outcome.outputs is not None or (outcome.loaded and outcome.status is Status.ERROR)
-        if not (0 < self.bound < total and ran and outcome.placed):
-            return None
-        return f"total_sequence_length is {total}, and the bound {self.bound}" if outcome.outputs is not None else ""
-
 
 # Each rule is named for its breach.
 RULES: dict[str, Callable[[_Session], str | None]] = {
@@ -83,7 +76,6 @@ RULES: dict[str, Callable[[_Session], str | None]] = {
     "a node stays on CUDA beyond the budget": _Session.budget,
     "a bound changes the result": _Session.results,
     ILLEGAL_BOUND: _Session.illegal_bound,
-    "a run past the bound goes unchecked": _Session.enforcement,
 }
 
 
