@@ -22,7 +22,7 @@ from ortfuzz.fuzz.campaign.feedback import Feedback
 from ortfuzz.fuzz.campaign.guide import UNGUIDED, Guide, Hand, go_unguided
 from ortfuzz.fuzz.campaign.plan import Plan
 from ortfuzz.fuzz.campaign.pool import Pool
-from ortfuzz.fuzz.campaign.repeats import KNOWN, ids_of
+from ortfuzz.fuzz.campaign.repeats import KNOWN, ids_of, is_known
 from ortfuzz.fuzz.campaign.replay import replay
 from ortfuzz.fuzz.campaign.tally import Tally
 from ortfuzz.fuzz.errors import Interrupted, OrtfuzzError
@@ -284,14 +284,14 @@ class Campaign:
             if self._guide:
                 self._guide.learn(reached, mutating=result.mutating, new_corner=is_new and reached.drafted)
         for bug in result.bugs:
-            if self._guide and bug.finding.id not in self._met:
+            if self._guide and not is_known(bug.finding, self._met):
                 self._guide.reward(bug.finding.pattern, mutating=result.mutating)
 
     def _take(self, bugs: list[Bug]) -> None:
         for bug in bugs:
-            if bug.record.recipe and bug.finding.id not in self._met:
+            if bug.record.recipe and not is_known(bug.finding, self._met):
                 self._met.update(ids_of(bug.finding))
-            if bug.finding.id in self._known:
+            if is_known(bug.finding, self._known):
                 self.progress.tally.discarded[KNOWN] += 1
             elif bug.record.recipe:
                 self._known.update(ids_of(bug.finding))

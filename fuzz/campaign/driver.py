@@ -15,7 +15,7 @@ from ortfuzz.fuzz.campaign.feedback import BitSet, Reached, feature, tried_featu
 from ortfuzz.fuzz.campaign.gpu_batch import BATCH_CASES
 from ortfuzz.fuzz.campaign.guide import Hand
 from ortfuzz.fuzz.campaign.plan import Plan
-from ortfuzz.fuzz.campaign.repeats import KNOWN, ids_of, why_a_repeat
+from ortfuzz.fuzz.campaign.repeats import KNOWN, ids_of, is_known, why_a_repeat
 from ortfuzz.fuzz.campaign.screening import examine_all, screen_of
 from ortfuzz.fuzz.campaign.sources import source_for
 from ortfuzz.fuzz.campaign.tally import Tally
@@ -79,10 +79,11 @@ class Driver:
     def __init__(self, plan: Plan, slot: int = 0) -> None:
         self.plan = plan
         self._old = Examiner(plan.baseline, plan.limits, slot) if plan.baseline else None
-        self.examiner = Examiner(plan.runtime, plan.limits, slot, self._old)
+        self.examiner = Examiner(plan.runtime.with_shortcuts(), plan.limits, slot, self._old)
         self._screen = Examiner(dry, plan.limits) if (dry := screen_of(plan.runtime)) else None
         # Confirming takes fresh workers. On a GPU, the one that explores has loaded kernels for seconds, and stays.
-        self._confirming = Examiner(plan.runtime, plan.limits, slot, self._old) if self._screen else self.examiner
+        on_gpu = plan.runtime.on_gpu
+        self._confirming = Examiner(plan.runtime, plan.limits, slot, self._old) if on_gpu else self.examiner
         self._tracer: Tracer | None = None
         self._untraced = ""
         # The caches hold many small objects and no cycles; collecting at the default pace costs a tenth of the time.
@@ -229,13 +230,13 @@ class Driver:
 
     def _causes(self, investigator: Investigator, sighting: Sighting, known: set[str]) -> Iterator[Bug]:
         """The cause of a symptom, and then of what the case does without it."""
-        bug = investigator.explain(sighting, lambda finding: finding.id in known)
+        bug = investigator.explain(sighting, lambda finding: is_known(finding, known))
         if not (bug and bug.record.recipe and sighting.recipe):
             return
-        if self._old and bug.finding.id not in known and recheck(self._old, bug).verdict is Verdict.FAILS:
+        if self._old and not is_known(bug.finding, known) and recheck(self._old, bug).verdict is Verdict.FAILS:
             investigator.discarded[_IN_BASELINE] += 1
             return
-        known.add(bug.finding.id)
+        known.update(ids_of(bug.finding))
         yield bug
         if self.source.seeks_edges(sighting.recipe):
             return

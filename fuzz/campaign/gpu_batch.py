@@ -115,7 +115,7 @@ def run_together(
     pending = [group[at : at + MAX_MEMBERS] for group in _groups(cases) for at in range(0, len(group), MAX_MEMBERS)]
     while pending:
         members = [index for index in pending.pop() if declined.isdisjoint(map(_form, cases[index].model.graph.node))]
-        if len(members) < 2:
+        if not members:
             continue
         together = merged([cases[index] for index in members])
         lost, outcome = harness.workers_lost, harness.session(together, target, severity=ERRORS)

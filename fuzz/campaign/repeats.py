@@ -10,6 +10,7 @@ from ortfuzz.fuzz.reduce.problem import node_count
 from ortfuzz.generators.drafting.control_flow import CONSTRUCTS
 from ortfuzz.generators.source import Source
 from ortfuzz.oracles.finding import WITHOUT_STEPS, Finding, id_of
+from ortfuzz.oracles.sites import sites
 
 KNOWN = "its cause is known"
 KNOWN_KERNEL = "a kernel in the graph has a known bug of that kind"
@@ -18,7 +19,19 @@ _MOST_THEMES = 3
 
 def ids_of(finding: Finding) -> set[str]:
     """Those by which a later sighting is told to repeat it."""
-    return {*map(id_of, finding.keys), *([] if finding.optimizers else [_in_kernel(finding)])}
+    return {
+        *map(id_of, finding.keys),
+        *_place_of_death(finding),
+        *([] if finding.optimizers else [_in_kernel(finding)]),
+    }
+
+
+def is_known(finding: Finding, known: Container[str]) -> bool:
+    return any(each in known for each in (finding.id, *_place_of_death(finding)))
+
+
+def _place_of_death(finding: Finding) -> list[str]:
+    return [id_of(site) for site in sites(finding)[:1] if finding.symptom.stack]
 
 
 def _in_kernel(finding: Finding) -> str:
@@ -30,11 +43,11 @@ def why_a_repeat(examiner: Examiner, source: Source, sighting: Sighting, known: 
     case, symptom, recipe = sighting
     assert recipe
     drafted = source.seeks_edges(recipe)
-    if symptom.optimized and not symptom.words and drafted:
+    if symptom.optimized and not (symptom.words or symptom.stack) and drafted:
         return ""
     finding = blame(examiner, case, symptom)
-    if symptom.words:
-        return KNOWN * (finding.id in known)
+    if symptom.words or symptom.stack:
+        return KNOWN * is_known(finding, known)
     in_a_graph = drafted and node_count(case) > 1 and finding.operator not in CONSTRUCTS
     if in_a_graph and not symptom.witness.endswith(WITHOUT_STEPS):
         # Single nodes find a kernel's other bugs at a fraction of the cost.

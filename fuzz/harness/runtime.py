@@ -102,6 +102,10 @@ class Runtime:
                 found.setdefault(name, level)
         return found
 
+    def with_shortcuts(self) -> "Runtime":
+        loaded = (replace(each, environment={**each.environment, **each.shortcuts}) for each in self.loaded)
+        return replace(self, loaded=tuple(loaded))
+
     def summary(self) -> str:
         untested = f" only. CUDA is untested: {self.why_off}" * bool(self.why_off)
         return f"ONNX Runtime {self.name}: {', and '.join(each.summary for each in self.loaded)}{untested}"
@@ -120,9 +124,6 @@ class Runtime:
             if not provider.runs_kernels:
                 environment["ORTFUZZ_PRELOAD_PROVIDER"] = f"{provider.ort_name} {canary.canary().serialized.hex()}"
             limits = Limits(limits.seconds + provider.start_seconds, limits.memory + provider.start_bytes)
-        if wrapper:
-            # A sanitizer intercepts the same calls as what a provider preloads.
-            environment.pop(cuda.PRELOAD, None)
         return Harness(self.build, self.loaded, environment, limits, wrapper)
 
 

@@ -32,7 +32,7 @@ def confirmed(examiner: Examiner, case: Case, symptom: Symptom) -> bool:
 
 def reproductions(examiner: Examiner, case: Case, symptom: Symptom) -> tuple[int, int]:
     """How often the symptom showed, and out of how many tries. Where a try takes seconds, there are fewer."""
-    tries = 1 if symptom.kind is Kind.HANG else 2 if examiner.runtime.on_gpu else TRIES
+    tries = 1 if symptom.kind is Kind.HANG or examiner.runtime.on_gpu else TRIES
     with examiner.impatient(False):
         return sum(_shows_afresh(examiner, case, symptom) for _ in range(tries)), tries
 

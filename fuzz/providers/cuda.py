@@ -11,7 +11,6 @@ from ortfuzz.fuzz.errors import ProviderUnavailable, Unavailable
 from ortfuzz.fuzz.providers import dry_cuda, gpus
 from ortfuzz.fuzz.providers.provider import Provider
 
-PRELOAD = "LD_PRELOAD"
 _CONVOLUTIONS = ("Conv", "ConvTranspose", "FusedConv")
 _SPATIAL = (
     *("AveragePool", "GlobalAveragePool", "MaxPool", "GlobalMaxPool", "BatchNormalization", "LRN"),
@@ -58,9 +57,9 @@ def load(build: Build, mode: str) -> Provider:
         mode=mode,
         environment={
             **_library_path([], gpus.library_folders(build)),
-            **_kept_handles(),
             "ORT_ENABLE_ATTENTION_KERNEL_DEBUG_INFO": "1",
         },
+        shortcuts=_kept_handles(),
         devices=gpus.gpus(),
         device_variable="CUDA_VISIBLE_DEVICES",
         # A worker's first session creates a CUDA context, and the first use of each library loads its kernels.
@@ -76,7 +75,7 @@ def _kept_handles() -> dict[str, str]:
     except Unavailable as error:
         logging.getLogger(__name__).warning("sessions on the GPU will be slow: %s", error)
         return {}
-    return {PRELOAD: f"{os.environ.get(PRELOAD, '')} {library}".strip()}
+    return {"LD_PRELOAD": f"{os.environ.get('LD_PRELOAD', '')} {library}".strip()}
 
 
 def stand_ins(build: Build) -> dict[str, str]:

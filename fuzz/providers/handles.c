@@ -52,6 +52,10 @@ static int take(struct pool *pool, void **handle) {
 }
 
 static int keep(struct pool *pool, void *handle) {
+    /* Destroying a handle waits for the device, and ORT counts on that to finish the callbacks of a session that ends. */
+    static int (*synchronize)(void);
+    if (!synchronize) synchronize = real("cudart", "cudaDeviceSynchronize");
+    synchronize();
     pthread_mutex_lock(&lock);
     int kept = pool->count < MOST_KEPT;
     if (kept) pool->kept[pool->count++] = handle;
