@@ -95,10 +95,20 @@ def known_part_error(case: Case) -> str | None:
     if "No Op registered" not in (error or ""):
         return error or _forbidden_type(model)
     part, lost = copy_of(model), set[str]()
-    del part.graph.node[:], part.graph.output[:]
-    for node in model.graph.node:
+    del part.graph.node[:], part.graph.output[:], part.functions[:]
+    unknown = set[str]()
+
+    def is_known(node: onnx.NodeProto) -> bool:
         inner = [each for graph in subgraphs(node) for scope in all_graphs(graph) for each in scope.node]
-        if lost.isdisjoint(reads(node)) and all(map(_is_known, [node, *inner])):
+        return all(_is_known(each) and each.op_type not in unknown for each in (node, *inner))
+
+    for function in model.functions:
+        if all(map(is_known, function.node)):
+            part.functions.append(function)
+        else:
+            unknown.add(function.name)
+    for node in model.graph.node:
+        if lost.isdisjoint(reads(node)) and is_known(node):
             part.graph.node.append(node)
         else:
             lost.update(node.output)

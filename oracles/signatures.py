@@ -19,7 +19,7 @@ _NOISE = [
     # The checker names whichever node first reads a value that nothing has produced.
     (r"OpType: \w+(?=\s+is not output of)", ""),
     # These names come from the model, without quotes.
-    (r"\S+(?= initializer name is not unique)|(?<=Deserialize tensor )\S+", "_"),
+    (r"\S+(?= initializer name is not unique)|(?<=Deserialize tensor )\S+|(?<=mismatch for tensor: )\S+", "_"),
     # Source locations move with every release, and C++ signatures with every compiler.
     (r"\S+\.(?:cc|h|cu|cpp):\d+:? (?:[^\n]*?\)(?: const)?(?: \[with [^\n]*?\](?= ))? |\w+ )?", ""),
     # Names come from the model. The quoted condition of an assertion is kept, since it names the bug.

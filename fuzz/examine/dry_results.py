@@ -7,7 +7,7 @@ from google.protobuf.message import DecodeError
 
 from ortfuzz.fuzz.harness.harness import ERRORS, Harness
 from ortfuzz.generators.case import Case, InvalidGraph, Settings
-from ortfuzz.generators.protos import all_graphs
+from ortfuzz.generators.protos import all_graphs, all_nodes
 from ortfuzz.generators.value import Feeds
 from ortfuzz.oracles import intended
 from ortfuzz.oracles.evidence import Evidence
@@ -40,6 +40,9 @@ def with_results(harness: Harness, evidence: Evidence, loaded: Outcome) -> Outco
         arbiter is None or arbiter.judge_all(cpu.outputs, loaded.fired).verdict is not Verdict.FAILS
     ):
         return by_cpu
+    if _has_expansions(evidence.case, saved):
+        # What is wrong may be in an operator's function body, which no optimizer wrote.
+        return loaded
     refusal = cpu.message if cpu.loaded and cpu.status is Status.ERROR and not is_unsupported(cpu.message) else ""
     try:
         return replace(loaded, outputs=by_reference(saved, evidence), evaluated_by="the reference")
@@ -48,6 +51,11 @@ def with_results(harness: Harness, evidence: Evidence, loaded: Outcome) -> Outco
     except Unevaluable:
         refusal = refusal if evidence.runs_elsewhere(loaded.target.provider) else ""
     return replace(by_cpu, status=Status.ERROR, message=refusal) if refusal and cpu.outputs is None else by_cpu
+
+
+def _has_expansions(case: Case, saved: Case) -> bool:
+    operators = {node.op_type for node in all_nodes(case.model)} - {each.name for each in case.model.functions}
+    return any(f"_inlfunc_{name}_".encode() in saved.serialized for name in operators)
 
 
 def saved_graph(outcome: Outcome) -> onnx.ModelProto | None:

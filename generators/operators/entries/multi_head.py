@@ -125,6 +125,7 @@ def _keys_and_values(n: Node, query: Shape, keys: Size, split: bool) -> tuple[Sh
     n.require(n.has(2, True), "keys and values come together")
     own = not (split or n.has(6)) and n.choose("the head size of V", "that of Q", "its own") == "its own"
     width = joined(heads) if own else joined(heads, most=head_size)._replace(least=heads * head_size)
+    width = width._replace(low=0, least=max(width.least, 1))
     value = n.tensor(2, (*key[:2], width) if len(key) == 3 else (*key[:3], drawn_as(head_size)))
     return (batch, heads, key[-2], head_size), value[-1] // (heads if len(key) == 3 else 1)
 

@@ -75,6 +75,8 @@ def _attend(call: Invocation, query: Array, key: Array, value: Array, context: _
         raise Undefined("the docs do not say whether the beams of a search share a bias")
     added = np.zeros(()) if context.bias is None else context.bias[..., :total]
     if context.mask is not None:
+        if context.mask.ndim == 1 and call.get("mask_filter_value", _FILTER) > _FILTER:
+            raise Undefined("the docs do not say whether a mask of lengths takes the filter value")
         kept = _kept(context.mask, batch, tokens, total)
         added = added + np.where(kept, 0, call.get("mask_filter_value", _FILTER))
     if call.get("unidirectional"):

@@ -61,8 +61,10 @@ def _softmax(call: Invocation, x: Array, x_scale: Array, x_zero: Array | None, s
     end = axis + 1 if call.get("opset") >= 13 else x.ndim
     rows = _real(x, x_scale, x_zero).reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:end]), -1)
     shares = softmax(rows.swapaxes(1, 2)).swapaxes(1, 2).reshape(x.shape)
-    # The sum is taken in order, in single precision.
-    return requantized(call, shares, scale, zero, x.dtype, shares * rows.shape[1] * 2.0**-24)
+    # The sum is taken in order, in single precision, and the scale is taken for one over a whole number.
+    return requantized(
+        call, shares, scale, zero, x.dtype, shares * (rows.shape[1] * 2.0**-24 + min(scale.item(), 0.01))
+    )
 
 
 @kernel("com.microsoft:QLinearWhere")
