@@ -78,8 +78,8 @@ def known_case(name):
         return subject.case
 
 
-def runtime(build, cuda="auto"):
-    return open_runtime(resolve_build(build), cuda)
+def runtime(build, cuda="auto", named=()):
+    return open_runtime(resolve_build(build), cuda, named)
 
 
 def drawn(of, count, seed=0, generators=()):

@@ -47,13 +47,13 @@ class Draft:
 
     @property
     def words(self) -> list[str]:
-        """What the twists do; those that name the cause come first."""
+        """What the twists that name a cause do, or else what the others do."""
         # Each change to a constant or a shape spells all of it out, so the last one says it all.
         latest = {
             twist[:2] if twist.kind in ("constant", "broadcast", "axis") else twist: note
             for twist, note in self.notes.items()
         }
-        return [says for _, says in sorted(latest.values(), key=lambda note: not note[0])]
+        return [says for theme, says in latest.values() if theme or not self.themes]
 
 
 class Catalog:

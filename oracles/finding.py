@@ -24,6 +24,9 @@ _SAME_KERNEL = {
     **dict.fromkeys(["RMSNormalization", "SimplifiedLayerNormalization"], "LayerNormalization"),
     "TransposeMatMul": "FusedMatMul",
 }
+# Operators that surround those which a bug is about.
+_GLUE = ("Abs", "Constant", "DequantizeLinear", "Identity", "QuantizeLinear", "SequenceConstruct")
+_NAMED_OPERATORS = 3
 
 
 class Kind(StrEnum):
@@ -220,11 +223,19 @@ class Finding:
         subject = self.culprit if self.optimizers else f"{self.culprit} on {symptom.target.provider.upper()}"
         if self.optimizers and self.operator:
             subject = f"{self.operator}, brought in by {subject},"
-        needs_graph = self.stray or not self.twists or (self.optimizers and not self.pattern)
-        graph = f" on {self.operators or self.pattern or 'this model'}" if needs_graph else ""
-        graph = graph.replace(f" on {self.culprit} in ", " in ")
         condition = f" when {' and '.join(self.twists[:3])}" if self.twists else ""
-        return f"{subject} {effect}{graph}{condition}"
+        return f"{subject} {effect}{self._setting(subject + condition)}{condition}"
+
+    def _setting(self, said: str) -> str:
+        """The operators and the type of the reduced graph, as far as the rest of a title needs them."""
+        if not self.outline:
+            return "" if self.twists else f" on {self.pattern or 'this model'}"
+        listed, _, dtype = self.operators.rpartition(" in ")
+        main = [name for name in listed.split(", ") if name not in _GLUE] or listed.split(", ")
+        unsaid = [name for name in main if name not in said][:_NAMED_OPERATORS]
+        # A pattern with many operators is well known by its optimizer.
+        is_telling = self.stray or not self.twists or len(main) < _NAMED_OPERATORS
+        return f" on {', '.join(unsaid)}" * bool(unsaid and is_telling) + f" in {dtype}" * (not self.twists)
 
 
 def id_of(key: str) -> str:

@@ -25,6 +25,11 @@ def fired_transformers(log: str) -> tuple[str, ...]:
     return tuple(reversed(dict.fromkeys(reversed(_MODIFIED.findall(log)))))
 
 
+def failed_transformer(log: str) -> str | None:
+    """The pass that returned an error."""
+    return failed[1] if (failed := _FAILED.search(log)) else None
+
+
 def interrupted_transformers(log: str, order: Sequence[str]) -> list[str]:
     """The passes that may have been running when a log breaks off, likeliest first.
 
@@ -32,8 +37,8 @@ def interrupted_transformers(log: str, order: Sequence[str]) -> list[str]:
     its end, so the suspect is the successor in `order`, which comes from a harmless model. A name can occur there
     more than once; the occurrence whose predecessors match the log best wins.
     """
-    if failed := _FAILED.search(log):
-        return [failed[1]]
+    if failed := failed_transformer(log):
+        return [failed]
     started = list(_STARTED.finditer(log))
     if started and not _FINISHED.search(log, started[-1].end()):
         return [started[-1][1]]

@@ -10,7 +10,21 @@ from pathlib import Path
 
 import psutil
 import pytest
-from support import HARMLESS, NEW, NEW_CPU, OLD, OLD_CPU, ORTFUZZ, ROOT, ortfuzz, run_repro, runtime_for, saved
+from support import (
+    HARMLESS,
+    INTEGER_RECIPROCAL,
+    NEW,
+    NEW_CPU,
+    OLD,
+    OLD_CPU,
+    ORTFUZZ,
+    ROOT,
+    case_of,
+    ortfuzz,
+    run_repro,
+    runtime_for,
+    saved,
+)
 
 from ortfuzz.fuzz.store.reading import read_folder
 
@@ -231,3 +245,16 @@ def test_options_come_from_toml_and_unknown_keys_are_refused(tmp_path):
     assert ortfuzz("check", saved(tmp_path / "m.onnx", HARMLESS), "--config", config).data["build"] == NEW_CPU
     config.write_text("[run]\ncasse = 5\n")
     assert "unknown key 'run.casse'; did you mean 'cases'?" in ortfuzz("run", "--config", config).text
+
+
+def test_one_session_stands_for_every_level_only_where_no_optimizer_fired_and_the_result_is_right(examiner):
+    on = examiner(NEW_CPU)
+
+    def sessions(text):
+        evidence, before = on.evidence(case_of(text)), on.harness.sessions
+        on.open_matrix([evidence], lambda: False)
+        assert evidence.baselines["cpu"].outputs
+        return on.harness.sessions - before
+
+    wrong = "g (float x) => (int64[?,?] y) { a = Exp(x)  y = NonZero(a) }"
+    assert [sessions(HARMLESS), sessions(INTEGER_RECIPROCAL), sessions(wrong)] == [1, 2, 2]

@@ -14,6 +14,7 @@ from ortfuzz.fuzz.investigate.conditions import still_there
 from ortfuzz.fuzz.investigate.neighbours import Neighbourhood
 from ortfuzz.fuzz.severity import rated
 from ortfuzz.generators.operator_source import OperatorSource
+from ortfuzz.generators.value import fingerprint
 from ortfuzz.oracles.finding import Finding, Kind, Symptom
 from ortfuzz.oracles.outcome import ON_HOST
 
@@ -39,6 +40,7 @@ EMPTY = "g (float[0] x) => (float[0] y) { y = Relu(x) }"
             "g (float[3] x, float[3] s, uint8[3] z) => (uint8[3] y) { y = QuantizeLinear<axis = 0>(x, s, z) }",
             "on CUDA fails to run when x has one axis",
         ),
+        (NEW_CPU, "g (float[1,2,2] x) => (float[?,?,?] y) { y = LRN<size = 3>(x) }", "when X has 3 axes"),
     ],
 )
 def test_a_kernels_title_has_what_its_passing_neighbour_lacks(examiner, tmp_path, build, text, ending):
@@ -63,8 +65,13 @@ def test_a_twist_that_the_reduced_case_no_longer_has_is_left_out():
         "the opset is 19",
         "it is in a subgraph",
         "y is a graph output too",
+        "Relu's X has shape [4, 2]",
     )
     assert still_there((*gone, *kept), case_of(RELU)) == kept
+
+
+def contents(case):
+    return case.serialized, fingerprint(list(case.feeds.values())), case.settings
 
 
 @given(st.integers(0, 10_000))
@@ -76,7 +83,7 @@ def test_a_neighbour_differs_from_its_case_and_leaves_it_alone(examiner, seed):
         before, around = case.model.SerializeToString(), Neighbourhood(case, on.runtime.capabilities)
         for neighbour in (each for kind in (*around.telling(), *around.vague()) for each in kind):
             made = neighbour.make()
-            assert (made.serialized, repr(made.feeds)) != (before, repr(case.feeds)) or "has " in neighbour.condition
+            assert contents(made) != contents(case), neighbour.condition
         assert case.model.SerializeToString() == before
 
 

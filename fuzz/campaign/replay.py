@@ -1,8 +1,12 @@
 """Rechecks saved crashers on a build, and says what has changed."""
 
 import contextlib
+import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
+from ortfuzz.fuzz.bug import Bug
+from ortfuzz.fuzz.campaign.pool import Pool
 from ortfuzz.fuzz.errors import OrtfuzzError
 from ortfuzz.fuzz.investigate.recheck import Recheck
 from ortfuzz.fuzz.store.crasher import Crasher
@@ -59,3 +63,19 @@ def record_stacks(recheck_all: RecheckAll, crashers: Sequence[Crasher], store: S
         for crasher, answer in zip(bare, recheck_all(bare), strict=True)
         if crasher.path and answer.verdict is Verdict.FAILS and answer.symptom and answer.symptom.stack
     ]
+
+
+def reduce_again(pool: Pool, crashers: Sequence[Crasher], store: Store, *, on_gpu: bool) -> int:
+    """Returns how many were rewritten. One that does not show stays as it is, and so does a GPU's word without one."""
+    chosen = [replace(each, variants=[], script=b"") for each in crashers if on_gpu or each.record.cuda != "gpu"]
+    answers = [pool.submit("recheck", each) for each in chosen]
+    shown = [each for each, answer in zip(chosen, answers, strict=True) if answer.result().verdict is Verdict.FAILS]
+    futures = [pool.submit("shrink", each, math.inf) for each in shown]
+    shrunk = [_as_apart_as(old, bug) for old, future in zip(shown, futures, strict=True) if (bug := future.result())]
+    store.add(shrunk)
+    return len(shrunk)
+
+
+def _as_apart_as(old: Bug, new: Bug) -> Bug:
+    """The first release kept its crashers apart for reasons that it did not record. They have no trigger."""
+    return replace(new, finding=replace(new.finding, trigger=None)) if old.finding.trigger is None else new

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -175,6 +176,8 @@ def _guilty_kernel(examiner: Examiner, case: Case, symptom: Symptom) -> str:
     A kernel that fails to run may only be tripping over an earlier one's wrong result.
     """
     nodes, named = [*case.model.graph.node], failing_operator(symptom.message)
+    if not symptom.optimized and (plain := _unwritten_by(case, symptom) or _dies_in_a_body(case, symptom)):
+        return plain
     named = None if named and not symptom.optimized and _is_from_a_body(case, named) else named
     # What comes after the node that writes a wrong output has no part in it.
     last = next((at for at, node in enumerate(nodes) if symptom.output and symptom.output in node.output), None)
@@ -187,6 +190,19 @@ def _guilty_kernel(examiner: Examiner, case: Case, symptom: Symptom) -> str:
                 if examiner.ask(cutter.keep(range(count)), sought):
                     return _operator(case, nodes[count - 1])
     return _called(case, named) or (_operator(case, nodes[-1]) if nodes else "")
+
+
+def _unwritten_by(case: Case, symptom: Symptom) -> str | None:
+    """The node that was to write a value which another one misses."""
+    missed = re.search(r"Missing Input: (\S+)", symptom.message)
+    return next((_operator(case, node) for node in case.model.graph.node if missed and missed[1] in node.output), None)
+
+
+def _dies_in_a_body(case: Case, symptom: Symptom) -> str | None:
+    """The kernel on the stack, if it is one of a function body. A crash is its own fault, whatever it was given."""
+    found = (re.search(r"::(\w+)(<.*>)?::Compute", frame.function or "") for frame in symptom.stack)
+    kernel = next((each[1] for each in found if each), None)
+    return kernel if kernel and onnx.defs.has(kernel) and _is_from_a_body(case, kernel) else None
 
 
 def _called(case: Case, operator: str | None) -> str:

@@ -28,12 +28,12 @@ class Conditions(NamedTuple):
     neighbour: tuple[str, Case] | None = None
 
 
-def conditions(examiner: Examiner, case: Case, finding: Finding) -> Conditions:
-    """How a graph departs from what an optimizer expects says more than a change to it can, so twists come first."""
-    twists = still_there(finding.twists, case)
-    first = twists if finding.symptom.optimized else ()
+def conditions(examiner: Examiner, case: Case, finding: Finding, departures: Sequence[str] = ()) -> Conditions:
+    """How a graph departs from an optimizer's pattern says more than a change to it can, so that comes first."""
+    departures = departures if finding.symptom.optimized else ()
+    remaining = still_there(departures, case)
     if len(case.model.graph.node) > MAX_NODES:
-        return Conditions(first)
+        return Conditions(remaining[-_MOST_CONDITIONS:])
     passes, around = passing(examiner, case, finding, finite=False), Neighbourhood(case, examiner.runtime.capabilities)
     tries = iter(range(_TRIES_IF_SLOW if is_slow(examiner, finding) else _TRIES))
 
@@ -44,23 +44,32 @@ def conditions(examiner: Examiner, case: Case, finding: Finding) -> Conditions:
 
     telling = [*itertools.islice(passed(around.telling()), _MOST_CONDITIONS)]
     vague = [] if telling else [*itertools.islice(passed(around.vague()), 1)]
-    # The reducer empties nothing, and what is empty may have no valid neighbour.
-    empty = [each.condition for each in itertools.islice(around.empty(), 1)]
-    words = first or [each for each, _ in telling] or empty or _about_attributes(twists, case)
-    return Conditions(tuple(words or [each for each, _ in vague]), next(iter(telling or vague), None))
+    odd = [*itertools.islice(around.oddities(finding.symptom.message), 1)]
+    tested, guessed = [each for each, _ in telling] or odd, [each for each, _ in vague]
+    if finding.operator and len(telling) == 1 and tested[0].split()[-1] in _TYPES:
+        # A type only chooses the kernel. Its fault may take a size as well.
+        tested += [each for each, _ in itertools.islice(passed([around.sizes()]), 1)]
+    if remaining and not finding.operator:
+        # What the reducer has changed beyond recognition may be the cause.
+        words = [*remaining, *(tested or guessed)[: len(remaining) < len(departures)]]
+    else:
+        words = tested or [*remaining] or _about_attributes(still_there(finding.twists, case), case) or guessed
+    # A pattern's own variants come first, and the twists that were added to them last.
+    return Conditions(tuple(words[-_MOST_CONDITIONS:]), next(iter(telling or vague), None))
 
 
 def _about_attributes(twists: Sequence[str], case: Case) -> list[str]:
     """The reducer changes sizes and values, and leaves alone the attributes that it keeps."""
     names = {attribute.name for node in all_nodes(case.model) for attribute in node.attribute}
-    return [twist for twist in twists if not names.isdisjoint(re.findall(r"\w+", twist))]
+    return [twist for twist in twists if not names.isdisjoint(re.findall(r"\w+", twist)) and "=" not in twist]
 
 
 def still_there(twists: Sequence[str], case: Case) -> tuple[str, ...]:
-    """Without those that name an operator, a type, an opset or a construct which the reduced case no longer has."""
+    """Without those that name an operator, type, shape, opset or construct which the reduced case no longer has."""
     nodes = list(all_nodes(case.model))
     operators = {node.op_type for node in nodes}
-    types = {dtype_name(each.dtype) for each in case_types(case).types.values() if each.dtype}
+    tensors = case_types(case).types.values()
+    types, shapes = {dtype_name(each.dtype) for each in tensors if each.dtype}, {str([*e.dims]) for e in tensors}
     has = {
         "subgraph": len(nodes) > len(case.model.graph.node),
         "function": bool(case.model.functions),
@@ -73,6 +82,7 @@ def still_there(twists: Sequence[str], case: Case) -> tuple[str, ...]:
         return (
             all(word in operators for word in words if len(word) > 2 and onnx.defs.has(word))
             and words & _TYPES <= types
+            and {*re.findall(r"has shape (\[.*?\])", twist)} <= shapes
             and (not opset or int(opset[1]) == opsets(case.model).get(""))
             and all(there for thing, there in has.items() if thing in twist)
         )

@@ -159,8 +159,10 @@ class Investigator:
             # A reduction that was stopped early has left a large model. It has passed every test already.
             return _unfinished(first, case, reduction.notes)
         record.reproduced = list(reproductions(examiner, case, symptom))
-        evidence = examiner.examine(case, every_level=True)
-        seen = next((each for each in symptoms(evidence) if same_symptom(each, symptom)), None)
+        evidence = examiner.examine(case, every_level=not (examiner.runtime.on_gpu and symptom.kind is Kind.CRASH))
+        alike = (each for each in symptoms(evidence) if same_symptom(each, symptom))
+        # Without words of its own, a symptom on another provider may have another cause.
+        seen = next((each for each in alike if each.words or each.target.provider == symptom.target.provider), None)
         if not record.reproduced[0] or seen is None:
             return None
         blamed = blame(examiner, case, seen)
@@ -169,16 +171,27 @@ class Investigator:
         finding = replace(finding, operator=blamed.operator, outline=outline(case.model))
         finding = replace(finding, trigger=trigger(examiner, case, finding) if reduction.complete else ())
         if reduction.complete:
-            words, neighbour = conditions(examiner, case, finding)
+            words, neighbour = conditions(examiner, case, finding, self._departures(first))
             finding = replace(finding, twists=words)
             record.neighbour = {"lacks": neighbour[0], "graph": graph_text(neighbour[1].model)} if neighbour else None
         provider = examiner.runtime.provider(seen.target.provider)
         record.cuda, record.device, record.grid = provider.mode, provider.device, grid(evidence)
-        record.system = system(examiner.runtime.build)
+        record.build, record.processor, record.system = (
+            examiner.runtime.name,
+            processor(),
+            system(examiner.runtime.build),
+        )
         after = saved_graph(examiner.harness.session(case, seen.target, run=False, save=True))
         record.optimized_nodes = wiring(after)
         record.optimized_text = graph_text(after) if after and seen.optimized else None
         return self._with_expected(replace(first, finding=finding, case=case, record=record), evidence)
+
+    def _departures(self, bug: Bug) -> Sequence[str]:
+        """How the case departs from the pattern that it was made from, if it was."""
+        recipe = Recipe.from_json(bug.record.recipe) if bug.record.recipe else None
+        if self.source and recipe and self.source.case(recipe):
+            return () if self.source.seeks_edges(recipe) else self.source.origin(recipe).words
+        return bug.finding.twists
 
     def _with_expected(self, bug: Bug, evidence: Evidence | None = None) -> Bug:
         symptom = bug.finding.symptom

@@ -1,5 +1,6 @@
 """The cases that are one change from a reduced one, each with the words for what that change takes away."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -15,14 +16,15 @@ from ortfuzz.generators.capabilities import Capabilities
 from ortfuzz.generators.case import Case, Settings
 from ortfuzz.generators.dtypes import FLOAT, INT32, INT64, dtype_name, is_float, numpy_dtype, onnx_dtype
 from ortfuzz.generators.model_types import case_types
-from ortfuzz.generators.protos import copy_of, domain_of, opsets, subgraphs
+from ortfuzz.generators.protos import all_nodes, copy_of, domain_of, opsets, reads, subgraphs
 from ortfuzz.generators.signature import Signature, Slot, attribute_values
 from ortfuzz.generators.steps import STEPS
 from ortfuzz.generators.tensor_type import TensorType
 from ortfuzz.generators.value import Array, Value
 
 _SPELLED_CHARACTERS = 24
-_LARGE_FLOAT, _LARGE_INTEGER, _LONG_AXIS = 1e4, 1 << 15, 8
+_LARGE_FLOAT, _LARGE_INTEGER, _LONG_AXIS = 500, 1 << 15, 8
+_TINY_FLOAT = 1e-6
 
 
 class Neighbour(NamedTuple):
@@ -55,12 +57,26 @@ class Neighbourhood:
 
     def telling(self) -> list[Iterator[Neighbour]]:
         """By kind, those that say the most first."""
-        kinds = (self._settings, self.empty, self._values, self._attributes, self._slots, self._types, self._outputs)
+        kinds = (self._settings, self._empty, self._values, self._attributes, self._slots, self._types, self._outputs)
         return [kind() for kind in kinds]
 
     def vague(self) -> list[Iterator[Neighbour]]:
         """These often lead round a bug, by taking another kernel or leaving less to go wrong."""
-        return [self._broadcast(), self._constants(), self._ranks(), self._sizes(), self._opsets()]
+        return [self._broadcast(), self._constants(), self._ranks(), self.sizes(), self._opsets()]
+
+    def oddities(self, message: str) -> Iterator[str]:
+        """What is rare about the case, though no valid neighbour may lack it. The reducer brings none of it about."""
+        yield from (each.condition for each in self._empty())
+        for node in all_nodes(self._case.model):
+            absent = {*getattr(self._signature(node), "attribute_specs", ())} - {each.name for each in node.attribute}
+            yield from (f"{name} is left out" for name in sorted(absent) if re.search(f"['\"]{name}['\"]", message))
+            if "" in node.output:
+                yield f'{self._slot(node, "output", [*node.output].index(""))} is named ""'
+        if any(array.dtype == object for array in self._leaves.values()) and len(self._leaves) > 1:
+            yield "it has a tensor of strings"
+        captured = {name for node in self._graph.node for name in reads(node) if name not in node.input}
+        for node in (each for each in self._graph.node if not captured.isdisjoint(each.output)):
+            yield f"a subgraph reads the result of {node.op_type}"
 
     def _signature(self, node: onnx.NodeProto) -> Signature | None:
         domain = domain_of(node)
@@ -103,7 +119,7 @@ class Neighbourhood:
             for key, value in entries.items():
                 yield Neighbour(f"{key} is {value}", without(**{group: {k: entries[k] for k in entries if k != key}}))
 
-    def empty(self) -> Iterator[Neighbour]:
+    def _empty(self) -> Iterator[Neighbour]:
         empty = {name: array for name, array in self._leaves.items() if not array.size}
         for size in (1, 2) if empty else ():
             shapes = {name: [each or size for each in array.shape] for name, array in empty.items()}
@@ -194,23 +210,32 @@ class Neighbourhood:
             yield Neighbour(words, partial(edited, self._case, partial(feed_weight, index)))
 
     def _ranks(self) -> Iterator[Neighbour]:
-        for name, array in list(self._leaves.items())[:2]:
-            if array.ndim < 2:
-                words = f"{self._role(name)} " + ("has one axis" if array.ndim else "is a scalar")
-                alike = {key: each[None] for key, each in self._leaves.items() if each.shape == array.shape}
-                for arrays in ({name: array[..., None]}, {name: array[None]}, alike):
-                    yield Neighbour(words, self._with(arrays))
+        for name, array in list(self._leaves.items())[:3]:
+            rank = ["is a scalar", "has one axis"][array.ndim] if array.ndim < 2 else f"has {array.ndim} axes"
+            alike = {key: each[None] for key, each in self._leaves.items() if each.shape == array.shape}
+            changes = [{name: array[..., None]}, {name: array[None]}, alike] if array.ndim < 4 else []
+            changes += [{name: array[0]}, {name: array[..., 0]}] if array.ndim > 1 and array.size else []
+            for arrays in changes:
+                yield Neighbour(f"{self._role(name)} {rank}", self._with(arrays))
 
-    def _sizes(self) -> Iterator[Neighbour]:
-        sizes = {size for array in self._leaves.values() for size in array.shape}
-        for size in sorted(sizes - {0}, reverse=True)[:2]:
-            other = size // 2 if size > _LONG_AXIS else size + 1
-            arrays = {
-                name: np.resize(array, [other if each == size else each for each in array.shape])
-                for name, array in self._leaves.items()
-                if size in array.shape
-            }
-            yield Neighbour(f"{self._role(next(iter(arrays)))} has an axis of {size}", self._with(arrays))
+    def sizes(self) -> Iterator[Neighbour]:
+        """Kernels work in vectors and blocks, and what is left over takes code of its own."""
+        for size in self._longest_axes()[:1]:
+            for step in (step for step in (2, 4, 16) if size % step and size > step):
+                yield self._resized(size, size + -size % step, f"an axis that is no multiple of {step}")
+        for size in self._longest_axes()[:2]:
+            yield self._resized(size, size // 2 if size > _LONG_AXIS else size + 1, f"an axis of {size}")
+
+    def _longest_axes(self) -> list[int]:
+        return sorted({size for array in self._leaves.values() for size in array.shape} - {0}, reverse=True)
+
+    def _resized(self, size: int, other: int, what: str) -> Neighbour:
+        arrays = {
+            name: np.resize(array, [other if each == size else each for each in array.shape])
+            for name, array in self._leaves.items()
+            if size in array.shape
+        }
+        return Neighbour(f"{self._role(next(iter(arrays)))} has {what}", self._with(arrays))
 
     def _opsets(self) -> Iterator[Neighbour]:
         def at(version: int) -> Case:
@@ -229,7 +254,9 @@ def _remarkable(array: Array) -> list[tuple[str, Array]]:
         return []
     values = array.astype(np.float64)
     if not is_float(array.dtype):
-        return [("a large value", np.abs(values) >= _LARGE_INTEGER), ("a negative value", values < 0)]
+        kinds = [("a large value", np.abs(values) >= _LARGE_INTEGER), ("a negative value", values < 0)]
+        return [*kinds, *[("a zero", values == 0)] * (array.dtype == np.int64)]
     tied = np.full(array.shape, len(np.unique(values)) < values.size)
     kinds = [("a NaN", np.isnan(values)), ("an infinity", np.isinf(values))]
-    return [*kinds, ("a large value", np.abs(values) >= _LARGE_FLOAT), ("a zero", values == 0), ("equal values", tied)]
+    kinds += [("a large value", np.abs(values) >= _LARGE_FLOAT), ("a zero", values == 0)]
+    return [*kinds, ("a tiny value", np.abs(values) < _TINY_FLOAT), ("equal values", tied)]

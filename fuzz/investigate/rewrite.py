@@ -11,10 +11,11 @@ from ortfuzz.generators.model_types import case_types
 from ortfuzz.generators.protos import all_nodes
 from ortfuzz.oracles.evidence import Evidence
 from ortfuzz.oracles.finding import Kind, Symptom
+from ortfuzz.oracles.logs import failed_transformer
 from ortfuzz.oracles.outcome import HOST, Target, Verdict
 from ortfuzz.oracles.reference.kernel import Unevaluable
 
-_GLUE = {"Cast", "Identity", "Reshape", "Transpose"}
+_GLUE = {"Cast", "Identity", "Reshape", "Transpose", "QuantizeLinear", "DequantizeLinear"}
 
 
 class Rewrite:
@@ -64,6 +65,10 @@ def brought_in(examiner: Examiner, case: Case, symptom: Symptom) -> str:
     A kernel that fails is at fault only on a GPU, where it may refuse what the operator's rules and the CPU accept.
     """
     target, evidence = symptom.target, examiner.evidence(case)
+    if symptom.kind is Kind.LOAD_FAILURE:
+        # ORT checks the graph after each pass, so the one that fails was handed a valid graph.
+        outcome = examiner.observe(evidence, target, run=False)
+        return next((name for name in examiner.mandatory(outcome) if name == failed_transformer(outcome.log)), "")
     fails = target.provider != HOST and not symptom.at_load and symptom.kind in (Kind.RUN_FAILURE, Kind.CRASH)
     fails = fails and _kernels_ran(examiner, case, symptom)
     if not fails and symptom.kind is not Kind.MISMATCH:

@@ -11,6 +11,8 @@ from onnx import numpy_helper
 from ortfuzz.fuzz.reduce.problem import Edit, Problem
 from ortfuzz.fuzz.reduce.surgery import drop_dead_nodes, edited, keep_only
 from ortfuzz.generators.case import Case
+from ortfuzz.generators.protos import all_nodes, domain_of, opsets
+from ortfuzz.generators.signature import attribute_values, standard_signature
 from ortfuzz.generators.tensor_type import TensorType
 from ortfuzz.generators.value import Value
 
@@ -81,5 +83,24 @@ def drop_settings(problem: Problem) -> None:
                 rest: Any = tuple(each for each in entries if each != gone)
                 rest = rest if isinstance(entries, tuple) else {key: entries[key] for key in rest}
                 yield partial(edited, replace(case, settings=replace(case.settings, **{group: rest})), lambda *_: None)
+
+    problem.exhaust(edits)
+
+
+def drop_what_is_implied(problem: Problem) -> None:
+    """Attributes that have their default value, and imports of domains that no node is from."""
+
+    def drop_imports(model: onnx.ModelProto, _: dict[str, Value]) -> None:
+        used = {"", *map(domain_of, all_nodes(model))}
+        keep_only(model.opset_import, lambda each: each.domain in used or each.domain == "ai.onnx")
+
+    def edits(case: Case) -> Iterator[Edit]:
+        yield partial(edited, case, drop_imports)
+        for index, node in enumerate(case.model.graph.node):
+            signature = standard_signature(node.op_type, domain_of(node), opsets(case.model).get(domain_of(node), 1))
+            specs = signature.attribute_specs if signature else {}
+            for position, (name, value) in enumerate(attribute_values(node).items()):
+                if name in specs and isinstance(value, int | float | str) and specs[name].default == value:
+                    yield partial(edited, case, partial(drop_attribute, index, position))
 
     problem.exhaust(edits)

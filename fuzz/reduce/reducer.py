@@ -23,7 +23,9 @@ FINE: tuple[Pass, ...] = (
     node_passes.drop_outputs,
     node_passes.replace_nodes,
     scope_passes.shrink_subgraphs,
+    scope_passes.drop_results,
     detail_passes.drop_settings,
+    detail_passes.drop_what_is_implied,
     size_passes.shrink_sizes,
     detail_passes.feed_weights,
 )

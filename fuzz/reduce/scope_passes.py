@@ -11,7 +11,8 @@ from ortfuzz.fuzz.reduce.problem import Edit, Problem
 from ortfuzz.fuzz.reduce.surgery import drop_dead_nodes, edited, keep_only, rename, tidied
 from ortfuzz.fuzz.reduce.values import Values
 from ortfuzz.generators.case import Case
-from ortfuzz.generators.protos import all_graphs, subgraphs
+from ortfuzz.generators.model_types import case_types
+from ortfuzz.generators.protos import all_graphs, all_nodes, copy_of, reads, subgraphs
 from ortfuzz.generators.tensor_type import TensorType
 from ortfuzz.generators.value import Value
 
@@ -23,6 +24,12 @@ def inline_functions(problem: Problem) -> None:
         except (RuntimeError, ValueError, onnx.checker.ValidationError):
             return None
 
+    def drop_uncalled(model: onnx.ModelProto, _: dict[str, Value]) -> None:
+        called = {node.op_type for node in all_nodes(model)}
+        keep_only(model.functions, lambda function: function.name in called)
+
+    if problem.best.model.functions:
+        problem.attempt(partial(edited, problem.best, drop_uncalled))
     if problem.best.model.functions:
         problem.attempt(partial(inlined, problem.best))
 
@@ -65,6 +72,14 @@ def _hoist(index: int, which: int, values: Values, model: onnx.ModelProto, feeds
         graph.output.extend({value.name: value for value in body.output[node.op_type == "Loop" :]}.values())
     del graph.node[:]
     graph.node.extend(nodes)
+    # ORT loads and runs a body's node even if nothing reads its result.
+    read = {*(name for inner in body.node for name in reads(inner)), *(value.name for value in body.output)}
+    if unread := [
+        inner.output[0] for inner in body.node if inner.output and read.isdisjoint(filter(None, inner.output))
+    ]:
+        types = case_types(Case(copy_of(model), feeds)).types
+        known = (name for name in unread if name in types and types[name].dtype and types[name].shape is not None)
+        graph.output.extend(types[name].declare(name, sizes=False) for name in known)
     drop_dead_nodes(graph)
 
 
@@ -98,3 +113,31 @@ def _bypass_inside(number: int, index: int, source: str, model: onnx.ModelProto,
     drop_dead_nodes(graph)
     used = {name for inner in all_graphs(graph) for each in inner.node for name in each.input}
     keep_only(graph.initializer, lambda tensor: tensor.name in used)
+
+
+def drop_results(problem: Problem) -> None:
+    """Take one result from an If, Loop or Scan, with its state if it has one."""
+
+    def edits(case: Case) -> Iterator[Edit]:
+        for index, node in enumerate(case.model.graph.node):
+            for slot in range(len(node.output)) if subgraphs(node) and len(node.output) > 1 else ():
+                yield partial(edited, case, partial(_drop_result, index, slot))
+
+    problem.exhaust(edits)
+
+
+def _drop_result(index: int, slot: int, model: onnx.ModelProto, _: dict[str, Value]) -> None:
+    node, attributes = model.graph.node[index], {each.name: each for each in model.graph.node[index].attribute}
+    first = 2 * (node.op_type == "Loop")
+    scanned = attributes["num_scan_inputs"].i if "num_scan_inputs" in attributes else 0
+    states = len(node.input) - first - scanned if node.op_type in ("Loop", "Scan") else 0
+    for body in subgraphs(node):
+        del body.output[slot + first // 2 : slot + first // 2 + 1]
+        del body.input[first + slot : first + slot + (slot < states)]
+        drop_dead_nodes(body)
+    for name in attributes.keys() & {"scan_output_axes", "scan_output_directions"} if slot >= states else ():
+        del attributes[name].ints[slot - states : slot - states + 1]
+    del node.input[first + slot : first + slot + (slot < states)]
+    gone = node.output.pop(slot)
+    keep_only(model.graph.output, lambda value: value.name != gone)
+    drop_dead_nodes(model.graph)

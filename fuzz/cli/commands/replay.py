@@ -8,7 +8,7 @@ import typer
 
 from ortfuzz.fuzz.campaign.plan import Plan
 from ortfuzz.fuzz.campaign.pool import LocalPool, closing, cores
-from ortfuzz.fuzz.campaign.replay import record_stacks
+from ortfuzz.fuzz.campaign.replay import record_stacks, reduce_again
 from ortfuzz.fuzz.campaign.replay import replay as replay_crashers
 from ortfuzz.fuzz.cli import options as o
 from ortfuzz.fuzz.cli.opening import open_build, requested
@@ -28,6 +28,9 @@ def replay(
     ] = None,
     frames: Annotated[
         bool, typer.Option("--frames", help="Also store the stack of each crash or hang that has none.")
+    ] = False,
+    reduce: Annotated[
+        bool, typer.Option("--reduce", help="First reduce, blame and describe each crasher again. Ids and marks stay.")
     ] = False,
     out: o.Out = o.STORE,
     jobs: o.Jobs = None,
@@ -49,6 +52,10 @@ def replay(
             contents = read_folder(folder) if is_crasher(folder) else store.read()
             if folders and not (contents.crashers or contents.damaged):
                 raise BadInput(f"{folder} holds no crashers")
+            if reduce:
+                rewritten = reduce_again(pool, contents.all, store, on_gpu=runtime.on_gpu)
+                output.note(f"rewritten in {folder}: {rewritten} of {len(contents.all)}")
+                contents = read_folder(folder) if is_crasher(folder) and folder.exists() else store.read()
             if frames:
                 given = record_stacks(recheck_all, contents.all, store, runtime.name)
                 output.note(f"stacks recorded in {folder}: {len(given)}")
