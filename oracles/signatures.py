@@ -28,7 +28,7 @@ _NOISE = [
     (r"\b(Node|node|name|Name|weight|scale|initializer):\s?\S*", r"\1 _"),
     (r"(does not exist|Missing Input|producing output):.*|\S*/\S+/\S*", "_"),
     # Types, shapes and sizes vary from case to case within one bug.
-    (r"tensor\(\w+\)", "T"),
+    (r"tensor\(\w+\)|(?<=from )\w+ to Float8\w+", "T"),
     (r"\{[-\d, ]*\}|\[[-\d, ]*\]", "S"),
     (r"0x[0-9a-f]+|-?\b\d+(\.\d+)?\b", "N"),
     (r"\s+", " "),

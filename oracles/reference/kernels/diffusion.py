@@ -7,6 +7,7 @@ import numpy as np
 from ortfuzz.generators.value import Array
 from ortfuzz.oracles.reference.kernel import Invocation, kernel
 from ortfuzz.oracles.reference.kernels.activations import gelu, near_unit
+from ortfuzz.oracles.reference.kernels.casts import open_where
 from ortfuzz.oracles.reference.kernels.elementwise import sigmoid
 from ortfuzz.oracles.reference.kernels.normalization import standardized
 from ortfuzz.oracles.reference.kernels.windows import conv
@@ -20,7 +21,7 @@ def _bias_add(call: Invocation, x: Array, bias: Array, skip: Array) -> Array:
 @kernel("com.microsoft:BiasSplitGelu")
 def _bias_split_gelu(call: Invocation, x: Array, bias: Array) -> Array:
     left, right = np.split(x + bias, 2, -1)
-    return np.asarray(left * gelu(call, right))
+    return open_where(np.isinf(right), np.asarray(left * gelu(call, right)))
 
 
 @kernel("com.microsoft:GroupNorm")

@@ -127,6 +127,8 @@ def _inverse(call: Invocation, x: Array) -> Array:
     # The share of the inverse's norm by which elimination may be off.
     error = _rounding(call) * values.max(-1, initial=0) / smallest
     singular = ~(error < 0.1)
+    if x.size and not (error < 1).all():
+        raise Undefined("a singular matrix has no inverse")
     inverse = np.linalg.inv(np.where(singular, np.eye(x.shape[-1]), x))
     slack = np.where(singular, 0, error / smallest)
     return np.ma.array(call.near(inverse, slack), mask=np.broadcast_to(singular, x.shape))
