@@ -164,20 +164,21 @@ def _tolerance(symptom: Symptom, outputs: Mapping[str, Value]) -> Tolerance | No
     return Tolerance(0.0, symptom.tolerance) if symptom.tolerance < magnitude(wrong) / 32 else None
 
 
-def write(test: TestCase, out: Path) -> tuple[Path, bool]:
+def write(test: TestCase, out: Path, files: Mapping[str, bytes] | None = None) -> tuple[Path, bool]:
     """Its folder, and whether that is new. A folder that holds anything else is left alone, for one beside it."""
-    files = files_of(test.case)
+    name, files = test.name, files or files_of(test.case)
     try:
-        folder, number = out / test.name, 1
+        folder, number = out / name, 1
         while folder.is_symlink() or folder.exists():
             if _holds(folder, files):
                 return folder, False
-            folder = out / f"{test.name}-{(number := number + 1)}"
+            folder = out / f"{name}-{(number := number + 1)}"
         with staged_folder(folder) as staging:
             # Runners take a folder with no data set for a broken test, and `check` takes it for a damaged crasher.
-            (staging / f"{DATA_SET}0").mkdir()
-            for name, content in files.items():
-                (staging / name).write_bytes(content)
+            if "model.onnx" in files:
+                (staging / f"{DATA_SET}0").mkdir()
+            for file, content in files.items():
+                (staging / file).write_bytes(content)
     except OSError as error:
         raise OrtfuzzError(f"cannot write to {out}: {error.strerror or error}") from error
     return folder, True

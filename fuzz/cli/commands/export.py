@@ -1,6 +1,8 @@
 """`ortfuzz export`."""
 
+from collections.abc import Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,6 +15,8 @@ from ortfuzz.fuzz.cli.opening import open_build
 from ortfuzz.fuzz.cli.output import Output
 from ortfuzz.fuzz.errors import BadInput
 from ortfuzz.fuzz.examine.examiner import Examiner
+from ortfuzz.fuzz.store.cpp_source import cpp_test
+from ortfuzz.fuzz.store.crasher import Crasher
 from ortfuzz.fuzz.store.reading import Contents
 from ortfuzz.fuzz.store.store import Store
 
@@ -23,6 +27,7 @@ def export(
     corpus: Annotated[
         bool, typer.Option("--corpus", help="The cases that campaigns kept, and not the crashers.")
     ] = False,
+    cpp: Annotated[bool, typer.Option("--cpp", help="A C++ test for each crasher, in the style of ORT's own.")] = False,
     ort: o.Ort = None,
     cuda: o.Cuda = o.CudaMode.AUTO,
     index_url: o.IndexUrl = None,
@@ -33,6 +38,8 @@ def export(
     output, source = Output(as_json), Store.existing(store)
     exporting.check_destination(source, out)
     contents, skipped = Contents() if corpus else source.read(), list[str]()
+    if corpus and cpp:
+        raise BadInput("--cpp writes crashers, and cannot go with --corpus")
     if corpus and not exporting.corpus(source):
         raise BadInput(f"{store} has no corpus. A run leaves one in its store")
     with ExitStack() as stack:
@@ -43,7 +50,10 @@ def export(
 
         crashers = (exporting.of_crasher(each, examiner) for each in contents.all)
         tests = exporting.of_corpus(source, examiner(), skipped) if corpus else crashers
-        exported = [_written(output, test, out) for test in tests]
+        if cpp:
+            exported = [_in_cpp(output, *each, out) for each in zip(contents.all, tests, strict=True)]
+        else:
+            exported = [_written(output, test, out) for test in tests]
     output.result({"exported": exported, "skipped": skipped, "damaged": output.damaged(contents.damaged)})
     if skipped:
         output.say(f"{len(skipped):,} recipes are skipped, since they give no case on this build")
@@ -51,8 +61,16 @@ def export(
     return 2 if contents.damaged else 0
 
 
-def _written(output: Output, test: exporting.TestCase, out: Path) -> dict[str, Any]:
-    folder, new = exporting.write(test, out)
+def _in_cpp(output: Output, crasher: Crasher, test: exporting.TestCase, out: Path) -> dict[str, Any]:
+    text, style, notes = cpp_test(crasher, test.case)
+    files = {"ortfuzz_test.cc": text.encode()}
+    return {**_written(output, replace(test, notes=notes), out, files), "style": style}
+
+
+def _written(
+    output: Output, test: exporting.TestCase, out: Path, files: Mapping[str, bytes] | None = None
+) -> dict[str, Any]:
+    folder, new = exporting.write(test, out, files)
     beside = [f"{test.name} holds something else, and is left as it is"] * (folder.name != test.name)
     notes = [*test.notes, *beside]
     for note in notes:
