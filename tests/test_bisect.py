@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support import (
+    INTEGER_RECIPROCAL,
     NEW_CPU,
     OLD_CPU,
     PADDED_MAX_POOL,
@@ -201,3 +202,16 @@ def test_a_fix_is_found_from_a_bad_tag_on_a_release_branch(tmp_path, repo):
     options = ("--repo", tmp_path / "repo", "--good", fix, "--bad", "release", "--build", build)
     run = ortfuzz("bisect", model, *options, env={"ORTFUZZ_CACHE": str(tmp_path / "cache")})
     assert run.data["ranges"][0]["fixed_in"] == fix
+
+
+def test_a_store_is_bisected_whole_and_a_later_call_asks_only_what_is_new(examiner, tmp_path):
+    fixed, live = (
+        stored(tmp_path, crasher_of(examiner(OLD_CPU), case_of(t))) for t in (PADDED_MAX_POOL, INTEGER_RECIPROCAL)
+    )
+    first = ortfuzz("bisect", tmp_path, "--from", "1.31.1", "--to", "1.31.1")
+    assert (first.status, "1.31.1: 2 of 2 fail" in first.text) == (1, True)
+    second = ortfuzz("bisect", tmp_path, "--from", "1.31.1", "--to", "1.32.0")
+    assert ("1.31.1: 0 of 0 fail" in second.text, "1.32.0: 1 of 2 fail" in second.text) == (True, True)
+    ends = {each["id"]: [(r["last_bad"], r["fixed_in"]) for r in each["ranges"]] for each in second.findings}
+    assert ends == {fixed.id: [("1.31.1", "1.32.0")], live.id: [("1.32.0", None)]}
+    assert "Fixed in 1.32.0" in (fixed.path / "README.md").read_text()

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from multiprocessing.pool import ThreadPool
 from typing import Any
 
-from ortfuzz.fuzz.bisect.candidates import Candidate
+from ortfuzz.fuzz.bisect.candidates import Candidate, Tested
 from ortfuzz.fuzz.bisect.probe import Probe
 from ortfuzz.fuzz.bisect.search import Span, next_probes, spans
 from ortfuzz.fuzz.investigate.recheck import Recheck
@@ -20,7 +20,7 @@ _COMPARE = REPOSITORY + "/compare/v{}...v{}"
 
 @dataclass(frozen=True)
 class Bisection:
-    candidates: Sequence[Candidate]
+    candidates: Sequence[Tested]
     answers: dict[int, Recheck]
 
     def builds(self) -> list[dict[str, str]]:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -19,13 +19,19 @@ OLDEST_BY_DEFAULT = Version("1.20")
 
 
 @dataclass(frozen=True)
-class Candidate:
-    """`free` says that it needs no download. Only a `release` has a tag in ORT's repository."""
+class Tested:
+    """A build, as a range names it. Only a `release` has a tag in ORT's repository."""
 
     name: str
+    release: bool = field(default=False, kw_only=True)
+
+
+@dataclass(frozen=True)
+class Candidate(Tested):
+    """`free` says that it needs no download."""
+
     fetch: Callable[[], Build]
     free: bool
-    release: bool = False
 
 
 def release_candidates(
@@ -68,7 +74,7 @@ def release_candidates(
             " ".join([f"there is no {flavour} release from {first} to {last or 'the newest'}.", *notes])
         )
     return [
-        Candidate(str(v), partial(releases.release, flavour, v, index), v in cached, not v.is_prerelease)
+        Candidate(str(v), partial(releases.release, flavour, v, index), v in cached, release=not v.is_prerelease)
         for v in versions
     ], notes
 

@@ -44,29 +44,38 @@ class Probe:
         self.takes_doubtful = self.met_doubtful = False
 
     def __call__(self, fetch: Callable[[], Build]) -> Recheck:
-        """Raises ProviderUnavailable if this machine could test no build at all in the mode asked for."""
-        found_on = self.bug and self.bug.finding.symptom.target.provider
-        named = [each for each in self.named if found_on in (None, each.name)]
+        return Probe.all_on([self], fetch)[0]
+
+    @staticmethod
+    def all_on(probes: Sequence["Probe"], fetch: Callable[[], Build]) -> list[Recheck]:
+        """They share the first one's provider and options.
+
+        Raises ProviderUnavailable if this machine could test no build at all in the mode asked for.
+        """
+        first = probes[0]
+        found_on = first.bug and first.bug.finding.symptom.target.provider
+        named = [each for each in first.named if found_on in (None, each.name)]
         try:
             build = fetch()
-            mode = self._cuda if build.cuda_provider and found_on in (None, CUDA.name) else "off"
+            mode = first._cuda if build.cuda_provider and found_on in (None, CUDA.name) else "off"
             runtime = open_runtime(build, mode, named)
             if runtime.cuda == "off" and mode != "off" and not named:
-                return Recheck(Verdict.INVALID, runtime.why_off)
-            with Examiner(runtime, self._limits) as examiner:
-                answer = self._ask(examiner, self.case)
-                if answer.verdict is Verdict.UNSUPPORTED and is_too_new(answer.detail):
-                    lowered = lowest_equivalent(self.case, runtime.capabilities.max_opset)
-                    again = self._ask(examiner, lowered) if lowered else answer
-                    if again.verdict is not Verdict.UNSUPPORTED:
-                        return replace(
-                            again, detail=f"with a lower, equivalent IR version and opset. {again.detail}".strip()
-                        )
-                return answer
+                return [Recheck(Verdict.INVALID, runtime.why_off)] * len(probes)
+            with Examiner(runtime, first._limits) as examiner:
+                return [each._answer(examiner) for each in probes]
         except ProviderUnavailable:
             raise
         except (UnusableBuild, BuildUnavailable) as error:
-            return Recheck(Verdict.INVALID, str(error))
+            return [Recheck(Verdict.INVALID, str(error))] * len(probes)
+
+    def _answer(self, examiner: Examiner) -> Recheck:
+        answer = self._ask(examiner, self.case)
+        if answer.verdict is Verdict.UNSUPPORTED and is_too_new(answer.detail):
+            lowered = lowest_equivalent(self.case, examiner.runtime.capabilities.max_opset)
+            again = self._ask(examiner, lowered) if lowered else answer
+            if again.verdict is not Verdict.UNSUPPORTED:
+                return replace(again, detail=f"with a lower, equivalent IR version and opset. {again.detail}".strip())
+        return answer
 
     def _ask(self, examiner: Examiner, case: Case) -> Recheck:
         if self.bug is None:

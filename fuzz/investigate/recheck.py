@@ -29,6 +29,12 @@ class Recheck:
     symptom: Symptom | None = None
     fires: bool = True
 
+    @classmethod
+    def of_result(cls, result: str) -> "Recheck | None":
+        """From the words that a crasher stores. None for a build that was not tested."""
+        answers = (cls(verdict, fires=fires) for verdict in Verdict for fires in (True, False))
+        return next((each for each in answers if each.result == result), None)
+
     @property
     def result(self) -> str:
         return {

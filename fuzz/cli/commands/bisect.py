@@ -1,5 +1,6 @@
 """`ortfuzz bisect`."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -15,6 +16,7 @@ from ortfuzz.fuzz.bisect.candidates import Candidate, local_candidates, release_
 from ortfuzz.fuzz.bisect.changes import find_changes
 from ortfuzz.fuzz.bisect.commits import bisect_commits
 from ortfuzz.fuzz.bisect.probe import Probe
+from ortfuzz.fuzz.bisect.stores import bisect_all
 from ortfuzz.fuzz.bug import Record, summary
 from ortfuzz.fuzz.builds.index import Index
 from ortfuzz.fuzz.builds.resolve import default_flavour, parse_version
@@ -28,7 +30,7 @@ from ortfuzz.fuzz.harness.runtime import open_runtime
 from ortfuzz.fuzz.investigate.comparison import NEW, OLD
 from ortfuzz.fuzz.providers.cuda import CUDA
 from ortfuzz.fuzz.providers.provider import Named
-from ortfuzz.fuzz.store.crasher import Crasher
+from ortfuzz.fuzz.store.crasher import Crasher, is_crasher
 from ortfuzz.fuzz.store.store import Store
 from ortfuzz.fuzz.triage.subject import Subject
 from ortfuzz.generators.protos import all_nodes
@@ -95,7 +97,14 @@ def bisect(
     as_json: o.Json = False,
     config: o.Config = None,
 ) -> int:
-    output = Output(as_json)
+    output, flavour = Output(as_json), ort[0] if ort in (["cpu"], ["gpu"]) else None
+    oldest, newest = (parse_version(text) if text else None for text in (first, last))
+    builds, index = [] if flavour else ort or [], Index(index_url, pre)
+    scope = Scope(flavour, oldest, newest, builds, index, every_build, reducer_jobs(jobs))
+    if model.is_dir() and not is_crasher(model) and any(map(is_crasher, model.iterdir())):
+        if builds or changed or repo or inputs:
+            raise BadInput("a whole store is bisected over releases, and with its own inputs")
+        return _over_store(output, Store(model), scope, str(cuda), provider, Limits().overridden(timeout, None))
     with open_model(output, model, inputs, shape, session_option, provider_option) as subject:
         first_case, *others = subject.cases().values()
         named = requested(provider, subject.crasher)
@@ -113,10 +122,6 @@ def bisect(
             return _over_commits(output, repo, good, bad, build, probe)
         if repo or good or bad or build:
             raise BadInput("bisecting commits needs all of --repo, --good, --bad and --build")
-        flavour = ort[0] if ort in (["cpu"], ["gpu"]) else None
-        oldest, newest = (parse_version(text) if text else None for text in (first, last))
-        builds, index = [] if flavour else ort or [], Index(index_url, pre)
-        scope = Scope(flavour, oldest, newest, builds, index, every_build, reducer_jobs(jobs))
         if changed:
             status, data = _over_changes(output, subject, scope, cuda, named, subject.limits(timeout))
         else:
@@ -163,6 +168,27 @@ def over_builds(output: Output, probe: Probe, scope: Scope) -> tuple[int, dict[s
         "notes": notes,
     }
     return 1 if ranges else 0 if told else 2, data
+
+
+def _over_store(output: Output, store: Store, scope: Scope, cuda: str, named: list[str] | None, limits: Limits) -> int:
+    by_provider: dict[str, list[Probe]] = defaultdict(list)
+    for crasher in store.read().all:
+        probe = Probe(crasher.case, cuda, limits, crasher, named=requested(named, crasher))
+        by_provider[crasher.finding.symptom.target.provider].append(probe)
+    notes = []
+    for probes in by_provider.values():
+        candidates, more = scope.candidates(*_flavours(probes[0], scope))
+        notes += more
+        bisect_all(store, probes, candidates, scope.jobs)
+    store.regroup()
+    contents = store.read()
+    rows = [(each, " ".join(span["summary"] for span in each.record.ranges)) for each in contents.crashers]
+    output.table(("id", "finding", "releases"), ((each.id, each.finding.title, words) for each, words in rows))
+    for note in notes:
+        output.say(f"Note: {note}")
+    findings = [{**each.summary(), "ranges": each.record.ranges} for each in contents.crashers]
+    output.result({"findings": findings, "notes": notes, "damaged": output.damaged(contents.damaged)})
+    return 1 if any(words for _, words in rows) else 2 if contents.damaged else 0
 
 
 def _findings(probe: Probe) -> list[dict[str, Any]]:
