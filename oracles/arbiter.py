@@ -15,7 +15,7 @@ import numpy as np
 
 from ortfuzz.generators.case import Case, InvalidGraph
 from ortfuzz.generators.dtypes import epsilon, is_float
-from ortfuzz.generators.value import Array, Feeds, Value, parts
+from ortfuzz.generators.value import Array, Feeds, Value, parts, tensors_of
 from ortfuzz.oracles.allowance import Allowance
 from ortfuzz.oracles.intended import allowances
 from ortfuzz.oracles.outcome import Verdict
@@ -36,6 +36,7 @@ _BASELINE_FACTOR = 4.0
 _UNSTABLE_SHARE = 0.25
 # A difference between two sessions of this share is no rounding, whatever nudging does.
 _GROSS_SHARE = 0.01
+_ORDINARY = 2.0
 
 REFERENCE = "the float64 reference"
 # An output, and the position of one of its tensors among its `parts`.
@@ -118,14 +119,18 @@ def _spelled(values: Array, at: tuple[Any, ...]) -> str:
 
 def rule(actual: Array, expected: Array, floor: Array | float, spread: Array) -> Judgement:
     """Compare one tensor, given the error that rounding explains and how far nudging moves each element."""
-    error, tolerance = distance(actual, expected), floor + _SPREAD_FACTOR * spread
+    scale = magnitude(expected)
+    unstable = spread > _UNSTABLE_SHARE * scale
+    # A few trials do not find the reach of an integer that jumps about, as a hash does.
+    jumps = np.where(unstable, 2 * scale, 0) if expected.dtype.kind in "iu" else 0
+    error, tolerance = distance(actual, expected), floor + _SPREAD_FACTOR * spread + jumps
     excess = np.where(error > tolerance, error, -1.0)
     if (excess >= 0).any():
         at = np.unravel_index(int(excess.argmax()), excess.shape)
         got, wanted = (_spelled(each, at) for each in (actual, expected))
         message = f"is {got} at {[int(i) for i in at]}, not {wanted}"
         return Judgement(Verdict.FAILS, message, float(np.broadcast_to(tolerance, error.shape)[at]))
-    excused = (error > floor) & (spread > _UNSTABLE_SHARE * magnitude(expected))
+    excused = (error > floor) & unstable
     return _UNSTABLE if excused.any() else RIGHT
 
 
@@ -203,7 +208,7 @@ class _Nudge(Disturbance):
         self._direction = (1.0, -1.0)[trial] if trial < 2 else None
         self._to_zero = trial == _FIRST_TRIALS
         self._flips_zeros = trial == 1
-        self.tie = self._direction or 0.0
+        self.tie, self.scatter = self._direction or 0.0, None if self._direction else self._rng
 
     def _signs(self, shape: tuple[int, ...]) -> Array | float:
         return self._direction or np.sign(self._rng.random(shape) - 0.5)
@@ -254,7 +259,7 @@ class Arbiter:
     def __init__(self, case: Case, window_extra: int = 0) -> None:
         self._interpreter = Interpreter(case, window_extra)
         self.evaluation = self._interpreter.evaluate()
-        self._expected = _flat(self.evaluation)
+        self._expected, self._feeds = _flat(self.evaluation), case.feeds
         self._spreads: dict[tuple[Allowance, ...], list[dict[Part, Array]]] = {}
 
     @cached_property
@@ -272,6 +277,10 @@ class Arbiter:
             for tensor in self.evaluation.trace
             if is_float(tensor.dtype) and not tensor.arbitrary
         )
+
+    @cached_property
+    def _largest_input(self) -> float:
+        return max((magnitude(each) for each in tensors_of(self._feeds).values() if is_float(each.dtype)), default=0)
 
     @cached_property
     def _undefined(self) -> dict[Part, Array]:
@@ -317,6 +326,9 @@ class Arbiter:
         if (error <= floor).all() or (self._undefined[part] | (error <= floor)).all():
             return RIGHT
         undefined = self._undefined[part]
+        if baseline is None and dtype.itemsize > 2:
+            # Terms of ordinary size may cancel, and leave their rounding on a result that is far smaller.
+            floor = max(floor, last_bits(dtype, min(self._largest_input, _ORDINARY)))
         if baseline is not None and is_float(dtype):
             own = np.where(undefined, 0, distance(baseline, expected))
             floor = max(floor, _BASELINE_FACTOR * float(own.max(initial=0, where=own < 16 * floor)))

@@ -2,6 +2,7 @@
 
 import shutil
 
+import numpy as np
 import onnx
 import pytest
 from support import NEW, NEW_CPU, ROOT, case_of, crasher_of, model_of, ortfuzz
@@ -9,6 +10,7 @@ from support import NEW, NEW_CPU, ROOT, case_of, crasher_of, model_of, ortfuzz
 from ortfuzz.fuzz.store.reading import read_folder
 from ortfuzz.generators.case import Case
 from ortfuzz.generators.validator import known_part_error
+from ortfuzz.oracles.arbiter import Arbiter
 from ortfuzz.oracles.registry import symptoms
 
 STRINGS_IN_A_LOOP = """g (float[2] f, string[2] s) => (float[2] g, string[2] t) <int64 n = {2}> {
@@ -23,6 +25,8 @@ HALF_THROUGH_RESHAPE = """g (uint8[2,2] x) => (float16[?] y) <float16 s = {15360
     d = DequantizeLinear<output_dtype = 10>(x, s)  r = Reshape(d, k)  y = Abs(r) }"""
 CAUSAL = """g (float[1,1,2,2] q, float[1,1,2,2] k, float[1,1,2,2] v) => (float[?,?,?,?] y) {
     y = Attention<is_causal = 1>(q, k, v) }"""
+IN_A_MAP = """g (float[2] a) => (seq(int64[?,?]) y) <float s = {1}> { q = SequenceConstruct(s, s)
+    y = SequenceMap<body = b (float e) => (int64[?,?] f) { f = NonZero(e) }>(q) }"""
 NO_SIZE = "g (float[1,1,1] x, float[1,1,1] w, float[1,1,1] r) => (float[?,?,?,?] y) { y = RNN(x, w, r) }"
 
 
@@ -34,9 +38,10 @@ NO_SIZE = "g (float[1,1,1] x, float[1,1,1] w, float[1,1,1] r) => (float[?,?,?,?]
         (NEW, UNWRITTEN, 17, "SkipLayerNormalization on CUDA fails to run"),
         (NEW_CPU, HALF_THROUGH_RESHAPE, 24, "CastFloat16Transformer, brought in by QDQPropagationTransformer,"),
         (NEW, CAUSAL, 28, "Squeeze on CUDA crashes (SIGSEGV) on Attention"),
+        (NEW_CPU, IN_A_MAP, 21, "NonZero on CPU"),
         (NEW_CPU, NO_SIZE, 22, "RNN on CPU fails to load when hidden_size is left out"),
     ],
-    ids=["loop", "unread", "unwritten", "mandatory", "body", "absent"],
+    ids=["loop", "unread", "unwritten", "mandatory", "body", "map", "absent"],
 )
 def test_the_title_names_the_code_at_fault(examiner, build, text, opset, beginning):
     assert crasher_of(examiner(build), case_of(text, opset)).finding.title.startswith(beginning)
@@ -81,3 +86,17 @@ def test_reducing_a_released_store_again_keeps_its_ids_and_marks(tmp_path):
         assert (new.path, new.record.muted, new.record.upstream) == (old.path, old.record.muted, old.record.upstream)
         assert len(new.case.serialized) <= len(old.case.serialized)
     assert any(each.record.system for each in after.values())
+
+
+def test_a_convolution_with_two_kinds_of_padding_is_the_models_fault(examiner):
+    text = """g (float[1,1,2,2] x, float[1,1,1,1] w) => (float[?,?,?,?] y) {
+        y = Conv<auto_pad = "VALID", pads = [0, 0, 0, 0]>(x, w) }"""
+    evidence = examiner(NEW_CPU).examine(case_of(text))
+    assert ("exclude each other" in evidence.broken_rule, symptoms(evidence)) == (True, [])
+
+
+@pytest.mark.parametrize(("error", "verdict"), [(1e-6, "clean"), (1e-3, "fails")])
+def test_a_small_result_may_carry_the_rounding_of_ordinary_inputs(error, verdict):
+    model = model_of("g (float[2] x) => (float[1] y) <int64[1] i = {0}> { y = Gather(x, i) }")
+    arbiter = Arbiter(Case(model, {"x": np.float32([1e-3, 2])}))
+    assert arbiter.judge("y", np.float32([1e-3 + error])).verdict == verdict

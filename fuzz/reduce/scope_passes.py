@@ -14,7 +14,9 @@ from ortfuzz.generators.case import Case
 from ortfuzz.generators.model_types import case_types
 from ortfuzz.generators.protos import all_graphs, all_nodes, copy_of, reads, subgraphs
 from ortfuzz.generators.tensor_type import TensorType
-from ortfuzz.generators.value import Value
+from ortfuzz.generators.value import Array, Value
+
+_MOST_TRIPS = 4
 
 
 def inline_functions(problem: Problem) -> None:
@@ -41,11 +43,16 @@ def enter_subgraphs(problem: Problem) -> None:
 def hoistings(case: Case, values: Callable[[], Values]) -> Iterator[Edit]:
     """Put the body of an If, Loop or Scan in its node's place."""
     for index, node in enumerate(case.model.graph.node):
-        for which in range(len(subgraphs(node))):
-            yield partial(edited, case, partial(_hoist, index, which, values()))
+        for which, body in enumerate(subgraphs(node)):
+            names = {value.name for value in body.input}
+            trips = [call for call in values().calls if call and call.keys() == names][:_MOST_TRIPS]
+            for arguments in trips or [{}]:
+                yield partial(edited, case, partial(_hoist, index, which, values(), [*arguments.values()]))
 
 
-def _hoist(index: int, which: int, values: Values, model: onnx.ModelProto, feeds: dict[str, Value]) -> None:
+def _hoist(
+    index: int, which: int, values: Values, arguments: list[Array], model: onnx.ModelProto, feeds: dict[str, Value]
+) -> None:
     graph, nodes = model.graph, list(model.graph.node)
     node, body = nodes[index], subgraphs(nodes[index])[which]
     own = [*(name for inner in body.node for name in inner.output if name), *(each.name for each in body.initializer)]
@@ -62,10 +69,7 @@ def _hoist(index: int, which: int, values: Values, model: onnx.ModelProto, feeds
         # One trip stands for the loop: the body's inputs are fed, and its results are the model's.
         nodes[index:] = body.node
         for slot, value in enumerate(body.input):
-            outer = node.input[slot] if slot < len(node.input) else ""
-            declared = TensorType.from_proto(value.type)
-            looped = node.op_type == "Loop" and slot > 1
-            array = values.array(outer) if looped else Values({value.name: declared}, {}).array(value.name)
+            array = arguments[slot] if arguments else _first_argument(node, slot, value, values)
             graph.input.append(TensorType.of(array).declare(value.name))
             feeds[value.name] = np.asarray(array)
         graph.ClearField("output")
@@ -81,6 +85,12 @@ def _hoist(index: int, which: int, values: Values, model: onnx.ModelProto, feeds
         known = (name for name in unread if name in types and types[name].dtype and types[name].shape is not None)
         graph.output.extend(types[name].declare(name, sizes=False) for name in known)
     drop_dead_nodes(graph)
+
+
+def _first_argument(node: onnx.NodeProto, slot: int, formal: onnx.ValueInfoProto, values: Values) -> Array:
+    if node.op_type == "Loop" and 1 < slot < len(node.input):
+        return values.array(node.input[slot])
+    return Values({formal.name: TensorType.from_proto(formal.type)}, {}).array(formal.name)
 
 
 def shrink_subgraphs(problem: Problem) -> None:

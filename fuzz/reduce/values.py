@@ -1,7 +1,7 @@
 """The types and contents of a case's intermediate values, which become inputs when a graph is cut."""
 
 import contextlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import onnx
@@ -19,10 +19,14 @@ from ortfuzz.oracles.reference.tensor import rounded
 
 @dataclass(frozen=True)
 class Values:
-    """`real` holds the contents that could be computed. Others are made up to fit `types`."""
+    """`real` holds the contents that could be computed. Others are made up to fit `types`.
+
+    `calls` has the arguments with which subgraphs ran.
+    """
 
     types: Mapping[str, TensorType]
     real: Mapping[str, Array]
+    calls: Sequence[Mapping[str, Array]] = ()
 
     def array(self, name: str) -> Array:
         if name in self.real:
@@ -44,7 +48,8 @@ def observe(case: Case, run_unoptimized: Callable[[Case], Feeds | None] = lambda
     with contextlib.suppress(Unevaluable, InvalidGraph):
         evaluation = Interpreter(first_run).evaluate()
         if not evaluation.gaps:
-            return Values(types, tensors_of(rounded(evaluation.values)))
+            calls = [tensors_of(rounded(each)) for each in evaluation.calls]
+            return Values(types, tensors_of(rounded(evaluation.values)), calls)
     model = copy_of(case.model)
     shown = {output.name for output in model.graph.output} | {""}
     hidden = [name for node in model.graph.node for name in node.output if name not in shown]

@@ -26,8 +26,7 @@ from ortfuzz.oracles.reference.kernels import gqa
 from ortfuzz.oracles.reference.nodes import Disturbance, broken_rule, evaluate_node, function_body
 from ortfuzz.oracles.reference.tensor import Held, Tensor, depending, tensors_in, why_arbitrary
 
-# An arbitrary integer may be a zero, by which a kernel may refuse to divide.
-_MAY_TRAP = ("Div", "Mod")
+_MOST_CALLS = 32
 
 
 @dataclass
@@ -35,13 +34,19 @@ class Evaluation:
     """`values` holds every value of the main graph in the last run, and `trace` every tensor that was computed.
 
     `gaps` says why nodes have no result, and which rules are broken by nodes that have one all the same. The nodes
-    that do not depend on a missing result have theirs.
+    that do not depend on a missing result have theirs. `calls` has the arguments of the first subgraphs that ran.
     """
 
     outputs: dict[str, Held] = field(default_factory=dict)
     values: dict[str, Held] = field(default_factory=dict)
     trace: list[Tensor] = field(default_factory=list)
     gaps: list[Unevaluable | InvalidGraph] = field(default_factory=list)
+    calls: list[dict[str, Held]] = field(default_factory=list)
+
+
+def _may_refuse(node: onnx.NodeProto, operands: list[Held]) -> bool:
+    """An arbitrary integer may be a zero divisor, and an arbitrary float a NaN, which is on no side of a threshold."""
+    return node.op_type == "Binarizer" or (node.op_type in ("Div", "Mod") and not is_float(operands[-1].dtype))
 
 
 def _misfit(formal: onnx.ValueInfoProto, held: Held) -> InvalidGraph | None:
@@ -132,7 +137,7 @@ class Interpreter:
             if node.op_type == "SequenceConstruct":
                 # Each item stays as it is, so an arbitrary one does not hide the others.
                 return [operands]
-            if arbitrary and node.op_type in _MAY_TRAP and not is_float(operands[-1].dtype):
+            if arbitrary and _may_refuse(node, operands):
                 raise Undefined(arbitrary)
             if node.op_type in control_flow.OPERATORS and not domain_of(node):
                 enter = partial(self._enter, outer)
@@ -146,6 +151,7 @@ class Interpreter:
 
     def _enter(self, outer: Mapping[str, Held], graph: onnx.GraphProto, arguments: Sequence[Held]) -> list[Held]:
         inputs = {formal.name: held for formal, held in zip(graph.input, arguments, strict=False)}
+        self._evaluation.calls += [inputs] * (len(self._evaluation.calls) < _MOST_CALLS)
         if self._disturbance.plain and (misfit := next(filter(None, map(_misfit, graph.input, arguments)), None)):
             self._evaluation.gaps.append(misfit)
         return self._walk(graph, {**outer, **self._disturbed(self._initializers(graph)), **inputs})

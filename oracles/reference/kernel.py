@@ -32,6 +32,7 @@ class Invocation:
 
     `undefined` is the value to put where the spec defines none. `window_extra` is the number of keys beyond
     `local_window_size` that a windowed query sees. `tie` is the direction in which to break near ties, or 0.
+    With `scatter`, each element takes a direction of its own.
     """
 
     op: str
@@ -42,6 +43,7 @@ class Invocation:
     window_extra: int = 0
     dtypes: Sequence[np.dtype[Any] | None] = ()
     tie: float = 0.0
+    scatter: np.random.Generator | None = None
 
     def get(self, name: str, default: Any = None) -> Any:
         return self.attributes.get(name, default)
@@ -50,7 +52,8 @@ class Invocation:
         """An inexact intermediate that is about to be rounded or compared. A correct kernel may be off in its last
         bits in single precision, and by `slack`. The arbiter tries both ways, so only a near tie can go either way.
         """
-        moved = values + self.tie * (np.abs(values) * _LAST_BITS + slack)
+        direction = self.tie if self.scatter is None else self.scatter.uniform(-1, 1, np.shape(values))
+        moved = values + direction * (np.abs(values) * _LAST_BITS + slack)
         return np.where(np.isfinite(moved), moved, values)
 
 

@@ -35,6 +35,7 @@ class Disturbance:
 
     undefined = 0.0
     tie = 0.0
+    scatter: np.random.Generator | None = None
 
     @property
     def plain(self) -> bool:
@@ -68,7 +69,8 @@ def evaluate_node(
     function, attributes = _prepare(op, domain, opset, serialized, tuple(map(bool, node.input)), outputs)
     operands: Operands = [each if isinstance(each, Tensor) else None for each in held]
     dtypes = [tensor.dtype if tensor else None for tensor in operands]
-    call = Invocation(op, opset, attributes, outputs, disturbance.undefined, window_extra, dtypes, disturbance.tie)
+    rounding = disturbance.tie, disturbance.scatter
+    call = Invocation(op, opset, attributes, outputs, disturbance.undefined, window_extra, dtypes, *rounding)
     entry = entry_for(domain, op) if disturbance.plain else None
     refuse_saturation(call, [tensor.values if tensor else None for tensor in operands])
     held = [tensor or other for tensor, other in zip(disturbance.operands(call, operands), held, strict=True)]

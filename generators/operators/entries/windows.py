@@ -88,11 +88,15 @@ def alike_or_not(n: Node, name: str, count: int, *choices: int) -> list[int]:
 
 def padding(n: Node, drawn: Sequence[int]) -> dict[str, Any]:
     """The attributes auto_pad and pads."""
-    legal = ["NOTSET"] if n.argument("pads", list(drawn)) else ["SAME_UPPER", "SAME_LOWER", "VALID", "NOTSET"]
+    given = n.argument("pads", list(drawn))
+    legal = ["NOTSET"] if given else ["SAME_UPPER", "SAME_LOWER", "VALID", "NOTSET"]
     auto_pad = n.argument("auto_pad", *legal) or "NOTSET"
     n.require(auto_pad in ("NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID"), "auto_pad must name a kind of padding")
     pads = per_axis(n, "pads", drawn, 0)
-    n.require(auto_pad == "NOTSET" or not any(pads), "pads and auto_pad exclude each other")
+    # Exporters give a pool both, with pads of zero, and runtimes take that.
+    n.require(
+        auto_pad == "NOTSET" or not (any(pads) or (given and "Conv" in n.op)), "pads and auto_pad exclude each other"
+    )
     return {"auto_pad": auto_pad, "pads": pads}
 
 

@@ -40,7 +40,8 @@ def _gated_add(call: Invocation, x: Array, y: Array, gate: Array, weight: Array 
 def _gated_rms_norm(call: Invocation, x: Array, scale: Array, gate: Array) -> Array:
     normalized = _rms_normalized(call, x.reshape(-1, scale.size)) * scale
     activated = near_unit(call, sigmoid(gate)) * (1 if call.get("activation") == "sigmoid" else gate)
-    return np.asarray(normalized.reshape(x.shape) * activated)
+    overflows = np.abs(normalized.reshape(x.shape)) > np.finfo(np.float32).max
+    return open_where(overflows, normalized.reshape(x.shape) * activated)
 
 
 @kernel("com.microsoft:BranchwiseRMSNorm")
