@@ -100,7 +100,7 @@ def known_part_error(case: Case) -> str | None:
 
     def is_known(node: onnx.NodeProto) -> bool:
         inner = [each for graph in subgraphs(node) for scope in all_graphs(graph) for each in scope.node]
-        return all(_is_known(each) and each.op_type not in unknown for each in (node, *inner))
+        return all(_is_known(each, opsets(model).get("", 1)) and each.op_type not in unknown for each in (node, *inner))
 
     for function in model.functions:
         if all(map(is_known, function.node)):
@@ -130,8 +130,8 @@ def _forbidden_type(model: onnx.ModelProto) -> str | None:
     return None
 
 
-def _is_known(node: onnx.NodeProto) -> bool:
-    return bool(domain_of(node)) or onnx.defs.has(node.op_type)
+def _is_known(node: onnx.NodeProto, opset: int) -> bool:
+    return bool(domain_of(node)) or onnx.defs.has(node.op_type, opset)
 
 
 def static_promises(original: Case) -> list[Callable[[Case], bool]]:

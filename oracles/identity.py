@@ -79,6 +79,7 @@ class _Group:
         traits = {
             f"complaint on {variant.build}": complaint(finding),
             "corner": None if finding.optimizers or finding.symptom.words else corner(finding.themes),
+            "manner": _manner(finding),
         }
         known = {name: value for name, value in traits.items() if value}
         return cls([variant.name], {*variant.bad}, {*variant.good}, {*filter(None, [variant.apart])}, known)
@@ -91,6 +92,13 @@ class _Group:
         self.names += other.names
         self.bad, self.good, self.apart = self.bad | other.bad, self.good | other.good, self.apart | other.apart
         self.traits = other.traits | self.traits
+
+
+def _manner(finding: Finding) -> str | None:
+    """A kernel's refusal and its wrong values have a cause each, though the same change may avoid both."""
+    if finding.optimizers:
+        return None
+    return "values" if finding.symptom.is_wrong_value else "words" if finding.symptom.words else None
 
 
 def groups(variants: Iterable[Variant]) -> list[list[str]]:

@@ -7,10 +7,14 @@ import onnx
 import pytest
 from support import NEW, NEW_CPU, ROOT, case_of, crasher_of, model_of, ortfuzz
 
+from ortfuzz.fuzz.campaign.repeats import ids_of
 from ortfuzz.fuzz.store.reading import read_folder
 from ortfuzz.generators.case import Case
 from ortfuzz.generators.validator import known_part_error
 from ortfuzz.oracles.arbiter import Arbiter
+from ortfuzz.oracles.finding import Finding, Kind, Symptom
+from ortfuzz.oracles.identity import Variant, groups
+from ortfuzz.oracles.outcome import ON_HOST
 from ortfuzz.oracles.registry import symptoms
 
 STRINGS_IN_A_LOOP = """g (float[2] f, string[2] s) => (float[2] g, string[2] t) <int64 n = {2}> {
@@ -100,3 +104,21 @@ def test_a_small_result_may_carry_the_rounding_of_ordinary_inputs(error, verdict
     model = model_of("g (float[2] x) => (float[1] y) <int64[1] i = {0}> { y = Gather(x, i) }")
     arbiter = Arbiter(Case(model, {"x": np.float32([1e-3, 2])}))
     assert arbiter.judge("y", np.float32([1e-3 + error])).verdict == verdict
+
+
+def test_a_kernel_that_reads_a_large_weight_back_raises_no_alarm_under_dry_cuda(examiner):
+    case = case_of("g (int32[300,300] x) => (int32[?,?] y) <int32 d = {1}> { y = Mod(x, d) }")
+    case.model.graph.initializer[0].CopyFrom(onnx.numpy_helper.from_array(np.full((300, 300), 3, np.int32), "d"))
+    evidence = examiner(NEW).examine(Case(case.model, case.feeds))
+    assert ("large weight" in evidence.device.message, symptoms(evidence)) == (True, [])
+
+
+def test_a_kernels_refusal_and_its_wrong_values_stay_apart_though_one_twist_brings_both():
+    def variant(kind, message):
+        finding = Finding(Symptom(kind, ON_HOST, message), operator="GRU", pattern="GRU", themes=("attribute clip",))
+        return Variant(kind.value, finding)
+
+    refusal, values = variant(Kind.RUN_FAILURE, "alloc failed"), variant(Kind.MISMATCH, "output 'y' is 0 at [0], not 1")
+    assert len(groups([refusal, values])) == 2
+    assert values.finding.id not in ids_of(refusal.finding)
+    assert len(groups([refusal, variant(Kind.MISMATCH, "output 'y' has shape [0], not [1]")])) == 1

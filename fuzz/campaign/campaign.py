@@ -34,7 +34,6 @@ from ortfuzz.fuzz.store.reading import Damaged
 from ortfuzz.fuzz.store.store import Store, shipped_corpus
 from ortfuzz.generators.mixed_source import Rota
 from ortfuzz.generators.recipe import Recipe
-from ortfuzz.oracles.finding import id_of
 
 log = logging.getLogger(__name__)
 
@@ -189,7 +188,7 @@ class Campaign:
         # The cause of a crasher that no longer shows is unknown again, so that another case of it is noticed.
         live = [entry.crasher for entry in self.entries.values() if entry.state not in (State.FIXED, State.SKIPPED)]
         for crasher in (each for leader in live for each in (leader, *leader.variants)):
-            self._known.update(ids_of(crasher.finding), map(id_of, crasher.record.keys))
+            self._known.update(ids_of(crasher.finding, crasher.record.keys))
             if not crasher.record.minimized:
                 self._shrink(crasher)
         self._met = set(self._known)

@@ -1,7 +1,7 @@
 """Tells, for a few sessions, that a drawn case's symptom has a known cause. Isolating it would take dozens."""
 
 import itertools
-from collections.abc import Container
+from collections.abc import Container, Sequence
 
 from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.fuzz.investigate.blame import blame
@@ -17,10 +17,14 @@ KNOWN_KERNEL = "a kernel in the graph has a known bug of that kind"
 _MOST_THEMES = 3
 
 
-def ids_of(finding: Finding) -> set[str]:
-    """Those by which a later sighting is told to repeat it."""
+def ids_of(finding: Finding, aliases: Sequence[str] = ()) -> set[str]:
+    """Those by which a later sighting is told to repeat it. `aliases` are keys that it had before it was reduced."""
+    keys = {*finding.keys, *aliases}
+    if finding.symptom.words and not finding.optimizers:
+        # What makes a kernel complain may give a wrong value in another place.
+        keys = {key for key in keys if " says " in key}
     return {
-        *map(id_of, finding.keys),
+        *map(id_of, keys),
         *_place_of_death(finding),
         *([] if finding.optimizers else [_in_kernel(finding)]),
     }

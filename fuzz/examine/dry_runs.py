@@ -15,6 +15,8 @@ from ortfuzz.oracles.outcome import Outcome, Status, Target
 THE_END, A_FAILURE, A_LIMIT = "the end", "a failure", "a declared limit"
 _STOP = re.compile(r"ortfuzz: dry CUDA stops at (.+)")
 _READ = "a read of the device"
+_NOT_KEPT = "ortfuzz: dry CUDA has not kept a large weight"
+_NO_WEIGHT = "ortfuzz: a kernel that reads a large weight back is not supported under dry CUDA"
 
 
 def session(harness: Harness, evidence: Evidence, target: Target, severity: int, *, save: bool = False) -> Outcome:
@@ -27,7 +29,7 @@ def session(harness: Harness, evidence: Evidence, target: Target, severity: int,
         return attempt(run=False)
     outcome = attempt()
     if not outcome.loaded:
-        return outcome
+        return replace(outcome, message=_NO_WEIGHT) if outcome.refused and _NOT_KEPT in outcome.log else outcome
     placed, stop = baseline or target.provider in logs.placement(outcome.log), _STOP.search(outcome.log)
     if placed and not stop and outcome.status is not Status.OK:
         # What the optimizers make of a graph can be judged even if a kernel declines it.

@@ -14,6 +14,7 @@ from ortfuzz.generators.case import Case
 from ortfuzz.generators.dtypes import dtype_name
 from ortfuzz.generators.model_types import case_types
 from ortfuzz.generators.protos import all_nodes, opsets
+from ortfuzz.generators.signature import attribute_values
 from ortfuzz.oracles.finding import Finding
 
 _MOST_CONDITIONS = 2
@@ -59,9 +60,14 @@ def conditions(examiner: Examiner, case: Case, finding: Finding, departures: Seq
 
 
 def _about_attributes(twists: Sequence[str], case: Case) -> list[str]:
-    """The reducer changes sizes and values, and leaves alone the attributes that it keeps."""
-    names = {attribute.name for node in all_nodes(case.model) for attribute in node.attribute}
-    return [twist for twist in twists if not names.isdisjoint(re.findall(r"\w+", twist)) and "=" not in twist]
+    """Those that name an attribute which the reduced case has, with the value that it has now."""
+    attributes = [each for node in all_nodes(case.model) for each in attribute_values(node).items()]
+
+    def holds(twist: str) -> bool:
+        said = twist.partition(" is ")[2]
+        return any(name in twist.split() and said in ("", "set", str(value)) for name, value in attributes)
+
+    return list(filter(holds, twists))
 
 
 def still_there(twists: Sequence[str], case: Case) -> tuple[str, ...]:
@@ -73,7 +79,10 @@ def still_there(twists: Sequence[str], case: Case) -> tuple[str, ...]:
     has = {
         "subgraph": len(nodes) > len(case.model.graph.node),
         "function": bool(case.model.functions),
-        "graph output": any(value.name in node.input for value in case.model.graph.output for node in nodes),
+        **dict.fromkeys(
+            ("also a graph output", "graph output too"),
+            any(value.name in node.input for value in case.model.graph.output for node in nodes),
+        ),
     }
 
     def holds(twist: str) -> bool:

@@ -214,7 +214,7 @@ class Neighbourhood:
             rank = ["is a scalar", "has one axis"][array.ndim] if array.ndim < 2 else f"has {array.ndim} axes"
             alike = {key: each[None] for key, each in self._leaves.items() if each.shape == array.shape}
             changes = [{name: array[..., None]}, {name: array[None]}, alike] if array.ndim < 4 else []
-            changes += [{name: array[0]}, {name: array[..., 0]}] if array.ndim > 1 and array.size else []
+            changes += [{name: array[0]}, {name: array[..., 0]}] if array.ndim > 4 and array.size else []
             for arrays in changes:
                 yield Neighbour(f"{self._role(name)} {rank}", self._with(arrays))
 

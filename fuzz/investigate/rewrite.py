@@ -13,9 +13,15 @@ from ortfuzz.oracles.evidence import Evidence
 from ortfuzz.oracles.finding import Kind, Symptom
 from ortfuzz.oracles.logs import failed_transformer
 from ortfuzz.oracles.outcome import HOST, Target, Verdict
+from ortfuzz.oracles.reference.interpreter import Evaluation, Interpreter
 from ortfuzz.oracles.reference.kernel import Unevaluable
+from ortfuzz.oracles.reference.tensor import why_arbitrary
 
 _GLUE = {"Cast", "Identity", "Reshape", "Transpose", "QuantizeLinear", "DequantizeLinear"}
+
+
+def _is_open(evaluation: Evaluation) -> bool:
+    return bool(why_arbitrary(list(evaluation.outputs.values())))
 
 
 class Rewrite:
@@ -28,6 +34,9 @@ class Rewrite:
         if self.case and evidence.arbiter:
             with contextlib.suppress(Unevaluable, InvalidGraph):
                 self.verdict = evidence.arbiter.judge_all(by_reference(self.case, evidence), saving.fired).verdict
+                # To compute the same value by a way that the spec leaves open is no right rewrite.
+                if _is_open(Interpreter(self.case).evaluate()) and not _is_open(evidence.arbiter.evaluation):
+                    self.verdict = Verdict.FAILS
 
     @property
     def operators(self) -> Counter[str]:

@@ -46,7 +46,8 @@ int cudaFreeHost(void *pointer) { free(pointer); return 0; }
 
 /* Where the host finds these bytes, or NULL if they run past the end of a block. */
 static char *behind(const void *pointer, size_t size) {
-    char *found = (char *)pointer;
+    /* Just before the null pointer of an empty tensor, or just after it, there is no memory of either kind. */
+    char *found = (uintptr_t)pointer + PAGE < 2 * PAGE ? NULL : (char *)pointer;
     pthread_mutex_lock(&blocks_lock);
     for (Block *block = blocks; block; block = block->next) {
         size_t offset = (char *)pointer - block->start;
@@ -62,6 +63,7 @@ int cudaMemcpy(void *to, const void *from, size_t size, int kind) {
     if (!target || !source) return fail(INVALID_VALUE);
     if (source != from && target == to && stop("a read of the device")) return NOT_SUPPORTED;
     if (size < LARGE) memmove(target, source, size);
+    else if (source != from && target == to) fputs("ortfuzz: dry CUDA has not kept a large weight\n", stderr);
     return 0;
 }
 

@@ -82,6 +82,8 @@ def _quotient(call: Invocation, x: Array, scale: Array) -> Array:
     """Where the division is exact in the node's precision, a tie has one right outcome."""
     named = numpy_dtype(call.get("precision")) if call.get("precision") else call.dtypes[1]
     precision = named if named is not None and is_float(named) else numpy_dtype(FLOAT)
+    if not np.asarray(scale).astype(precision).all():
+        raise Undefined("the scale is zero in the precision of the division")
     quotient = np.asarray(x / scale)
     exact = ~np.isfinite(quotient)
     exact |= np.all([each.astype(precision) == each for each in np.broadcast_arrays(x, scale, quotient)], 0)

@@ -231,7 +231,7 @@ def _quantized_lstm(call: Invocation, x: Array, w: Array, r: Array, *others: Any
         raise Arbitrary("sums of 8-bit products saturate on some processors", *results)
     if not np.isfinite(x).all() or "thresholdedrelu" in map(str.lower, call.get("activations", [])):
         raise Arbitrary("rounding to 8 bits may change it without bound", *results)
-    if not call.tie:
+    if not (call.tie or call.scatter):
         return _results(call, results)
     rng, x_step = np.random.default_rng(0), _half_a_step(x)
 
