@@ -39,6 +39,7 @@ class Record:
     neighbour: dict[str, str] | None = None
     optimized_text: str | None = None
     system: dict[str, str] | None = None
+    wheels: str | None = None
 
     @property
     def found_with(self) -> str | None:

@@ -4,12 +4,16 @@ import json
 import math
 import socket
 import subprocess
+from dataclasses import replace
+from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support import (
     INTEGER_RECIPROCAL,
+    NEW,
     NEW_CPU,
     OLD_CPU,
     PADDED_MAX_POOL,
@@ -215,3 +219,12 @@ def test_a_store_is_bisected_whole_and_a_later_call_asks_only_what_is_new(examin
     ends = {each["id"]: [(r["last_bad"], r["fixed_in"]) for r in each["ranges"]] for each in second.findings}
     assert ends == {fixed.id: [("1.31.1", "1.32.0")], live.id: [("1.32.0", None)]}
     assert "Fixed in 1.32.0" in (fixed.path / "README.md").read_text()
+
+
+def test_a_cpu_bug_that_only_the_gpu_wheel_has_is_bisected_over_gpu_wheels(examiner, tmp_path):
+    case = case_of("g (int64[4] x) => (int64[4] y) { y = Sign(x) }")
+    case = replace(case, feeds={"x": np.full(4, 2**31 + 1, np.int64)})
+    stored(tmp_path, crasher_of(examiner(NEW), case))
+    (finding,) = ortfuzz("bisect", tmp_path, "--from", "1.32.0", "--to", "1.32.0").findings
+    assert [each["last_bad"] for each in finding["ranges"]] == ["1.32.0"]
+    assert "Only the CPU provider of `onnxruntime-gpu`" in (Path(finding["path"]) / "README.md").read_text()

@@ -14,7 +14,7 @@ from ortfuzz.fuzz.bug import Record
 from ortfuzz.fuzz.investigate.recheck import Recheck
 from ortfuzz.fuzz.store.crasher import Crasher
 from ortfuzz.fuzz.store.store import Store
-from ortfuzz.oracles.outcome import Verdict
+from ortfuzz.oracles.outcome import HOST, Verdict
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +33,24 @@ def bisect_all(store: Store, probes: Sequence[Probe], candidates: Sequence[Candi
             for probe, answer in answers:
                 if isinstance(probe.bug, Crasher) and probe.bug.path:
                     store.update(probe.bug.path, partial(_note, release, answer))
+
+
+def move_to_gpu_wheels(store: Store) -> list[Crasher]:
+    """Those of the CPU provider that a GPU wheel has, and the CPU wheel of that release lacks. Their ranges start anew.
+
+    The two are built by different compilers.
+    """
+
+    def is_clean_where_found(crasher: Crasher) -> bool:
+        flavour, _, version = crasher.record.build.partition("@")
+        clean = crasher.record.releases.get(version, "").startswith("clean")
+        return clean and flavour == "gpu" and crasher.finding.symptom.target.provider == HOST
+
+    def move(record: Record) -> None:
+        record.wheels, record.releases, record.ranges = "gpu", {}, []
+
+    chosen = [each for each in store.read().all if not each.record.wheels and is_clean_where_found(each)]
+    return [store.update(each.path, move) for each in chosen if each.path]
 
 
 def _is_decided(record: Record, release: str) -> bool:

@@ -27,7 +27,7 @@ from ortfuzz.oracles.finding import Symptom
 
 STATE = ".state"
 # What a crasher keeps when its repro is replaced.
-_KEPT = ("found", "upstream", "muted", "same_as", "releases", "ranges")
+_KEPT = ("found", "upstream", "muted", "same_as", "releases", "ranges", "wheels")
 
 
 def shipped_corpus() -> list[Crasher]:

@@ -1,7 +1,7 @@
 """`ortfuzz bisect`."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -16,7 +16,7 @@ from ortfuzz.fuzz.bisect.candidates import Candidate, local_candidates, release_
 from ortfuzz.fuzz.bisect.changes import find_changes
 from ortfuzz.fuzz.bisect.commits import bisect_commits
 from ortfuzz.fuzz.bisect.probe import Probe
-from ortfuzz.fuzz.bisect.stores import bisect_all
+from ortfuzz.fuzz.bisect.stores import bisect_all, move_to_gpu_wheels
 from ortfuzz.fuzz.bug import Record, summary
 from ortfuzz.fuzz.builds.index import Index
 from ortfuzz.fuzz.builds.resolve import default_flavour, parse_version
@@ -134,7 +134,8 @@ def _flavours(probe: Probe, scope: Scope) -> list[str]:
     if scope.flavour:
         return [scope.flavour]
     if probe.bug:
-        return ["gpu" if probe.bug.finding.symptom.target.provider == CUDA.name else "cpu"]
+        on_cuda, record = probe.bug.finding.symptom.target.provider == CUDA.name, probe.bug.record
+        return ["gpu"] if on_cuda or record.wheels == "gpu" else ["cpu"]
     if probe.named:
         return ["gpu" if any(each.name == CUDA.name for each in probe.named) else "cpu"]
     # A GPU wheel tests both providers, but is 15 times the size. It comes first only for ORT's own operators.
@@ -171,15 +172,18 @@ def over_builds(output: Output, probe: Probe, scope: Scope) -> tuple[int, dict[s
 
 
 def _over_store(output: Output, store: Store, scope: Scope, cuda: str, named: list[str] | None, limits: Limits) -> int:
-    by_provider: dict[str, list[Probe]] = defaultdict(list)
-    for crasher in store.read().all:
-        probe = Probe(crasher.case, cuda, limits, crasher, named=requested(named, crasher))
-        by_provider[crasher.finding.symptom.target.provider].append(probe)
-    notes = []
-    for probes in by_provider.values():
-        candidates, more = scope.candidates(*_flavours(probes[0], scope))
-        notes += more
-        bisect_all(store, probes, candidates, scope.jobs)
+    def bisect_these(crashers: Sequence[Crasher]) -> Iterator[str]:
+        alike: dict[tuple[str, str], list[Probe]] = defaultdict(list)
+        for crasher in crashers:
+            probe = Probe(crasher.case, cuda, limits, crasher, named=requested(named, crasher))
+            alike[_flavours(probe, scope)[0], crasher.finding.symptom.target.provider].append(probe)
+        for (flavour, _), probes in alike.items():
+            candidates, notes = scope.candidates(flavour)
+            bisect_all(store, probes, candidates, scope.jobs)
+            yield from notes
+
+    notes = [*bisect_these(store.read().all)]
+    notes += () if scope.flavour else bisect_these(move_to_gpu_wheels(store))
     store.regroup()
     contents = store.read()
     rows = [(each, " ".join(span["summary"] for span in each.record.ranges)) for each in contents.crashers]
