@@ -3,7 +3,8 @@
 The limit is a bare loop, in one process, over the sessions that the same campaign opens, less those that crash. A
 stricter limit leaves out the sessions that isolate failures, and turns ORT's log off. The naive way starts a new
 process for each case. The store knows the common bugs, as a nightly job's does. Bare loops side by side show how far
-the machine itself scales.
+the machine itself scales. With --against, an earlier commit of ortfuzz runs the same number of cases on one core,
+from its own catalogue and from an empty store.
 """
 
 import argparse
@@ -15,6 +16,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from unittest import mock
 
 from common import ORTFUZZ, drawn, ortfuzz, runtime
 
@@ -104,14 +106,36 @@ def show_limits(plan, count, rate, clean, store, folder):
     print(f"a process per case: {20 / (time.perf_counter() - start):.1f} cases/s")
 
 
+def show_against(commit, arguments, folder):
+    root, packages = Path(__file__).parents[1], ["corpus", "crashers", "fuzz", "generators", "oracles"]
+    archive = subprocess.check_output(["git", "-C", root, "archive", "--prefix=ortfuzz/", commit, *packages])
+    subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+    (folder / "ortfuzz" / "__init__.py").touch()
+    for start in ("its catalogue", "an empty store"):
+        rates = []
+        for name, tree, path in ((commit, folder / "ortfuzz", str(folder)), ("this tree", root, "")):
+            store = tempfile.mkdtemp(dir=folder)
+            if start == "its catalogue":
+                shutil.copytree(tree / "crashers", store, dirs_exist_ok=True)
+            with mock.patch.dict(os.environ, PYTHONPATH=path):
+                # The first release has only patterns, and no name for them.
+                own = arguments if not path else arguments[: arguments.index("--generator")]
+                totals = ortfuzz(*own, "--out", store).result
+            rates.append((totals["valid_cases"] - totals["unjudged_cases"]) / totals["seconds"])
+            new = sum(each["state"] == "new" for each in totals["findings"])
+            print(f"{name} from {start}: {rates[-1]:.1f} judged cases/s, {new} new causes", flush=True)
+        print(f"ratio: {rates[1] / rates[0]:.2f}")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ort", default="gpu@1.32.0")
     parser.add_argument("--cases", type=int, default=4000, help="for each job")
-    parser.add_argument("--jobs", type=int, nargs="+", default=[2], help="to compare with one job")
+    parser.add_argument("--jobs", type=int, nargs="*", default=[2], help="to compare with one job")
     parser.add_argument("--store", type=Path, default=Path(__file__).parents[1] / "crashers", help="to start from")
     parser.add_argument("--generator", default="patterns")
     parser.add_argument("--scaling-only", action="store_true")
+    parser.add_argument("--against", metavar="COMMIT")
     args = parser.parse_args()
     build, cores = runtime(args.ort, "dry"), sorted(os.sched_getaffinity(0))
     with tempfile.TemporaryDirectory() as temporary:
@@ -137,6 +161,9 @@ def main():
             )
             if jobs == 1 and not args.scaling_only:
                 show_limits(Plan(build, 0, (args.generator,)), args.cases, rate, clean, store(), folder)
+            if jobs == 1 and args.against:
+                sizes = ["--cases", args.cases, "--jobs", 1]
+                show_against(args.against, [*common[:-2], *sizes, *common[-2:]], folder)
 
 
 if __name__ == "__main__":
