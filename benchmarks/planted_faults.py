@@ -59,7 +59,7 @@ def scale_by_5_percent(node, values):
 
 
 def beyond_rounding(correct, faulty):
-    for name, (values, dtype, _) in correct.evaluation.outputs.items():
+    for name, (values, dtype, *_) in correct.evaluation.outputs.items():
         gap = np.where(
             np.isnan(correct.expected((name, 0))), 0, distance(faulty.evaluation.outputs[name].values, values)
         )
@@ -81,6 +81,8 @@ def main():
             baseline = harness.session(case, Target("cpu", "disable")).outputs
             if not baseline or correct.judge_all(baseline).verdict is not Verdict.CLEAN:
                 continue
+            # A real fault comes with optimizers that fired, and so with their allowances.
+            fired = harness.session(case, Target("cpu", "all"), run=False).fired
             for fault in (drop_bias, swap_cos_and_sin, widen_window, scale_by_5_percent):
                 faulty = replace(case, model=copy_of(case.model))
                 if any(fault(node, correct.evaluation.values) for node in faulty.model.graph.node):
@@ -89,7 +91,7 @@ def main():
                         key = fault.__name__, str(next(iter(outputs.values())).dtype)
                         planted[key] += 1
                         judgements = [
-                            correct.judge(name, outputs[name], (), (baseline or {}).get(name)) for name in outputs
+                            correct.judge(name, outputs[name], fired, baseline.get(name)) for name in outputs
                         ]
                         caught[key] += any(each.verdict is Verdict.FAILS for each in judgements)
     for key, count in sorted(planted.items()):
