@@ -90,9 +90,7 @@ def main():
                     if outputs and beyond_rounding(correct, Arbiter(faulty)):
                         key = fault.__name__, str(next(iter(outputs.values())).dtype)
                         planted[key] += 1
-                        judgements = [
-                            correct.judge(name, outputs[name], fired, baseline.get(name)) for name in outputs
-                        ]
+                        judgements = [correct.judge(name, outputs[name], fired, baseline.get(name)) for name in outputs]
                         caught[key] += any(each.verdict is Verdict.FAILS for each in judgements)
     for key, count in sorted(planted.items()):
         print(f"{key[0]:20} {key[1]:8} {caught[key]:5} of {count:5}  {caught[key] / count:.1%}")

@@ -26,6 +26,7 @@ from support import (
     saved,
 )
 
+from ortfuzz.fuzz.examine.opening import open_matrix
 from ortfuzz.fuzz.store.reading import read_folder
 
 GQA = ("--generator", "gqa_rotary_block", "--cuda", "dry", "--seed", 1)
@@ -252,7 +253,7 @@ def test_one_session_stands_for_every_level_only_where_no_optimizer_fired_and_th
 
     def sessions(text):
         evidence, before = on.evidence(case_of(text)), on.harness.sessions
-        on.open_matrix([evidence], lambda: False)
+        open_matrix(on, [evidence], lambda: False)
         assert evidence.baselines["cpu"].outputs
         return on.harness.sessions - before
 

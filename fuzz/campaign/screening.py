@@ -7,6 +7,7 @@ from ortfuzz.fuzz.campaign import gpu_batch
 from ortfuzz.fuzz.errors import UnusableBuild
 from ortfuzz.fuzz.examine.dry_runs import A_LIMIT
 from ortfuzz.fuzz.examine.examiner import Examiner
+from ortfuzz.fuzz.examine.opening import open_matrix
 from ortfuzz.fuzz.harness.runtime import Runtime, open_runtime
 from ortfuzz.fuzz.providers.cuda import CUDA
 from ortfuzz.oracles.evidence import Evidence
@@ -29,7 +30,7 @@ def examine_all(
     With a `screen`, a case that fails there goes no further, and those that pass share their GPU sessions.
     Whatever looks wrong in a shared session is examined again by itself.
     """
-    (screen or examiner).open_matrix(batch, should_stop)
+    open_matrix(screen or examiner, batch, should_stop)
     if should_stop():
         return False
     alone = [(each, {}) for each in batch] if screen is None else _screen_and_share(examiner, screen, batch)

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -19,7 +18,7 @@ from ortfuzz.fuzz.harness.harness import ERRORS, INFO, VERBOSE
 from ortfuzz.fuzz.harness.process import Limits
 from ortfuzz.fuzz.harness.runtime import Runtime
 from ortfuzz.generators import workspace_keys
-from ortfuzz.generators.case import Case, Settings
+from ortfuzz.generators.case import Case
 from ortfuzz.oracles import intended
 from ortfuzz.oracles.arbiter import RIGHT
 from ortfuzz.oracles.evidence import OLDER_BUILD, Evidence
@@ -111,50 +110,6 @@ class Examiner:
                 self.observe(evidence, Target(provider, level, disabled))
         self._complete(evidence)
         return evidence
-
-    def open_matrix(self, batch: Sequence[Evidence], should_stop: Callable[[], bool]) -> None:
-        """Run the sessions that `examine` always needs, one target after another.
-
-        With nothing else between them they stay in the processor's caches, and take a quarter less time.
-        """
-        for provider in self.runtime.providers:
-            baseline, highest = Target(provider, "disable"), Target(provider, "all")
-            plain = [each for each in batch if each.case.settings == Settings()]
-            for evidence in itertools.takewhile(lambda _: not should_stop(), plain):
-                self._try_for_all_levels(evidence, highest)
-            for evidence in plain:
-                self._adopt_as_baseline(evidence, highest)
-            for target, evidence in itertools.product((baseline, highest), batch):
-                if not should_stop() and (target is baseline or not evidence.outcomes[baseline].refused):
-                    self.observe(evidence, target)
-
-    def _try_for_all_levels(self, evidence: Evidence, highest: Target) -> None:
-        """A device's session needs a longer log for that, which is worth it where the host's optimizers did nothing."""
-        on_host = evidence.outcomes.get(Target(HOST, "all"))
-        if highest.provider == HOST:
-            self.observe(evidence, highest)
-        elif on_host is None or self._is_unoptimized(on_host):
-            if self.runs_kernels(highest):
-                outcome = self.harness.session(evidence.case, highest, severity=VERBOSE)
-            else:
-                outcome = dry_runs.session(self.harness, evidence, highest, VERBOSE)
-            if outcome.status is Status.OK and not outcome.fired:
-                evidence.outcomes[highest] = outcome
-
-    def _adopt_as_baseline(self, evidence: Evidence, highest: Target) -> None:
-        """Where the log shows that no optimizer changed the graph, one session stands for every level.
-
-        A pass can change a graph without saying so. So outputs that the reference does not clear get a real baseline.
-        """
-        if (outcome := evidence.outcomes.get(highest)) is None:
-            return
-        evidence.outcomes[highest] = replace(outcome, placement={})
-        if outcome.status is Status.OK and self._is_unoptimized(outcome) and _is_cleared(evidence, outcome):
-            log = "" if highest.provider == HOST else outcome.log
-            evidence.outcomes[highest.baseline] = replace(outcome, target=highest.baseline, log=log)
-
-    def _is_unoptimized(self, outcome: Outcome) -> bool:
-        return len(self.mandatory(outcome)) == len(outcome.fired)
 
     def ask(self, case: Case, symptom: Symptom, disabled: tuple[str, ...] = ()) -> Answer:
         """Try only the sessions that bear on the symptom, the likeliest to say no first."""
@@ -294,10 +249,3 @@ class Examiner:
             unbounded = replace(case, settings=replace(case.settings, config=config))
             run = self.runs_kernels(device.target)
             evidence.unbounded = self.harness.session(unbounded, device.target, run=run, severity=VERBOSE)
-
-
-def _is_cleared(evidence: Evidence, outcome: Outcome) -> bool:
-    if outcome.outputs is None:
-        return True
-    arbiter = None if evidence.gaps else evidence.arbiter
-    return arbiter is not None and arbiter.judge_all(outcome.outputs, outcome.actors).verdict is Verdict.CLEAN

@@ -70,11 +70,13 @@ def recheck(examiner: Examiner, bug: Bug) -> Recheck:
 
 def _once(examiner: Examiner, case: Case, finding: Finding) -> Recheck:
     wanted, culprits = finding.symptom, finding.optimizers
-    evidence = examiner.evidence(case if wanted.needs_inputs else replace(case, feeds=None, expected=None))
-    if wanted.target.level in examiner.runtime.levels:
-        # This session goes first. Another would leave the right values in memory that it fails to write.
-        examiner.observe(evidence, wanted.target)
-    examiner.examine(evidence)
+    # Its own session goes first. Another would leave the right values in memory that it fails to write.
+    answer = examiner.ask(case if wanted.needs_inputs else replace(case, feeds=None, expected=None), wanted)
+    if answer.symptom and _is_same(examiner, case, answer.symptom, finding):
+        return Recheck(Verdict.FAILS, answer.symptom.message, answer.symptom)
+    # A session that was only loaded cannot stand in the whole matrix.
+    only_loaded = wanted.at_load and answer.evidence.case.feeds is not None
+    evidence = examiner.examine(answer.evidence.case if only_loaded else answer.evidence)
     own = [(each, excuse) for each, excuse in screened(evidence) if each.target.provider == wanted.target.provider]
     for symptom, excuse in own:
         # It may have taken a second provider to show that a refusal is a bug. It takes none to see it again.
