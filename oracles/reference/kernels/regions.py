@@ -150,6 +150,8 @@ def _suppresses(call: Invocation, lows: Array, highs: Array, box: int, threshold
 def _non_max_suppression(call: Invocation, boxes: Array, scores: Array, *limits: Array | None) -> Array:
     given = {at: each.item() for at, each in enumerate(limits) if each is not None}
     most, overlap, least = given.get(0, 0), given.get(1, 0.0), given.get(2, np.nan)
+    if np.isnan([*given.values()]).any():
+        raise Undefined("a threshold is not a number")
     first, second = boxes[..., :2], boxes[..., 2:]
     if call.get("center_point_box"):
         lows, highs = first - second / 2, first + second / 2
