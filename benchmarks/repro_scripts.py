@@ -19,8 +19,8 @@ from ortfuzz.fuzz.store.reading import read_folder
 
 
 @cache
-def release(version):
-    return runtime(f"cpu@{version}")
+def release(wheels, version):
+    return runtime(f"{wheels or 'cpu'}@{version}", "off")
 
 
 def run(build, crasher, *flags):
@@ -58,7 +58,7 @@ def main():
                 return "fails with --disable" if flags else "does not show"
         clean = [name for name, result in crasher.record.releases.items() if result.startswith("clean")]
         if args.good and clean and symptom.target.provider == "cpu":
-            if (result := run(release(clean[-1]), crasher)).returncode:
+            if (result := run(release(crasher.record.wheels, clean[-1]), crasher)).returncode:
                 print(f"{crasher.path.name} on {clean[-1]}: {result.returncode} {result.stderr[-300:]!r}", flush=True)
                 return "fails on a good release"
             return "ok on cpu, and passes on a good release"
