@@ -45,6 +45,11 @@ def _root_of(crasher: Path) -> Path:
     return crasher.parent.parent.parent if crasher.parent.name == VARIANTS else crasher.parent
 
 
+def _is_variant(bug: Bug) -> bool:
+    """What stood for its group in another store does so here too."""
+    return isinstance(bug, Crasher) and bug.path is not None and bug.path.parent.name == VARIANTS
+
+
 class Store:
     """Nothing is written until something is saved."""
 
@@ -102,7 +107,7 @@ class Store:
             intake = Intake(sorted(contents.all, key=lambda each: (not self._leads(each), each.record.found)), states)
             known, reserved = {each.id for each in intake.crashers}, {each.id for each in contents.damaged}
             homes: dict[Bug, Crasher] = {}
-            for bug in sorted(bugs, key=plainness):
+            for bug in sorted(bugs, key=lambda each: (_is_variant(each), plainness(each))):
                 crasher = homes[bug] = Crasher.of(bug)
                 if twin := intake.twin_of(crasher):
                     homes[bug] = self._improve(twin, crasher)
