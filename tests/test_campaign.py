@@ -111,6 +111,13 @@ def test_jobs_change_nothing_and_every_script_shows_its_bug(tmp_path):
         )
 
 
+def test_a_repeat_without_coverage_tries_the_same_cases(tmp_path):
+    options = ("--ort", OLD_CPU, "--generator", "where_with_scalar", "--seed", 3, "--cases", 480, "--no-coverage")
+    first, again = (ortfuzz("run", *options, "--out", tmp_path) for _ in range(2))
+    assert (first.status, again.status) == (1, 0)
+    assert again.data["cases_digest"] == first.data["cases_digest"]
+
+
 def test_merged_shards_equal_one_run(tmp_path):
     options = (*MIXED, "--cases", 256, "--no-feedback")
     whole = ortfuzz("run", *options, "--out", tmp_path / "whole")

@@ -192,7 +192,7 @@ class Campaign:
             if not crasher.record.minimized:
                 self._shrink(crasher)
         self._met = set(self._known)
-        if self._guide and self.plan.feedback and not self._resuming:
+        if self.plan.feedback and not self._resuming:
             self._met &= checkpoint.known_at_start(self.store, self.plan, self._known)
         taken_up = list(map(self._awaited, [self._pool.submit("explain", *each) for each in self.progress.pending]))
         self.progress.pending = []

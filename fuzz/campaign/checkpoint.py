@@ -86,7 +86,7 @@ def starting_feedback(store: Store, plan: Plan) -> Feedback:
 
 
 def known_at_start(store: Store, plan: Plan, known: set[str]) -> set[str]:
-    """A new bug draws budget, so a repeat takes for known only the causes that were known the first time."""
+    """A new bug steers later cases, so a repeat takes for known only the causes that were known the first time."""
     return set(_start(store, plan, _STARTING_CAUSES, lambda: {"known": sorted(known)})["known"])
 
 
