@@ -77,7 +77,13 @@ def script_of(folder, case, symptom, build=NEW_CPU, expected=None):
 
 def test_check_takes_every_step_on_a_harmless_model(tmp_path):
     check = ortfuzz("check", saved(tmp_path / "m.onnx", HARMLESS), "--ort", NEW_CPU)
-    assert (check.status, set(check.data["steps"]), set(steps_for(gpu=False))) == (0, STEP_NAMES, STEP_NAMES)
+    assert (check.status, set(check.data["steps"]), set(STEPS)) == (0, STEP_NAMES - {"captured"}, STEP_NAMES)
+
+
+@pytest.mark.parametrize("name", STEPS)
+def test_every_step_is_read_back_as_it_was_stored(name):
+    settings = Settings(steps=(name,))
+    assert Settings.from_json(settings.to_json()) == settings
 
 
 @pytest.mark.parametrize(
