@@ -13,6 +13,7 @@ import onnx
 from onnx import numpy_helper
 
 from ortfuzz.fuzz import providers
+from ortfuzz.fuzz.providers.provider import Provider
 from ortfuzz.fuzz.store.crasher import Crasher
 from ortfuzz.fuzz.store.templates import environment
 from ortfuzz.generators.case import Case, InvalidGraph
@@ -84,7 +85,7 @@ def cpp_test(crasher: Crasher, case: Case) -> CppTest:
             config=case.settings.config,
             disabled=case.settings.disabled,
             level=_LEVELS[symptom.target.level],
-            provider={"webgpu": "WebGpu", "openvino": "OpenVINO"}.get(provider.name, provider.name.title()),
+            provider=_in_factory(provider),
             tolerance=symptom.tolerance,
             leaves=leaves,
             weights=weights,
@@ -105,6 +106,13 @@ def cpp_test(crasher: Crasher, case: Case) -> CppTest:
         )
     )
     return CppTest(text, style, notes)
+
+
+def _in_factory(provider: Provider) -> str:
+    """As in DefaultCudaExecutionProvider. A provider that ortfuzz has no file for is known by its short name alone."""
+    if name := provider.ort_name.removesuffix("ExecutionProvider"):
+        return name.title() if name.isupper() else name
+    return {"openvino": "OpenVINO"}.get(provider.name, provider.name.title())
 
 
 def _can_be_built(case: Case, leaves: Mapping[str, Array]) -> bool:
