@@ -96,11 +96,11 @@ def known_part_error(case: Case) -> str | None:
         return error or _forbidden_type(model)
     part, lost = copy_of(model), set[str]()
     del part.graph.node[:], part.graph.output[:], part.functions[:]
-    unknown = set[str]()
+    unknown, opset = set[str](), opsets(model).get("", 1)
 
     def is_known(node: onnx.NodeProto) -> bool:
         inner = [each for graph in subgraphs(node) for scope in all_graphs(graph) for each in scope.node]
-        return all(_is_known(each, opsets(model).get("", 1)) and each.op_type not in unknown for each in (node, *inner))
+        return all(_is_known(each, opset) and each.op_type not in unknown for each in (node, *inner))
 
     for function in model.functions:
         if all(map(is_known, function.node)):

@@ -166,13 +166,13 @@ def _tolerance(symptom: Symptom, outputs: Mapping[str, Value]) -> Tolerance | No
 
 def write(test: TestCase, out: Path, files: Mapping[str, bytes] | None = None) -> tuple[Path, bool]:
     """Its folder, and whether that is new. A folder that holds anything else is left alone, for one beside it."""
-    name, files = test.name, files or files_of(test.case)
+    files = files or files_of(test.case)
     try:
-        folder, number = out / name, 1
+        folder, number = out / test.name, 1
         while folder.is_symlink() or folder.exists():
             if _holds(folder, files):
                 return folder, False
-            folder = out / f"{name}-{(number := number + 1)}"
+            folder = out / f"{test.name}-{(number := number + 1)}"
         with staged_folder(folder) as staging:
             # Runners take a folder with no data set for a broken test, and `check` takes it for a damaged crasher.
             if "model.onnx" in files:

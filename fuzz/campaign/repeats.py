@@ -35,7 +35,7 @@ def is_known(finding: Finding, known: Container[str]) -> bool:
 
 
 def _place_of_death(finding: Finding) -> list[str]:
-    return [id_of(site) for site in sites(finding)[:1] if finding.symptom.stack]
+    return [id_of(site) for site in sites(finding)[:1]] if finding.symptom.stack else []
 
 
 def _in_kernel(finding: Finding) -> str:

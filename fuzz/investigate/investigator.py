@@ -176,11 +176,8 @@ class Investigator:
             record.neighbour = {"lacks": neighbour[0], "graph": graph_text(neighbour[1].model)} if neighbour else None
         provider = examiner.runtime.provider(seen.target.provider)
         record.cuda, record.device, record.grid = provider.mode, provider.device, grid(evidence)
-        record.build, record.processor, record.system = (
-            examiner.runtime.name,
-            processor(),
-            system(examiner.runtime.build),
-        )
+        record.build, record.processor = examiner.runtime.name, processor()
+        record.system = system(examiner.runtime.build)
         after = saved_graph(examiner.harness.session(case, seen.target, run=False, save=True))
         record.optimized_nodes = wiring(after)
         record.optimized_text = graph_text(after) if after and seen.optimized else None

@@ -26,9 +26,10 @@ def node_count(case: Case) -> int:
 
 def size(case: Case) -> tuple[int, ...]:
     """The one order of "simpler". Nodes cost a reader the most; inlining a function may add some, so it comes first."""
-    fed = sum(array.size for array in parts(list((case.feeds or {}).values())))
+    arrays = list(parts(list((case.feeds or {}).values())))
+    fed = sum(array.size for array in arrays)
     # Empty tensors have no elements to count.
-    axes = sum(sum(array.shape) for array in parts(list((case.feeds or {}).values())))
+    axes = sum(sum(array.shape) for array in arrays)
     settings = sum(map(len, case.settings.to_json().values()))
     return len(case.model.functions), node_count(case), settings, case.model.ByteSize(), fed, axes
 
