@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 import onnx
 
+from ortfuzz.generators.protos import domain_of
+
 
 class Slot(NamedTuple):
     """`type` is a type variable or a type. `option` is `Single`, `Optional` or `Variadic`."""
@@ -73,6 +75,11 @@ def schema(op: str, domain: str, opset: int) -> onnx.defs.OpSchema | None:
         return onnx.defs.get_schema(op, opset, domain)
     except onnx.defs.SchemaError:
         return None
+
+
+def is_orts_own(node: onnx.NodeProto) -> bool:
+    """ORT has domains of its own, and adds a few operators to the default one."""
+    return node.domain.startswith("com.microsoft") or not (domain_of(node) or onnx.defs.has(node.op_type))
 
 
 def has_body(op: str, domain: str, opset: int) -> bool:

@@ -87,12 +87,14 @@ def checker_error(model: onnx.ModelProto | bytes) -> str | None:
 
 
 def known_part_error(case: Case) -> str | None:
-    """As `checker_error`, for a model that may have operators which ORT adds to the default domain.
+    """As `checker_error`, for a model that may have operators of ORT's own.
 
-    The checker stops at such a one, so it is asked again without it and what is computed from it.
+    The checker stops at one in the default domain, and after any other it lets errors pass. So it is asked again
+    without them and what is computed from them.
     """
     model, error = case.model, checker_error(case.serialized)
-    if "No Op registered" not in (error or ""):
+    mixed = not error and len(model.graph.node) > 1 and b"com.microsoft" in case.serialized
+    if not mixed and "No Op registered" not in (error or ""):
         return error or _forbidden_type(model)
     part, lost = copy_of(model), set[str]()
     del part.graph.node[:], part.graph.output[:], part.functions[:]
@@ -131,13 +133,14 @@ def _forbidden_type(model: onnx.ModelProto) -> str | None:
 
 
 def _is_known(node: onnx.NodeProto, opset: int) -> bool:
-    return bool(domain_of(node)) or onnx.defs.has(node.op_type, opset)
+    return not node.domain.startswith("com.microsoft") if domain_of(node) else onnx.defs.has(node.op_type, opset)
 
 
 def static_promises(original: Case) -> list[Callable[[Case], bool]]:
     """Those of onnx's checker and the kernels' shape rules that the original passes."""
     checks: list[Callable[[Case], bool]] = [
         lambda case: checker_error(case.serialized) is None,
+        lambda case: known_part_error(case) is None,
         lambda case: case_types(case).broken_rule is None,
     ]
     return [holds for holds in checks if holds(original)]

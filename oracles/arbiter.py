@@ -30,6 +30,8 @@ _FIRST_TRIALS = 3
 # approximations and long sums; half precision ones compute in float32 and round once.
 _LAST_BITS = {2: 2.0, 4: 100.0, 8: 100.0}
 _NUDGE_BITS = {2: 1.0, 4: 8.0, 8: 8.0}
+# How far from 1 a float that has been nudged twice may be.
+_NUDGED_ONE = 2 * _NUDGE_BITS[4] * 2.0**-23
 _SPREAD_FACTOR = 2.0
 _BASELINE_FACTOR = 4.0
 # An element that nudging moves by this share of the output's scale cannot tell right from wrong.
@@ -206,7 +208,7 @@ class _Nudge(Disturbance):
         self._rng, self._rows = np.random.default_rng(trial), rows
         # The first two trials push every value one way, so that each tie is seen from both sides.
         self._direction = (1.0, -1.0)[trial] if trial < 2 else None
-        self._to_zero = trial == _FIRST_TRIALS
+        self._levels_off = trial == _FIRST_TRIALS
         self._flips_zeros = trial == 1
         self.tie, self.scatter = self._direction or 0.0, None if self._direction else self._rng
 
@@ -223,8 +225,10 @@ class _Nudge(Disturbance):
             if row.operand == slot and call.op in row.ops:
                 slack = 1.01 * row.slack(call, operands)
                 moved = values + slack * self._signs(values.shape)
-                # A small value may be lost altogether, which a Cast to bool tells from any other error.
-                values = np.where(np.abs(values) <= slack, 0.0, moved) if self._to_zero else moved
+                # A value may level off at exactly 0 or 1, which a Cast to bool or an Equal tells from any other error.
+                level = np.where(np.abs(values) <= slack, 0.0, np.sign(values))
+                is_near = np.abs(values - level) <= slack + _NUDGED_ONE * np.abs(level)
+                values = np.where(is_near, level, moved) if self._levels_off else moved
         return values
 
     def feed(self, tensor: Tensor) -> Array:

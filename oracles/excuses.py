@@ -66,7 +66,9 @@ def is_unsupported(message: str) -> bool:
 def is_uncovered_limit(finding: Finding) -> bool:
     message = finding.symptom.message
     tidying = bool(finding.optimizers) and all(is_enabler(name) or name in RULES for name in finding.optimizers)
-    return tidying and _declines(message)
+    # Folding runs a node of the model's own. After any other pass, a demand may be of a node that it has broken.
+    folded = finding.optimizers == ("ConstantFolding",) and finding.symptom.at_load
+    return (tidying and _declines(message)) or (folded and _demands(message))
 
 
 def _declines(message: str) -> bool:
@@ -85,10 +87,15 @@ def _says(words: re.Pattern[str]) -> Callable[[Symptom, Evidence], object]:
     return lambda symptom, evidence: _plain_refusal(symptom, evidence) and words.search(symptom.message)
 
 
-def _states_a_demand(symptom: Symptom, evidence: Evidence) -> bool:
+def _demands(message: str) -> bool:
     """Shape inference and the checker state the spec's rules and no limit of ORT's. A valid model keeps them."""
-    demands = _plain_refusal(symptom, evidence) and bool(_DEMAND.search(symptom.message))
-    return demands and not is_shape_conflict(symptom.message) and "This is an invalid model" not in symptom.message
+    return (
+        bool(_DEMAND.search(message)) and not is_shape_conflict(message) and "This is an invalid model" not in message
+    )
+
+
+def _states_a_demand(symptom: Symptom, evidence: Evidence) -> bool:
+    return _plain_refusal(symptom, evidence) and _demands(symptom.message)
 
 
 def _refuses_options(symptom: Symptom, evidence: Evidence) -> bool:

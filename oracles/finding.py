@@ -11,7 +11,7 @@ from ortfuzz.oracles.frames import Frame, frames_in_message, telling_frame
 from ortfuzz.oracles.optimizers import code_of, is_enabler
 from ortfuzz.oracles.outcome import HOST, Target
 from ortfuzz.oracles.signatures import is_from_kernel, is_shape_conflict, signature
-from ortfuzz.oracles.themes import family
+from ortfuzz.oracles.themes import CONTROL_FLOW, families, family
 
 WITHOUT_STEPS = "the same case without its steps"
 # A bad address, a heap or stack that was found damaged, or an index that only a library's assertion stopped.
@@ -132,7 +132,9 @@ class Finding:
     `optimizers`, it names what goes wrong after they have done their own work correctly.
     `themes` and `twists` say how the case departs from its pattern, if it has one; `stray`, that the pattern aims
     at another optimizer. `trigger` has the places in the reduced case where one change makes it pass. It is None in
-    a crasher that was saved before triggers were sought.
+    a crasher that was saved before triggers were sought. `form` is what the kernel's name alone leaves unsaid, and
+    `quote` has ORT's own words where the twists do not explain a refusal. Where the conditions that the
+    reduced case needs are all about one operator, `needs` has its name and then those, without sizes or names.
     """
 
     symptom: Symptom
@@ -145,6 +147,9 @@ class Finding:
     outline: str = ""
     stray: bool = False
     trigger: tuple[str, ...] | None = ()
+    form: str = ""
+    quote: str = ""
+    needs: tuple[str, ...] = ()
 
     @property
     def culprit(self) -> str:
@@ -155,6 +160,13 @@ class Finding:
         """`operator`, unless that names a pass which cannot be disabled, or a provider's own fusion."""
         is_pass = self.operator.endswith("Transformer") or is_enabler(self.operator)
         return self.operator if self.operator.isidentifier() and not is_pass else None
+
+    @property
+    def is_incidental(self) -> bool:
+        """Whether the culprit is only the setting, as a subgraph is, or tidying that the case did not aim at."""
+        if self.optimizers:
+            return self.stray and all(map(is_enabler, self.optimizers))
+        return CONTROL_FLOW in families(self.operator) or " " in self.operator
 
     @property
     def places(self) -> list[str]:
@@ -198,6 +210,12 @@ class Finding:
         """Those of the reduced graph, with its element type."""
         return self.outline.partition(" with ")[0]
 
+    @property
+    def operator_names(self) -> list[str]:
+        """Without those that only surround the others, if there are others."""
+        names = self.operators.rpartition(" in ")[0].split(", ")
+        return [name for name in names if name not in _GLUE] or names
+
     def twist_keys(self, themes: Sequence[str]) -> list[str]:
         untwisted = f"no twist in {self.pattern}" if self.optimizers else "any input"
         siblings = None if self.optimizers else family(self.operator, themes)
@@ -221,21 +239,25 @@ class Finding:
             Kind.MISMATCH: "gives a wrong shape" if " has shape " in symptom.message else "gives a wrong result",
         }[symptom.kind]
         subject = self.culprit if self.optimizers else f"{self.culprit} on {symptom.target.provider.upper()}"
+        subject += f", {self.form}," * bool(self.form)
         if self.optimizers and self.operator:
             subject = f"{self.operator}, brought in by {subject},"
-        condition = f" when {' and '.join(self.twists[:3])}" if self.twists else ""
-        return f"{subject} {effect}{self._setting(subject + condition)}{condition}"
+        clauses = self.twists[:3]
+        joint = ", and " if len(clauses) > 2 or " and " in "".join(clauses) else " and "
+        listed = joint.join(filter(None, [", ".join(clauses[:-1]), *clauses[-1:]]))
+        condition = f" when {listed}" * bool(listed) + f": {self.quote}" * bool(self.quote)
+        return f"{subject} {effect}{self._setting(subject + condition, typed=not condition)}{condition}"
 
-    def _setting(self, said: str) -> str:
+    def _setting(self, said: str, *, typed: bool) -> str:
         """The operators and the type of the reduced graph, as far as the rest of a title needs them."""
         if not self.outline:
             return "" if self.twists else f" on {self.pattern or 'this model'}"
-        listed, _, dtype = self.operators.rpartition(" in ")
-        main = [name for name in listed.split(", ") if name not in _GLUE] or listed.split(", ")
-        unsaid = [name for name in main if name not in said][:_NAMED_OPERATORS]
+        main, dtype = self.operator_names, self.operators.rpartition(" in ")[2]
+        # The reducer names a model's own functions in lower case.
+        unsaid = [name for name in main if name not in said and not name.islower()][:_NAMED_OPERATORS]
         # A pattern with many operators is well known by its optimizer.
         is_telling = self.stray or not self.twists or len(main) < _NAMED_OPERATORS
-        return f" on {', '.join(unsaid)}" * bool(unsaid and is_telling) + f" in {dtype}" * (not self.twists)
+        return f" on {', '.join(unsaid)}" * bool(unsaid and is_telling) + f" in {dtype}" * typed
 
 
 def id_of(key: str) -> str:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from ortfuzz.oracles.finding import Finding, Kind, Symptom
+from ortfuzz.oracles.kindred import kindred_keys
 from ortfuzz.oracles.signatures import is_shape_conflict, loses_value, same, similar
 from ortfuzz.oracles.sites import complaint, sites
 from ortfuzz.oracles.themes import EMPTY, corner
@@ -62,7 +63,7 @@ class Variant:
         # Older stores hold a bare signal as a key, though it tells nothing of a cause.
         aliases = [key for key in self.aliases if not re.search(r" says SIG[A-Z]+$", key)]
         places = [f"{self.build} {site}" for site in sites(self.finding)]
-        return list(dict.fromkeys([*places, *self.finding.keys, *aliases]))
+        return list(dict.fromkeys([*places, *self.finding.keys, *aliases, *kindred_keys(self.finding)]))
 
 
 @dataclass(eq=False)
@@ -71,27 +72,28 @@ class _Group:
     bad: set[str]
     good: set[str]
     apart: set[str]
-    traits: dict[str, str]
+    traits: dict[str, set[str]]
 
     @classmethod
     def of(cls, variant: Variant) -> _Group:
         finding = variant.finding
-        traits = {
+        traits: dict[str, Collection[str | None]] = {
             f"complaint on {variant.build}": complaint(finding),
-            "corner": None if finding.optimizers or finding.symptom.words else corner(finding.themes),
-            "manner": _manner(finding),
+            "corner": {corner(finding.themes)} if not (finding.optimizers or finding.symptom.words) else set(),
+            "manner": {_manner(finding)},
         }
-        known = {name: value for name, value in traits.items() if value}
+        known = {name: {*filter(None, values)} for name, values in traits.items() if any(values)}
         return cls([variant.name], {*variant.bad}, {*variant.good}, {*filter(None, [variant.apart])}, known)
 
     def contradicts(self, other: _Group) -> bool:
-        differs = any(other.traits.get(name, value) != value for name, value in self.traits.items())
+        differs = any(values.isdisjoint(other.traits.get(name, values)) for name, values in self.traits.items())
         return bool(self.bad & other.good or self.good & other.bad or self.apart & other.apart or differs)
 
     def absorb(self, other: _Group) -> None:
         self.names += other.names
         self.bad, self.good, self.apart = self.bad | other.bad, self.good | other.good, self.apart | other.apart
-        self.traits = other.traits | self.traits
+        for name, values in other.traits.items():
+            self.traits[name] = self.traits.get(name, set()) | values
 
 
 def _manner(finding: Finding) -> str | None:

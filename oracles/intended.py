@@ -97,7 +97,7 @@ _ONE_PASS = "Kernels may take the variance as E[x²] - E[x]², which loses digit
 ALLOWANCES = (
     Allowance(
         (),
-        ("Sigmoid", "Tanh", "Erf"),
+        ("Sigmoid", "Tanh", "Erf", "RNN", "GRU", "LSTM"),
         None,
         lambda call, operands: 2e-7,
         "Their approximations are good to the last bit of 1, and not to that of a result near 0.",
@@ -108,6 +108,13 @@ ALLOWANCES = (
         None,
         lambda call, operands: 2e-7 * np.abs(values_of(operands, 0)),
         "The same, where such a function is multiplied by its argument.",
+    ),
+    Allowance(
+        (),
+        ("Softmax",),
+        None,
+        lambda call, operands: float(np.finfo(np.float32).tiny),
+        "Its approximation of the exponential gives zero below the least normal float.",
     ),
     Allowance((), ("LayerNormalization", "SkipLayerNormalization"), 0, _cancellation, _ONE_PASS),
     Allowance((), ("Attention",), 2, _narrow_softmax, "The model's own softmax_precision permits a narrower type."),

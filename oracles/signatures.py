@@ -1,6 +1,7 @@
 """Classifies ORT's error messages, and strips them of what varies between models, machines and releases."""
 
 import re
+import textwrap
 
 from ortfuzz.oracles.logs import without_colour
 
@@ -12,7 +13,7 @@ _NOISE = [
     (r"Exception during initialization: |Failed to load model with error: |Load model from .*? failed:", ""),
     (r"This is an invalid model\. |Status Message: |Error: |Type Error: ", ""),
     # An error in a subgraph is wrapped in one about its If, Loop or Scan.
-    (r"Node \([^()]*\) Op \((If|Loop|Scan)\) \[\w+\] Graph attribute inferencing failed: ", ""),
+    (r"Node \([^()]*\) Op \((If|Loop|Scan|SequenceMap)\) \[\w+\] Graph attribute inferencing failed: ", ""),
     (r"Non-zero status code returned while running (If|Loop|Scan) node\. Name:'[^']*' ", ""),
     # The checker wraps an error in a subgraph in a description of its node.
     (r"In Node, \(\"[^\"]*\", (If|Loop|Scan),.*? , Error ", ""),
@@ -34,7 +35,10 @@ _NOISE = [
     (r"\s+", " "),
 ]
 _COMPILED = [(re.compile(pattern), replacement) for pattern, replacement in _NOISE]
-_LENGTH = 200
+# So many of the rules remove only what surrounds ORT's words.
+_WRAPPERS = 9
+_PREAMBLE = r"Non-zero status code returned while running \w+ node\. Name:'[^']*'|Node \([^()]*\) Op \(\w+\) \[\w+\]"
+_LENGTH, _GIST_LENGTH = 200, 100
 _NO_KERNEL_FOR = "there is no kernel for "
 _SAME_SHARE = 0.7
 _NEARLY_ALL = 0.88
@@ -56,6 +60,16 @@ def signature(message: str) -> str:
     return text.strip(" .")[:_LENGTH]
 
 
+def gist(message: str) -> str:
+    """ORT's own words, short enough for a title: the first sentence that is no wrapper and no line of C++."""
+    text = without_colour(message)
+    for pattern, replacement in _COMPILED[:_WRAPPERS]:
+        text = pattern.sub(replacement, text)
+    before, _, after = re.sub(_PREAMBLE, "", text).partition(" was false.")
+    sentence = re.split(r"\.(?:\s|$)| ; ", after.strip() or before.strip())[0]
+    return textwrap.shorten(sentence, _GIST_LENGTH, placeholder=" ...")
+
+
 def similar(first: str, second: str) -> bool:
     """Whether two signatures tell of the same failure, allowing for rewording between releases."""
     a, b = (set(re.findall(r"[A-Za-z_]{2,}", text)) for text in (first, second))
@@ -72,6 +86,10 @@ def same(first: str, second: str) -> bool:
 
 def is_shape_conflict(message: str) -> bool:
     return "ShapeInferenceError" in message
+
+
+def is_inference_error(message: str) -> bool:
+    return is_shape_conflict(message) or "Type Error" in message
 
 
 def is_from_kernel(message: str) -> bool:

@@ -25,6 +25,13 @@ def _in_ort(finding: Finding) -> list[Frame]:
     return [each for each in symptom.stack if "onnxruntime" in (each.module or "")]
 
 
+def _traps_in_a_helper(finding: Finding) -> bool:
+    """A division that traps is the helper's own, whoever called it."""
+    symptom = finding.symptom
+    is_innermost = _in_ort(finding)[:1] == [*symptom.stack[:1]]
+    return symptom.message.startswith("SIGFPE") and is_innermost and symptom.source != symptom.stack[0]
+
+
 def _own_line(finding: Finding) -> Frame | None:
     """Where the kernel at fault gives up. Any other kernel may only be refusing what that one made."""
     symptom, raiser = finding.symptom, failing_operator(finding.symptom.message)
@@ -42,6 +49,8 @@ def sites(finding: Finding) -> list[str]:
         return [f"hangs in {source.file}"]
     if not (frames := _in_ort(finding)):
         return []
+    if _traps_in_a_helper(finding):
+        return [f"dies at {_addresses(frames[:1])}"]
     if (telling := finding.symptom.source) not in frames:
         return [f"{finding.code} dies at {_addresses(frames[:_INNERMOST])}"]
     # A helper can die of each caller's own bad pointer, so the caller has to be the same too, or else the culprit.
@@ -51,13 +60,15 @@ def sites(finding: Finding) -> list[str]:
     return [f"{finding.code} dies at {_addresses(frames[:depth])}", f"dies at {_addresses(shared)}"]
 
 
-def complaint(finding: Finding) -> str | None:
-    """The file in which it dies, or what its kernel says. Findings of one build that differ in this differ in cause."""
-    symptom = finding.symptom
+def complaint(finding: Finding) -> set[str]:
+    """The file in which it dies, or where and what its kernel says. A macro says the same on many lines.
+
+    Findings of one build that share nothing of this differ in cause.
+    """
+    symptom, source = finding.symptom, finding.symptom.source
     if _in_ort(finding):
-        return symptom.source.file if symptom.source else None
-    if line := _own_line(finding):
-        return line.place
-    if finding.optimizers or failing_operator(symptom.message) != finding.operator:
-        return None
-    return symptom.source.place if symptom.source else symptom.words
+        return {source.file} if source and source.file and not _traps_in_a_helper(finding) else set()
+    speaks = not finding.optimizers and failing_operator(symptom.message) == finding.operator
+    if not (speaks or _own_line(finding) or finding.is_incidental):
+        return set()
+    return {source.place, f"{source.file} {symptom.words}"} if source else {symptom.words} - {""}

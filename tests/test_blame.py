@@ -139,6 +139,12 @@ def test_a_declared_limit_that_folding_only_uncovers_is_no_finding(examiner):
     assert [explained(on, each) for each in (empty, catalog_for(on).case(empty))] == [None, None]
 
 
+def test_a_kernels_demand_that_folding_only_uncovers_is_no_finding(examiner):
+    case = case_of('g () => (float[1] y) <float[1] a = {1}> { y = Cast<to = 1, round_mode = "nearest">(a) }', 25)
+    assert symptoms(examiner(NEW).examine(case))
+    assert explained(examiner(NEW), case) is None
+
+
 def test_a_loop_that_a_crash_needs_is_blamed_and_not_a_node_of_its_body(examiner):
     case = case_of("""g (float[1] x) => (float[2,1] s) <int64 n = {2}> { "", s = Loop<body = b (int64 i, bool c, float[1] a) =>
         (bool d, float[1] e, float[1] f) { d = Identity(c)  e = Sin(a)  f = Abs(a) }>(n, "", x) }""")

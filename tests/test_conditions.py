@@ -10,8 +10,8 @@ from support import NEW, NEW_CPU, OLD_CPU, PADDED_MAX_POOL, case_of, crasher_of,
 
 from ortfuzz.fuzz.bug import Bug, Record
 from ortfuzz.fuzz.examine.probes import kernels_of
-from ortfuzz.fuzz.investigate.conditions import still_there
-from ortfuzz.fuzz.investigate.neighbours import Neighbourhood
+from ortfuzz.fuzz.investigate.conditions.departures import still_there
+from ortfuzz.fuzz.investigate.conditions.neighbours import Neighbourhood
 from ortfuzz.fuzz.severity import rated
 from ortfuzz.generators.operator_source import OperatorSource
 from ortfuzz.generators.value import fingerprint
@@ -28,19 +28,34 @@ EMPTY = "g (float[0] x) => (float[0] y) { y = Relu(x) }"
         (
             NEW_CPU,
             "g (float[3,0,3] x) => (float[?,?,?] y) { y = Unique<axis = 0>(x) }",
-            "when X is empty and axis is 0",
+            "when X is empty along axis 1 and axis is 0",
         ),
         (
             NEW,
             "g (float[2,3,0] x) => (float[?,?,?,?] y) { y = com.microsoft.UnfoldTensor<dim = 1, size = 2>(x) }",
-            "on CUDA fails to run when input is empty",
+            "on CUDA fails to run when input is empty along axis 2",
         ),
         (
             NEW,
             "g (float[3] x, float[3] s, uint8[3] z) => (uint8[3] y) { y = QuantizeLinear<axis = 0>(x, s, z) }",
             "on CUDA fails to run when x has one axis",
         ),
-        (NEW_CPU, "g (float[1,2,2] x) => (float[?,?,?] y) { y = LRN<size = 3>(x) }", "when X has 3 axes"),
+        (
+            NEW_CPU,
+            "g (float[1,2,2] x) => (float[?,?,?] y) { y = LRN<size = 3>(x) }",
+            "when X has 3 axes: X_shape.NumDimensions() == 4",
+        ),
+        (
+            NEW_CPU,
+            "g () => (int64[1] y) <int64[2] a = {9007199254740993, 2}> { y = ReduceSum(a) }",
+            "when data is int64 and has a value beyond 2^53",
+        ),
+        (
+            NEW_CPU,
+            """g (float[1,1,6] x) => (float[?,?,?] y) {
+                y = MaxPool<auto_pad = "SAME_UPPER", dilations = [2], kernel_shape = [2]>(x) }""",
+            "when dilations is [2] and auto_pad is SAME_UPPER",
+        ),
     ],
 )
 def test_a_kernels_title_has_what_its_passing_neighbour_lacks(examiner, tmp_path, build, text, ending):
@@ -49,6 +64,49 @@ def test_a_kernels_title_has_what_its_passing_neighbour_lacks(examiner, tmp_path
     readme = (stored(tmp_path, crasher).path / "README.md").read_text()
     assert "This one passes. It lacks one condition: " in readme
     assert ("| Platform | Linux |" in readme, f"the spec of {crasher.finding.kernel}" in readme) == (True, True)
+
+
+@pytest.mark.parametrize(
+    ("text", "opset", "title"),
+    [
+        (
+            "g (float[1,1,1,1] x) => (float[?,?,?,?] y) { y = LRN<size = 2>(x) }",
+            17,
+            "LRN on CPU fails to load when size is 2",
+        ),
+        (
+            """g (float[2,2] a, float[2,2] b, float[2,2] c) => (float[?] y) {
+                y = Einsum<equation = "ij,ij,Zi">(a, b, c) }""",
+            17,
+            "Einsum on CPU fails to run: The only subscript labels allowed are",
+        ),
+        (
+            """g (float[2] x) => (int64[1] n) <string[1] s = {"\t"}> { y, n = StringSplit(s) }""",
+            20,
+            "StringSplit on CPU, in its output Z, gives a wrong result when X has whitespace",
+        ),
+        (
+            "g (float[2,3] x, float16[3] s) => (float16[2,3] y) { y = RMSNormalization(x, s) }",
+            23,
+            "RMSNormalization on CPU, as its function body, fails to load when scale is float16",
+        ),
+        (
+            """g (uint16[1,1] a, uint16[1,1] b, uint32[1,1] c) => (uint32[?,?] y) {
+                p = com.microsoft.MatMulInteger16(a, b)  y = BitShift<direction = "LEFT">(p, c) }""",
+            21,
+            "MatMulInteger16 on CPU fails to load",
+        ),
+        (
+            """g (float16[2] x) => (float16[2] y) <float16 s = {15360}> {
+                q = QuantizeLinear(x, s)  d = DequantizeLinear<output_dtype = 10>(q, s)  y = Abs(d) }""",
+            23,
+            "CastFloat16Transformer on CPU fails to load",
+        ),
+    ],
+    ids=["asserted", "quoted", "second output", "function body", "wrong inference", "mandatory pass"],
+)
+def test_a_title_says_what_no_neighbour_can(examiner, text, opset, title):
+    assert crasher_of(examiner(NEW_CPU), case_of(text, opset)).finding.title.startswith(title)
 
 
 def test_a_readme_has_the_graph_after_the_optimizer(examiner, tmp_path):
@@ -66,6 +124,7 @@ def test_a_twist_that_the_reduced_case_no_longer_has_is_left_out():
         "it is in a subgraph",
         "y is a graph output too",
         "Relu's X has shape [4, 2]",
+        "the shape is [2,0,3]",
     )
     assert still_there((*gone, *kept), case_of(RELU)) == kept
 

@@ -37,8 +37,13 @@ NO_SIZE = "g (float[1,1,1] x, float[1,1,1] w, float[1,1,1] r) => (float[?,?,?,?]
 @pytest.mark.parametrize(
     ("build", "text", "opset", "beginning"),
     [
-        (NEW, STRINGS_IN_A_LOOP, 21, "Loop on CUDA crashes (SIGSEGV) when it has a tensor of strings"),
-        (NEW_CPU, UNREAD_IN_A_BRANCH, 25, "ReduceLogSum on CPU fails to load when data is uint64"),
+        (NEW, STRINGS_IN_A_LOOP, 21, "Loop on CUDA crashes (SIGSEGV) when an input is string"),
+        (
+            NEW_CPU,
+            UNREAD_IN_A_BRANCH,
+            25,
+            "ReduceLogSum on CPU, as its function body, fails to load when data is uint64",
+        ),
         (NEW, UNWRITTEN, 17, "SkipLayerNormalization on CUDA fails to run"),
         (NEW_CPU, HALF_THROUGH_RESHAPE, 24, "CastFloat16Transformer, brought in by QDQPropagationTransformer,"),
         (NEW, CAUSAL, 28, "Squeeze on CUDA crashes (SIGSEGV) on Attention"),
@@ -77,6 +82,12 @@ def test_a_function_with_an_operator_of_orts_own_does_not_hide_an_invalid_node()
     model.functions.append(onnx.helper.make_function("local", "f", ["a", "b"], ["c"], [node], model.opset_import[:1]))
     model.opset_import.append(onnx.helper.make_opsetid("local", 1))
     assert "StringNormalizer" in known_part_error(Case(model))
+
+
+def test_an_operator_of_orts_own_does_not_hide_an_invalid_node_after_it():
+    text = "g (float[2] a, string[2,2,2] x) => (float[2] b, string[?,?,?] y) {{ b = {}(a)  y = StringNormalizer(x) }}"
+    for first in ("Relu", "com.microsoft.Gelu"):
+        assert "StringNormalizer" in known_part_error(Case(model_of(text.format(first))))
 
 
 def test_reducing_a_released_store_again_keeps_its_ids_and_marks(tmp_path):

@@ -200,8 +200,10 @@ def in_kernel(operator, themes, kind=Kind.MISMATCH, message="", outline="", **mo
     return Finding(symptom, operator=operator, pattern=operator, themes=themes, outline=outline)
 
 
-def refusal(operator, themes, place, raiser=None):
-    message = f"Non-zero status code returned while running {raiser or operator} node. /x/{KERNELS}{place} void f() no"
+def refusal(operator, themes, place, raiser=None, words="no"):
+    message = (
+        f"Non-zero status code returned while running {raiser or operator} node. /x/{KERNELS}{place} void f() {words}"
+    )
     return in_kernel(operator, themes, Kind.RUN_FAILURE, message)
 
 
@@ -221,7 +223,11 @@ HERE, CALLER, HEAP = ("a/a.cc", 1), (None, 7), "SIGABRT: free(): invalid pointer
         (crash("If", ("x",), HERE), crash("If", ("x",), ("b/b.cc", 2)), False),
         (crash("A", ("x",), HERE, CALLER, message=HEAP), crash("B", ("y",), HERE, CALLER, message=HEAP), False),
         (refusal("A", ("x",), "a/a.cc:9"), refusal("B", ("y",), "a/a.cc:9"), True),
-        (refusal("A", ("x",), "a/a.cc:9"), refusal("A", ("x",), "a/a.cc:90"), False),
+        (refusal("A", ("x",), "a/a.cc:9"), refusal("A", ("x",), "a/a.cc:90", words="never"), False),
+        (refusal("A", ("x",), "a/a.cc:9"), refusal("A", ("y",), "a/a.cc:10"), True),
+        (refusal("A", ("x",), "a/a.cc:9"), refusal("A", ("x",), "a/b.cc:9"), False),
+        (crash("A", (), CALLER, HERE, message="SIGFPE"), crash("B", (), CALLER, ("b/b.cc", 2), message="SIGFPE"), True),
+        (crash("A", (), CALLER, HERE), crash("B", (), CALLER, ("b/b.cc", 2)), False),
         (refusal("A", ("x",), "a/a.cc:9", "Add"), refusal("B", ("x",), "a/a.cc:9", "Add"), False),
         (in_kernel("ReduceSum", ("axes negative",)), in_kernel("ArgMax", ("axes negative", "rank")), True),
         (in_kernel("ReduceSum", ("NaN",)), in_kernel("ReduceMax", ("NaN",)), False),
@@ -240,6 +246,10 @@ HERE, CALLER, HEAP = ("a/a.cc", 1), (None, 7), "SIGABRT: free(): invalid pointer
         "where the allocator notices damage",
         "one line that two kernels share",
         "two lines",
+        "a macro on two lines",
+        "the same words in two files",
+        "a helper with no file that divides by zero",
+        "the same helper with a bad pointer",
         "a kernel that refuses what two others made",
         "siblings share their shapes",
         "but not their arithmetic",
@@ -257,3 +267,21 @@ def test_addresses_and_lines_of_two_builds_neither_join_nor_part():
 
     assert count(crash("A", ("x",), HERE, CALLER), crash("B", ("y",), HERE, CALLER)) == 2
     assert count(refusal("A", ("x",), "a/a.cc:9"), refusal("A", ("x",), "a/a.cc:90")) == 1
+
+
+@pytest.mark.parametrize(
+    ("operator", "need", "same"),
+    [("Max", "big", True), ("Min", "big", True), ("Add", "big", False), ("Max", "NaN", False)],
+)
+def test_cases_that_need_the_same_of_kindred_operators_are_one_cause(operator, need, same):
+    first = replace(in_kernel("Max", ("one theme",)), needs=("Max", "big"))
+    assert together(first, replace(in_kernel(operator, ("another",)), needs=(operator, need))) is same
+
+
+@pytest.mark.parametrize(
+    ("stray", "operators", "same"), [(True, "Pad", True), (True, "Add", False), (False, "Pad", False)]
+)
+def test_tidying_that_uncovers_a_kernels_complaint_joins_it(stray, operators, same):
+    outline = f"Sub, {operators} in float with wiring 0"
+    uncovered = finding(Kind.LOAD_FAILURE, ("a",), "bad axes", "ConstantFolding", stray=stray, outline=outline)
+    assert together(in_kernel("Pad", ("b",), Kind.LOAD_FAILURE, "bad axes"), uncovered) is same

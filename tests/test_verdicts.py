@@ -251,6 +251,19 @@ def test_the_script_of_a_bug_in_and_out_of_sequences_shows_it(tmp_path):
     assert ortfuzz("check", finding["path"], "--ort", OLD_CPU).status == 1
 
 
+@pytest.mark.parametrize(
+    ("node", "shape"),
+    [("Softmax<axis = 0>(x)", "?,?,?"), ("Tanh(x)", "?,?,?"), ("RNN<hidden_size = 1>(x, w, r)", "?,?,?,?")],
+    ids=["flushed to zero", "saturated", "saturated within a layer"],
+)
+def test_a_step_after_a_function_that_levels_off_may_go_either_way(examiner, node, shape):
+    weights = "float[1,1,1] w = {1}, float[1,1,1] r = {0}"
+    nodes = f"a = {node}  b = Ceil(a)  y = Equal(a, b)"
+    model = model_of(f"g (float[?,1,1] x) => (bool[{shape}] y) <{weights}> {{ {nodes} }}")
+    values = np.array([50, -50, *np.linspace(-19, 19, 200)], np.float32).reshape(-1, 1, 1)
+    assert symptoms(examiner(NEW_CPU).examine(Case(model, {"x": values}))) == []
+
+
 def test_an_undefined_result_does_not_excuse_an_optimizers_crash(examiner):
     on = examiner(NEW_CPU)
     evidence = on.examine(case_of("g (float[0,16,3,0] x) => (float[?,?,?,?] y) { y = GlobalAveragePool(x) }"))

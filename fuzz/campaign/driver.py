@@ -5,7 +5,7 @@ import gc
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from ortfuzz.fuzz.bug import Bug
@@ -86,8 +86,9 @@ class Driver:
         self._confirming = Examiner(plan.runtime, plan.limits, slot, self._old) if on_gpu else self.examiner
         self._tracer: Tracer | None = None
         self._untraced = ""
-        # The caches hold many small objects and no cycles; collecting at the default pace costs a tenth of the time.
-        gc.set_threshold(50_000, 20, 50)
+        # Collecting at the default pace costs a tenth of the time. A stored exception holds arrays in a cycle, though,
+        # so the old generation has its turn every few thousand cases.
+        gc.set_threshold(50_000, 5, 2)
 
     def close(self) -> None:
         for examiner in filter(None, {self.examiner, self._confirming, self._old, self._screen}):
@@ -180,7 +181,9 @@ class Driver:
     def shrink(self, bug: Bug, deadline: float) -> Bug | None:
         with self._confirming.impatient(bug.record.recipe is not None):
             investigator = self._investigator(bug.case, bug.finding.symptom, self._confirming)
-            shrunk = replace(investigator, should_stop=_after(deadline)).shrink(bug)
+            investigator.should_stop = _after(deadline)
+            if (shrunk := investigator.shrink(bug)) and bug.record.recipe:
+                shrunk = investigator.traced_to_a_node(shrunk)
         from_screen = shrunk and shrunk.record.cuda and investigator.examiner is self._screen
         if shrunk and from_screen and self.recheck(shrunk).verdict is Verdict.FAILS:
             shrunk.record.confirm(self.plan.runtime.device)

@@ -8,12 +8,11 @@ from google.protobuf.message import DecodeError
 from ortfuzz.fuzz.harness.harness import ERRORS, Harness
 from ortfuzz.generators.case import Case, InvalidGraph, Settings
 from ortfuzz.generators.protos import all_graphs, all_nodes
-from ortfuzz.generators.value import Feeds
 from ortfuzz.oracles import intended
 from ortfuzz.oracles.evidence import Evidence
 from ortfuzz.oracles.excuses import is_unsupported
 from ortfuzz.oracles.outcome import ON_HOST, Outcome, Status, Verdict
-from ortfuzz.oracles.reference.interpreter import Interpreter
+from ortfuzz.oracles.reference.interpreter import Evaluation, Interpreter
 from ortfuzz.oracles.reference.kernel import Unevaluable
 from ortfuzz.oracles.reference.tensor import rounded
 
@@ -45,7 +44,7 @@ def with_results(harness: Harness, evidence: Evidence, loaded: Outcome) -> Outco
         return loaded
     refusal = cpu.message if cpu.loaded and cpu.status is Status.ERROR and not is_unsupported(cpu.message) else ""
     try:
-        return replace(loaded, outputs=by_reference(saved, evidence), evaluated_by="the reference")
+        return replace(loaded, outputs=rounded(by_reference(saved, evidence).outputs), evaluated_by="the reference")
     except InvalidGraph as error:
         refusal = refusal or f"the optimized graph breaks a kernel's rule. {error}"
     except Unevaluable:
@@ -83,9 +82,9 @@ def drop_copies(model: onnx.ModelProto) -> None:
             node.op_type = "Identity"
 
 
-def by_reference(saved: Case, evidence: Evidence) -> Feeds:
+def by_reference(saved: Case, evidence: Evidence) -> Evaluation:
     """Raises Unevaluable or InvalidGraph if the reference has no result."""
     evaluation = Interpreter(saved, intended.window_extra(evidence.version)).evaluate()
     if evaluation.gaps:
         raise evaluation.gaps[0]
-    return rounded(evaluation.outputs)
+    return evaluation

@@ -18,15 +18,15 @@ from ortfuzz.fuzz.reduce.scope_passes import hoistings
 from ortfuzz.fuzz.reduce.surgery import Cutter
 from ortfuzz.fuzz.reduce.values import observe
 from ortfuzz.generators.case import Case, InvalidGraph
-from ortfuzz.generators.protos import all_nodes, opsets, subgraphs
-from ortfuzz.generators.signature import has_body
+from ortfuzz.generators.protos import all_nodes, opsets, reads, subgraphs
+from ortfuzz.generators.signature import has_body, is_orts_own
 from ortfuzz.generators.steps import SAVED_FORMS, STEPS, steps_taken
 from ortfuzz.oracles import logs
 from ortfuzz.oracles.finding import WITHOUT_STEPS, Finding, Kind, Symptom
 from ortfuzz.oracles.optimizers import RULES, is_enabler, runtime_fusions
 from ortfuzz.oracles.outcome import Outcome, Status, Verdict
 from ortfuzz.oracles.registry import symptoms
-from ortfuzz.oracles.signatures import failing_operator
+from ortfuzz.oracles.signatures import failing_operator, is_inference_error
 
 # Disabled alone, this pass hands its work to its twin.
 _TWINS = ("TransposeOptimizer", "TransposeOptimizer_CPUExecutionProvider")
@@ -176,7 +176,7 @@ def _guilty_kernel(examiner: Examiner, case: Case, symptom: Symptom) -> str:
     A kernel that fails to run may only be tripping over an earlier one's wrong result.
     """
     nodes, named = [*case.model.graph.node], failing_operator(symptom.message)
-    if not symptom.optimized and (plain := _unwritten_by(case, symptom) or _dies_in_a_body(case, symptom)):
+    if not symptom.optimized and (plain := _evident_culprit(case, symptom)):
         return plain
     named = None if named and not symptom.optimized and _is_from_a_body(case, named) else named
     # What comes after the node that writes a wrong output has no part in it.
@@ -190,6 +190,19 @@ def _guilty_kernel(examiner: Examiner, case: Case, symptom: Symptom) -> str:
                 if examiner.ask(cutter.keep(range(count)), sought):
                     return _operator(case, nodes[count - 1])
     return _called(case, named) or (_operator(case, nodes[-1]) if nodes else "")
+
+
+def _evident_culprit(case: Case, symptom: Symptom) -> str | None:
+    return _unwritten_by(case, symptom) or _inferred_wrongly_by(case, symptom) or _dies_in_a_body(case, symptom)
+
+
+def _inferred_wrongly_by(case: Case, symptom: Symptom) -> str | None:
+    """ONNX's checker has passed the standard nodes. If one finds fault with an input, ORT's own has given it."""
+    nodes, named = case.model.graph.node, failing_operator(symptom.message)
+    if not (symptom.at_load and named and onnx.defs.has(named) and is_inference_error(symptom.message)):
+        return None
+    read = {name for node in nodes if node.op_type == named for name in reads(node)}
+    return next((node.op_type for node in nodes if is_orts_own(node) and not read.isdisjoint(node.output)), None)
 
 
 def _unwritten_by(case: Case, symptom: Symptom) -> str | None:

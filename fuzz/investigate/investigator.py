@@ -11,10 +11,11 @@ from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.fuzz.harness.harness import ERRORS
 from ortfuzz.fuzz.harness.processor import processor, system
 from ortfuzz.fuzz.investigate.blame import blame
-from ortfuzz.fuzz.investigate.conditions import conditions
+from ortfuzz.fuzz.investigate.conditions.choice import titled
 from ortfuzz.fuzz.investigate.confirm import confirmed, reproductions
 from ortfuzz.fuzz.investigate.description import outline, wiring
 from ortfuzz.fuzz.investigate.isolate import Sighting, isolated, resized
+from ortfuzz.fuzz.investigate.lone_nodes import failing_alone
 from ortfuzz.fuzz.investigate.same_finding import SameFinding
 from ortfuzz.fuzz.investigate.trigger import trigger
 from ortfuzz.fuzz.reduce import values
@@ -101,6 +102,14 @@ class Investigator:
         record = replace(bug.record, minimized=True, notes=notes, reproduced=[shown, tries])
         return self._with_expected(replace(bug, record=record))
 
+    def traced_to_a_node(self, bug: Bug) -> Bug:
+        """The bug of the node that fails by itself, if a shrunk case has one. It keeps a stored bug's place."""
+        sighting = failing_alone(self.examiner, bug.case, bug.finding) if bug.record.minimized else None
+        alone = self.explain(sighting) if sighting else None
+        if alone and (shrunk := self.shrink(alone)) and shrunk.record.minimized:
+            return replace(bug, **vars(shrunk))
+        return bug
+
     def _confirms_later(self, bug: Bug) -> bool:
         """A fresh worker takes seconds on a GPU, and several drivers may meet one bug. Shrinking tries it in some."""
         return self.examiner.runtime.on_gpu and bug.record.recipe is not None
@@ -171,8 +180,7 @@ class Investigator:
         finding = replace(finding, operator=blamed.operator, outline=outline(case.model))
         finding = replace(finding, trigger=trigger(examiner, case, finding) if reduction.complete else ())
         if reduction.complete:
-            words, neighbour = conditions(examiner, case, finding, self._departures(first))
-            finding = replace(finding, twists=words)
+            finding, neighbour = titled(examiner, case, finding, self._departures(first))
             record.neighbour = {"lacks": neighbour[0], "graph": graph_text(neighbour[1].model)} if neighbour else None
         provider = examiner.runtime.provider(seen.target.provider)
         record.cuda, record.device, record.grid = provider.mode, provider.device, grid(evidence)

@@ -12,10 +12,10 @@ from ortfuzz.generators.protos import all_nodes
 from ortfuzz.oracles.evidence import Evidence
 from ortfuzz.oracles.finding import Kind, Symptom
 from ortfuzz.oracles.logs import failed_transformer
-from ortfuzz.oracles.outcome import HOST, Target, Verdict
-from ortfuzz.oracles.reference.interpreter import Evaluation, Interpreter
+from ortfuzz.oracles.outcome import HOST, Outcome, Target, Verdict
+from ortfuzz.oracles.reference.interpreter import Evaluation
 from ortfuzz.oracles.reference.kernel import Unevaluable
-from ortfuzz.oracles.reference.tensor import why_arbitrary
+from ortfuzz.oracles.reference.tensor import rounded, why_arbitrary
 
 _GLUE = {"Cast", "Identity", "Reshape", "Transpose", "QuantizeLinear", "DequantizeLinear"}
 
@@ -33,9 +33,10 @@ class Rewrite:
         self.case, self.verdict = saved_case(evidence.case, saving), Verdict.UNJUDGED
         if self.case and evidence.arbiter:
             with contextlib.suppress(Unevaluable, InvalidGraph):
-                self.verdict = evidence.arbiter.judge_all(by_reference(self.case, evidence), saving.fired).verdict
+                evaluation = by_reference(self.case, evidence)
+                self.verdict = evidence.arbiter.judge_all(rounded(evaluation.outputs), saving.fired).verdict
                 # To compute the same value by a way that the spec leaves open is no right rewrite.
-                if _is_open(Interpreter(self.case).evaluate()) and not _is_open(evidence.arbiter.evaluation):
+                if _is_open(evaluation) and not _is_open(evidence.arbiter.evaluation):
                     self.verdict = Verdict.FAILS
 
     @property
@@ -59,8 +60,15 @@ def _kernels_ran(examiner: Examiner, case: Case, symptom: Symptom) -> bool:
     return examiner.observe(examiner.evidence(case), symptom.target).dry_run == A_FAILURE
 
 
+def _failed_pass(examiner: Examiner, outcome: Outcome) -> str:
+    """If it is a mandatory one. ORT checks the graph after each pass, so this one was handed a valid graph."""
+    return next((name for name in examiner.mandatory(outcome) if name == failed_transformer(outcome.log)), "")
+
+
 def guilty_pass(examiner: Examiner, case: Case, symptom: Symptom) -> str:
     """The mandatory pass behind a symptom that shows with optimization off, or ""."""
+    if symptom.kind is Kind.LOAD_FAILURE:
+        return _failed_pass(examiner, examiner.harness.session(case, symptom.target, run=False))
     no_kernel_ran = not (symptom.at_load or symptom.kind is Kind.WORKSPACE or _kernels_ran(examiner, case, symptom))
     if symptom.kind is not Kind.MISMATCH and not no_kernel_ran:
         return ""
@@ -75,9 +83,7 @@ def brought_in(examiner: Examiner, case: Case, symptom: Symptom) -> str:
     """
     target, evidence = symptom.target, examiner.evidence(case)
     if symptom.kind is Kind.LOAD_FAILURE:
-        # ORT checks the graph after each pass, so the one that fails was handed a valid graph.
-        outcome = examiner.observe(evidence, target, run=False)
-        return next((name for name in examiner.mandatory(outcome) if name == failed_transformer(outcome.log)), "")
+        return _failed_pass(examiner, examiner.observe(evidence, target, run=False))
     fails = target.provider != HOST and not symptom.at_load and symptom.kind in (Kind.RUN_FAILURE, Kind.CRASH)
     fails = fails and _kernels_ran(examiner, case, symptom)
     if not fails and symptom.kind is not Kind.MISMATCH:

@@ -19,13 +19,14 @@ from ortfuzz.generators.value import Array, Value
 _MOST_TRIPS = 4
 
 
-def inline_functions(problem: Problem) -> None:
-    def inlined(case: Case) -> Case | None:
-        try:
-            return tidied(case, onnx.inliner.inline_local_functions(case.model), case.feeds or {})
-        except (RuntimeError, ValueError, onnx.checker.ValidationError):
-            return None
+def inlined(case: Case) -> Case | None:
+    try:
+        return tidied(case, onnx.inliner.inline_local_functions(case.model), case.feeds or {})
+    except (RuntimeError, ValueError, onnx.checker.ValidationError):
+        return None
 
+
+def inline_functions(problem: Problem) -> None:
     def drop_uncalled(model: onnx.ModelProto, _: dict[str, Value]) -> None:
         called = {node.op_type for node in all_nodes(model)}
         keep_only(model.functions, lambda function: function.name in called)

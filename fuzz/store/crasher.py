@@ -29,6 +29,7 @@ from ortfuzz.oracles.outcome import Target
 FORMAT = 1
 MANIFEST = "finding.json"
 _SYMPTOM = ("message", "at_load", "witness", "output", "tolerance", "part", "doubt")
+_CAUSE = ("jointly", "operator", "pattern", "themes", "twists", "outline", "stray", "trigger", "form", "quote", "needs")
 # Before doubts were stored, there was one.
 _OLDEST_DOUBT = "no provider or level agrees with the reference, which can be wrong too"
 _FOLDER = re.compile(rf".+-({'|'.join(Kind)})-(.+-)?[0-9a-f]{{8}}")
@@ -74,10 +75,7 @@ class Crasher(Bug):
         finding, symptom = self.finding, self.finding.symptom
         head = {key: value for key, value in self.summary().items() if key not in ("path", "variants")}
         seen = {name: getattr(symptom, name) for name in _SYMPTOM}
-        cause = {
-            name: getattr(finding, name)
-            for name in ("jointly", "operator", "pattern", "themes", "twists", "outline", "stray", "trigger")
-        }
+        cause = {name: getattr(finding, name) for name in _CAUSE}
         return {
             "format": FORMAT,
             **head,
@@ -162,4 +160,7 @@ def _finding(data: Mapping[str, Any]) -> Finding:
         data["outline"],
         data.get("stray", False),
         None if data.get("trigger") is None else tuple(data["trigger"]),
+        data.get("form", ""),
+        data.get("quote", ""),
+        tuple(data.get("needs", ())),
     )

@@ -1,7 +1,7 @@
 """Draws shapes where kernels break."""
 
 import math
-from functools import cache
+from functools import cache, lru_cache
 
 from ortfuzz.generators.case import InvalidGraph
 from ortfuzz.generators.drafting.choices import Choices
@@ -21,7 +21,7 @@ _RANK_WEIGHTS = (2, 5, 6, 5, 4, 2, 1)
 _ROOM = 1 << 16
 
 
-@cache
+@lru_cache(maxsize=4096)
 def _sizes(size: Size, position: int, room: int) -> tuple[int, ...]:
     """The default comes first, and differs between neighbouring axes."""
     floor = max(size.low, size.least)

@@ -135,7 +135,7 @@ class DraftingSource(ABC):
             if choices.drawing and not self.is_wanted(kind, case):
                 raise InvalidGraph("it would not run on the provider under test")
         except InvalidGraph as error:
-            self.rejected[kind, str(error)[:120]] += choices.drawing
+            self.rejected[kind, re.sub(r"\[.*|\(.*|-?\d+", "", str(error)[:120])] += choices.drawing
             return None
         return Draft(case, choices.recipe, choices.notes)
 

@@ -1,0 +1,1 @@
+"""Finds what it takes for a reduced case to fail, which is what its title says."""

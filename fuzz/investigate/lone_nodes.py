@@ -1,0 +1,59 @@
+"""Looks for the node of a reduced graph that goes wrong by itself. The rest of that graph only made it show."""
+
+import contextlib
+import itertools
+from collections import Counter
+from collections.abc import Iterator
+
+from ortfuzz.fuzz.examine.examiner import Examiner
+from ortfuzz.fuzz.examine.twins import without_steps
+from ortfuzz.fuzz.investigate.isolate import Sighting
+from ortfuzz.fuzz.reduce.scope_passes import hoistings, inlined
+from ortfuzz.fuzz.reduce.surgery import Cutter
+from ortfuzz.fuzz.reduce.values import observe
+from ortfuzz.generators.case import Case, InvalidGraph
+from ortfuzz.generators.protos import all_nodes, reads, subgraphs
+from ortfuzz.generators.steps import with_step
+from ortfuzz.oracles.finding import WITHOUT_STEPS, Finding, Symptom
+from ortfuzz.oracles.identity import same_damage
+from ortfuzz.oracles.optimizers import is_enabler
+from ortfuzz.oracles.outcome import HOST
+from ortfuzz.oracles.registry import sightings
+
+_MOST_NODES = 16
+# It shows a shape that ORT infers wrongly, and an input that a kernel overwrites. Only other nodes notice those.
+_REVEALING_STEP = "binding"
+
+
+def failing_alone(examiner: Examiner, case: Case, finding: Finding) -> Sighting | None:
+    """A fusion needs its whole pattern, so this is for a bug that takes none."""
+    is_alone = sum(1 for _ in all_nodes(case.model)) == 1 and not finding.optimizers
+    if is_alone or case.feeds is None or not all(map(is_enabler, finding.optimizers)):
+        return None
+    providers = {HOST, finding.symptom.target.provider}
+    plain = list(itertools.islice(_lone_nodes(without_steps(case)), _MOST_NODES))
+    for part in itertools.chain(plain, filter(None, (with_step(each, _REVEALING_STEP) for each in plain))):
+        for seen in sightings(examiner.examine(part), Counter()):
+            if not seen.optimized and seen.target.provider in providers and _may_cause(seen, finding.symptom):
+                return Sighting(part, seen)
+    return None
+
+
+def _may_cause(alone: Symptom, whole: Symptom) -> bool:
+    """A model that does not load has run no kernel, unless it was folded. A node of it may have a second bug."""
+    alike = alone.kind is whole.kind and alone.signature == whole.signature
+    return alike or same_damage(alone, whole) or (alone.at_load and whole.at_load and whole.witness != WITHOUT_STEPS)
+
+
+def _lone_nodes(case: Case) -> Iterator[Case]:
+    """Each node with the values that it gets, those in subgraphs and functions too."""
+    case = (case.model.functions and inlined(case)) or case
+    values, nodes = observe(case), case.model.graph.node
+    cutter, read = Cutter(case, values), {name for node in nodes for name in reads(node)}
+    for at in (at for at, node in enumerate(nodes) if not subgraphs(node) and node.op_type != "Identity"):
+        with contextlib.suppress(InvalidGraph, KeyError):
+            yield cutter.keep([at], exposed=read)
+    for hoisting in hoistings(case, lambda: values):
+        with contextlib.suppress(InvalidGraph):
+            if flat := hoisting():
+                yield from _lone_nodes(flat)

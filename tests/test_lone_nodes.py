@@ -1,0 +1,33 @@
+"""A bug that only shows through other nodes is traced to the node that has it, and joins that node's cause."""
+
+import pytest
+from support import INTEGER_RECIPROCAL, NEW_CPU, case_of, crasher_of
+
+from ortfuzz.fuzz.investigate.investigator import Investigator
+from ortfuzz.fuzz.store.store import Store
+
+POOL = 'MaxPool<auto_pad = "SAME_UPPER", dilations = [2], kernel_shape = [2]>'
+ALONE = f"g (float[1,1,6] x) => (float[?,?,?] y) {{ y = {POOL}(x) }}"
+IN_A_SCAN = f"""g (float[1,1] a, float[1,1,6] x) => (float[?,?,?,?] y) {{
+    y = Scan<num_scan_inputs = 1, body = b (float[1] d) => (float[?,?,?] e) {{ e = {POOL}(x) }}>(a) }}"""
+BEFORE_A_VICTIM = f"""g (float[1,1,6] x, float[1,1,6] b) => (float[?,?,?] y) {{
+    p = {POOL.replace("MaxPool", "LpPool").replace("UPPER", "LOWER")}(x)  y = Min(p, b) }}"""
+
+
+def traced(on, text):
+    return Investigator([on]).traced_to_a_node(crasher_of(on, case_of(text, 22)))
+
+
+@pytest.mark.parametrize("text", [IN_A_SCAN, BEFORE_A_VICTIM], ids=["subgraph", "victim"])
+def test_a_wrong_shape_that_something_else_trips_over_joins_its_cause(examiner, tmp_path, text):
+    on = examiner(NEW_CPU)
+    assert crasher_of(on, case_of(text, 22)).finding.symptom.kind == "run-failure"
+    bug = traced(on, text)
+    assert (len(bug.case.model.graph.node), bug.finding.symptom.kind) == (1, "mismatch")
+    store = Store(tmp_path)
+    store.add([traced(on, ALONE), bug])
+    assert len(store.read().crashers) == 1
+
+
+def test_a_fusions_bug_keeps_its_graph(examiner):
+    assert traced(examiner(NEW_CPU), INTEGER_RECIPROCAL).finding.culprit == "DivMulFusion"
