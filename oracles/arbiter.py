@@ -30,7 +30,7 @@ _FIRST_TRIALS = 3
 # approximations and long sums; half precision ones compute in float32 and round once.
 _LAST_BITS = {2: 2.0, 4: 100.0, 8: 100.0}
 _NUDGE_BITS = {2: 1.0, 4: 8.0, 8: 8.0}
-# How far from 1 a float that has been nudged twice may be.
+# How far a float of ordinary size may be moved by being nudged twice.
 _NUDGED_ONE = 2 * _NUDGE_BITS[4] * 2.0**-23
 _SPREAD_FACTOR = 2.0
 _BASELINE_FACTOR = 4.0
@@ -203,6 +203,12 @@ class _Round(Disturbance):
         return tensor.values.astype(tensor.dtype).astype(np.float64) if is_float(tensor.dtype) else tensor.values
 
 
+def _levelled(values: Array, slack: Array | float, otherwise: Array) -> Array:
+    """A value may level off at exactly 0 or 1, which a Cast to bool or an Equal tells from any other error."""
+    reach, sizes = np.where(slack, slack + _NUDGED_ONE, 0), np.abs(values)
+    return np.where(sizes <= reach, 0.0, np.where(np.abs(sizes - 1) <= reach, np.sign(values), otherwise))
+
+
 class _Nudge(Disturbance):
     def __init__(self, trial: int, rows: Sequence[Allowance]) -> None:
         self._rng, self._rows = np.random.default_rng(trial), rows
@@ -225,10 +231,7 @@ class _Nudge(Disturbance):
             if row.operand == slot and call.op in row.ops:
                 slack = 1.01 * row.slack(call, operands)
                 moved = values + slack * self._signs(values.shape)
-                # A value may level off at exactly 0 or 1, which a Cast to bool or an Equal tells from any other error.
-                level = np.where(np.abs(values) <= slack, 0.0, np.sign(values))
-                is_near = np.abs(values - level) <= slack + _NUDGED_ONE * np.abs(level)
-                values = np.where(is_near, level, moved) if self._levels_off else moved
+                values = _levelled(values, slack, moved) if self._levels_off else moved
         return values
 
     def feed(self, tensor: Tensor) -> Array:

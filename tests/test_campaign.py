@@ -31,21 +31,9 @@ from ortfuzz.fuzz.store.reading import read_folder
 
 GQA = ("--generator", "gqa_rotary_block", "--cuda", "dry", "--seed", 1)
 REPORTED = ("'__n < this->size()'", "sum of input arg count")
-# This release hangs on one of these cases, and proving a hang takes the whole deadline.
-MIXED = (
-    "--timeout",
-    3,
-    "--ort",
-    OLD_CPU,
-    "--seed",
-    3,
-    "--generator",
-    "arithmetic",
-    "--generator",
-    "padded_window",
-    "--generator",
-    "where_with_scalar",
-)
+MIXED = ("--ort", OLD_CPU, "--seed", 3, "--generator", "arithmetic", "--generator", "where_with_scalar")
+# This release hangs on some of these cases, and each hang takes a deadline to show.
+WITH_HANGS = (*MIXED, "--generator", "padded_window", "--timeout", 3)
 
 
 def reported(findings):
@@ -96,13 +84,13 @@ def test_the_newest_release_has_three_live_gqa_bugs_and_not_the_reported_ones(tm
 
 def test_jobs_change_nothing_and_every_script_shows_its_bug(tmp_path):
     one, three = (
-        ortfuzz("run", *MIXED, "--cases", 560, "--jobs", jobs, "--out", tmp_path / str(jobs)) for jobs in (1, 3)
+        ortfuzz("run", *WITH_HANGS, "--cases", 560, "--jobs", jobs, "--out", tmp_path / str(jobs)) for jobs in (1, 3)
     )
     assert one.data["cases_digest"] == three.data["cases_digest"]
     assert ids(one) == ids(three)
     models = [[each.case.serialized for each in read_folder(tmp_path / jobs).crashers] for jobs in "13"]
     assert models[0] == models[1]
-    assert {each["kind"] for each in one.findings} >= {"crash", "mismatch", "load-failure"}
+    assert {each["kind"] for each in one.findings} >= {"crash", "hang", "mismatch", "load-failure"}
     for finding in one.findings:
         assert run_repro(runtime_for(OLD_CPU), Path(finding["path"])).returncode not in (0, 2)
         assert (
@@ -174,11 +162,12 @@ def test_two_runs_share_a_store(tmp_path):
 
 
 def test_a_baseline_leaves_only_what_is_new(tmp_path):
-    options = ("--seed", 1, "--cases", 300, "--generator", "where_with_scalar", "--generator", "padded_window")
+    options = ("--seed", 1, "--cases", 300, "--generator", "where_with_scalar", "--generator", "arithmetic")
     run = ortfuzz("run", "--ort", OLD_CPU, "--baseline", "cpu@1.23.2", *options, "--out", tmp_path)
     titles = [each["title"] for each in run.findings]
     assert any(title.startswith("WhereDummyDq crashes") for title in titles)
-    assert "Pad_Fusion gives a wrong result when the consumer is MaxPool" not in titles
+    assert not any(title.startswith("DivMulFusion") for title in titles)
+    assert run.data["discarded"]["the baseline build has it too"]
 
 
 def test_optimizer_aims_the_run_and_the_rest_are_named_as_missed(tmp_path):

@@ -13,19 +13,8 @@ from ortfuzz.fuzz.builds.cache import cache_root
 
 pytest.importorskip("ray")
 
-OPTIONS = (
-    "run",
-    "--ort",
-    OLD_CPU,
-    "--seed",
-    "3",
-    "--cases",
-    "480",
-    "--generator",
-    "arithmetic",
-    "--generator",
-    "padded_window",
-)
+GENERATORS = ("--generator", "arithmetic", "--generator", "where_with_scalar")
+OPTIONS = ("run", "--ort", OLD_CPU, "--seed", "3", "--cases", "480", *GENERATORS)
 
 
 def loopback_only():

@@ -56,7 +56,7 @@ class Budget:
 
 def _lookahead(merged: int) -> int:
     """How many batches are dealt ahead of those whose results are in. Few at first, when there is most to learn."""
-    return min(24 + merged // 4, 160)
+    return min(3 + merged // 2, 24 + merged // 4, 160)
 
 
 class Campaign:
