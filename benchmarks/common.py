@@ -11,7 +11,8 @@ from pathlib import Path
 import psutil
 
 from ortfuzz.fuzz.builds.resolve import resolve_build
-from ortfuzz.fuzz.campaign.driver import Batch, Driver
+from ortfuzz.fuzz.campaign.batch import Batch
+from ortfuzz.fuzz.campaign.driver import Driver
 from ortfuzz.fuzz.campaign.plan import Plan
 from ortfuzz.fuzz.campaign.tally import Tally
 from ortfuzz.fuzz.harness.breakpoints import Breakpoints

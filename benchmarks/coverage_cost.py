@@ -13,7 +13,8 @@ from pathlib import Path
 
 from common import runtime
 
-from ortfuzz.fuzz.campaign.driver import Batch, Driver
+from ortfuzz.fuzz.campaign.batch import Batch
+from ortfuzz.fuzz.campaign.driver import Driver
 from ortfuzz.fuzz.campaign.guide import Guide, with_coverage
 from ortfuzz.fuzz.campaign.plan import Plan
 from ortfuzz.fuzz.store.coverage import load_coverage

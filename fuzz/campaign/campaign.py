@@ -14,9 +14,9 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from ortfuzz.fuzz.bug import Bug
-from ortfuzz.fuzz.campaign import checkpoint, reach
+from ortfuzz.fuzz.campaign import checkpoint
+from ortfuzz.fuzz.campaign.batch import Batch, BatchResult
 from ortfuzz.fuzz.campaign.checkpoint import Progress
-from ortfuzz.fuzz.campaign.driver import Batch, BatchResult
 from ortfuzz.fuzz.campaign.failures import Failures
 from ortfuzz.fuzz.campaign.feedback import Feedback
 from ortfuzz.fuzz.campaign.guide import UNGUIDED, Guide, Hand, go_unguided
@@ -25,6 +25,7 @@ from ortfuzz.fuzz.campaign.pool import Pool
 from ortfuzz.fuzz.campaign.repeats import KNOWN, ids_of, is_known
 from ortfuzz.fuzz.campaign.replay import replay
 from ortfuzz.fuzz.campaign.tally import Tally
+from ortfuzz.fuzz.campaign.totals import totals
 from ortfuzz.fuzz.errors import Interrupted, OrtfuzzError
 from ortfuzz.fuzz.investigate.investigator import NOT_AGAIN
 from ortfuzz.fuzz.investigate.recheck import Recheck
@@ -130,34 +131,8 @@ class Campaign:
         self._wind_up()
 
     def summary(self) -> dict[str, Any]:
-        tally, runtime = self.progress.tally, self.plan.runtime
-        known = list(dict.fromkeys(runtime.transformer_order))
-        return {
-            "build": runtime.name,
-            "cuda": runtime.cuda,
-            "device": runtime.device,
-            "seed": self.plan.seed,
-            "cases": tally.cases,
-            "valid_cases": tally.valid,
-            **{f"{name}_cases": tally.counts[name] for name in ("unjudged", "unsupported", "invalid", "redrawn")},
-            "loaded_only_cases": tally.counts["loaded only"],
-            "cuda_cases": tally.counts["on cuda"],
-            "sessions": tally.counts["sessions"],
-            "seconds": round(self.seconds, 2),
-            "cases_digest": f"{tally.digest:016x}",
-            "optimizers_fired": sorted(tally.fired),
-            "optimizers_known": sorted({*known, *tally.fired}),
-            "optimizers_missed": [name for name in known if name not in tally.fired],
-            "providers": reach.by_provider(tally, self.plan),
-            **reach.summary(tally, runtime.capabilities),
-            **(self._guide.summary() if self._guide else UNGUIDED),
-            "dry_runs": dict(tally.dry_runs.most_common()),
-            "gqa_backends": dict(sorted(tally.backends.items())),
-            "workspace_rules": dict(sorted(tally.workspace.items())),
-            "discarded": dict(tally.discarded.most_common()),
-            "internal_errors": tally.counts["internal errors"],
-            "interrupted": self.interrupted,
-        }
+        guidance = self._guide.summary() if self._guide else UNGUIDED
+        return {**totals(self.plan, self.progress.tally, self.seconds), **guidance, "interrupted": self.interrupted}
 
     def _awaited(self, future: Future[T]) -> T:
         while not wait([future], _POLL_SECONDS).done:
@@ -175,7 +150,7 @@ class Campaign:
 
     def _recheck_store(self) -> None:
         def recheck_all(crashers: Sequence[Crasher]) -> list[Recheck]:
-            futures = [self._pool.submit("recheck", replace(each, variants=[])) for each in crashers]
+            futures = [self._pool.submit("recheck", each.bare()) for each in crashers]
             return list(map(self._awaited, futures))
 
         crashers, build = self.store.read().crashers, self.plan.runtime.name
@@ -234,7 +209,7 @@ class Campaign:
         return bool(self._exploring or self._shrinking)
 
     def _shrink(self, bug: Bug) -> None:
-        unwritten = replace(bug, variants=[], script=b"") if isinstance(bug, Crasher) else bug
+        unwritten = bug.bare() if isinstance(bug, Crasher) else bug
         self._shrinking.append((bug, self._pool.submit("shrink", unwritten, self._deadline)))
 
     def _collect(self) -> None:

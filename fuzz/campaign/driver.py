@@ -5,24 +5,22 @@ import gc
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
 from functools import cached_property
 
 from ortfuzz.fuzz.bug import Bug
 from ortfuzz.fuzz.campaign import reach
-from ortfuzz.fuzz.campaign.failures import Failures
-from ortfuzz.fuzz.campaign.feedback import BitSet, Reached, feature, tried_feature
-from ortfuzz.fuzz.campaign.gpu_batch import BATCH_CASES
-from ortfuzz.fuzz.campaign.guide import Hand
+from ortfuzz.fuzz.campaign.batch import Batch, BatchResult
+from ortfuzz.fuzz.campaign.drawing import draw
+from ortfuzz.fuzz.campaign.features import features_of
+from ortfuzz.fuzz.campaign.feedback import Reached
 from ortfuzz.fuzz.campaign.plan import Plan
 from ortfuzz.fuzz.campaign.repeats import KNOWN, ids_of, is_known, why_a_repeat
 from ortfuzz.fuzz.campaign.screening import examine_all, screen_of
 from ortfuzz.fuzz.campaign.sources import source_for
 from ortfuzz.fuzz.campaign.tally import Tally
-from ortfuzz.fuzz.campaign.tracing import Sought, Tracer
+from ortfuzz.fuzz.campaign.tracing import Tracer
 from ortfuzz.fuzz.campaign.yields import cost_of
-from ortfuzz.fuzz.errors import Unavailable, UnusableBuild
-from ortfuzz.fuzz.examine.dry_results import saved_graph
+from ortfuzz.fuzz.errors import Unavailable
 from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.fuzz.harness.harness import OutOfTime
 from ortfuzz.fuzz.investigate.investigator import Investigator
@@ -31,48 +29,15 @@ from ortfuzz.fuzz.investigate.recheck import Recheck, recheck
 from ortfuzz.generators.case import Case
 from ortfuzz.generators.mixed_source import MixedSource, Rota
 from ortfuzz.generators.recipe import Recipe
-from ortfuzz.generators.source import Steering
 from ortfuzz.oracles.evidence import Evidence
 from ortfuzz.oracles.finding import Symptom
-from ortfuzz.oracles.outcome import HOST, Target, Verdict
+from ortfuzz.oracles.outcome import Verdict
 from ortfuzz.oracles.registry import sightings
 
-# One case in this many costs an extra load, to see which operators the host's optimizers leave.
-_INSPECT = 4
-# A user's own pattern may never be sound, as when the reference lacks its operators.
-_DRAWS_FOR_SOUNDNESS, _MAX_DRAWS = 8, 200
 # How long after the deadline a sighting is still looked into.
 _GRACE_SECONDS = 1
 _IN_BASELINE = "the baseline build has it too"
 OUT_OF_TIME = "time ran out before it was looked into"
-
-
-@dataclass(frozen=True)
-class Batch:
-    """Cases to try, with all that the campaign knew when it dealt them. The result depends on nothing else.
-
-    `known` has the id that each known key gives. A finding with one of these is a repro that the store has already.
-    """
-
-    indices: range
-    known: frozenset[str] = frozenset()
-    hand: Hand = field(default_factory=Hand)
-    tried: bytes = b""
-    failures: Failures = field(default_factory=Failures)
-    sought: Sought | None = None
-
-
-@dataclass
-class BatchResult:
-    """`bugs` are not shrunk, and some may be known. `blocks` were met in any session, unless it is `untraced`."""
-
-    tally: Tally = field(default_factory=Tally)
-    reached: list[Reached] = field(default_factory=list)
-    bugs: list[Bug] = field(default_factory=list)
-    complete: bool = True
-    mutating: bool = False
-    blocks: list[int] = field(default_factory=list)
-    untraced: str = ""
 
 
 class Driver:
@@ -81,6 +46,7 @@ class Driver:
         self._old = Examiner(plan.baseline, plan.limits, slot) if plan.baseline else None
         self.examiner = Examiner(plan.runtime.with_shortcuts(), plan.limits, slot, self._old)
         self._screen = Examiner(dry, plan.limits) if (dry := screen_of(plan.runtime)) else None
+        self._cheapest = self._screen or self.examiner
         # Confirming takes fresh workers. On a GPU, the one that explores has loaded kernels for seconds, and stays.
         on_gpu = plan.runtime.on_gpu
         self._confirming = Examiner(plan.runtime, plan.limits, slot, self._old) if on_gpu else self.examiner
@@ -107,35 +73,16 @@ class Driver:
 
     @cached_property
     def source(self) -> MixedSource:
-        return source_for(self.plan, [self._screen or self.examiner, *filter(None, [self._old])])
+        return source_for(self.plan, [self._cheapest, *filter(None, [self._old])])
 
     def menus(self) -> Rota[Sequence[str]]:
         return self.source.rota.mapped(lambda source: source.menu)
 
     def draw(self, batch: Batch, tally: Tally) -> list[tuple[Recipe, Evidence]]:
-        """The cases of a batch. One that would test little is drawn again."""
-        tried, seed, drawn = BitSet(1, batch.tried), self.plan.seed, []
-        kinds, parents, replays, mutating = batch.hand
-        self.source.steer(Steering(parents, lambda name, twist: tried_feature(name, twist) in tried, kinds, mutating))
-        recipes = [*replays, *self.source.draw(seed, batch.indices[len(replays) :])]
-        for index, recipe in zip(batch.indices, recipes, strict=True):
-            for attempt in range(1, _MAX_DRAWS):
-                recipe = self.source.aligned(recipe, seed, index // BATCH_CASES) if self.plan.runtime.on_gpu else recipe
-                edges = self.source.seeks_edges(recipe)
-                recipe = recipe if edges else self._avoiding(recipe, batch.failures)
-                evidence = self.examiner.evidence(case) if (case := self.source.case(recipe)) else None
-                if evidence and (_is_telling(evidence, edges) or attempt > _DRAWS_FOR_SOUNDNESS):
-                    break
-                tally.counts["redrawn"] += 1
-                tally.not_valid[recipe.pattern] += evidence is None and edges
-                (recipe,) = self.source.draw(seed, range(index, index + 1), attempt)
-            else:
-                raise UnusableBuild(f"no valid case could be drawn for {self.plan.runtime.name}")
-            drawn.append((recipe, evidence))
-        return drawn
+        return draw(self.plan, self.source, self.examiner, batch, tally)
 
     def explore(self, batch: Batch, deadline: float) -> BatchResult:
-        with self.examiner.impatient(), (self._screen or self.examiner).impatient():
+        with self.examiner.impatient(), self._cheapest.impatient():
             return self._explore(batch, deadline)
 
     def _explore(self, batch: Batch, deadline: float) -> BatchResult:
@@ -159,12 +106,14 @@ class Driver:
         for at, ((recipe, evidence), seen) in enumerate(zip(drawn, symptoms, strict=True)):
             self._count(result.tally, recipe, evidence, failing=bool(seen))
             drafted, replay = self.source.seeks_edges(recipe), next(iter(batch.hand.replays[at:]), None)
-            features = self._features(batch.indices[at], recipe, evidence) if keepable[at] else []
+            features = (
+                features_of(self.source, self._cheapest, batch.indices[at], recipe, evidence) if keepable[at] else []
+            )
             cost = cost_of(evidence.case, failing=bool(seen))
             result.reached.append(Reached(recipe, features, drafted, steady[at], cost, replay))
             for symptom in seen:
                 try:
-                    with self.examiner.harness.until(is_over), (self._screen or self.examiner).harness.until(is_over):
+                    with self.examiner.harness.until(is_over), self._cheapest.harness.until(is_over):
                         self._follow_up(Sighting(evidence.case, symptom, recipe), batch, result)
                 except OutOfTime:
                     result.complete = False
@@ -222,7 +171,7 @@ class Driver:
             result.tally.discarded[reason] += 1
             return
         # Where twists that are known to fail explain the symptom, isolating it again would only cost time.
-        rest = self._avoiding(recipe, failures)
+        rest = failures.avoided(recipe, self.source) if self.plan.feedback else recipe
         if rest != recipe and (plainer := self.source.case(rest)):
             if not investigator.examiner.ask(plainer, symptom):
                 result.tally.discarded[KNOWN] += 1
@@ -250,36 +199,6 @@ class Driver:
 
     def _sessions(self) -> int:
         return sum(examiner.harness.sessions for examiner in filter(None, (self.examiner, self._screen)))
-
-    def _avoiding(self, recipe: Recipe, failures: Failures) -> Recipe:
-        """The recipe without one twist of each set that is known to fail."""
-        for known in failures.of(recipe.pattern) if self.plan.feedback else ():
-            if all(twist in recipe.twists for twist in known):
-                recipe = self.source.tidied(recipe.without([known[recipe.seed % len(known)]])) or recipe
-        return recipe
-
-    def _features(self, index: int, recipe: Recipe, evidence: Evidence) -> list[int]:
-        """Each twist together with the optimizers that fired despite it, and what those left of the graph."""
-        outcomes = evidence.outcomes.values()
-        fired = sorted({name for each in outcomes for name in {*each.fired} - {*self.examiner.mandatory(each)}})
-        if self.source.seeks_edges(recipe):
-            themes = () if fired else self.source.origin(recipe).themes
-            return [feature(recipe.pattern, each) for each in (*themes, *fired)]
-        if not fired and self.source.aims(recipe):
-            return []
-        saving = next((outcome for outcome in outcomes if outcome.optimized and outcome.target.optimized), None)
-        if saving is None and fired and index % _INSPECT == 0:
-            harness = (self._screen or self.examiner).harness
-            saving = harness.session(evidence.case, Target(HOST, "all"), run=False, save=True)
-        saved = saved_graph(saving) if saving and fired else None
-        left = sorted({node.op_type for node in saved.graph.node}) if saved else []
-        features = [feature(recipe.pattern, *twist, fired) for twist in recipe.twists]
-        return features + [feature(recipe.pattern, name, op) for name in fired for op in left]
-
-
-def _is_telling(evidence: Evidence, edges: bool) -> bool:
-    """A result that is undefined tests nothing. To an optimizer's test, NaN and overflow are only in the way."""
-    return not evidence.meaningless if edges else bool(evidence.sound and evidence.arbiter and evidence.arbiter.finite)
 
 
 def _after(deadline: float) -> Callable[[], bool]:

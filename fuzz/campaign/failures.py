@@ -9,6 +9,7 @@ from functools import lru_cache
 
 from ortfuzz.fuzz.bug import Bug
 from ortfuzz.generators.recipe import Recipe, Twist
+from ortfuzz.generators.source import Source
 
 _KEPT_PER_PATTERN = 200
 
@@ -21,6 +22,13 @@ class Failures:
 
     def of(self, pattern: str) -> tuple[tuple[Twist, ...], ...]:
         return _unpickled(self._by_pattern[pattern]) if pattern in self._by_pattern else ()
+
+    def avoided(self, recipe: Recipe, source: Source) -> Recipe:
+        """The recipe without one twist of each set that is known to fail."""
+        for known in self.of(recipe.pattern):
+            if all(twist in recipe.twists for twist in known):
+                recipe = source.tidied(recipe.without([known[recipe.seed % len(known)]])) or recipe
+        return recipe
 
     def plus(self, bugs: Iterable[Bug]) -> Failures:
         grown = self

@@ -67,7 +67,7 @@ def record_stacks(recheck_all: RecheckAll, crashers: Sequence[Crasher], store: S
 
 def reduce_again(pool: Pool, crashers: Sequence[Crasher], store: Store, *, on_gpu: bool) -> int:
     """Returns how many were rewritten. One that does not show stays as it is, and so does a GPU's word without one."""
-    chosen = [replace(each, variants=[], script=b"") for each in crashers if on_gpu or each.record.cuda != "gpu"]
+    chosen = [each.bare() for each in crashers if on_gpu or each.record.cuda != "gpu"]
     answers = [pool.submit("recheck", each) for each in chosen]
     shown = [each for each, answer in zip(chosen, answers, strict=True) if answer.result().verdict is Verdict.FAILS]
     futures = [pool.submit("shrink", each, math.inf) for each in shown]

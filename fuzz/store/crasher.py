@@ -54,6 +54,10 @@ class Crasher(Bug):
             return replace(bug, record=record, variants=[])
         return cls(bug.finding, bug.case, record, bug.expected, bug.finding.id)
 
+    def bare(self) -> Crasher:
+        """A copy to hand to a driver. What comes back of it gets a new script."""
+        return replace(self, variants=[], script=b"")
+
     @property
     def folder_name(self) -> str:
         """Named for the cause, in ASCII letters, digits and dashes alone."""
@@ -105,14 +109,16 @@ def is_crasher(path: Path) -> bool:
     return (path / MANIFEST).is_file() or bool(_FOLDER.fullmatch(path.name) and path.is_dir() and not data_sets(path))
 
 
+def refuse_newer_format(path: Path, found: int, newest: int) -> None:
+    if found > newest:
+        raise BadInput(f"{path} has format {found}, and this ortfuzz reads up to {newest}. Upgrade ortfuzz")
+
+
 def load_crasher(folder: Path) -> Crasher:
     name = MANIFEST
     try:
         data = json.loads((folder / name).read_bytes())
-        if data["format"] > FORMAT:
-            raise BadInput(
-                f"{folder} has format {data['format']}, and this ortfuzz reads up to {FORMAT}. Upgrade ortfuzz"
-            )
+        refuse_newer_format(folder, data["format"], FORMAT)
         finding, settings = _finding(data), Settings.from_json(data["settings"])
         record = Record(**{each.name: data[each.name] for each in fields(Record) if each.name in data})
         for name, ending in _ENDINGS.items():
