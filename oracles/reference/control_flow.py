@@ -40,7 +40,7 @@ def _stacked(column: Sequence[Tensor], declared: onnx.ValueInfoProto, axis: int 
         item = TensorType.from_proto(declared.type)
         if not item.static or not item.dtype:
             raise Undefined("with no iteration, nothing tells the shape of a scan output")
-        column, dtype = [], numpy_dtype(item.dtype)
+        dtype = numpy_dtype(item.dtype)
         return Tensor(np.moveaxis(np.zeros((0, *item.dims), np.float64 if is_float(dtype) else dtype), 0, axis), dtype)
     if len({each.values.shape for each in column}) > 1:
         raise InvalidGraph("a scan output must have one shape in every iteration")

@@ -151,7 +151,8 @@ class Interpreter:
 
     def _enter(self, outer: Mapping[str, Held], graph: onnx.GraphProto, arguments: Sequence[Held]) -> list[Held]:
         inputs = {formal.name: held for formal, held in zip(graph.input, arguments, strict=False)}
-        self._evaluation.calls += [inputs] * (len(self._evaluation.calls) < _MOST_CALLS)
+        if len(self._evaluation.calls) < _MOST_CALLS:
+            self._evaluation.calls.append(inputs)
         if self._disturbance.plain and (misfit := next(filter(None, map(_misfit, graph.input, arguments)), None)):
             self._evaluation.gaps.append(misfit)
         return self._walk(graph, {**outer, **self._disturbed(self._initializers(graph)), **inputs})
@@ -168,6 +169,7 @@ class Interpreter:
             results = evaluate_node(node, opset, operands, self._disturbance, self._window_extra)
         except Unevaluable as gap:
             raise broken or gap from None
-        self._evaluation.gaps += [broken] if broken else []
+        if broken:
+            self._evaluation.gaps.append(broken)
         self._evaluation.trace += tensors_in(results)
         return results

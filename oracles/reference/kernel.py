@@ -1,9 +1,10 @@
-"""What a reference kernel is given, how it is registered, and how it declines."""
+"""What a reference kernel is given, how it is registered, and how it declines or leaves elements open."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from ortfuzz.generators.value import Array
@@ -55,6 +56,23 @@ class Invocation:
         direction = self.tie if self.scatter is None else self.scatter.uniform(-1, 1, np.shape(values))
         moved = values + direction * (np.abs(values) * _LAST_BITS + slack)
         return np.where(np.isfinite(moved), moved, values)
+
+
+def padded(inputs: Sequence[Array | None], count: int) -> list[Array | None]:
+    """The first `count` optional inputs, with None for those that the node leaves off."""
+    return [*inputs, *[None] * count][:count]
+
+
+def largest_float(dtype: Any) -> float:
+    return float(ml_dtypes.finfo(dtype).max)
+
+
+def open_where(where: Any, values: Any) -> Array:
+    """`values`, of which some more are left open by the spec."""
+    result: Array = np.asanyarray(values)
+    if np.any(where):
+        result = np.ma.array(np.asarray(result), mask=np.ma.getmaskarray(result) | where)
+    return result
 
 
 # A kernel returns a tensor, or a list with a value for each output. A masked element is one that the spec leaves

@@ -67,7 +67,7 @@ def evaluate_node(
     op, domain, outputs = node.op_type, domain_of(node), len(node.output)
     serialized = tuple([each.SerializeToString() for each in node.attribute])
     function, attributes = _prepare(op, domain, opset, serialized, tuple(map(bool, node.input)), outputs)
-    operands: Operands = [each if isinstance(each, Tensor) else None for each in held]
+    operands = _only_tensors(held)
     dtypes = [tensor.dtype if tensor else None for tensor in operands]
     rounding = disturbance.tie, disturbance.scatter
     call = Invocation(op, opset, attributes, outputs, disturbance.undefined, window_extra, dtypes, *rounding)
@@ -86,6 +86,10 @@ def broken_rule(node: onnx.NodeProto, opset: int, held: list[Held]) -> InvalidGr
     except InvalidGraph as error:
         return error.with_traceback(None)
     return None
+
+
+def _only_tensors(held: list[Held]) -> Operands:
+    return [each if isinstance(each, Tensor) else None for each in held]
 
 
 def _operand(held: Held) -> Operand:
@@ -109,8 +113,7 @@ def _computed(function: Kernel, call: Invocation, disturbance: Disturbance, held
             raise Unevaluable(f"{call.op} yields something that is no ONNX value")
         tensor = Tensor.of(array)  # type: ignore[arg-type]
         dtype = _float_type(call, tensors_in(held), slot) if tensor.dtype == np.float64 else tensor.dtype
-        operands = [each if isinstance(each, Tensor) else None for each in held]
-        values = disturbance.result(call, operands, Tensor(tensor.values, dtype))
+        values = disturbance.result(call, _only_tensors(held), Tensor(tensor.values, dtype))
         return Tensor(values, dtype, arbitrary, tensor.undefined)
 
     results = computed[: call.output_count] if isinstance(computed, list | tuple) else [computed]

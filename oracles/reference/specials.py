@@ -4,14 +4,13 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from ortfuzz.generators.case import InvalidGraph
 from ortfuzz.generators.dtypes import is_float
 from ortfuzz.generators.operators import Specials
 from ortfuzz.generators.value import Array, mapped
-from ortfuzz.oracles.reference.kernel import Unevaluable
+from ortfuzz.oracles.reference.kernel import Unevaluable, largest_float
 from ortfuzz.oracles.reference.tensor import Held, Tensor, depending, tensors_in
 
 _REASON = "the spec does not say what NaN, infinity or overflow gives here"
@@ -21,7 +20,7 @@ _STAND_INS = (777.0, -777.0, 0.0)
 @cache
 def _huge(dtype: np.dtype[Any]) -> float:
     """Past this a sum of squares overflows. Half precision is summed in single."""
-    return float(max(float(ml_dtypes.finfo(dtype).max), 3e38) ** 0.4)
+    return float(max(largest_float(dtype), 3e38) ** 0.4)
 
 
 def _special(tensor: Tensor, specials: Specials) -> Array:

@@ -3,19 +3,13 @@
 import math
 from dataclasses import replace
 
-import ml_dtypes
 import numpy as np
 
 from ortfuzz.generators.dtypes import integer_range, is_float
 from ortfuzz.generators.value import Array
-from ortfuzz.oracles.reference.kernel import Invocation, Undefined, Unevaluable, kernel
-from ortfuzz.oracles.reference.kernels.casts import open_where
-from ortfuzz.oracles.reference.kernels.elementwise import dropout, erf, sigmoid, without_overflow
+from ortfuzz.oracles.reference.kernel import Invocation, Undefined, Unevaluable, kernel, largest_float, open_where
+from ortfuzz.oracles.reference.kernels.elementwise import dropout, erf, plus, sigmoid, without_overflow
 from ortfuzz.oracles.reference.kernels.reductions import LAST_BIT_OF_ONE, softmax
-
-
-def _plus(x: Array, addend: Array | None) -> Array:
-    return x if addend is None else x + addend
 
 
 def _unless_indeterminate(x: Array, result: Array) -> Array:
@@ -77,7 +71,7 @@ def _clip(call: Invocation, x: Array, low: Array | None = None, high: Array | No
     if not is_float(x.dtype):
         return np.asarray(result)
     # An absent bound is the type's limit by the spec's text, and no bound by its function body.
-    limit = float(ml_dtypes.finfo(np.float32 if call.opset < 11 else call.dtypes[0]).max)
+    limit = largest_float(np.float32 if call.opset < 11 else call.dtypes[0])
     return open_where(((result < -limit) & (low is None)) | ((result > limit) & (high is None)), result)
 
 
@@ -105,15 +99,20 @@ def _mish(call: Invocation, x: Array) -> Array:
     return _unless_indeterminate(x, x * near_unit(call, np.tanh(np.logaddexp(0, x))))
 
 
+def tanh_cdf(x: Array) -> Array:
+    """The approximation of the normal distribution's CDF that a fast GELU uses."""
+    return np.asarray(0.5 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))))
+
+
 def _normal_cdf(call: Invocation, x: Array) -> Array:
     if call.op == "FastGelu" or call.get("approximate") == "tanh":
-        return np.asarray(0.5 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))))
+        return tanh_cdf(x)
     return np.asarray(0.5 * (1 + erf(x / math.sqrt(2))))
 
 
 @kernel("Gelu", "com.microsoft:Gelu", "com.microsoft:BiasGelu", "com.microsoft:FastGelu")
 def gelu(call: Invocation, x: Array, bias: Array | None = None) -> Array:
-    x = _plus(x, bias)
+    x = plus(x, bias)
     return _unless_indeterminate(x, x * _normal_cdf(call, x))
 
 
@@ -131,7 +130,7 @@ def _gated_unit(call: Invocation, gate: Array, up: Array) -> Array:
 @kernel("com.microsoft:ScaledSiLU")
 def _scaled_silu(call: Invocation, x: Array, scale: Array | None = None) -> Array:
     scaled = x * (call.get("alpha", 1.0) if scale is None else scale)
-    overflows = np.abs(scaled) > float(ml_dtypes.finfo(call.dtypes[0]).max)
+    overflows = np.abs(scaled) > largest_float(call.dtypes[0])
     return open_where(overflows, scaled * near_unit(call, sigmoid(scaled)))
 
 
@@ -148,15 +147,18 @@ def _scaled_tanh(call: Invocation, x: Array) -> Array:
     return np.asarray(call.get("alpha") * near_unit(call, np.tanh(call.get("beta") * x)))
 
 
+def clamped_swiglu(call: Invocation, gate: Array, up: Array, limit: float) -> Array:
+    gate, up = np.minimum(gate, limit), up.clip(-limit, limit)
+    return np.asarray(
+        gate * sigmoid(call.get("activation_alpha", 1.0) * gate) * (up + call.get("activation_beta", 0.0))
+    )
+
+
 @kernel("com.microsoft:SwiGLU")
 def swiglu(call: Invocation, gate: Array, up: Array | None = None) -> Array:
     gate, up = np.split(gate, 2, -1) if up is None else (gate, up)
     limit = call.get("limit", 0.0)
-    if limit > 0:
-        gate, up = np.minimum(gate, limit), up.clip(-limit, limit)
-    return np.asarray(
-        gate * sigmoid(call.get("activation_alpha", 1.0) * gate) * (up + call.get("activation_beta", 0.0))
-    )
+    return clamped_swiglu(call, gate, up, limit if limit > 0 else np.inf)
 
 
 @kernel("com.microsoft:BiasSoftmax")
@@ -181,4 +183,4 @@ def _bias_dropout(call: Invocation, x: Array, bias: Array, residual: Array | Non
     if "Bitmask" in call.op and call.output_count > 1:
         raise Unevaluable("the spare bits of a packed mask are left open")
     kept, mask = dropout(replace(call, opset=13), x + bias, *rest)
-    return [_plus(kept, residual), mask]
+    return [plus(kept, residual), mask]

@@ -4,15 +4,15 @@ import numpy as np
 
 from ortfuzz.generators.dtypes import epsilon, numpy_dtype
 from ortfuzz.generators.value import Array
-from ortfuzz.oracles.reference.kernel import Invocation, Undefined, kernel
+from ortfuzz.oracles.reference.kernel import Invocation, Undefined, kernel, padded
 from ortfuzz.oracles.reference.kernels.rotary import join_heads, split_heads
-from ortfuzz.oracles.reference.kernels.scores import capped, hidden, scores_of, weighted, weights_of
+from ortfuzz.oracles.reference.kernels.scores import capped, mask_bias, scores_of, weighted, weights_of
 from ortfuzz.oracles.reference.tensor import Tensor
 
 
 @kernel("Attention")
 def _attention(call: Invocation, query: Array, key: Array, value: Array, *rest: Array | None) -> list[Array | Tensor]:
-    mask, past_key, past_value, lengths = [*rest, None, None, None, None][:4]
+    mask, past_key, past_value, lengths = padded(rest, 4)
     joined, dtype, value_type = query.ndim == 3, np.dtype(call.dtypes[0]), np.dtype(call.dtypes[2])
     if joined:
         query = split_heads(query, call.get("q_num_heads"))
@@ -27,7 +27,7 @@ def _attention(call: Invocation, query: Array, key: Array, value: Array, *rest: 
 
     products = scores_of(query, key, scale, dtype)
     scores = capped(products, softcap)
-    bias = _bias(call, mask, key.shape[2]) + hidden(_visible(call, offsets, lengths, *scores.shape[2:]))
+    bias = _bias(call, mask, key.shape[2]) + mask_bias(_visible(call, offsets, lengths, *scores.shape[2:]))
     precision = numpy_dtype(call.get("softmax_precision")) if call.get("softmax_precision") else dtype
     weights = weights_of(call, scores + bias, max(dtype, precision, key=epsilon))
     output = weighted(weights, value)
@@ -42,7 +42,7 @@ def _attention(call: Invocation, query: Array, key: Array, value: Array, *rest: 
 def _bias(call: Invocation, mask: Array | None, total: int) -> Array:
     if mask is None:
         return np.zeros(())
-    bias = hidden(mask) if mask.dtype == bool else mask.astype(np.float64)
+    bias = mask_bias(mask) if mask.dtype == bool else mask.astype(np.float64)
     if call.opset < 24 or not bias.ndim or bias.shape[-1] >= total:
         return bias
     if bias.shape[-1] == 1:

@@ -6,10 +6,10 @@ from functools import partial
 import numpy as np
 
 from ortfuzz.generators.value import Array
-from ortfuzz.oracles.reference.kernel import Invocation, Undefined, kernel
+from ortfuzz.oracles.reference.kernel import Invocation, Undefined, kernel, open_where
 from ortfuzz.oracles.reference.kernels.convolutions import fused_conv
 from ortfuzz.oracles.reference.kernels.resizing import upsample
-from ortfuzz.oracles.reference.kernels.windows import average_pool, global_pool, max_pool, open_where
+from ortfuzz.oracles.reference.kernels.windows import average_pool, global_pool, max_pool
 
 _DOMAIN = "com.microsoft.nchwc"
 _PER_CHANNEL: dict[str, Callable[[Invocation, Array], Array]] = {
@@ -40,7 +40,7 @@ def _with_either_block(function: Callable[..., Array], call: Invocation, *operan
     if narrow.shape != wide.shape:
         raise Undefined("the output's shape depends on the processor")
     same = np.isclose(np.asarray(narrow), np.asarray(wide), 1e-9, 1e-12, equal_nan=True)
-    return open_where(np.asarray(narrow), ~same | np.ma.getmaskarray(narrow) | np.ma.getmaskarray(wide))
+    return open_where(~same | np.ma.getmaskarray(narrow) | np.ma.getmaskarray(wide), np.asarray(narrow))
 
 
 def _per_channel(call: Invocation, block: int, x: Array) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 
 from ortfuzz.generators.dtypes import integer_range, is_float, numpy_dtype
 from ortfuzz.generators.value import Array
-from ortfuzz.oracles.reference.kernel import Arbitrary, Invocation, Undefined, kernel
+from ortfuzz.oracles.reference.kernel import Arbitrary, Invocation, Undefined, kernel, open_where
 
 DType = np.dtype[Any]
 
@@ -19,14 +19,6 @@ _NUMBER = re.compile(r"[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]{1,2})?|inf)|
 def is_narrow_float(dtype: DType) -> bool:
     """Whether it is a float of 8 bits or fewer. The reference holds those as they are, and not in float64."""
     return "float" in dtype.name and dtype.itemsize == 1
-
-
-def open_where(where: Any, values: Any) -> Array:
-    """`values`, of which some more are left open by the spec."""
-    result: Array = np.asanyarray(values)
-    if np.any(where):
-        result = np.ma.array(np.asarray(result), mask=np.ma.getmaskarray(result) | where)
-    return result
 
 
 def truncated(x: Array, dtype: DType) -> Array:
@@ -122,15 +114,19 @@ def _cast(call: Invocation, x: Array, like: Array | None = None) -> Array:
     return open_where(dtype.kind not in "iu" and x != np.trunc(x), truncated(x, dtype))
 
 
+def saturates_either_way(call: Invocation, x: Array, dtype: DType) -> Array:
+    """Opset 24 changed what saturation makes of an infinity in the fnuz types, from NaN to the limit."""
+    changed = bool(call.get("saturate", 1)) and dtype.name.endswith("fnuz") and call.opset < 24
+    return np.asarray(np.isinf(x.astype(np.float32)) & changed)
+
+
 def _narrowed(call: Invocation, x: Array, dtype: DType) -> Array:
     # A kernel may go through single precision, and so round twice.
     single = x.astype(np.float32).astype(np.float64)
     saturate, mode = bool(call.get("saturate", 1)), call.get("round_mode", "up")
     once, twice = (to_narrow_float(each, dtype, saturate, mode) for each in (x, single))
     differs = np.asarray(once).view(np.uint8) != np.asarray(twice).view(np.uint8)
-    # Opset 24 changed what saturation makes of an infinity in these types, from NaN to the limit.
-    changed = np.isinf(single) & (saturate and dtype.name.endswith("fnuz") and call.opset < 24)
-    return open_where(differs | changed, once)
+    return open_where(differs | saturates_either_way(call, x, dtype), once)
 
 
 @kernel("BitCast")

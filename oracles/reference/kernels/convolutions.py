@@ -10,6 +10,7 @@ from ortfuzz.generators.operators.entries.convolutions import uncropped_sizes
 from ortfuzz.generators.operators.entries.windows import Slide, slides, split_padding
 from ortfuzz.generators.value import Array
 from ortfuzz.oracles.reference.kernel import Invocation, Undefined, Unevaluable, kernel
+from ortfuzz.oracles.reference.kernels.elementwise import ACTIVATION_ERROR
 from ortfuzz.oracles.reference.kernels.interpolation import gathered, linear_taps, zero_outside
 from ortfuzz.oracles.reference.kernels.windows import at_end, conv, with_bias
 
@@ -31,8 +32,7 @@ def fused_conv(call: Invocation, x: Array, w: Array, bias: Array | None = None, 
         raise Unevaluable(f"there is no reference for the activation {name}")
     parameters = call.get("activation_params", ()) if name in ("LeakyRelu", "Clip", "HardSigmoid") else ()
     result = _ACTIVATIONS[name](total if addend is None else total + addend, *parameters)
-    # Their approximations are good to the last bit of 1, and not to that of a result near 0.
-    return call.near(result, 2e-7) if name in ("Sigmoid", "Tanh") else result
+    return call.near(result, ACTIVATION_ERROR) if name in ("Sigmoid", "Tanh") else result
 
 
 @kernel("DeformConv")

@@ -5,9 +5,8 @@ import math
 import numpy as np
 
 from ortfuzz.generators.value import Array
-from ortfuzz.oracles.reference.kernel import Invocation, kernel
+from ortfuzz.oracles.reference.kernel import Invocation, kernel, open_where
 from ortfuzz.oracles.reference.kernels.activations import gelu, near_unit
-from ortfuzz.oracles.reference.kernels.casts import open_where
 from ortfuzz.oracles.reference.kernels.elementwise import sigmoid
 from ortfuzz.oracles.reference.kernels.normalization import standardized
 from ortfuzz.oracles.reference.kernels.windows import conv

@@ -9,10 +9,12 @@ import numpy as np
 
 from ortfuzz.generators.dtypes import integer_range, is_float
 from ortfuzz.generators.value import Array
-from ortfuzz.oracles.reference.kernel import Arbitrary, Invocation, Undefined, Unevaluable, kernel
-from ortfuzz.oracles.reference.kernels.casts import open_where, truncated
+from ortfuzz.oracles.reference.kernel import Arbitrary, Invocation, Undefined, Unevaluable, kernel, open_where
+from ortfuzz.oracles.reference.kernels.casts import truncated
 from ortfuzz.oracles.reference.tensor import Tensor
 
+# Approximations of a sigmoid or a tanh are good to the last bit of 1, and not to that of a result near 0.
+ACTIVATION_ERROR = 2e-7
 _erf = np.vectorize(math.erf, otypes=[np.float64])
 
 
@@ -22,6 +24,10 @@ def erf(x: Array) -> Array:
 
 def sigmoid(x: Array) -> Array:
     return np.asarray(np.exp(-np.logaddexp(0, -x)))
+
+
+def plus(x: Array, addend: Array | None) -> Array:
+    return x if addend is None else x + addend
 
 
 def has_wrapped(result: Array, estimate: Array) -> Array:

@@ -1,21 +1,20 @@
 """Mixtures of experts, and their router."""
 
-import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from ortfuzz.generators.value import Array
-from ortfuzz.oracles.reference.kernel import Arbitrary, Invocation, Unevaluable, kernel
-from ortfuzz.oracles.reference.kernels.casts import open_where
-from ortfuzz.oracles.reference.kernels.elementwise import sigmoid
+from ortfuzz.oracles.reference.kernel import Arbitrary, Invocation, Unevaluable, kernel, open_where
+from ortfuzz.oracles.reference.kernels.activations import clamped_swiglu, tanh_cdf
+from ortfuzz.oracles.reference.kernels.elementwise import ACTIVATION_ERROR, sigmoid
 from ortfuzz.oracles.reference.kernels.packed import unpacked
 from ortfuzz.oracles.reference.kernels.reductions import softmax
 
 
 def _gelu(x: Array) -> Array:
-    return np.asarray(0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))))
+    return np.asarray(x * tanh_cdf(x))
 
 
 _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
@@ -58,11 +57,7 @@ def _activated(call: Invocation, x: Array) -> Array:
     gate, up = (x[..., ::2], x[..., 1::2]) if fusion == 1 else np.split(x, 2, -1)
     if name == "geglu":
         return np.asarray(_gelu(gate) * up)
-    limit = call.get("swiglu_limit", np.inf)
-    gate, up = np.minimum(gate, limit), up.clip(-limit, limit)
-    return np.asarray(
-        gate * sigmoid(call.get("activation_alpha", 1.0) * gate) * (up + call.get("activation_beta", 0.0))
-    )
+    return clamped_swiglu(call, gate, up, call.get("swiglu_limit", np.inf))
 
 
 def _mixture(call: Invocation, x: Array, logits: Array, shares: Array, first: _Layer, second: _Layer) -> Array:
@@ -136,7 +131,6 @@ def _group_router(call: Invocation, x: Array, bias: Array, projection: Array | N
     active, tied_groups = _largest(merits, call.get("topk_group", 1))
     chosen, tied = _largest(np.where(active[..., None], grouped, -np.inf).reshape(scores.shape), call.get("top_k"))
     unsettled = tied | tied_groups | np.isnan(scores).any(-1, keepdims=True)
-    # The sigmoid's approximation is good to the last bit of 1, and not to that of a result near 0.
-    logs = np.log(np.maximum(call.near(weights, 2e-7), 1e-20))
+    logs = np.log(np.maximum(call.near(weights, ACTIVATION_ERROR), 1e-20))
     routed = np.where(chosen, logs, call.get("router_sentinel", -10000.0))
     return [open_where(unsettled, routed), scores.astype(np.float32), weights.astype(np.float32)]

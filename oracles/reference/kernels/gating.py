@@ -7,9 +7,8 @@ import numpy as np
 
 from ortfuzz.generators.dtypes import epsilon
 from ortfuzz.generators.value import Array
-from ortfuzz.oracles.reference.kernel import Invocation, Unevaluable, kernel
+from ortfuzz.oracles.reference.kernel import Invocation, Unevaluable, kernel, largest_float, open_where, padded
 from ortfuzz.oracles.reference.kernels.activations import near_unit, swiglu
-from ortfuzz.oracles.reference.kernels.casts import open_where
 from ortfuzz.oracles.reference.kernels.elementwise import sigmoid
 from ortfuzz.oracles.reference.kernels.reductions import LAST_BIT_OF_ONE
 
@@ -33,7 +32,7 @@ def _per_branch(gate: Array, streams: Array) -> Array:
 @kernel("com.microsoft:GatedAdd")
 def _gated_add(call: Invocation, x: Array, y: Array, gate: Array, weight: Array | None = None) -> Array:
     product = y * (gate if weight is None else sigmoid(gate @ weight))
-    return open_where(np.abs(product) > float(ml_dtypes.finfo(call.dtypes[0]).max), x + product)
+    return open_where(np.abs(product) > largest_float(call.dtypes[0]), x + product)
 
 
 @kernel("com.microsoft:GatedRMSNorm")
@@ -88,7 +87,7 @@ def _post_mix(call: Invocation, x: Array, block: Array, gate: Array, mix: Array 
 
 def _stored(call: Invocation, x: Array) -> Array:
     """A value on the way, which the schema says is rounded to the inputs' type."""
-    overflows = np.abs(x) > float(ml_dtypes.finfo(call.dtypes[0]).max)
+    overflows = np.abs(x) > largest_float(call.dtypes[0])
     return call.near(np.where(overflows, np.nan, x), epsilon(call.dtypes[0]) * np.abs(x))
 
 
@@ -98,7 +97,7 @@ def _low_rank_mix(
 ) -> list[Array]:
     if not {"gate_mul", "gate_div", "silu_alpha", "reduction_scale", "epsilon"} <= call.attributes.keys():
         raise Unevaluable("the schema gives no defaults")
-    streams, (block, gate) = _grouped(x, call.get("num_branches")), [*previous, None, None][:2]
+    streams, (block, gate) = _grouped(x, call.get("num_branches")), padded(previous, 2)
     if block is not None and gate is not None:
         streams = _stored(call, streams + gate[..., None] * block[..., None, :])
     normalized = _stored(call, _rms_normalized(call, streams).reshape(x.shape) * scale)

@@ -11,7 +11,7 @@ from ortfuzz.generators.value import Array
 from ortfuzz.oracles.reference.kernel import Invocation, Undefined, Unevaluable, kernel
 from ortfuzz.oracles.reference.kernels.normalization import normalized
 from ortfuzz.oracles.reference.kernels.rotary import join_heads, rotate, split_heads
-from ortfuzz.oracles.reference.kernels.scores import capped, hidden, scores_of, tamed, weighted, weights_of
+from ortfuzz.oracles.reference.kernels.scores import capped, huge_to_nan, mask_bias, scores_of, weighted, weights_of
 
 
 class Inputs(NamedTuple):
@@ -76,7 +76,9 @@ def prepared(call: Invocation, given: Inputs, positions: Array, *, first_prompt:
             positions = given.position_ids
         # Padding tokens may lie past the caches.
         cos, sin = (cache.take(positions, 0, mode="clip") for cache in (given.cos, given.sin))
-        query, key = (rotate(tamed(x), cos, sin, call.get("rotary_interleaved")) if x.size else x for x in (query, key))
+        query, key = (
+            rotate(huge_to_nan(x), cos, sin, call.get("rotary_interleaved")) if x.size else x for x in (query, key)
+        )
     return [query, key, value]
 
 
@@ -144,8 +146,8 @@ def _weights(
     visible = (distance >= 0) | (not call.get("causal", 1))
     if (window := call.get("local_window_size", -1)) >= 0:
         visible &= distance < window + call.window_extra
-    extra = (0.0 if call.get("smooth_softmax") == 1 else -np.inf) if sink is None else tamed(sink)[:, None, None]
-    logits = scores + hidden(visible)
+    extra = (0.0 if call.get("smooth_softmax") == 1 else -np.inf) if sink is None else huge_to_nan(sink)[:, None, None]
+    logits = scores + mask_bias(visible)
     weights = np.where((logits == -np.inf).all(-1, keepdims=True), np.nan, weights_of(call, logits, dtype, extra))
     return weights, weights if call.get("qk_output") == 2 else np.where(visible, scores, call.undefined)
 

@@ -6,8 +6,7 @@ import numpy as np
 
 from ortfuzz.generators.dtypes import integer_range
 from ortfuzz.generators.value import Array
-from ortfuzz.oracles.reference.kernel import Arbitrary, Invocation, kernel
-from ortfuzz.oracles.reference.kernels.casts import open_where
+from ortfuzz.oracles.reference.kernel import Arbitrary, Invocation, kernel, open_where
 from ortfuzz.oracles.reference.kernels.qlinear import channels_first
 from ortfuzz.oracles.reference.kernels.quantized import centred, dynamic_quantize, positive, requantized
 from ortfuzz.oracles.reference.kernels.windows import conv

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ortfuzz.generators.value import Array
-from ortfuzz.oracles.reference.kernel import Invocation, kernel
+from ortfuzz.oracles.reference.kernel import Invocation, kernel, padded
 from ortfuzz.oracles.reference.kernels.elementwise import sigmoid
-from ortfuzz.oracles.reference.kernels.scores import for_each_head, tamed
+from ortfuzz.oracles.reference.kernels.scores import for_each_head, huge_to_nan
 from ortfuzz.oracles.reference.tensor import Tensor
 
 _SINGLE = np.dtype(np.float32)
@@ -35,15 +35,15 @@ class _Run(NamedTuple):
 def _recur(call: Invocation, tokens: _Tokens, state: Array) -> _Run:
     """`state` is [..., heads, key size, value size]."""
     heads = max(tokens.query.shape[-2], state.shape[-3])
-    keys, updates = for_each_head(tamed(tokens.key), state.shape[-3], -2), tamed(tokens.value)
+    keys, updates = for_each_head(huge_to_nan(tokens.key), state.shape[-3], -2), huge_to_nan(tokens.value)
     states = np.empty((len(keys) + 1, *state.shape))
     states[0] = state
     for at, key in enumerate(keys):
-        state = tamed(state if tokens.decay is None else state * np.exp(tokens.decay[at, ..., None]))
+        state = huge_to_nan(state if tokens.decay is None else state * np.exp(tokens.decay[at, ..., None]))
         if tokens.rate is not None:
             updates[at] = tokens.rate[at] * (updates[at] - (key[..., None, :] @ state)[..., 0, :])
-        states[at + 1] = state = tamed(state + key[..., None] * updates[at, ..., None, :])
-    queries = for_each_head(tamed(tokens.query), heads, -2)[..., None, :]
+        states[at + 1] = state = huge_to_nan(state + key[..., None] * updates[at, ..., None, :])
+    queries = for_each_head(huge_to_nan(tokens.query), heads, -2)[..., None, :]
     output = (queries @ for_each_head(states[1:], heads))[..., 0, :]
     return _Run(output * (call.get("scale") or keys.shape[-1] ** -0.5), states, updates)
 
@@ -57,7 +57,7 @@ def last_states(states: Array, window: int) -> Array:
 def _linear_attention(
     call: Invocation, query: Array, key: Array, value: Array, *rest: Array | None
 ) -> list[Array | Tensor]:
-    past, decay, rate = [*rest, None, None, None][:3]
+    past, decay, rate = padded(rest, 3)
     heads, state_heads = call.get("q_num_heads"), call.get("v_num_heads") or call.get("kv_num_heads")
     rule, window, key_size = call.get("update_rule", "gated_delta"), call.get("state_window"), query.shape[2] // heads
 
@@ -134,12 +134,13 @@ def _prepared(call: Invocation, given: _Inputs, count: int) -> _Tokens:
     else:
         query, key, value = given.query, given.key, given.value
         key_size, (heads, value_size) = key.shape[-1], value.shape[-2:]
-    query, key = (tamed(x).reshape(count, -1, key_size) for x in (query, key))
+    query, key = (huge_to_nan(x).reshape(count, -1, key_size) for x in (query, key))
     if call.get("qk_l2_norm"):
         query, key = _unit(query), _unit(key)
     decay = None if given.decay is None else given.decay.reshape(count, heads, -1)
     if decay is not None and given.a_log is not None and given.bias is not None:
-        factor, shifted = tamed(np.exp(given.a_log))[:, None], tamed(decay) + tamed(given.bias).reshape(heads, -1)
+        factor = huge_to_nan(np.exp(given.a_log))[:, None]
+        shifted = huge_to_nan(decay) + huge_to_nan(given.bias).reshape(heads, -1)
         if call.get("gate_activation") in ("sigmoid", "kda"):
             decay = call.get("gate_lower_bound", -5.0) * sigmoid(factor * shifted)
         else:

@@ -8,7 +8,7 @@ import numpy as np
 
 from ortfuzz.generators.operators.entries.slicing import sliced
 from ortfuzz.generators.value import Array
-from ortfuzz.oracles.reference.kernel import Invocation, Undefined, kernel
+from ortfuzz.oracles.reference.kernel import Invocation, Undefined, kernel, padded
 
 
 def _listed(call: Invocation, name: str, operand: Array | None) -> Any:
@@ -16,7 +16,7 @@ def _listed(call: Invocation, name: str, operand: Array | None) -> Any:
     return call.get(name) if operand is None else operand.ravel().tolist()
 
 
-def _distinct(axes: Sequence[int] | None, rank: int) -> list[int]:
+def distinct_axes(axes: Sequence[int] | None, rank: int) -> list[int]:
     """All of them by default."""
     chosen = list(range(rank)) if axes is None else [axis % rank for axis in axes]
     if len(set(chosen)) < len(chosen):
@@ -123,8 +123,8 @@ def _split(call: Invocation, x: Array, split: Array | None = None) -> list[Array
 @kernel("Slice", "DynamicSlice")
 def _slice(call: Invocation, x: Array, *operands: Array | None) -> Array:
     names = ("starts", "ends", "axes", "steps")
-    starts, ends, axes, steps = (_listed(call, *pair) for pair in zip(names, [*operands, *[None] * 4], strict=False))
-    for axis, start, end, step in zip(_distinct(axes, x.ndim), starts, ends, steps or [1] * x.ndim, strict=False):
+    starts, ends, axes, steps = (_listed(call, *pair) for pair in zip(names, padded(operands, 4), strict=True))
+    for axis, start, end, step in zip(distinct_axes(axes, x.ndim), starts, ends, steps or [1] * x.ndim, strict=False):
         if step < 0 and end in (2**31 - 1, 2**63 - 1):
             raise Undefined("the spec clamps this end to the last element, and ORT reads it as 'to the end' by design")
         taken = sliced(x.shape[axis], start, end, step)
@@ -140,9 +140,9 @@ def _cropped(x: Array, widths: Array) -> Array:
 def _filled(x: Array, widths: Array, fill: Any) -> Array:
     """One side may crop more than the input holds, and so eat into the other side's padding."""
     added = widths.clip(0)
-    padded = np.full(x.shape + added.sum(1), fill, x.dtype)
-    padded[tuple(slice(before, before + size) for before, size in zip(added[:, 0], x.shape, strict=True))] = x
-    return _cropped(padded, widths)
+    grown = np.full(x.shape + added.sum(1), fill, x.dtype)
+    grown[tuple(slice(before, before + size) for before, size in zip(added[:, 0], x.shape, strict=True))] = x
+    return _cropped(grown, widths)
 
 
 @kernel("Pad", "com.microsoft:Pad")
@@ -152,7 +152,7 @@ def _pad(
     if not x.ndim:
         return x
     widths, mode = np.zeros((x.ndim, 2), int), call.get("mode", "constant")
-    widths[_distinct(_listed(call, "axes", axes), x.ndim)] = np.reshape(_listed(call, "pads", pads), (2, -1)).T
+    widths[distinct_axes(_listed(call, "axes", axes), x.ndim)] = np.reshape(_listed(call, "pads", pads), (2, -1)).T
     if mode == "constant":
         return _filled(x, widths, call.get("value", _zero(x)) if fill is None else fill.reshape(()))
     result = np.pad(_cropped(x, widths), widths.clip(0), mode)
@@ -167,7 +167,7 @@ def _pad(
 @kernel("CenterCropPad")
 def _center_crop_pad(call: Invocation, x: Array, shape: Array) -> Array:
     widths = np.zeros((x.ndim, 2), int)
-    for axis, size in zip(_distinct(call.get("axes"), x.ndim), shape.tolist(), strict=True):
+    for axis, size in zip(distinct_axes(call.get("axes"), x.ndim), shape.tolist(), strict=True):
         change = size - x.shape[axis]
         before = math.trunc(change / 2)
         widths[axis] = before, change - before

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ortfuzz.generators.value import Array
-from ortfuzz.oracles.reference.kernel import Invocation, Undefined, Unevaluable, kernel
+from ortfuzz.oracles.reference.kernel import Invocation, Undefined, Unevaluable, kernel, padded
 from ortfuzz.oracles.reference.kernels.rotary import join_heads, split_heads
-from ortfuzz.oracles.reference.kernels.scores import hidden, scores_of, tamed, weighted, weights_of
+from ortfuzz.oracles.reference.kernels.scores import huge_to_nan, mask_bias, scores_of, weighted, weights_of
 
 # CUDA's decoder kernels, which take only these head sizes, keep the cached keys in another order than the CPU's.
 _REORDERED_ON_CUDA = (32, 64, 128)
@@ -25,10 +25,6 @@ class _Context(NamedTuple):
     past_value: Array | None = None
     past_length: Array | None = None
     beams: Array | None = None
-
-
-def _padded(operands: tuple[Array | None, ...], count: int) -> list[Array | None]:
-    return [*operands, *[None] * count][:count]
 
 
 def _kept(mask: Array, batch: int, tokens: int, total: int) -> Array:
@@ -82,14 +78,12 @@ def _attend(call: Invocation, query: Array, key: Array, value: Array, context: _
     if call.get("unidirectional"):
         if fresh != tokens:
             raise Undefined("providers align a causal mask differently when keys and queries differ in number")
-        added = added + hidden(np.tri(tokens, total, total - tokens, dtype=bool))
+        added = added + mask_bias(np.tri(tokens, total, total - tokens, dtype=bool))
     scores = scores_of(query, key, call.get("scale") or size**-0.5, dtype)
     logits = scores + added
-    if context.mask is not None:
+    if context.mask is not None and total:
         # Some kernels add the filter, and others leave the key out. That differs for a score which outweighs it.
-        logits = (
-            np.where(~kept & (np.ptp(scores, -1, keepdims=True) > -_FILTER / 2), np.nan, logits) if total else logits
-        )
+        logits = np.where(~kept & (np.ptp(scores, -1, keepdims=True) > -_FILTER / 2), np.nan, logits)
     weights = np.where((logits == -np.inf).all(-1, keepdims=True), np.nan, weights_of(call, logits, dtype))
     output = weighted(weights, value) + (0 if total else np.nan)
     # The docs do not say whether the scores that are put out include the mask and the bias.
@@ -111,8 +105,8 @@ def _self_attention(
 
 @kernel("com.microsoft:Attention")
 def _attention(call: Invocation, x: Array, weights: Array, *rest: Array | None) -> list[Array]:
-    bias, mask, past, score_bias, past_length = _padded(rest, 5)
-    projected = tamed(x) @ tamed(weights) + (0 if bias is None else tamed(bias))
+    bias, mask, past, score_bias, past_length = padded(rest, 5)
+    projected = huge_to_nan(x) @ huge_to_nan(weights) + (0 if bias is None else huge_to_nan(bias))
     context = _Context(mask, score_bias, past_length=past_length if call.get("past_present_share_buffer") else None)
     return _self_attention(call, projected, past, context, call.dtypes[0])
 
@@ -121,11 +115,11 @@ def _attention(call: Invocation, x: Array, weights: Array, *rest: Array | None) 
 def _quantized_attention(
     call: Invocation, x: Array, weights: Array, bias: Array, x_scale: Array, scale: Array, *rest: Array | None
 ) -> list[Array]:
-    mask, x_zero, zero, past = _padded(rest, 4)
+    mask, x_zero, zero, past = padded(rest, 4)
     if weights.dtype == np.int8 and 2 * int(x.max(initial=0)) * np.abs(weights.astype(int)).max(initial=0) >= 2**15:
         raise Unevaluable("its 8-bit products can saturate")
     x, weights = (a.astype(np.float64) - (0 if b is None else b) for a, b in ((x, x_zero), (weights, zero)))
-    projected = tamed(x @ weights * x_scale * scale) + tamed(bias)
+    projected = huge_to_nan(x @ weights * x_scale * scale) + huge_to_nan(bias)
     return _self_attention(call, projected, past, _Context(mask), call.dtypes[2])
 
 
@@ -141,7 +135,7 @@ def _heads(call: Invocation, query: Array, key: Array | None, value: Array | Non
     parts = [x if x.ndim == 4 else split_heads(x, heads) for x in (query, key, value)]
     if bias is None:
         return parts
-    biases = np.split(tamed(bias), [query.shape[2], 2 * query.shape[2]])
+    biases = np.split(huge_to_nan(bias), [query.shape[2], 2 * query.shape[2]])
     if key.ndim == 4 and (biases[1].any() or biases[2].any()):
         raise Undefined("keys and values that come split into heads are taken to have had their bias")
     return [x + each.reshape(heads, 1, -1) for x, each in zip(parts, biases, strict=True)]
@@ -154,7 +148,7 @@ def _refuse_reordered_keys(query: Array, context: _Context) -> None:
 
 @kernel("com.microsoft:MultiHeadAttention")
 def _multi_head_attention(call: Invocation, packed: Array, *rest: Array | None) -> list[Array]:
-    query, key, value = _heads(call, packed, *_padded(rest, 3))
+    query, key, value = _heads(call, packed, *padded(rest, 3))
     context = _Context(*rest[3:])
     if context.beams is not None:
         _refuse_reordered_keys(query, context)
@@ -163,7 +157,7 @@ def _multi_head_attention(call: Invocation, packed: Array, *rest: Array | None) 
 
 @kernel("com.microsoft:DecoderMaskedMultiHeadAttention")
 def _decoder_attention(call: Invocation, packed: Array, *rest: Array | None) -> list[Array]:
-    given = _padded(rest, 10)
+    given = padded(rest, 10)
     query, key, value = _heads(call, packed, given[0], given[1], given[9])
     context = _Context(*given[2:7])._replace(beams=given[8])
     if context.past_key is not None:

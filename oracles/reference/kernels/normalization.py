@@ -6,13 +6,10 @@ import numpy as np
 
 from ortfuzz.generators.dtypes import FLOAT, numpy_dtype
 from ortfuzz.generators.value import Array
-from ortfuzz.oracles.reference.kernel import Arbitrary, Invocation, Unevaluable, kernel
-from ortfuzz.oracles.reference.kernels.windows import open_where
+from ortfuzz.oracles.reference.kernel import Arbitrary, Invocation, Unevaluable, kernel, open_where, padded
+from ortfuzz.oracles.reference.kernels.elementwise import plus
+from ortfuzz.oracles.reference.kernels.reductions import LAST_BIT_OF_ONE
 from ortfuzz.oracles.reference.tensor import Tensor
-
-
-def _plus(x: Array, addend: Array | None) -> Array:
-    return x if addend is None else x + addend
 
 
 def _mean(x: Array, axes: tuple[int, ...]) -> Array:
@@ -39,12 +36,12 @@ def _moments(call: Invocation, x: Array, axes: tuple[int, ...]) -> tuple[Array, 
     squares = _mean(np.square(x), axes)
     # Where squares overflow, the variance is open even if every value is the mean.
     variance = np.where(squares < 1e31, call.near(_mean(np.square(x - mean), axes), error * squares), np.nan)
-    return mean + call.tie * (error + 2.0**-23) * np.abs(mean), np.maximum(variance, 0)
+    return mean + call.tie * (error + LAST_BIT_OF_ONE) * np.abs(mean), np.maximum(variance, 0)
 
 
 def _sum_error(x: Array, axes: tuple[int, ...]) -> float:
     count = math.prod(x.shape[at] for at in axes)
-    return 2.0**-23 * math.sqrt(max(count - 1, 0))
+    return LAST_BIT_OF_ONE * math.sqrt(max(count - 1, 0))
 
 
 def standardized(call: Invocation, x: Array, axes: tuple[int, ...], epsilon: float) -> tuple[Array, Array, Array]:
@@ -67,20 +64,20 @@ def _layer_norm(call: Invocation, x: Array, scale: Array, bias: Array | None = N
     else:
         result, _, *statistics = normalized(x, axis, call.get("epsilon", 1e-5), centred=False)
     typed = [each if stash == FLOAT else Tensor(each, numpy_dtype(stash)) for each in statistics]
-    return [_plus(result * scale, bias), *typed]
+    return [plus(result * scale, bias), *typed]
 
 
 @kernel("com.microsoft:SkipLayerNormalization", "com.microsoft:SkipSimplifiedLayerNormalization")
 def _skip_layer_norm(call: Invocation, x: Array, skip: Array, gamma: Array, *rest: Array | None) -> list[Array]:
     centred = call.op == "SkipLayerNormalization"
-    beta, bias = [*rest, None, None][:2] if centred else (None, [*rest, None][0])
-    total = _plus(x + skip, bias)
+    beta, bias = padded(rest if centred else (None, *rest), 2)
+    total = plus(x + skip, bias)
     if centred:
         result, mean, inverse = standardized(call, total, (-1,), 1e-12)
     else:
         result, mean, inverse = normalized(total, -1, call.get("epsilon", 1e-12), centred=False)
     # The two statistics are for training, and some inference kernels leave them unwritten.
-    return [_plus(result * gamma, beta), mean + call.undefined, inverse + call.undefined, total]
+    return [plus(result * gamma, beta), mean + call.undefined, inverse + call.undefined, total]
 
 
 @kernel("com.microsoft:EmbedLayerNormalization")
@@ -92,7 +89,7 @@ def _embed_layer_norm(call: Invocation, ids: Array, segment_ids: Array | None, *
     result = standardized(call, total, (-1,), 1e-12)[0] * gamma + beta
     mask = np.zeros(ids.shape, np.int32) if mask is None else mask
     # It is both the number of words and the place of the first zero, which differ if a word follows a zero.
-    return [result, open_where(mask.sum(1, np.int32), np.asarray((np.diff(mask) > 0).any(1))), total]
+    return [result, open_where((np.diff(mask) > 0).any(1), mask.sum(1, np.int32)), total]
 
 
 def _by_channel(parameter: Array, x: Array) -> Array:
@@ -101,7 +98,7 @@ def _by_channel(parameter: Array, x: Array) -> Array:
 
 def _scaled(x: Array, scale: Array, bias: Array) -> Array:
     """Kernels fold the scale into the statistics, where a huge one overflows even if it is to multiply a zero."""
-    return open_where(x * scale + bias, np.abs(scale) > 1e15)
+    return open_where(np.abs(scale) > 1e15, x * scale + bias)
 
 
 @kernel("BatchNormalization")
@@ -145,7 +142,7 @@ def _mean_variance_norm(call: Invocation, x: Array) -> Array:
     mean, variance = _moments(call, x, axes)
     result = (x - mean) / (np.sqrt(variance) + call.get("epsilon", 1e-9))
     # Before opset 29 the spec's own body takes the root of E[x²] - E[x]², which rounding can make negative.
-    return open_where(result, (variance < 4 * _sum_error(x, axes) * np.square(mean)) & (call.opset < 29))
+    return open_where((variance < 4 * _sum_error(x, axes) * np.square(mean)) & (call.opset < 29), result)
 
 
 @kernel("LpNormalization")
@@ -154,7 +151,7 @@ def _lp_norm(call: Invocation, x: Array) -> Array:
     total = (np.abs(x) ** order).sum(call.get("axis", -1), keepdims=True)
     result = x / np.where(total == 0, 1, total ** (1 / order))
     underflows = (total < 1e-36) & (x != 0).any(call.get("axis", -1), keepdims=True)
-    return open_where(result, underflows)
+    return open_where(underflows, result)
 
 
 @kernel("LRN")

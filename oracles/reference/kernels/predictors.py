@@ -5,23 +5,23 @@ The spec names the attributes of a support vector machine and no more. They are 
 
 import itertools
 from statistics import NormalDist
+from typing import Any
 
 import numpy as np
 
 from ortfuzz.generators.value import Array
 from ortfuzz.oracles.reference.kernel import Arbitrary, Invocation, Undefined, kernel
-from ortfuzz.oracles.reference.kernels.elementwise import sigmoid
+from ortfuzz.oracles.reference.kernels.elementwise import ACTIVATION_ERROR, sigmoid
 from ortfuzz.oracles.reference.kernels.reductions import softmax
 
 # Of a sum in single precision, as a share of the sum of its terms' sizes.
 SUM_ERROR = 2.0**-21
-ONE_SCORE = "the spec does not say how one score makes two classes"
 _quantile = np.vectorize(NormalDist().inv_cdf, otypes=[float])
 
 
 def _transform(call: Invocation, name: str, scores: Array) -> Array:
     if name == "LOGISTIC":
-        return call.near(sigmoid(scores), 2e-7)
+        return call.near(sigmoid(scores), ACTIVATION_ERROR)
     if name == "PROBIT":
         inside = (scores > 0) & (scores < 1)
         quantiles = np.where(inside, _quantile(np.where(inside, scores, 0.5)), np.nan)
@@ -49,23 +49,25 @@ def transformed(call: Invocation, scores: Array, error: Array | float, name: str
     return np.ma.array(result, mask=np.isnan(result))
 
 
+def _labels(call: Invocation) -> Any:
+    return call.get("classlabels_strings") or call.get("classlabels_ints") or call.get("classlabels_int64s")
+
+
 def top_class(call: Invocation, scores: Array, error: Array | float = 0.0) -> Array:
     """It is open where another class may be level with it."""
-    text = call.get("classlabels_strings")
-    labels = (
-        np.array(text, object) if text else np.array(call.get("classlabels_ints") or call.get("classlabels_int64s"))
-    )
+    labels = np.array(_labels(call), object if call.get("classlabels_strings") else None)
     contenders = ~(scores + error < (scores - error).max(1, keepdims=True))
     return np.ma.array(labels[scores.argmax(1)], mask=contenders.sum(1) > 1)
 
 
 def class_count(call: Invocation) -> int:
-    return len(call.get("classlabels_strings") or call.get("classlabels_ints") or call.get("classlabels_int64s"))
+    return len(_labels(call))
 
 
 def undecided(call: Invocation, rows: int) -> Arbitrary:
     scores = np.zeros((rows, class_count(call)), np.float32)
-    return Arbitrary(ONE_SCORE, np.asarray(top_class(call, scores)), scores)
+    labels = np.asarray(top_class(call, scores))
+    return Arbitrary("the spec does not say how one score makes two classes", labels, scores)
 
 
 def _rows(x: Array) -> Array:

@@ -7,7 +7,7 @@ import numpy as np
 
 from ortfuzz.generators.value import Array
 from ortfuzz.oracles.reference.kernel import Invocation, kernel
-from ortfuzz.oracles.reference.kernels.elementwise import sigmoid
+from ortfuzz.oracles.reference.kernels.elementwise import ACTIVATION_ERROR, sigmoid
 from ortfuzz.oracles.reference.kernels.quantized import FOLDING_ERROR, centred, positive, requantized
 from ortfuzz.oracles.reference.kernels.reductions import softmax
 from ortfuzz.oracles.reference.kernels.windows import average_pool, global_pool
@@ -48,8 +48,7 @@ def _activation(
 ) -> Array:
     real = _real(x, x_scale, x_zero)
     if call.op == "QLinearSigmoid":
-        # Its approximation is good to the last bit of 1, and not to that of a result near 0.
-        return requantized(call, sigmoid(real), scale, zero, x.dtype, 2e-7)
+        return requantized(call, sigmoid(real), scale, zero, x.dtype, ACTIVATION_ERROR)
     return requantized(call, np.where(real < 0, call.get("alpha", 0.01) * real, real), scale, zero, x.dtype)
 
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from ortfuzz.generators.dtypes import FLOAT, UINT8, epsilon, integer_range, is_float, numpy_dtype
 from ortfuzz.generators.value import Array
-from ortfuzz.oracles.reference.kernel import Arbitrary, Invocation, Undefined, Unevaluable, kernel
-from ortfuzz.oracles.reference.kernels.casts import DType, is_narrow_float, open_where, to_narrow_float
+from ortfuzz.oracles.reference.kernel import Arbitrary, Invocation, Undefined, Unevaluable, kernel, open_where
+from ortfuzz.oracles.reference.kernels.casts import DType, is_narrow_float, saturates_either_way, to_narrow_float
 
 # A kernel folds zero points into its single-precision arithmetic, so its error is relative to all 256 steps.
 FOLDING_ERROR = 256 * 2.0**-21
@@ -97,10 +97,8 @@ def _quantize(call: Invocation, x: Array, scale: Array, zero: Array | None = Non
     quotient, offset = _quotient(call, x.astype(np.float64), spread(call, scale, x)), spread(call, zero, x)
     if not is_narrow_float(dtype):
         return _saturated(np.rint(quotient) + offset, dtype)
-    saturate = bool(call.get("saturate", 1))
-    # Opset 24 changed what saturation makes of an infinity in these types, from NaN to the limit.
-    changed = np.isinf(quotient.astype(np.float32)) & (saturate and dtype.name.endswith("fnuz") and call.opset < 24)
-    return open_where(changed, to_narrow_float(np.asarray(quotient + offset), dtype, saturate))
+    rounded = to_narrow_float(np.asarray(quotient + offset), dtype, bool(call.get("saturate", 1)))
+    return open_where(saturates_either_way(call, quotient, dtype), rounded)
 
 
 @kernel("DequantizeLinear", "com.microsoft:DequantizeLinear")

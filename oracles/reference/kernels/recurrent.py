@@ -9,7 +9,7 @@ import numpy as np
 from ortfuzz.generators.dtypes import epsilon
 from ortfuzz.generators.value import Array
 from ortfuzz.oracles.reference.kernel import Arbitrary, Invocation, Undefined, kernel
-from ortfuzz.oracles.reference.kernels.elementwise import sigmoid
+from ortfuzz.oracles.reference.kernels.elementwise import ACTIVATION_ERROR, sigmoid
 from ortfuzz.oracles.reference.kernels.reductions import softmax
 
 Activation = Callable[[Array], Array]
@@ -40,8 +40,6 @@ _ALPHAS = {
 }
 _BETAS = {"affine": None, "scaledtanh": None, "hardsigmoid": 0.5}
 _USUAL = {"RNN": ["tanh"], "GRU": ["sigmoid", "tanh"]}
-# Approximations of these functions are good to the last bit of 1, and not to that of a result near 0.
-_ACTIVATION_ERROR = 2e-7
 _ROUNDING_TRIALS = 8
 
 
@@ -78,7 +76,7 @@ def _activations(call: Invocation, directions: int) -> list[list[Activation]]:
 
     def bound(name: str, alpha: float | None, beta: float | None) -> Activation:
         return lambda x: call.near(
-            _FUNCTIONS[name](call.near(np.clip(x, -limit, limit)), alpha, beta), _ACTIVATION_ERROR
+            _FUNCTIONS[name](call.near(np.clip(x, -limit, limit)), alpha, beta), ACTIVATION_ERROR
         )
 
     functions = list(map(bound, names, alphas, betas))
@@ -172,7 +170,7 @@ def _padded(inputs: Sequence[Array | None], count: int) -> list[Any]:
 
 
 def _results(call: Invocation, results: list[Array]) -> list[Array]:
-    return [np.ma.array(call.near(each, _ACTIVATION_ERROR), mask=np.isnan(each)) for each in results]
+    return [np.ma.array(call.near(each, ACTIVATION_ERROR), mask=np.isnan(each)) for each in results]
 
 
 @kernel("RNN", "GRU", "LSTM")

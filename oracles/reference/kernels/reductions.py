@@ -9,8 +9,8 @@ import numpy as np
 
 from ortfuzz.generators.dtypes import integer_range, is_float
 from ortfuzz.generators.value import Array
-from ortfuzz.oracles.reference.kernel import Arbitrary, Invocation, Undefined, kernel
-from ortfuzz.oracles.reference.kernels.casts import open_where, truncated
+from ortfuzz.oracles.reference.kernel import Arbitrary, Invocation, Undefined, kernel, open_where
+from ortfuzz.oracles.reference.kernels.casts import truncated
 from ortfuzz.oracles.reference.kernels.elementwise import has_wrapped, without_overflow
 
 # Applies a ufunc along some axes: to the whole of them, or to each prefix.
@@ -34,10 +34,10 @@ def log_softmax(call: Invocation, x: Array, axis: int) -> Array:
 def _softmax(call: Invocation, x: Array) -> Array:
     if not x.size:
         return x
-    # Before opset 13 these flatten the input to two axes.
-    axis = call.get("axis", 1 if call.opset < 13 else -1)
-    rows = x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:])) if call.opset < 13 else x
-    axis = 1 if call.opset < 13 else axis
+    rows, axis = x, call.get("axis", 1 if call.opset < 13 else -1)
+    if call.opset < 13:
+        # These versions flatten the input to two axes.
+        rows, axis = x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:])), 1
     largest = rows.max(axis, keepdims=True)
     if call.op == "Hardmax":
         result = np.zeros_like(rows)

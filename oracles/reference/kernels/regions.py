@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ortfuzz.generators.value import Array
-from ortfuzz.oracles.reference.kernel import Arbitrary, Invocation, Undefined, Unevaluable, kernel
+from ortfuzz.oracles.reference.kernel import Arbitrary, Invocation, Undefined, Unevaluable, kernel, open_where
 from ortfuzz.oracles.reference.kernels.interpolation import (
     Taps,
     clamped,
@@ -16,7 +16,6 @@ from ortfuzz.oracles.reference.kernels.interpolation import (
     single_taps,
     zero_outside,
 )
-from ortfuzz.oracles.reference.kernels.windows import open_where
 
 _MOST_SAMPLES = 1 << 12
 
@@ -55,7 +54,7 @@ def _grid_sample(call: Invocation, x: Array, grid: Array) -> Array:
     axes = [_grid_axis(call, points[..., -1 - at], size) for at, size in enumerate(x.shape[2:])]
     result = gathered(x, [taps for taps, _ in axes]).reshape(shape)
     unsettled = np.any([each for _, each in axes], 0).reshape(len(x), 1, *shape[2:])
-    return open_where(result if x.dtype.kind == "f" else call.near(result).astype(x.dtype), unsettled)
+    return open_where(unsettled, result if x.dtype.kind == "f" else call.near(result).astype(x.dtype))
 
 
 @kernel("AffineGrid")
@@ -107,7 +106,7 @@ def _roi_align(call: Invocation, x: Array, rois: Array, images: Array) -> Array:
         if samples:
             # In ONNX's tests the maximum is over the weighted pixels, and not over their sums.
             result[at] = terms.max((2, 3, 5, 6)) if call.get("mode") == "max" else terms.sum((2, 3, 5, 6)) / samples
-    return open_where(result, empty)
+    return open_where(empty, result)
 
 
 def _bins(first: int, last: int, count: int) -> list[tuple[slice, bool]]:
@@ -133,7 +132,7 @@ def _max_roi_pool(call: Invocation, x: Array, rois: Array) -> Array:
                 pixels = x[int(rois[at, 0]), :, rows, columns]
                 result[at, :, i, j] = pixels.max((1, 2)) if pixels.size else 0
                 unsure[at, 0, i, j] = near_tie or rows_unsure or columns_unsure
-    return open_where(result, unsure)
+    return open_where(unsure, result)
 
 
 def _suppresses(call: Invocation, lows: Array, highs: Array, box: int, threshold: float, *, exact: bool) -> Array:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ortfuzz.generators.value import Array
-from ortfuzz.oracles.reference.kernel import Arbitrary, Invocation, Undefined, kernel
+from ortfuzz.oracles.reference.kernel import Arbitrary, Invocation, Undefined, kernel, open_where, padded
 from ortfuzz.oracles.reference.kernels.interpolation import (
     Taps,
     along,
@@ -19,7 +19,7 @@ from ortfuzz.oracles.reference.kernels.interpolation import (
     linear_taps,
     zero_outside,
 )
-from ortfuzz.oracles.reference.kernels.windows import open_where
+from ortfuzz.oracles.reference.kernels.movement import distinct_axes
 
 _CROP, _HALF = "tf_crop_and_resize", Fraction(1, 2)
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
@@ -134,7 +134,7 @@ def _as_integers(call: Invocation, result: Array, moved: Array, x: Array) -> Arr
     rounded = np.clip(
         call.near(result, slack + np.abs(moved - result)).round(), limits.min, np.nextafter(limits.max + 1.0, 0)
     )
-    return open_where(rounded.astype(x.dtype), overflows)
+    return open_where(overflows, rounded.astype(x.dtype))
 
 
 def _resize_axes(call: Invocation, x: Array, axes: Sequence[_Axis], transformation: str) -> Array:
@@ -171,10 +171,8 @@ def _resize(call: Invocation, x: Array, *operands: Array | None) -> Array:
     if call.opset < 11:
         result: Array = upsample(call, x, operands[0])
         return result
-    roi, scales, sizes = ([] if each is None else each.ravel().tolist() for each in [*operands, None, None, None][:3])
-    places = [at % x.ndim for at in call.get("axes") or range(x.ndim)]
-    if len(set(places)) < len(places):
-        raise Undefined("an axis is repeated")
+    roi, scales, sizes = ([] if each is None else each.ravel().tolist() for each in padded(operands, 3))
+    places = distinct_axes(call.get("axes") or None, x.ndim)
     old, policy = [x.shape[at] for at in places], call.get("keep_aspect_ratio_policy", "stretch")
     named = _sized(policy, old, sizes) if sizes else list(map(_scaled, old, scales))
     transformation = call.get("coordinate_transformation_mode", "half_pixel")

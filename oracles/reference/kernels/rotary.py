@@ -1,10 +1,9 @@
 """Rotary position embeddings."""
 
-import ml_dtypes
 import numpy as np
 
 from ortfuzz.generators.value import Array
-from ortfuzz.oracles.reference.kernel import Invocation, Undefined, Unevaluable, kernel
+from ortfuzz.oracles.reference.kernel import Invocation, Undefined, Unevaluable, kernel, largest_float
 
 
 def split_heads(x: Array, heads: int) -> Array:
@@ -32,7 +31,7 @@ def rotate(x: Array, cos: Array, sin: Array, interleaved: bool) -> Array:
 def _rotary(call: Invocation, x: Array, cos: Array, sin: Array, heads: int) -> Array:
     # The spec's own function multiplies in the input's type.
     largest = np.abs(x).max(initial=0) * max(np.abs(each).max(initial=0) for each in (cos, sin))
-    if np.isfinite(largest) and largest > float(ml_dtypes.finfo(call.dtypes[0]).max):
+    if np.isfinite(largest) and largest > largest_float(call.dtypes[0]):
         raise Undefined("a product may overflow its type")
     rotated = rotate(x if x.ndim == 4 else split_heads(x, heads), cos, sin, call.get("interleaved"))
     return rotated if x.ndim == 4 else join_heads(rotated)

@@ -5,23 +5,18 @@ A NaN stands for a result that is open. The entries of these operators have it m
 
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from ortfuzz.generators.dtypes import epsilon
 from ortfuzz.generators.value import Array
-from ortfuzz.oracles.reference.kernel import Invocation
+from ortfuzz.oracles.reference.kernel import Invocation, largest_float
 
 _LARGE, _HUGE = 256.0, 1e15
 # A logit this far below another has no weight to speak of.
 _DECISIVE = 30.0
 
 
-def _limit(dtype: Any) -> float:
-    return float(ml_dtypes.finfo(dtype).max)
-
-
-def tamed(x: Array) -> Array:
+def huge_to_nan(x: Array) -> Array:
     """Kernels differ on what an infinity or an overflow spoils, even one that is masked out."""
     return np.where(np.abs(x) < _HUGE, x, np.nan)
 
@@ -33,17 +28,17 @@ def for_each_head(x: Array, heads: int, axis: int = -3) -> Array:
 
 def scores_of(query: Array, keys: Array, scale: float, dtype: Any) -> Array:
     """Both end in [heads, tokens, size]. A kernel may keep them and their product, scaled or not, in `dtype`."""
-    query, keys = (np.where(np.abs(x) < _limit(dtype), tamed(x), np.nan) for x in (query, keys))
+    query, keys = (np.where(np.abs(x) < largest_float(dtype), huge_to_nan(x), np.nan) for x in (query, keys))
     product = query @ for_each_head(keys, query.shape[-3]).swapaxes(-1, -2)
     # Near the limit, a score also outweighs the lowest float that kernels mask with.
-    return np.where(np.abs(product) * max(abs(scale), 1) < _limit(dtype) / 4, product * scale, np.nan)
+    return np.where(np.abs(product) * max(abs(scale), 1) < largest_float(dtype) / 4, product * scale, np.nan)
 
 
 def capped(scores: Array, softcap: float) -> Array:
     return np.asarray(softcap * np.tanh(scores / softcap)) if softcap > 0 else scores
 
 
-def hidden(visible: Array) -> Array:
+def mask_bias(visible: Array) -> Array:
     """What a mask adds to the scores."""
     return np.where(visible, 0.0, -np.inf)
 
@@ -63,11 +58,11 @@ def weights_of(call: Invocation, logits: Array, dtype: Any, sink: Array | float 
     peak = np.where(empty, 0, peak)
     # Large logits, as in a row that a finite mask hides, lose their differences, so only a clear winner is certain.
     rivals = (logits > peak - _DECISIVE - 8 * rounding * np.abs(peak)).sum(-1, keepdims=True)
-    uncertain = ((np.abs(peak) > _LARGE) & (rivals > 1)) | (np.abs(peak) > min(_HUGE, _limit(dtype) / 2))
+    uncertain = ((np.abs(peak) > _LARGE) & (rivals > 1)) | (np.abs(peak) > min(_HUGE, largest_float(dtype) / 2))
     peak = np.where(uncertain, np.nan, peak)
     exponentials = np.exp(logits - peak)
     return np.asarray(exponentials / (exponentials.sum(-1, keepdims=True) + np.exp(sink - peak) + empty))
 
 
 def weighted(weights: Array, values: Array) -> Array:
-    return np.asarray(weights @ for_each_head(tamed(values), weights.shape[-3]))
+    return np.asarray(weights @ for_each_head(huge_to_nan(values), weights.shape[-3]))

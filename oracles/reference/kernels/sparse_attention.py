@@ -6,7 +6,7 @@ from ortfuzz.generators.value import Array
 from ortfuzz.oracles.reference.kernel import Invocation, Undefined, kernel
 from ortfuzz.oracles.reference.kernels.gqa import Inputs, prepared
 from ortfuzz.oracles.reference.kernels.rotary import join_heads
-from ortfuzz.oracles.reference.kernels.scores import hidden, scores_of, weighted, weights_of
+from ortfuzz.oracles.reference.kernels.scores import mask_bias, scores_of, weighted, weights_of
 
 
 def _kept_blocks(rows: Array, columns: Array, heads: int) -> Array:
@@ -37,6 +37,6 @@ def _sparse_attention(call: Invocation, packed: Array, *rest: Array) -> list[Arr
         keys, values = (present[entry, :, :length] for present in presents)
         asking, asked = np.arange(past, length)[:, None], np.arange(length)
         visible = kept[:, asking // block, asked // block] & (asked <= asking)
-        logits = scores_of(query[entry, :, : length - past], keys, scale, call.dtypes[0]) + hidden(visible)
+        logits = scores_of(query[entry, :, : length - past], keys, scale, call.dtypes[0]) + mask_bias(visible)
         output[entry, :, : length - past] = weighted(weights_of(call, logits, call.dtypes[0]), values)
     return [join_heads(output), *presents]

@@ -7,6 +7,7 @@ import numpy as np
 
 from ortfuzz.generators.value import Array
 from ortfuzz.oracles.reference.kernel import Invocation, kernel
+from ortfuzz.oracles.reference.kernels.elementwise import ACTIVATION_ERROR
 
 _ABSENT: tuple[Any, ...] = (None,) * 6
 
@@ -18,7 +19,7 @@ def _word_embedding(call: Invocation, words: Array, weights: Array, bias: Array,
     windows = np.lib.stride_tricks.sliding_window_view(letters[words], width, 1)
     features = np.tanh(np.einsum("wpdk,fkd->wpf", windows, weights[:, 0]) + bias)
     inside = np.arange(features.shape[1]) <= np.maximum(lengths - width, 0)[:, None]
-    y = call.near(features.max(1, initial=-1, where=inside[..., None]), 2e-7)
+    y = call.near(features.max(1, initial=-1, where=inside[..., None]), ACTIVATION_ERROR)
     # The docs give no meaning to an empty word, or to a gap in one.
     meaningless = (lengths == 0) | ((words > 0) != (np.arange(words.shape[1]) < lengths[:, None])).any(1)
     return np.ma.array(y, mask=np.broadcast_to(meaningless[:, None], y.shape))

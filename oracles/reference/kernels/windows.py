@@ -9,7 +9,7 @@ import numpy as np
 
 from ortfuzz.generators.operators.entries.windows import Slide, slides
 from ortfuzz.generators.value import Array
-from ortfuzz.oracles.reference.kernel import Arbitrary, Invocation, Undefined, kernel
+from ortfuzz.oracles.reference.kernel import Arbitrary, Invocation, Undefined, kernel, open_where
 
 
 def slides_of(call: Invocation, sizes: Sequence[int], window: Sequence[int]) -> list[Slide]:
@@ -55,10 +55,6 @@ def _counts(axes: Sequence[Slide], *, with_padding: bool = False) -> Array:
     return np.asarray(reduce(np.multiply.outer, counts))
 
 
-def open_where(result: Array, mask: Array) -> Array:
-    return np.ma.array(result, mask=np.broadcast_to(mask, result.shape).copy()) if mask.any() else result
-
-
 def with_bias(total: Array, bias: Array | None) -> Array:
     return total if bias is None else total + bias.reshape(-1, *(1,) * (total.ndim - 2))
 
@@ -75,7 +71,7 @@ def conv(call: Invocation, x: Array, weights: Array, bias: Array | None = None) 
     if np.isfinite(weights).all():
         return result
     # A kernel may skip the padding, or multiply it.
-    return open_where(result, _counts(axes) < math.prod(weights.shape[2:]))
+    return open_where(_counts(axes) < math.prod(weights.shape[2:]), result)
 
 
 def _pool_axes(call: Invocation, x: Array) -> tuple[list[Slide], tuple[int, ...]]:
@@ -88,7 +84,7 @@ def average_pool(call: Invocation, x: Array) -> Array:
     """The channels come first. A window of padding alone has no average, and is masked."""
     axes, window = _pool_axes(call, x)
     counts = _counts(axes, with_padding=bool(call.get("count_include_pad")))
-    return open_where(windows(x, axes).sum(window) / np.maximum(counts, 1), counts == 0)
+    return open_where(counts == 0, windows(x, axes).sum(window) / np.maximum(counts, 1))
 
 
 @kernel("MaxPool")
@@ -96,7 +92,7 @@ def max_pool(call: Invocation, x: Array) -> list[Array]:
     axes, window = _pool_axes(call, x)
     view, empty = windows(x.astype(np.float64), axes, -np.inf), _counts(axes) == 0
     largest = view.max(window)
-    results = [open_where(np.where(empty, 0, largest).astype(x.dtype), empty)]
+    results = [open_where(empty, np.where(empty, 0, largest).astype(x.dtype))]
     if call.output_count > 1:
         plane = math.prod(x.shape[2:])
         within = np.arange(plane).reshape(x.shape[2:], order="F" if call.get("storage_order") else "C")
@@ -104,7 +100,7 @@ def max_pool(call: Invocation, x: Array) -> list[Array]:
         places = windows(planes * plane + within, axes, -1)
         hits = (view == np.expand_dims(largest, window)) & (places >= 0)
         # The spec does not say which of equal maxima is selected.
-        results.append(open_where(np.where(hits, places, 0).max(window), hits.sum(window) != 1))
+        results.append(open_where(hits.sum(window) != 1, np.where(hits, places, 0).max(window)))
     return results
 
 
@@ -143,7 +139,7 @@ def _masked_max_pool(call: Invocation, x: Array, mask: Array) -> Array:
     if mask.shape[:2] != (1, 1) or not kept.flat[0] or (kept[..., 1:] > kept[..., :-1]).any():
         raise Arbitrary("only one mask, of padding at the end, has a known meaning", unmasked)
     largest = max_pool(call, np.where(kept, x, -np.inf))[0]
-    return open_where(largest, np.isneginf(np.asarray(largest)))
+    return open_where(np.isneginf(np.asarray(largest)), largest)
 
 
 @kernel("MaxUnpool")
@@ -153,4 +149,4 @@ def _max_unpool(call: Invocation, x: Array, indices: Array, shape: Array | None 
     result = np.zeros((*x.shape[:2], *sizes) if shape is None else tuple(shape))
     result.flat[indices.ravel()] = x.ravel()
     # Of several values for one place, any may stay.
-    return open_where(result, np.bincount(indices.ravel(), minlength=result.size).reshape(result.shape) > 1)
+    return open_where(np.bincount(indices.ravel(), minlength=result.size).reshape(result.shape) > 1, result)
