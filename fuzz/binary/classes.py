@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ortfuzz.fuzz.binary.library import Library
+from ortfuzz.fuzz.binary.library import Library, Section
 from ortfuzz.fuzz.binary.names import demangled, qualified
 
 _WORD = 8
@@ -71,12 +71,7 @@ def classes(library: Library) -> Classes:
     found = Classes({kind: qualified(demangled(name)) for kind, name in mangled.items()}, bases, {}, {})
     tables, holders = library.section(".data.rel.ro"), defaultdict(list)
     for place, kind in pointers.items():
-        if (
-            kind in mangled
-            and place in tables
-            and place - _WORD not in pointers
-            and not tables.word(place - _WORD, _WORD)
-        ):
+        if kind in mangled and _heads_a_table(tables, pointers, place):
             table = [*_table(library, pointers, place + _WORD)]
             if any(table):
                 found.slots[kind] = len(table)
@@ -87,6 +82,11 @@ def classes(library: Library) -> Classes:
         if address and (own := [method for method in each if all(method.owner in line for line in lineages)]):
             found.methods[address] = own[0]
     return found
+
+
+def _heads_a_table(tables: Section, pointers: Mapping[int, int], place: int) -> bool:
+    """In a class's primary table of virtual methods, the type information follows an offset of 0."""
+    return place in tables and place - _WORD not in pointers and not tables.word(place - _WORD, _WORD)
 
 
 def _table(library: Library, pointers: Mapping[int, int], start: int) -> Iterator[int]:

@@ -31,9 +31,8 @@ class References:
 def references(library: Library) -> References:
     code, constants = np.frombuffer(library.text.data, np.uint8), library.constants
     before, opcodes, after = code[:-7], code[1:-6], code[2:-5]
-    leas = _operands(
-        library, code, np.flatnonzero((before & 0xFB == _WIDE) & (opcodes == _LEA) & (after & 0xC7 == 5)) + 3
-    )
+    relative_leas = np.flatnonzero((before & 0xFB == _WIDE) & (opcodes == _LEA) & (after & 0xC7 == 5))
+    leas = _operands(library, code, relative_leas + 3)
     calls, jumps = (_operands(library, code, np.flatnonzero(opcodes == each) + 2) for each in (_CALL, _JUMP))
     branches = _operands(library, code, np.flatnonzero((before == _ESCAPE) & (opcodes & 0xF0 == 0x80)) + 2)
     owners = _owners(library, branches, jumps)

@@ -18,7 +18,7 @@ from ortfuzz.fuzz.errors import BuildUnavailable
 DISTRIBUTIONS = {"cpu": "onnxruntime", "gpu": "onnxruntime-gpu"}
 
 # pip gives its listing as a message, which a user's `quiet` would hide.
-_HEARD = {"PIP_QUIET": "0"}
+_NOT_QUIET = {"PIP_QUIET": "0"}
 _CREDENTIALS = re.compile(r"(?<=://)[^/@\s]+@")
 
 
@@ -66,7 +66,7 @@ def _pip(purpose: str, *arguments: str) -> str:
     command = [sys.executable, "-m", "pip", "--disable-pip-version-check", "--no-input", *arguments]
     # pip leaves its temporary files behind when it is killed.
     with tempfile.TemporaryDirectory(prefix="ortfuzz-", ignore_cleanup_errors=True) as scratch:
-        options: dict[str, Any] = {"stdin": subprocess.DEVNULL, "env": {**os.environ, **_HEARD, "TMPDIR": scratch}}
+        options: dict[str, Any] = {"stdin": subprocess.DEVNULL, "env": {**os.environ, **_NOT_QUIET, "TMPDIR": scratch}}
         # pip tells of an index that refuses it only in its log.
         (pip_log := Path(scratch, "log")).touch()
         result = subprocess.run(

@@ -26,9 +26,9 @@ def cached_releases(flavour: str, index: Index) -> dict[Version, str]:
     found: dict[Version, str] = {}
     for name in cache.entries(SECTION):
         its_flavour, version, tag, *origin = name.split("-")
-        if (its_flavour, origin) == (flavour, index.cache_key) and (
-            tag == RUNNING.tag or Version(version) not in found
-        ):
+        if (its_flavour, origin) != (flavour, index.cache_key):
+            continue
+        if tag == RUNNING.tag or Version(version) not in found:
             found[Version(version)] = tag
     return dict(sorted(found.items()))
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from pathlib import Path
 
-from ortfuzz.fuzz.store.templates import environment
+from ortfuzz.fuzz.store.templates import render
 
 _LEAST, _MOST = -8, 1
 _BARS = " ▁▂▃▄▅▆▇█"
@@ -19,8 +19,8 @@ def _height(error: float) -> float:
 def error_svg(curve: Mapping[int, float], position: int, label: str) -> str:
     """`curve` has a relative error for some positions. The one at `position` is marked with `label`."""
     count = max(*curve, position, 1)
-    template = environment(Path(__file__).parent).get_template("error_plot.xml.j2")
-    return template.render(
+    return render(
+        Path(__file__).with_name("error_plot.xml.j2"),
         points=[(at / count, _height(error)) for at, error in curve.items()],
         ticks=[(power, _height(10.0**power)) for power in range(_LEAST, _MOST + 1, 2)],
         mark=(position / count, _height(curve.get(position, 0))),

@@ -8,6 +8,8 @@ from typing import NamedTuple
 from ortfuzz.fuzz import severity
 from ortfuzz.fuzz.store.history import Entry
 
+_RANKS: dict[str, int] = {level: rank for rank, level in enumerate(severity.ORDER)}
+
 
 class Choice(NamedTuple):
     """`name` is the id of its button, and a class of its findings. It has none of a user's text."""
@@ -27,9 +29,6 @@ class Filters:
 
     def classes(self, entry: Entry) -> str:
         return " ".join(self._names[pair] for pair in _facets(entry).items())
-
-
-_RANKS: dict[str, int] = {level: rank for rank, level in enumerate(severity.ORDER)}
 
 
 def _facets(entry: Entry) -> dict[str, str]:

@@ -53,10 +53,8 @@ class Reach:
 def curve(runs: Sequence[Mapping[str, Any]]) -> list[tuple[float, float, Mapping[str, Any]]]:
     """A point for each run that had coverage. Its axis starts at no blocks."""
     covered = [run for run in runs if run.get("blocks_reached")]
-    most, step = (
-        max((run["blocks_reached"] for run in covered), default=1),
-        (WIDTH - 2 * MARGIN) / max(len(covered) - 1, 1),
-    )
+    most = max((run["blocks_reached"] for run in covered), default=1)
+    step = (WIDTH - 2 * MARGIN) / max(len(covered) - 1, 1)
     return [
         (round(MARGIN + at * step, 1), round(HEIGHT - (HEIGHT - MARGIN) * run["blocks_reached"] / most, 1), run)
         for at, run in enumerate(covered)

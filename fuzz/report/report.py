@@ -9,9 +9,9 @@ from ortfuzz.fuzz.report.reach import Reach, curve
 from ortfuzz.fuzz.severity import rated
 from ortfuzz.fuzz.store.coverage import load_coverage
 from ortfuzz.fuzz.store.crasher import Crasher
-from ortfuzz.fuzz.store.history import LISTING_ORDER, Entry, State, in_order
+from ortfuzz.fuzz.store.history import LISTING_ORDER, in_order
 from ortfuzz.fuzz.store.store import Store
-from ortfuzz.fuzz.store.templates import environment
+from ortfuzz.fuzz.store.templates import render
 from ortfuzz.generators.protos import all_nodes
 
 _MAX_SCRIPT_BYTES = 12_000
@@ -25,35 +25,27 @@ class Report:
         self._history, contents = store.history(), store.read()
         self.damaged = contents.damaged
         self._reach = Reach(coverage) if (coverage := load_coverage(store)) else None
-        entries = [Entry(crasher, self._history.latest(crasher.id) or State.KNOWN) for crasher in contents.crashers]
-        self.entries = in_order(entries)
+        self.entries = in_order(self._history.entries(contents.crashers))
 
     def render(self, kind: str, *, linked: bool = True) -> str:
         """`kind` is html, md or xml. Markdown is `linked` to the crashers' folders, which must then lie beside it."""
-        runs = self._history.runs[-_RUNS_SHOWN:]
-        return (
-            environment(Path(__file__).parent)
-            .get_template(f"report.{kind}.j2")
-            .render(
-                entries=self.entries,
-                linked=linked,
-                filters=Filters(self.entries),
-                rated=rated,
-                damaged=self.damaged,
-                counts={
-                    state.value: count
-                    for state in LISTING_ORDER
-                    if (count := Counter(e.state for e in self.entries)[state])
-                },
-                run=runs[-1] if runs else None,
-                runs=runs,
-                tallest=max((sum(run["states"].values()) for run in runs), default=0) or 1,
-                reach=self._reach,
-                curve=curve(runs),
-                drawings=_drawings,
-                script=_script,
-                nodes=lambda crasher: sum(1 for _ in all_nodes(crasher.case.model)),
-            )
+        runs, counts = self._history.runs[-_RUNS_SHOWN:], Counter(entry.state for entry in self.entries)
+        return render(
+            Path(__file__).with_name(f"report.{kind}.j2"),
+            entries=self.entries,
+            linked=linked,
+            filters=Filters(self.entries),
+            rated=rated,
+            damaged=self.damaged,
+            counts={state.value: counts[state] for state in LISTING_ORDER if counts[state]},
+            run=runs[-1] if runs else None,
+            runs=runs,
+            tallest=max((sum(run["states"].values()) for run in runs), default=0) or 1,
+            reach=self._reach,
+            curve=curve(runs),
+            drawings=_drawings,
+            script=_script,
+            nodes=lambda crasher: sum(1 for _ in all_nodes(crasher.case.model)),
         )
 
 

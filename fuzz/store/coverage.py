@@ -103,7 +103,8 @@ class Coverage:
         counts, start = dict[str, tuple[int, int]](), 0
         for file, count in self.spans:
             among, known = counts.get(file, (0, 0))
-            counts[file] = among + int(np.count_nonzero(blocks[start : (start := start + count)])), known + count
+            counts[file] = among + int(np.count_nonzero(blocks[start : start + count])), known + count
+            start += count
         return dict(sorted(counts.items()))
 
     def to_json(self) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from onnx import numpy_helper
 from ortfuzz.fuzz import providers
 from ortfuzz.fuzz.providers.provider import Provider
 from ortfuzz.fuzz.store.crasher import Crasher
-from ortfuzz.fuzz.store.templates import environment
+from ortfuzz.fuzz.store.templates import render
 from ortfuzz.generators.case import Case, InvalidGraph
 from ortfuzz.generators.protos import domain_of, opsets
 from ortfuzz.generators.signature import attribute_values
@@ -69,43 +69,43 @@ def cpp_test(crasher: Crasher, case: Case) -> CppTest:
     runs = len(tensors_of(feeds)) == len(feeds) and case.feeds is not None
     notes = _left_out(case, runs=runs or symptom.at_load)
     names = dict.fromkeys(name for node in graph.node for name in (*node.input, *node.output) if name)
-    text = (
-        environment(Path(__file__).parent)
-        .get_template("test.cc.j2")
-        .render(
-            style=style,
-            comments=[_comment(each) for each in (crasher.finding.title, *notes)],
-            name=re.sub(r"[^A-Za-z0-9]", "", f"{crasher.finding.culprit}{symptom.kind.title()}")
-            + "_"
-            + re.sub(r"\W", "", crasher.id, flags=re.ASCII),
-            graph=graph,
-            node=graph.node[0] if graph.node else None,
-            opsets=opsets(case.model),
-            domain_of=domain_of,
-            config=case.settings.config,
-            disabled=case.settings.disabled,
-            level=_LEVELS[symptom.target.level],
-            provider=_in_factory(provider),
-            tolerance=symptom.tolerance,
-            leaves=leaves,
-            weights=weights,
-            results=results,
-            shown=[value.name for value in graph.output],
-            variables={
-                name: f"{name}_arg" if re.fullmatch("[a-z]+", name) else f"arg{at}" for at, name in enumerate(names)
-            },
-            model=case.serialized,
-            feeds=_protos(feeds) if runs else None,
-            expected=_protos(case.expected or {}),
-            quoted=quoted,
-            bytes=_bytes,
-            type_of=lambda array: _TYPES[array.dtype.name],
-            values=lambda array: _listed(array.ravel().tolist(), _TYPES[array.dtype.name]),
-            dims=lambda array: _listed(array.shape, "int64_t"),
-            attributes=_attributes,
-        )
+    text = render(
+        Path(__file__).with_name("test.cc.j2"),
+        style=style,
+        comments=[_comment(each) for each in (crasher.finding.title, *notes)],
+        name=_test_name(crasher),
+        graph=graph,
+        node=graph.node[0] if graph.node else None,
+        opsets=opsets(case.model),
+        domain_of=domain_of,
+        config=case.settings.config,
+        disabled=case.settings.disabled,
+        level=_LEVELS[symptom.target.level],
+        provider=_in_factory(provider),
+        tolerance=symptom.tolerance,
+        leaves=leaves,
+        weights=weights,
+        results=results,
+        shown=[value.name for value in graph.output],
+        variables={
+            name: f"{name}_arg" if re.fullmatch("[a-z]+", name) else f"arg{at}" for at, name in enumerate(names)
+        },
+        model=case.serialized,
+        feeds=_protos(feeds) if runs else None,
+        expected=_protos(case.expected or {}),
+        quoted=quoted,
+        bytes=_bytes,
+        type_of=lambda array: _TYPES[array.dtype.name],
+        values=lambda array: _listed(array.ravel().tolist(), _TYPES[array.dtype.name]),
+        dims=lambda array: _listed(array.shape, "int64_t"),
+        attributes=_attributes,
     )
     return CppTest(text, style, notes)
+
+
+def _test_name(crasher: Crasher) -> str:
+    cause = re.sub(r"[^A-Za-z0-9]", "", crasher.finding.culprit + crasher.finding.symptom.kind.title())
+    return cause + "_" + re.sub(r"\W", "", crasher.id, flags=re.ASCII)
 
 
 def _in_factory(provider: Provider) -> str:
@@ -185,24 +185,15 @@ def _literal(value: Any, cpp_type: str) -> str:
     if cpp_type in ("MLFloat16", "BFloat16"):
         return f"{cpp_type}({_literal(value, 'float')})"
     if not math.isfinite(value):
-        return (
-            f"{'-' * (value < 0)}std::numeric_limits<{cpp_type}>::{'quiet_NaN' if math.isnan(value) else 'infinity'}()"
-        )
+        special = "quiet_NaN" if math.isnan(value) else "infinity"
+        return f"{'-' * (value < 0)}std::numeric_limits<{cpp_type}>::{special}()"
     return repr(float(value)) if cpp_type == "double" else f"{np.float32(value)!s}f"
 
 
 def _listed(values: Iterable[Any], cpp_type: str) -> str:
-    literals = [_literal(each, cpp_type) for each in values]
-    joined = ", ".join(literals)
-    return (
-        "{"
-        + (
-            joined
-            if cpp_type == "std::string"
-            else "\n      ".join(textwrap.wrap(joined, _WIDTH, break_on_hyphens=False))
-        )
-        + "}"
-    )
+    joined = ", ".join(_literal(each, cpp_type) for each in values)
+    lines = [joined] if cpp_type == "std::string" else textwrap.wrap(joined, _WIDTH, break_on_hyphens=False)
+    return "{" + "\n      ".join(lines) + "}"
 
 
 def _attributes(node: onnx.NodeProto) -> list[str]:

@@ -1,4 +1,4 @@
-"""Puts what is stored about crashers to identity, and says which of each group stands for it."""
+"""Groups stored crashers by their cause, and says which repro of a group is the plainest."""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -21,9 +21,8 @@ def variant_of(crasher: Crasher, states: States, name: str = "", same_as: str | 
     shown = {build for build, result in results.items() if result in ("same bug", "new", "known", "regressed")}
     bad = {*shown, record.build.partition("@")[2]} - good
     # The first release kept like crashers apart for reasons that it did not record.
-    apart = (
-        str(crasher.path.parent) if crasher.finding.trigger is None and crasher.path and not record.same_as else None
-    )
+    from_first_release = crasher.finding.trigger is None
+    apart = str(crasher.path.parent) if from_first_release and crasher.path and not record.same_as else None
     return Variant(name, crasher.finding, record.keys, frozenset(bad), frozenset(good), same_as, apart, record.build)
 
 
@@ -35,7 +34,8 @@ def grouped(crashers: Sequence[Crasher], states: States) -> list[list[Crasher]]:
         variant_of(crasher, states, name, by_id.get(crasher.record.same_as or ""))
         for crasher, name in zip(crashers, names, strict=True)
     ]
-    positions = (sorted(int(name.rpartition(" ")[2]) for name in group) for group in groups(variants))
+    position_of = {name: position for position, name in enumerate(names)}
+    positions = (sorted(position_of[name] for name in group) for group in groups(variants))
     return [[crashers[position] for position in group] for group in sorted(positions)]
 
 

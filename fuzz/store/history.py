@@ -11,7 +11,7 @@ from ortfuzz.fuzz import severity
 from ortfuzz.fuzz.bug import now
 from ortfuzz.fuzz.errors import BadInput
 from ortfuzz.fuzz.files import json_bytes, write_atomically
-from ortfuzz.fuzz.store.crasher import Crasher
+from ortfuzz.fuzz.store.crasher import Crasher, refuse_newer_format
 
 _FORMAT = 1
 _BUILDS_KEPT = 50
@@ -56,10 +56,7 @@ def read_state(path: Path, format_: int) -> dict[str, Any] | None:
     """One of the JSON files under `.state`, or None if there is none."""
     try:
         data: dict[str, Any] = json.loads(path.read_bytes())
-        if data["format"] > format_:
-            raise BadInput(
-                f"{path} has format {data['format']}, and this ortfuzz reads up to {format_}. Upgrade ortfuzz"
-            )
+        refuse_newer_format(path, data["format"], format_)
     except FileNotFoundError:
         return None
     except (OSError, ValueError, KeyError, TypeError) as error:
@@ -87,6 +84,10 @@ class History:
     def latest(self, crasher: str) -> State | None:
         states = ["new"] if crasher in self.unreported else self.crashers.get(crasher, {}).values()
         return next(map(State, reversed(states)), None)
+
+    def entries(self, crashers: Iterable[Crasher]) -> list[Entry]:
+        """Each in its latest state. One that no run has judged is known."""
+        return [Entry(crasher, self.latest(crasher.id) or State.KNOWN) for crasher in crashers]
 
     def state_after(self, crasher: str, shows: bool) -> State:
         if not shows:

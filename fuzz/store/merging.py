@@ -26,9 +26,8 @@ def merge_stores(sources: Sequence[Store], target: Store) -> tuple[list[Entry], 
             if source.root.resolve() != target.root.resolve():
                 damaged += contents.damaged
                 for crasher in contents.crashers:
-                    incoming += [
-                        (each, theirs.latest(crasher.id) or State.NEW) for each in (crasher, *crasher.variants)
-                    ]
+                    state = theirs.latest(crasher.id) or State.NEW
+                    incoming += [(each, state) for each in (crasher, *crasher.variants)]
         merged: dict[str, Entry] = {}
         for (_, state), (stored, is_new) in zip(incoming, target.add([each for each, _ in incoming]), strict=True):
             state = history.state_after(stored.id, shows=True) if state is State.NEW and not is_new else state
@@ -40,8 +39,7 @@ def merge_stores(sources: Sequence[Store], target: Store) -> tuple[list[Entry], 
         repeated = run and history.runs and history.runs[-1].get("cases_digest") == run["cases_digest"]
         history.record(run["build"] if run else "merged", merged.values(), None if repeated else run)
         contents = target.read()
-    entries = [Entry(crasher, history.latest(crasher.id) or State.KNOWN) for crasher in contents.crashers]
-    return entries, damaged + contents.damaged
+    return history.entries(contents.crashers), damaged + contents.damaged
 
 
 def _merge_coverage(sources: Sequence[Store], target: Store) -> Coverage | None:

@@ -86,13 +86,9 @@ def _literal(value: Any) -> str:
         return _tensor(value)
     if isinstance(value, bytes):
         return ascii(value.decode() if value.isascii() else value)
-    return (
-        _number(np.float32(value))
-        if isinstance(value, float)
-        else repr(value)
-        if isinstance(value, int)
-        else _verbatim(value)
-    )
+    if isinstance(value, float):
+        return _number(np.float32(value))
+    return repr(value) if isinstance(value, int) else _verbatim(value)
 
 
 def _node(node: onnx.NodeProto) -> str:

@@ -29,13 +29,16 @@ def npz_bytes(feeds: Feeds) -> bytes:
             if not isinstance(value, np.ndarray):
                 archive.writestr(zipfile.ZipInfo(f"{name}.pb"), _message(value, onnx.TypeProto()).SerializeToString())
                 continue
-            foreign = value.dtype.isbuiltin == 2
-            plain = (
-                value.astype(str) if value.dtype == object else value.view(f"V{value.itemsize}") if foreign else value
-            )
             with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w") as member:
-                np.lib.format.write_array(member, plain, allow_pickle=False)
+                np.lib.format.write_array(member, _storable(value), allow_pickle=False)
     return buffer.getvalue()
+
+
+def _storable(array: Array) -> Array:
+    if array.dtype == object:
+        return array.astype(str)
+    foreign = array.dtype.isbuiltin == 2
+    return array.view(f"V{array.itemsize}") if foreign else array
 
 
 def value_bytes(value: Value, declared: onnx.ValueInfoProto) -> bytes:
@@ -126,7 +129,7 @@ def read_npy(file: IO[bytes], name: str, size: int, declared: onnx.TypeProto) ->
     return _restored(np.lib.format.read_array(file, allow_pickle=False), declared.tensor_type.elem_type)
 
 
-def _restored(array: Array, declared: int | None) -> Array:
+def _restored(array: Array, declared: int) -> Array:
     if array.dtype.kind in "US":
         return array.astype(str).astype(object)
     if array.dtype.kind == "V" and declared and numpy_dtype(declared).itemsize == array.itemsize:

@@ -54,9 +54,8 @@ def files_of(case: Case) -> dict[str, bytes]:
     if case.feeds is not None:
         first, required = case.runs()[0], fed_inputs(graph)
         overridden = [each for each in graph.input if each.name in first and each not in required]
-        files |= _values("input", [*required, *overridden], first) | _values(
-            "output", graph.output, case.expected or {}
-        )
+        files |= _values("input", [*required, *overridden], first)
+        files |= _values("output", graph.output, case.expected or {})
         if later := {key: value for key, value in case.feeds.items() if key not in first}:
             files[LATER_RUNS] = npz_bytes(later)
     if isinstance(case.expected, GivenOutputs) and case.expected.tolerance:

@@ -33,9 +33,10 @@ class Damaged:
     def was(self, crasher: Crasher) -> bool:
         """Whether a crasher has its cause, by the keys that remain, or by the one that its id was made from."""
         keys = {*crasher.finding.keys, *crasher.record.keys}
+        if self.remains:
+            return not keys.isdisjoint(self.remains.get("keys") or ())
         named_alike = re.sub(r"-\w+$", "", self.path.name) == re.sub(r"-\w+$", "", crasher.folder_name)
-        by_name = self.id in map(id_of, keys) or (named_alike and bool(crasher.finding.themes))
-        return not keys.isdisjoint(self.remains.get("keys") or ()) if self.remains else by_name
+        return self.id in map(id_of, keys) or (named_alike and bool(crasher.finding.themes))
 
     def summary(self) -> dict[str, str]:
         return {"id": self.id, "path": str(self.path), "state": "damaged", "detail": self.reason}

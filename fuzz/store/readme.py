@@ -8,7 +8,7 @@ import onnx
 from ortfuzz.fuzz import providers
 from ortfuzz.fuzz.severity import rated
 from ortfuzz.fuzz.store.crasher import Crasher
-from ortfuzz.fuzz.store.templates import environment
+from ortfuzz.fuzz.store.templates import render
 from ortfuzz.generators.printing import graph_text
 from ortfuzz.generators.protos import all_nodes, domain_of
 from ortfuzz.generators.steps import STEPS, steps_taken
@@ -37,24 +37,21 @@ def _expected(crasher: Crasher) -> str | None:
 
 def readme(crasher: Crasher) -> str:
     finding = crasher.finding
-    return (
-        environment(Path(__file__).parent)
-        .get_template("README.md.j2")
-        .render(
-            finding=finding,
-            symptom=finding.symptom,
-            record=crasher.record,
-            rating=rated(crasher),
-            specs=_specs(crasher),
-            expected=_expected(crasher),
-            provider=providers.described(finding.symptom.target.provider),
-            settings=crasher.case.settings,
-            steps=[STEPS[name].procedure for name in steps_taken(crasher.case)],
-            level=LEVEL_NAMES[finding.symptom.target.level],
-            levels=list(dict.fromkeys(level for row in crasher.record.grid.values() for level in row)),
-            nodes=sum(1 for _ in all_nodes(crasher.case.model)),
-            size=len(crasher.case.serialized),
-            graph=graph_text(crasher.case.model),
-            build=shlex.quote(crasher.record.build),
-        )
+    return render(
+        Path(__file__).with_name("README.md.j2"),
+        finding=finding,
+        symptom=finding.symptom,
+        record=crasher.record,
+        rating=rated(crasher),
+        specs=_specs(crasher),
+        expected=_expected(crasher),
+        provider=providers.described(finding.symptom.target.provider),
+        settings=crasher.case.settings,
+        steps=[STEPS[name].procedure for name in steps_taken(crasher.case)],
+        level=LEVEL_NAMES[finding.symptom.target.level],
+        levels=list(dict.fromkeys(level for row in crasher.record.grid.values() for level in row)),
+        nodes=sum(1 for _ in all_nodes(crasher.case.model)),
+        size=len(crasher.case.serialized),
+        graph=graph_text(crasher.case.model),
+        build=shlex.quote(crasher.record.build),
     )

@@ -8,7 +8,7 @@ import numpy as np
 from ortfuzz.fuzz import providers
 from ortfuzz.fuzz.store.crasher import Crasher
 from ortfuzz.fuzz.store.model_source import MAX_LITERAL_ELEMENTS, array_source, model_source, value_source
-from ortfuzz.fuzz.store.templates import environment
+from ortfuzz.fuzz.store.templates import render
 from ortfuzz.generators.case import Case, split_step
 from ortfuzz.generators.dtypes import numpy_dtype
 from ortfuzz.generators.protos import all_graphs
@@ -48,34 +48,31 @@ def repro_script(crasher: Crasher) -> str:
         "import tempfile": saved,
         "from concurrent.futures import ThreadPoolExecutor": is_run and "threads" in taken,
     }
-    return (
-        environment(Path(__file__).parent)
-        .get_template("repro.py.j2")
-        .render(
-            finding=finding,
-            symptom=symptom,
-            settings=settings,
-            model=model_source(case.model) if literal_model else None,
-            runs=is_run,
-            steps=steps,
-            taken=taken,
-            saved=saved,
-            poisons_device=poisons_device,
-            more_options=poisons_device or "captured" in taken,
-            deadline=waited and float(waited[1]),
-            repeats=_repeats(case) if "reshaped" in taken else None,
-            imports=[line for line, needed in imports.items() if needed],
-            bound=bound,
-            provider=provider,
-            pluggable=provider.plugin or not provider.ort_name,
-            provider_options=provider.options_for(settings),
-            nested=any(value.name == output and not value.type.HasField("tensor_type") for value in graph.output),
-            level=LEVEL_NAMES[symptom.target.level],
-            output=output,
-            step=step,
-            expected=array_source(np.ma.getdata(expected)) if embed and expected is not None else None,
-            defined=array_source(~np.ma.getmaskarray(expected)) if expected is not None and partly_undefined else None,
-        )
+    return render(
+        Path(__file__).with_name("repro.py.j2"),
+        finding=finding,
+        symptom=symptom,
+        settings=settings,
+        model=model_source(case.model) if literal_model else None,
+        runs=is_run,
+        steps=steps,
+        taken=taken,
+        saved=saved,
+        poisons_device=poisons_device,
+        more_options=poisons_device or "captured" in taken,
+        deadline=waited and float(waited[1]),
+        repeats=_repeats(case) if "reshaped" in taken else None,
+        imports=[line for line, needed in imports.items() if needed],
+        bound=bound,
+        provider=provider,
+        pluggable=provider.plugin or not provider.ort_name,
+        provider_options=provider.options_for(settings),
+        nested=any(value.name == output and not value.type.HasField("tensor_type") for value in graph.output),
+        level=LEVEL_NAMES[symptom.target.level],
+        output=output,
+        step=step,
+        expected=array_source(np.ma.getdata(expected)) if embed and expected is not None else None,
+        defined=array_source(~np.ma.getmaskarray(expected)) if expected is not None and partly_undefined else None,
     )
 
 

@@ -180,7 +180,8 @@ class Store:
         old, more = known.record, new.record
         # A confirmation on a GPU is worth more than a few bytes.
         plainer = plainness(new)[:-1] < plainness(known)[:-1] and (old.cuda != "gpu" or more.cuda == "gpu")
-        better = plainer or new.path == known.path is not None
+        same_folder = known.path is not None and new.path == known.path
+        better = plainer or same_folder
         marks = {name: getattr(old, name) or getattr(more, name) for name in _KEPT}
         known.record = replace(more if better else old, **marks, keys=list(dict.fromkeys([*old.keys, *more.keys])))
         if better:

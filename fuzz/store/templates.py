@@ -1,4 +1,4 @@
-"""The Jinja environment for the text that ortfuzz writes, with filters that keep a model's text inert."""
+"""Renders the text that ortfuzz writes from Jinja templates, with filters that keep a model's text inert."""
 
 import re
 from functools import cache
@@ -26,8 +26,12 @@ def markdown_block(text: str) -> str:
     return "\n".join([f"{fence}text", *map(one_line, text.splitlines()), fence])
 
 
+def render(template: Path, /, **values: object) -> str:
+    return _environment(template.parent).get_template(template.name).render(values)
+
+
 @cache
-def environment(folder: Path) -> jinja2.Environment:
+def _environment(folder: Path) -> jinja2.Environment:
     found = jinja2.Environment(
         loader=jinja2.FileSystemLoader(folder),
         autoescape=jinja2.select_autoescape(["html.j2", "xml.j2"]),
