@@ -54,14 +54,14 @@ def _odd_nodes(case: Case) -> str:
     opset, nodes = opsets(case.model).get("", _OLDEST_USUAL_OPSET), list(all_nodes(case.model))
     numbers = (each for node in nodes for value in attribute_values(node).values() for each in np.ravel([value]))
     standard = [schema(node.op_type, "", opset) for node in nodes if not domain_of(node)]
-    findings = {
+    oddities = {
         f"its opset is older than {_OLDEST_USUAL_OPSET}": bool(standard) and opset < _OLDEST_USUAL_OPSET,
         "an operator is deprecated": any(each and each.deprecated for each in standard),
         'an output is named ""': any(not node.output[-1] for node in nodes if node.output),
         "an attribute is huge": any(isinstance(n, np.integer) and abs(int(n)) >= _LARGE_INTEGER for n in numbers),
         "it takes a session setting": bool(case.settings.config or case.settings.environment),
     }
-    return next((words for words, holds in findings.items() if holds), "")
+    return next((words for words, holds in oddities.items() if holds), "")
 
 
 def _odd_tensor(array: Array) -> str:

@@ -15,7 +15,7 @@ from ortfuzz.fuzz.campaign.node_tests import node_tests
 from ortfuzz.fuzz.campaign.plan import Plan
 from ortfuzz.fuzz.campaign.sources import source_for
 from ortfuzz.fuzz.examine.probes import kernels_of
-from ortfuzz.fuzz.triage.carving import carve_seeds
+from ortfuzz.fuzz.triage.extraction import extract_seeds as carve_seeds
 from ortfuzz.generators import operators
 from ortfuzz.generators.case import Case, InvalidGraph
 from ortfuzz.generators.drafting.choices import Choices

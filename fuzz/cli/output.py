@@ -59,6 +59,10 @@ class Output:
     def say(self, text: str = "", style: str | None = None) -> None:
         self._results.print(one_line(text), style=style, soft_wrap=True)
 
+    def footnotes(self, notes: Iterable[str]) -> None:
+        for note in notes:
+            self.say(f"Note: {note}")
+
     def table(self, headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         table = Table(box=None, pad_edge=False, header_style="bold")
         for header in headers:

@@ -46,21 +46,22 @@ def stopping_on_signals(stop: Callable[[], None]) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def stopper(seconds: float | None, spent: float = 0) -> Iterator[Callable[[], bool]]:
+def stopper(seconds: float | None, spent: float) -> Iterator[Callable[[], bool]]:
     """Says when to stop: as `seconds` run out, or on a signal. Work that goes on too long after that is interrupted."""
     budget, started = math.inf if seconds is None else seconds, time.monotonic() - spent
     deadline = started + _WINDING_UP * budget
-    timer, overdue = (threading.Timer(each, os.kill, (os.getpid(), signal.SIGTERM)) for each in _delays(budget, spent))
+    left = min(max(budget, _LEAST_SECONDS) - spent, threading.TIMEOUT_MAX / 2)
+    grace, overdue = (threading.Timer(each, os.kill, (os.getpid(), signal.SIGTERM)) for each in (_GRACE_SECONDS, left))
 
     def stop() -> None:
         nonlocal deadline
         deadline = -math.inf
         overdue.cancel()
         interrupt_on_signals()
-        timer.start()
+        grace.start()
 
     with stopping_on_signals(stop), contextlib.ExitStack() as stack:
-        stack.callback(timer.cancel)
+        stack.callback(grace.cancel)
         stack.callback(overdue.cancel)
         overdue.start()
         try:
@@ -69,7 +70,3 @@ def stopper(seconds: float | None, spent: float = 0) -> Iterator[Callable[[], bo
             if time.monotonic() - started < max(budget, _LEAST_SECONDS):
                 raise
             raise OrtfuzzError(f"--time {budget:g} ran out before there was a verdict") from None
-
-
-def _delays(budget: float, spent: float) -> tuple[float, float]:
-    return _GRACE_SECONDS, min(max(budget, _LEAST_SECONDS) - spent, threading.TIMEOUT_MAX / 2)

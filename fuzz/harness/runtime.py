@@ -18,12 +18,10 @@ from ortfuzz.fuzz.harness import canary
 from ortfuzz.fuzz.harness.harness import Harness
 from ortfuzz.fuzz.harness.process import Limits
 from ortfuzz.fuzz.providers import cuda, gpus
-from ortfuzz.fuzz.providers.provider import CPU, Named, Provider
+from ortfuzz.fuzz.providers.provider import CPU, LIBRARY_PATH, Named, Provider
 from ortfuzz.generators.capabilities import Capabilities
 
 log = logging.getLogger(__name__)
-
-_LIBRARY_PATH = "LD_LIBRARY_PATH"
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,8 +75,8 @@ class Runtime:
     @property
     def environment(self) -> dict[str, str]:
         merged = {name: value for provider in self.loaded for name, value in provider.environment.items()}
-        paths = os.pathsep.join(filter(None, (each.environment.get(_LIBRARY_PATH) for each in self.loaded)))
-        return merged | ({_LIBRARY_PATH: paths} if paths else {})
+        paths = os.pathsep.join(filter(None, (each.environment.get(LIBRARY_PATH) for each in self.loaded)))
+        return merged | ({LIBRARY_PATH: paths} if paths else {})
 
     @property
     def levels(self) -> list[str]:

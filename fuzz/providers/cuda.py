@@ -9,7 +9,7 @@ from ortfuzz.fuzz.builds.build import Build
 from ortfuzz.fuzz.builds.compiler import compiled
 from ortfuzz.fuzz.errors import ProviderUnavailable, Unavailable
 from ortfuzz.fuzz.providers import dry_cuda, gpus
-from ortfuzz.fuzz.providers.provider import Provider
+from ortfuzz.fuzz.providers.provider import Provider, library_path
 
 _CONVOLUTIONS = ("Conv", "ConvTranspose", "FusedConv")
 _SPATIAL = (
@@ -56,7 +56,7 @@ def load(build: Build, mode: str) -> Provider:
         summary=f"CUDA on {next(iter(gpus.gpus().values()))}",
         mode=mode,
         environment={
-            **_library_path([], gpus.library_folders(build)),
+            **library_path(after=gpus.library_folders(build)),
             "ORT_ENABLE_ATTENTION_KERNEL_DEBUG_INFO": "1",
         },
         shortcuts=_kept_handles(),
@@ -79,9 +79,4 @@ def _kept_handles() -> dict[str, str]:
 
 
 def stand_ins(build: Build) -> dict[str, str]:
-    return _library_path([dry_cuda.stand_in_libraries(build)], [])
-
-
-def _library_path(before: list[Path], after: list[Path]) -> dict[str, str]:
-    folders = [*map(str, before), os.environ.get("LD_LIBRARY_PATH", ""), *map(str, after)]
-    return {"LD_LIBRARY_PATH": os.pathsep.join(filter(None, folders))}
+    return library_path(before=[dry_cuda.stand_in_libraries(build)])

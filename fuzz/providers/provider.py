@@ -1,5 +1,6 @@
 """What the rest of ortfuzz knows of a provider."""
 
+import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,6 +10,8 @@ from typing import NamedTuple, Self
 from ortfuzz.fuzz.errors import BadInput
 from ortfuzz.generators.case import Settings
 from ortfuzz.oracles.outcome import HOST
+
+LIBRARY_PATH = "LD_LIBRARY_PATH"
 
 
 class Plugin(NamedTuple):
@@ -86,3 +89,9 @@ class Named:
 
 def short_name(name: str) -> str:
     return name.lower().removesuffix("executionprovider")
+
+
+def library_path(before: Sequence[Path] = (), after: Sequence[Path] = ()) -> dict[str, str]:
+    """The environment in which the loader also searches these folders, around those that it searches already."""
+    folders = [*map(str, before), os.environ.get(LIBRARY_PATH, ""), *map(str, after)]
+    return {LIBRARY_PATH: os.pathsep.join(filter(None, folders))}

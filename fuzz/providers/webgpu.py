@@ -11,7 +11,7 @@ from pathlib import Path
 from ortfuzz.fuzz.builds import cache, index
 from ortfuzz.fuzz.builds.interpreters import RUNNING
 from ortfuzz.fuzz.errors import ProviderUnavailable
-from ortfuzz.fuzz.providers.provider import Named, Plugin, Provider
+from ortfuzz.fuzz.providers.provider import Named, Plugin, Provider, library_path
 
 _DRIVER_PACKAGES = "-c conda-forge mesa-lavapipe libvulkan-loader"
 _PLUGIN = Plugin("onnxruntime-ep-webgpu", "onnxruntime_ep_webgpu")
@@ -102,5 +102,4 @@ def _adapter() -> tuple[str, dict[str, str]]:
 
 
 def _leading_to(prefix: Path, driver: Path) -> dict[str, str]:
-    folders = filter(None, (str(prefix / "lib"), os.environ.get("LD_LIBRARY_PATH")))
-    return {"VK_ICD_FILENAMES": str(driver), "LD_LIBRARY_PATH": os.pathsep.join(folders)}
+    return {"VK_ICD_FILENAMES": str(driver), **library_path(before=[prefix / "lib"])}

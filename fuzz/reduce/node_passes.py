@@ -6,7 +6,7 @@ from functools import partial
 import onnx
 
 from ortfuzz.fuzz.reduce.problem import Edit, Problem
-from ortfuzz.fuzz.reduce.surgery import Cutter, drop_dead_nodes, edited, rename
+from ortfuzz.fuzz.reduce.surgery import Cutter, drop_dead_nodes, edited, keep_only, rename
 from ortfuzz.generators.case import Case
 from ortfuzz.generators.protos import reads
 from ortfuzz.generators.value import Value
@@ -71,9 +71,7 @@ def _bypass(index: int, source: str, model: onnx.ModelProto, _: dict[str, Value]
     graph = model.graph
     result = graph.node[index].output[0]
     del graph.node[index]
-    for position in reversed(range(len(graph.value_info))):
-        if graph.value_info[position].name == result:
-            del graph.value_info[position]
+    keep_only(graph.value_info, lambda value: value.name != result)
     rename(graph, {result: source})
     produced, seen = {name for node in graph.node for name in node.output}, set[str]()
     for position in reversed(range(len(graph.output))):

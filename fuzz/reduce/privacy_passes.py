@@ -2,7 +2,7 @@
 
 import itertools
 import string
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -56,20 +56,7 @@ def anonymous(case: Case) -> Case:
     found = [name for graph in graphs for name in _value_names(graph)]
     names = dict(zip(dict.fromkeys(filter(None, found)), _short_names(), strict=False))
     rename(model.graph, names)
-    symbols: dict[str, str] = {}
-    for graph in graphs:
-        graph.name = "g"
-        _clear(graph, "doc_string", "metadata_props", "quantization_annotation")
-        for item in (*graph.input, *graph.output, *graph.value_info):
-            _clear(item, "doc_string", "metadata_props")
-            _clear(item.type, "denotation")
-            for dim in item.type.tensor_type.shape.dim:
-                _clear(dim, "denotation")
-                if dim.dim_param:
-                    dim.dim_param = symbols.setdefault(dim.dim_param, f"n{len(symbols) or ''}")
-        for tensor in graph.initializer:
-            _clear(tensor, "doc_string", "metadata_props", "data_location")
-        _strip_nodes(graph.node)
+    symbols = _strip_graphs(graphs)
     _strip_functions(model)
     feeds = {
         at_step(names.get(name, name), step): array
@@ -98,8 +85,27 @@ def _clear(message: object, *fields: str) -> None:
         message.ClearField(field)  # type: ignore[attr-defined]
 
 
-def _strip_nodes(nodes: object) -> None:
-    for node in nodes:  # type: ignore[attr-defined]
+def _strip_graphs(graphs: Iterable[onnx.GraphProto]) -> dict[str, str]:
+    """Returns the new name of each symbolic dimension."""
+    symbols: dict[str, str] = {}
+    for graph in graphs:
+        graph.name = "g"
+        _clear(graph, "doc_string", "metadata_props", "quantization_annotation")
+        for item in (*graph.input, *graph.output, *graph.value_info):
+            _clear(item, "doc_string", "metadata_props")
+            _clear(item.type, "denotation")
+            for dim in item.type.tensor_type.shape.dim:
+                _clear(dim, "denotation")
+                if dim.dim_param:
+                    dim.dim_param = symbols.setdefault(dim.dim_param, f"n{len(symbols) or ''}")
+        for tensor in graph.initializer:
+            _clear(tensor, "doc_string", "metadata_props", "data_location")
+        _strip_nodes(graph.node)
+    return symbols
+
+
+def _strip_nodes(nodes: Iterable[onnx.NodeProto]) -> None:
+    for node in nodes:
         _clear(node, "name", "doc_string", "metadata_props", *["domain"] * (not domain_of(node)))
         for attribute in node.attribute:
             _clear(attribute, "doc_string")
@@ -129,10 +135,7 @@ def _strip_functions(model: onnx.ModelProto) -> None:
 
 
 def replace_values(problem: Problem) -> list[str]:
-    """Give weights and feeds random values of the same range. Returns the names of those that had to stay.
-
-    Scalars and small integer tensors stay without comment: they are exponents, epsilons, shapes and axes.
-    """
+    """Give weights and feeds random values of the same range. Returns the names of those that had to stay."""
 
     def redraw(name: str, draw: int, model: onnx.ModelProto, feeds: dict[str, Value]) -> None:
         for tensor in _tensors(model).get(name, ()):
@@ -147,12 +150,17 @@ def replace_values(problem: Problem) -> list[str]:
     kept = []
     for name, value in {**weights, **(case.feeds or {})}.items():
         edits = [partial(edited, problem.best, partial(redraw, name, draw)) for draw in range(_FRESH_DRAWS)]
-        telling = any(
-            each.size > (1 if is_float(each.dtype) else 0 if each.dtype == object else 8) for each in parts(value)
-        )
-        if isinstance(value, dict) or (telling and problem.first_of(edits, any_size=True) is None):
+        private = any(map(_may_be_private, parts(value)))
+        if isinstance(value, dict) or (private and problem.first_of(edits, any_size=True) is None):
             kept.append(name)
     return kept
+
+
+def _may_be_private(array: Array) -> bool:
+    """Scalars and small integer tensors are not: they are exponents, epsilons, shapes and axes."""
+    if array.dtype == object:
+        return array.size > 0
+    return array.size > (1 if is_float(array.dtype) else 8)
 
 
 def _tensors(model: onnx.ModelProto) -> dict[str, list[onnx.TensorProto]]:

@@ -77,15 +77,17 @@ def _hoist(
         graph.output.extend({value.name: value for value in body.output[node.op_type == "Loop" :]}.values())
     del graph.node[:]
     graph.node.extend(nodes)
-    # ORT loads and runs a body's node even if nothing reads its result.
-    read = {*(name for inner in body.node for name in reads(inner)), *(value.name for value in body.output)}
-    if unread := [
-        inner.output[0] for inner in body.node if inner.output and read.isdisjoint(filter(None, inner.output))
-    ]:
+    _expose_unread(body, model, feeds)
+    drop_dead_nodes(graph)
+
+
+def _expose_unread(body: onnx.GraphProto, model: onnx.ModelProto, feeds: dict[str, Value]) -> None:
+    """ORT loads and runs a body's node even if nothing reads its result."""
+    read = {*(name for node in body.node for name in reads(node)), *(value.name for value in body.output)}
+    if unread := [node.output[0] for node in body.node if node.output and read.isdisjoint(filter(None, node.output))]:
         types = case_types(Case(copy_of(model), feeds)).types
         known = (name for name in unread if name in types and types[name].dtype and types[name].shape is not None)
-        graph.output.extend(types[name].declare(name, sizes=False) for name in known)
-    drop_dead_nodes(graph)
+        model.graph.output.extend(types[name].declare(name, sizes=False) for name in known)
 
 
 def _first_argument(node: onnx.NodeProto, slot: int, formal: onnx.ValueInfoProto, values: Values) -> Array:
@@ -112,9 +114,9 @@ def _bypass_inside(number: int, index: int, source: str, model: onnx.ModelProto,
     node = graph.node[index]
     if not node.output:
         return
-    if node.output[0] in {value.name for value in graph.output} and source not in {
-        n for m in graph.node for n in m.output
-    }:
+    is_output = any(value.name == node.output[0] for value in graph.output)
+    # A subgraph cannot return an outer value as it is.
+    if is_output and not any(source in each.output for each in graph.node):
         node.CopyFrom(onnx.helper.make_node("Identity", [source], node.output[:1]))
     else:
         result = node.output[0]

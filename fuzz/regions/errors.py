@@ -15,10 +15,10 @@ _LEAST_SCALE = 2.0**-10
 
 def relative_error(actual: Value, expected: Value) -> float:
     """Infinite if their shapes differ, or only one is finite somewhere."""
+    if actual is expected:
+        return 0.0
     ours, theirs = parts(actual), parts(expected)
-    if actual is expected or len(ours) != len(theirs):
-        return 0.0 if actual is expected else math.inf
-    return max(map(_between, ours, theirs))
+    return max(map(_between, ours, theirs)) if len(ours) == len(theirs) else math.inf
 
 
 def _between(actual: Array, expected: Array) -> float:

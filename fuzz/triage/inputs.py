@@ -79,11 +79,8 @@ def _read_values(
 def _check_output(folder: Path, value: Value, declared: onnx.ValueInfoProto) -> None:
     if isinstance(value, np.ndarray) and declared.type.tensor_type.elem_type:
         _check_tensor(folder, f"the output {declared.name!r}", value, TensorType.from_proto(declared.type))
-    elif isinstance(value, list) and (item := declared.type.sequence_type.elem_type.tensor_type).elem_type:
-        for each in value:
-            if not isinstance(each, np.ndarray):
-                raise BadInput(f"in {folder}, the output {declared.name!r} is no sequence of tensors")
-            _check_tensor(folder, f"an item of {declared.name!r}", each, TensorType(item.elem_type, None))
+    else:
+        _check_items(folder, "the output ", declared.name, value, declared.type)
 
 
 def _check(path: Path, feeds: dict[str, Value], graph: onnx.GraphProto) -> None:
@@ -96,17 +93,22 @@ def _check(path: Path, feeds: dict[str, Value], graph: onnx.GraphProto) -> None:
             f"has {unknown[0]!r}, which is no input" if unknown else "",
         ]
         raise BadInput(f"{path} {' and '.join(filter(None, problems))}. The model's inputs are {list(declared)[:12]}")
-    for name, items in feeds.items():
-        item = content_type(declared[name].type).sequence_type.elem_type
-        for each in items if isinstance(items, list) and item.tensor_type.elem_type else ():
-            if not isinstance(each, np.ndarray):
-                raise BadInput(f"in {path}, {name!r} is no sequence of tensors")
-            _check_tensor(path, f"an item of {name!r}", each, TensorType(item.tensor_type.elem_type, None))
+    for name, value in feeds.items():
+        _check_items(path, "", name, value, content_type(declared[name].type))
     for name, array in tensors_of(feeds).items():
         wanted = TensorType.from_proto(content_type(declared[name].type))
         if not wanted.dtype:
             raise BadInput(f"in {path}, {name!r} is a tensor, but the model wants none. Give a test_data_set folder")
         _check_tensor(path, repr(name), array, wanted)
+
+
+def _check_items(path: Path, role: str, name: str, value: Value, declared: onnx.TypeProto) -> None:
+    """Those of a sequence of tensors. Any other value passes."""
+    dtype = declared.sequence_type.elem_type.tensor_type.elem_type
+    for each in value if isinstance(value, list) and dtype else ():
+        if not isinstance(each, np.ndarray):
+            raise BadInput(f"in {path}, {role}{name!r} is no sequence of tensors")
+        _check_tensor(path, f"an item of {name!r}", each, TensorType(dtype, None))
 
 
 def _check_tensor(path: Path, what: str, array: Array, wanted: TensorType) -> None:

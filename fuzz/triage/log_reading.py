@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ortfuzz.fuzz.errors import BadInput
 from ortfuzz.fuzz.store.crasher import Crasher
+from ortfuzz.fuzz.triage.parsing import decode_text
 from ortfuzz.oracles import logs
 from ortfuzz.oracles.finding import Kind
 from ortfuzz.oracles.optimizers import hosts
@@ -41,9 +42,8 @@ def read_text(path: Path) -> str:
         data = path.read_bytes()
     except OSError as error:
         raise BadInput(f"cannot read {path}: {error.strerror}") from error
-    text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", errors="replace")
     # ORT's log on Windows is UTF-16 inside a stream of single bytes.
-    return logs.without_colour(text.replace("\0", ""))
+    return logs.without_colour(decode_text(data).replace("\0", ""))
 
 
 def read_log(text: str, order: Sequence[str], known: Sequence[Crasher]) -> LogReading:

@@ -1,8 +1,10 @@
 """Reads a model file in any of ONNX's forms, and says what else it is if it is not one."""
 
+import codecs
 import heapq
 import itertools
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 import onnx
@@ -17,11 +19,13 @@ MAX_PROTOBUF_BYTES = 2**31 - 1
 MAX_TEXT_BYTES = 16 << 20
 MAX_NODES = 5_000_000
 MAX_NESTING = 16
+LFS_POINTER = b"version https://git-lfs"
+_UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 # A string or a comment, in protobuf's text form or in ONNX's own.
 _QUOTED = re.compile(r""""(?:[^"\\\n]|\\.)*+"?|'(?:[^'\\\n]|\\.)*+'?|#.*""")
 _OTHER_FORMATS = (
-    (0, b"version https://git-lfs", "a Git LFS pointer, not the model itself. Run `git lfs pull`"),
+    (0, LFS_POINTER, "a Git LFS pointer, not the model itself. Run `git lfs pull`"),
     (4, b"ORTM", "in ORT format, whose graph is already optimized. Use the .onnx file that it was converted from"),
     (0, b"\x80", "a Python pickle, which ortfuzz never loads. Export the model to ONNX"),
     (0, b"\x1f\x8b", "compressed with gzip. Unpack it first"),
@@ -45,7 +49,7 @@ def parse_model(path: Path) -> onnx.ModelProto:
         raise BadInput(
             f"{path} is over protobuf's limit of 2 GiB, so no runtime can read it. Save it with external data"
         )
-    is_text = head.startswith((b"\xff\xfe", b"\xfe\xff")) or not re.search(rb"[\x00-\x08\x0e-\x1f]", head)
+    is_text = head.startswith(_UTF16_MARKS) or not re.search(rb"[\x00-\x08\x0e-\x1f]", head)
     model = _from_text(path, size) if is_text else _from_binary(path)
     if not model.HasField("graph") or not model.opset_import:
         raise BadInput(
@@ -58,6 +62,10 @@ def parse_model(path: Path) -> onnx.ModelProto:
     return model
 
 
+def decode_text(data: bytes) -> str:
+    return data.decode("utf-16" if data.startswith(_UTF16_MARKS) else "utf-8-sig", errors="replace")
+
+
 def _from_binary(path: Path) -> onnx.ModelProto:
     try:
         return onnx.ModelProto.FromString(path.read_bytes())
@@ -68,8 +76,7 @@ def _from_binary(path: Path) -> onnx.ModelProto:
 def _from_text(path: Path, size: int) -> onnx.ModelProto:
     if size > MAX_TEXT_BYTES:
         raise BadInput(f"{path} is text, and past the limit of {MAX_TEXT_BYTES >> 20} MiB for that")
-    data = path.read_bytes()
-    text = data.decode("utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig", errors="replace")
+    text = decode_text(path.read_bytes())
     depths = itertools.accumulate(1 if bracket in "{(" else -1 for bracket in re.findall(r"[{}()]", text))
     if max(depths, default=0) > 8 * MAX_NESTING:
         raise BadInput(f"{path} nests deeper than the limit of {MAX_NESTING} subgraphs")
@@ -88,11 +95,11 @@ def _check_functions(model: onnx.ModelProto) -> None:
     functions = {(function.domain, function.name): function for function in model.functions}
     sizes: dict[tuple[str, str], int] = {}
 
-    def expanded(nodes: object, depth: int) -> int:
+    def expanded(nodes: Iterable[onnx.NodeProto], depth: int) -> int:
         if depth > MAX_NESTING:
             raise BadInput(f"the model's functions are recursive, or nest deeper than the limit of {MAX_NESTING}")
         total = 0
-        for node in nodes:  # type: ignore[attr-defined]
+        for node in nodes:
             key = node.domain, node.op_type
             if key in functions and key not in sizes:
                 sizes[key] = expanded(functions[key].node, depth + 1)

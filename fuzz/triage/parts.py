@@ -14,6 +14,8 @@ from ortfuzz.generators.protos import copy_of
 from ortfuzz.generators.tensor_type import TensorType
 
 MAX_PARTS = 2000
+# The most weights that a whole model is given in one protobuf, whose limit is 2 GiB.
+MAX_WHOLE_BYTES = 3 << 29
 
 
 def parts(subject: Subject, favoured: frozenset[str] = frozenset()) -> Iterator[Case]:

@@ -71,10 +71,13 @@ class Subject:
         feeds, outputs = next(iter(self.data_sets.values()))
         self.case = replace(self.case, feeds=feeds, expected=outputs)
 
+    def case_without(self, optimizers: tuple[str, ...]) -> Case:
+        settings = replace(self.case.settings, disabled=self.case.settings.disabled + optimizers)
+        return replace(self.case, settings=settings) if optimizers else self.case
+
     def cases(self, disabled: tuple[str, ...] = ()) -> dict[str, Case]:
         """One for each data set, with more optimizers `disabled`."""
-        settings = replace(self.case.settings, disabled=self.case.settings.disabled + disabled)
-        first = replace(self.case, settings=settings) if disabled else self.case
+        first = self.case_without(disabled)
         if self.why_not_run:
             return {"": replace(first, feeds=None)}
         name, *names = self.data_sets or ["its inputs"]
@@ -96,9 +99,8 @@ class Subject:
         """Generous enough that a large model is not taken for a hung one."""
         size = self.case.nbytes + (self.weights.size if self.weights and self.case.path else 0)
         allowed = 20 + len(self.case.model.graph.node) / 100 + size / 5e6
-        return Limits(allowed, int(psutil.virtual_memory().total * 0.6) if size > 1 << 20 else 4 << 30).overridden(
-            seconds, mebibytes
-        )
+        memory = int(psutil.virtual_memory().total * 0.6) if size > 1 << 20 else Limits().memory
+        return Limits(allowed, memory).overridden(seconds, mebibytes)
 
 
 @contextmanager
@@ -126,9 +128,23 @@ def _crasher(request: Request) -> Subject:
 def _model(request: Request, scratch: Path) -> Subject:
     path = locate_model(request.path, scratch)
     model, folder = parse_model(path), path.parent
-    bundled = (
-        folder if path != request.path and any(any(each.iterdir()) for each in onnx_layout.data_sets(folder)) else None
-    )
+    has_data_sets = path != request.path and any(any(each.iterdir()) for each in onnx_layout.data_sets(folder))
+    subject, shapes = _with_its_weights(model, path, scratch), parse_shapes(request.shapes, model.graph)
+    if source := request.inputs or (folder if has_data_sets else None):
+        subject.take_data_sets(source)
+    else:
+        _invent(subject, shapes)
+    if subject.why_not_run:
+        subject.notes.append(f"{subject.why_not_run}, so the model is loaded and not run")
+    # Settings reach the worker's environment. As with a crasher, they are taken only from a folder that is named.
+    if folder == request.path and (folder / onnx_layout.SETTINGS).is_file():
+        subject.case = _as_exported(subject.case, folder, own_inputs=not request.inputs)
+        subject.notes.append(f"the settings in {onnx_layout.SETTINGS} apply")
+    return subject
+
+
+def _with_its_weights(model: onnx.ModelProto, path: Path, scratch: Path) -> Subject:
+    """External data is embedded if it is small. Otherwise it stays on disk, where a missing file gets a stand-in."""
     weights = Weights(model, path)
     on_disk = weights.size > MAX_EMBEDDED_BYTES
     for tensor in external_tensors(model) if weights.size else ():
@@ -147,17 +163,7 @@ def _model(request: Request, scratch: Path) -> Subject:
         path.write_bytes(model.SerializeToString())
     elif weights.size * _MEMORY_PER_WEIGHT_BYTE > psutil.virtual_memory().total:
         subject.why_not_run = "its weights take over a third of this machine's memory"
-    subject.case, shapes = Case(model, path=path if on_disk else None), parse_shapes(request.shapes, model.graph)
-    if source := request.inputs or bundled:
-        subject.take_data_sets(source)
-    else:
-        _invent(subject, shapes)
-    if subject.why_not_run:
-        subject.notes.append(f"{subject.why_not_run}, so the model is loaded and not run")
-    # Settings reach the worker's environment. As with a crasher, they are taken only from a folder that is named.
-    if folder == request.path and (folder / onnx_layout.SETTINGS).is_file():
-        subject.case = _as_exported(subject.case, folder, own_inputs=not request.inputs)
-        subject.notes.append(f"the settings in {onnx_layout.SETTINGS} apply")
+    subject.case = Case(model, path=path if on_disk else None)
     return subject
 
 

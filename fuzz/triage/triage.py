@@ -17,7 +17,7 @@ from ortfuzz.fuzz.store.crasher import Crasher
 from ortfuzz.fuzz.store.grouping import grouped
 from ortfuzz.fuzz.store.store import Store, shipped_records
 from ortfuzz.fuzz.triage.data_sets import diagnose_each
-from ortfuzz.fuzz.triage.parts import parts, with_weights, without_weights
+from ortfuzz.fuzz.triage.parts import MAX_WHOLE_BYTES, parts, with_weights, without_weights
 from ortfuzz.fuzz.triage.subject import Subject
 from ortfuzz.generators.case import Case
 from ortfuzz.oracles.assessment import Assessment
@@ -32,7 +32,6 @@ log = logging.getLogger(__name__)
 
 MAX_BUGS = 8
 _MAX_SIDE_BUGS = 3
-_MAX_WHOLE_BYTES = 3 << 29
 _PROGRESS_SECONDS = 2
 _BY_PRODUCT = "it was met while reducing another bug of its optimizer"
 _NOT_FOLLOWED = "it was met while reducing, and not followed up"
@@ -86,11 +85,6 @@ class Triage:
     def _wants_more(self) -> bool:
         return len(self.bugs) < self._limit and not (self.bugs and self._should_stop())
 
-    @property
-    def _case(self) -> Case:
-        case = self._subject.case
-        return replace(case, settings=replace(case.settings, disabled=case.settings.disabled + self.disabled))
-
     def _from_whole(self) -> bool:
         """Examine the model with the known culprits disabled. Returns whether to go round again."""
         if self.disabled:
@@ -106,18 +100,20 @@ class Triage:
         for bug in fresh[: self._limit - len(self.bugs)]:
             log.info("found: %s", bug.finding.title)
             self.disabled = tuple(dict.fromkeys([*self.disabled, *bug.finding.to_disable]))
-            if bug.finding.code not in twins:
-                twins.update([bug.finding.code] * bool(bug.finding.optimizers and len(data_sets) > 1))
-                if small := self._in_memory(bug):
-                    self._save(small, self.bugs, diagnosis.places.get(bug.finding.id))
-                else:
-                    self.bugs.append(Saved(bug.finding))
+            if bug.finding.code in twins:
+                continue
+            if bug.finding.optimizers and len(data_sets) > 1:
+                twins.add(bug.finding.code)
+            if small := self._in_memory(bug):
+                self._save(small, self.bugs, diagnosis.places.get(bug.finding.id))
+            else:
+                self.bugs.append(Saved(bug.finding))
         return self.disabled != before
 
     def _in_memory(self, bug: Bug) -> Bug | None:
         if bug.case.path is None:
             return bug
-        for make in (without_weights, lambda each: with_weights(self._subject, each, _MAX_WHOLE_BYTES)):
+        for make in (without_weights, lambda each: with_weights(self._subject, each, MAX_WHOLE_BYTES)):
             candidate = make(bug.case)
             if candidate and self._examiner.ask(candidate, bug.finding.symptom):
                 return replace(bug, case=candidate)
@@ -154,7 +150,8 @@ class Triage:
                 log.info(
                     "loading the whole model on %s%s", provider.upper(), " with the workaround" * bool(self.disabled)
                 )
-                outcome = self._examiner.harness.session(self._case, Target(provider, "all"), run=False)
+                whole = self._subject.case_without(self.disabled)
+                outcome = self._examiner.harness.session(whole, Target(provider, "all"), run=False)
                 loads = outcome.status is Status.OK
                 alike = (each for each in self.side_bugs if same_symptom(each.finding.symptom, symptom_of(outcome)))
                 if loads or (found := next(alike, None)) is None:

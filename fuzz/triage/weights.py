@@ -10,6 +10,7 @@ from onnx import numpy_helper
 from ortfuzz.fuzz.errors import BadInput
 from ortfuzz.fuzz.external_data import content, embed, extent, external_tensors
 from ortfuzz.fuzz.triage.locating import data_file, inside
+from ortfuzz.fuzz.triage.parsing import LFS_POINTER
 from ortfuzz.generators.dtypes import FLOATS
 from ortfuzz.generators.graph import Leaf
 from ortfuzz.generators.lowering import leaf_data
@@ -40,7 +41,7 @@ class Weights:
         if path.stat().st_size >= self._ends[location]:
             return True
         with path.open("rb") as file:
-            if file.read(23) == b"version https://git-lfs":
+            if file.read(len(LFS_POINTER)) == LFS_POINTER:
                 return False
         raise BadInput(
             f"{path} is truncated: the model needs {self._ends[location]:,} bytes of it. "

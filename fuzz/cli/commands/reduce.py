@@ -7,10 +7,10 @@ from typing import Annotated
 import typer
 
 from ortfuzz.fuzz.cli import options as o
-from ortfuzz.fuzz.cli.commands.triage import shown, triaged
 from ortfuzz.fuzz.cli.opening import open_build, open_model, requested
 from ortfuzz.fuzz.cli.output import Output
 from ortfuzz.fuzz.cli.signals import stopper
+from ortfuzz.fuzz.cli.triaging import run_triage, show_triage
 from ortfuzz.fuzz.errors import BadInput
 from ortfuzz.fuzz.files import staged_folder
 from ortfuzz.fuzz.harness.process import Limits
@@ -18,8 +18,8 @@ from ortfuzz.fuzz.reduce import reducer, values
 from ortfuzz.fuzz.reduce.problem import Problem, node_count
 from ortfuzz.fuzz.store.npz import npz_bytes
 from ortfuzz.fuzz.store.store import Store
-from ortfuzz.fuzz.triage.command_test import SameStatus
-from ortfuzz.fuzz.triage.parts import with_weights
+from ortfuzz.fuzz.triage.interestingness import SameStatus
+from ortfuzz.fuzz.triage.parts import MAX_WHOLE_BYTES, with_weights
 from ortfuzz.fuzz.triage.subject import Subject
 
 
@@ -52,15 +52,17 @@ def reduce(
         if command:
             return _by_command(output, subject, command, out, limits, jobs=jobs or 1, seconds=time)
         runtime = open_build(output, ort, cuda, named=requested(provider, subject.crasher))
-        result = triaged(runtime, subject, store, limits, jobs=jobs, seconds=time, spent=output.clock.seconds, limit=1)
-    output.result(shown(output, runtime, result) | {"workaround": None})
+        result = run_triage(
+            runtime, subject, store, limits, jobs=jobs, seconds=time, spent=output.clock.seconds, limit=1
+        )
+    output.result(show_triage(output, runtime, result) | {"workaround": None})
     return min(result.diagnosis.fault.exit_status, 2)
 
 
 def _by_command(
     output: Output, subject: Subject, command: str, out: Path, limits: Limits, *, jobs: int, seconds: float | None
 ) -> int:
-    case = with_weights(subject, subject.case, 3 << 29) if subject.case.path else subject.case
+    case = with_weights(subject, subject.case, MAX_WHOLE_BYTES) if subject.case.path else subject.case
     if case is None:
         raise BadInput("--check needs a model whose weights fit in one file of 1.5 GiB")
     test = SameStatus(command, case, limits.seconds)

@@ -17,7 +17,7 @@ from ortfuzz.fuzz.errors import BadInput, OrtfuzzError
 from ortfuzz.fuzz.investigate.recheck import Recheck
 from ortfuzz.fuzz.store.crasher import Crasher, is_crasher
 from ortfuzz.fuzz.store.history import LISTING_ORDER, Entry, State
-from ortfuzz.fuzz.store.reading import Damaged, read_folder
+from ortfuzz.fuzz.store.reading import Contents, Damaged, read_folder
 from ortfuzz.fuzz.store.store import Store, shipped_corpus
 
 
@@ -49,17 +49,17 @@ def replay(
 
         for folder in folders or [out]:
             store = Store.holding(folder) if is_crasher(folder) else Store(folder)
-            contents = read_folder(folder) if is_crasher(folder) else store.read()
+            contents = _read(folder, store)
             if folders and not (contents.crashers or contents.damaged):
                 raise BadInput(f"{folder} holds no crashers")
             if reduce:
                 rewritten = reduce_again(pool, contents.all, store, on_gpu=runtime.on_gpu)
                 output.note(f"rewritten in {folder}: {rewritten} of {len(contents.all)}")
-                contents = read_folder(folder) if is_crasher(folder) and folder.exists() else store.read()
+                contents = _read(folder, store)
             if frames:
                 given = record_stacks(recheck_all, contents.all, store, runtime.name)
                 output.note(f"stacks recorded in {folder}: {len(given)}")
-                contents = read_folder(folder) if is_crasher(folder) else store.read()
+                contents = _read(folder, store)
             shipped = [] if folders else shipped_corpus()
             crashers = contents.crashers + [each for each in shipped if each.id not in {c.id for c in contents.all}]
             entries += (replayed := replay_crashers(recheck_all, crashers, store, runtime.name))
@@ -76,3 +76,7 @@ def replay(
         output.note("error: this build could test none of the crashers")
         return 2
     return 1 if any(entry.alarming for entry in entries) else 2 if damaged else 0
+
+
+def _read(folder: Path, store: Store) -> Contents:
+    return read_folder(folder) if is_crasher(folder) else store.read()

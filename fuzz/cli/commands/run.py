@@ -7,7 +7,7 @@ import re
 import sys
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -23,11 +23,11 @@ from ortfuzz.fuzz.cli.opening import open_build, requested
 from ortfuzz.fuzz.cli.output import Output
 from ortfuzz.fuzz.cli.progress import CampaignDisplay
 from ortfuzz.fuzz.cli.signals import stopping_on_signals
+from ortfuzz.fuzz.cli.totals import show_totals
 from ortfuzz.fuzz.errors import BadInput
 from ortfuzz.fuzz.harness.process import Limits
 from ortfuzz.fuzz.store.store import Store
-from ortfuzz.fuzz.triage.carving import carve_patterns, carve_seeds
-from ortfuzz.oracles.workspace import has_workspace_options
+from ortfuzz.fuzz.triage.extraction import extract_patterns, extract_seeds
 
 
 def run(
@@ -57,7 +57,7 @@ def run(
         list[Path] | None, typer.Option(metavar="FILE", help="A Python file with more patterns.")
     ] = None,
     from_model: Annotated[
-        Path | None, typer.Option("--from", metavar="MODEL", help="Carve the patterns out of this model.")
+        Path | None, typer.Option("--from", metavar="MODEL", help="Extract the patterns from this model.")
     ] = None,
     seeds: Annotated[
         list[Path] | None, typer.Option(metavar="PATH", help="Also grow graphs from this model, or folder of models.")
@@ -94,7 +94,7 @@ def run(
     def is_late() -> bool:
         return output.clock.seconds > preparation
 
-    carved = carve_patterns(from_model, is_late) if from_model else ()
+    extracted = extract_patterns(from_model, is_late) if from_model else ()
     # The GPUs of a Ray cluster need not be on this machine.
     remote_gpu = bool(ray) and cuda is o.CudaMode.GPU
     mode = "auto" if remote_gpu else cuda
@@ -104,13 +104,13 @@ def run(
         generators=tuple(generator or ()),
         optimizers=tuple(optimizer or ()),
         pattern_files=tuple(path.absolute() for path in patterns or ()),
-        carved=carved,
+        carved=extracted,
         feedback=feedback,
         shard=share,
         baseline=open_build(output, baseline, mode, index_url, pre, named=requested(provider)) if baseline else None,
         limits=Limits().overridden(timeout, memory),
         operators=tuple(operator or ()),
-        seeds=carve_seeds(seeds or (), is_late),
+        seeds=extract_seeds(seeds or (), is_late),
         files=tuple(source or ()),
     )
     with output.clock.paused():
@@ -119,7 +119,8 @@ def run(
     progress = checkpoint.load_progress(store, plan) if resume else None
     if progress and seed not in (None, progress.seed):
         progress = None
-    plan = replace(plan, seed=progress.seed if progress else random.randrange(2**31) if seed is None else seed)
+    seed = progress.seed if progress else seed
+    plan = replace(plan, seed=random.randrange(2**31) if seed is None else seed)
     output.note(f"seed {plan.seed}" + (f", resuming after {progress.tally.cases:,} cases" if progress else ""))
     # Ray reports a lost node on stdout, and a user's patterns may print. Neither belongs in the result.
     with contextlib.redirect_stdout(sys.stderr):
@@ -132,12 +133,10 @@ def run(
             campaign = Campaign(plan, store, pool, budget, progress, min(output.clock.seconds, preparation))
             with stopping_on_signals(campaign.interrupt), CampaignDisplay(output, budget) as display:
                 campaign.run(display.update)
-    totals, entries = (
-        campaign.summary(),
-        [*campaign.entries.values(), *(each for each in campaign.shipped if each.alarming)],
-    )
+    totals = campaign.summary()
+    entries = [*campaign.entries.values(), *(each for each in campaign.shipped if each.alarming)]
     listing = output.entries(entries, campaign.damaged, brief=True)
-    _show_totals(output, campaign)
+    show_totals(output, campaign, totals)
     output.result({**totals, **listing})
     if any(entry.alarming for entry in entries):
         return 1
@@ -151,55 +150,3 @@ def _shard(text: str) -> tuple[int, int]:
     if not match or not 1 <= int(match[1]) <= int(match[2]):
         raise BadInput(f"--shard takes I/N with I from 1 to N, such as 2/4; not {text!r}")
     return int(match[1]), int(match[2])
-
-
-def _show_totals(output: Output, campaign: Campaign) -> None:
-    totals, runtime = campaign.summary(), campaign.plan.runtime
-    cases, new = totals["cases"], sum(entry.alarming for entry in campaign.entries.values())
-    output.say(runtime.summary())
-    output.say(
-        f"{cases:,} cases and {totals['sessions']:,} sessions in {totals['seconds']:.0f} s, seed {totals['seed']}: "
-        f"{totals['valid_cases'] / max(cases, 1):.1%} valid, {totals['unsupported_cases']:,} unsupported, "
-        f"{totals['unjudged_cases']:,} unjudged, {totals['loaded_only_cases']:,} only loaded"
-        + f", {totals['cuda_cases']:,} placed on CUDA"
-        * (runtime.cuda != "off")
-    )
-    _show_operators(output, totals)
-    output.say(f"{len(totals['optimizers_fired'])} of {len(totals['optimizers_known'])} optimizers fired")
-    if totals["optimizers_missed"] and not campaign.plan.operators:
-        output.say(f"Never fired: {', '.join(totals['optimizers_missed'])}")
-    if totals["dry_runs"]:
-        output.say(f"Dry runs ended at: {', '.join(f'{where} ({n:,})' for where, n in totals['dry_runs'].items())}")
-    if totals["gqa_backends"]:
-        output.say(f"GQA backends that ran: {', '.join(f'{name} ({n})' for name, n in totals['gqa_backends'].items())}")
-    if runtime.cuda != "off" and not has_workspace_options(runtime.capabilities.version.release):
-        output.say("Workspace contract: not applicable, since this build lacks its options")
-    output.discarded(totals["discarded"])
-    _show_blocks(output, totals)
-    if campaign.interrupted:
-        output.say("Stopped early. --resume goes on from here.")
-    output.say(f"{new} new or regressed, in {campaign.store.root}" if new else "Nothing new.", "bold")
-
-
-def _show_operators(output: Output, totals: dict[str, Any]) -> None:
-    output.say(f"{len(totals['operators_tested'])} of {len(totals['operators_known'])} operators were run and judged")
-    for name, own in totals["providers"].items():
-        share = f"{len(own['operators_tested'])} of its {len(own['operators_known'])} operators"
-        output.say(f"On {name.upper()}: {own['cases']:,} cases were placed there, and {share} were run and judged")
-    if totals["operators_not_valid"]:
-        output.say(f"No case that the build takes could be made for: {', '.join(totals['operators_not_valid'])}")
-    for name, groups in totals["operator_forms"].items():
-        output.say(f"{name} was tested with")
-        for group, forms in groups.items():
-            output.say(f"  {group}: {', '.join(forms) or 'none'}")
-
-
-def _show_blocks(output: Output, totals: dict[str, Any]) -> None:
-    def share(counts: dict[str, int]) -> str:
-        reached, known = counts["blocks_reached"], counts["blocks_known"]
-        return f"{reached:,} of {known:,} blocks ({reached / known:.1%})"
-
-    if totals["blocks_known"]:
-        output.say(f"{share(totals)} of ORT's code are reached, {totals['blocks_new']:,} of them for the first time")
-    for file, counts in totals["source_files"].items():
-        output.say(f"{file}: {share(counts)} ran")

@@ -1,4 +1,4 @@
-"""Reduces a case under the user's own command, in place of a finding."""
+"""The user's own command as the interestingness test of a reduction, in place of a finding."""
 
 import contextlib
 import os

@@ -1,12 +1,14 @@
-"""Carves patterns out of a real model, for `run --from` and `run --seeds`."""
+"""Extracts subgraphs as patterns from a real model, for `run --from` and `run --seeds`."""
 
 import logging
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import onnx
 from onnx import numpy_helper
 
 from ortfuzz.fuzz.errors import BadInput
@@ -26,11 +28,13 @@ from ortfuzz.generators.value import Array, tensors_of
 log = logging.getLogger(__name__)
 
 MAX_PATTERNS = 200
+# Checkpoints, recipes and `--generator` hold this name.
+_FAMILY = "carved"
 _MAX_ELEMENTS = 1 << 18
 
 
 @dataclass(frozen=True)
-class _Carved:
+class _Subgraph:
     """A fixed graph as a pattern's function. It holds none of the model's names or weights."""
 
     leaves: tuple[Leaf, ...]
@@ -42,7 +46,7 @@ class _Carved:
         return [values[name] for name in self.outputs]
 
 
-def carve_patterns(path: Path, is_late: Callable[[], bool] = lambda: False) -> tuple[Pattern, ...]:
+def extract_patterns(path: Path, is_late: Callable[[], bool]) -> tuple[Pattern, ...]:
     """One for each distinct neighbourhood of the model whose tensors are small enough to fuzz."""
     patterns: list[Pattern] = []
     with open_subject(Request(path)) as subject:
@@ -52,9 +56,9 @@ def carve_patterns(path: Path, is_late: Callable[[], bool] = lambda: False) -> t
                 break
             small = all(math.prod(tensor.dims) <= _MAX_ELEMENTS for tensor in part.model.graph.initializer)
             case = with_weights(subject, part) if small else None
-            if case and (carved := _carved(anonymous(case))):
+            if case and (subgraph := _subgraph(anonymous(case))):
                 opset = opsets(case.model).get("", 17)
-                patterns.append(Pattern(f"carved_{len(patterns)}", "carved", carved, opset=opset, dtypes=(FLOAT,)))
+                patterns.append(Pattern(f"{_FAMILY}_{len(patterns)}", _FAMILY, subgraph, opset=opset, dtypes=(FLOAT,)))
             if len(patterns) == MAX_PATTERNS:
                 break
     if not patterns:
@@ -64,7 +68,7 @@ def carve_patterns(path: Path, is_late: Callable[[], bool] = lambda: False) -> t
     return tuple(patterns)
 
 
-def carve_seeds(paths: Sequence[Path], is_late: Callable[[], bool] = lambda: False) -> tuple[Pattern, ...]:
+def extract_seeds(paths: Sequence[Path], is_late: Callable[[], bool] = lambda: False) -> tuple[Pattern, ...]:
     """From each model, and from every model under each folder. One in a folder that gives none is logged."""
     patterns: list[Pattern] = []
     for path in paths:
@@ -75,7 +79,7 @@ def carve_seeds(paths: Sequence[Path], is_late: Callable[[], bool] = lambda: Fal
                 break
             try:
                 source = model.parent if model.name == "model.onnx" and path.is_dir() else model
-                patterns += carve_patterns(source, is_late)
+                patterns += extract_patterns(source, is_late)
             except BadInput as error:
                 if model == path:
                     raise
@@ -94,7 +98,20 @@ def _leaf(name: str, array: Array, form: str) -> Leaf:
     )
 
 
-def _carved(case: Case) -> _Carved | None:
+def _node(node: onnx.NodeProto) -> Node:
+    values = attribute_values(node)
+
+    def held(attribute: onnx.AttributeProto) -> Any:
+        if attribute.ints:
+            return tuple(attribute.ints)
+        is_scalar = attribute.type <= onnx.AttributeProto.STRING
+        return values[attribute.name] if is_scalar else attribute.SerializeToString()
+
+    name, attributes = next(filter(None, node.output)), tuple((each.name, held(each)) for each in node.attribute)
+    return Node(name, node.op_type, tuple(node.input), tuple(node.output), attributes, domain_of(node))
+
+
+def _subgraph(case: Case) -> _Subgraph | None:
     graph = case.model.graph
     leaves = {name: _leaf(name, array, "input") for name, array in tensors_of(case.feeds).items()}
     leaves.update(
@@ -106,18 +123,7 @@ def _carved(case: Case) -> _Carved | None:
             return None
         if node.op_type == "Constant" and node.attribute[0].HasField("t"):
             leaves[node.output[0]] = _leaf(node.output[0], numpy_helper.to_array(node.attribute[0].t), "constant")
-            continue
-        values = attribute_values(node)
-        attributes = [
-            (
-                each.name,
-                tuple(each.ints) if each.ints else values[each.name] if each.type <= 3 else each.SerializeToString(),
-            )
-            for each in node.attribute
-        ]
-        name = next(filter(None, node.output))
-        nodes.append(
-            Node(name, node.op_type, tuple(node.input), tuple(node.output), tuple(attributes), domain_of(node))
-        )
+        else:
+            nodes.append(_node(node))
     outputs = tuple(value.name for value in graph.output if value.name not in leaves)
-    return _Carved(tuple(leaves.values()), tuple(nodes), outputs) if outputs else None
+    return _Subgraph(tuple(leaves.values()), tuple(nodes), outputs) if outputs else None
