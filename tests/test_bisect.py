@@ -30,6 +30,7 @@ from support import (
 from ortfuzz.fuzz.bisect.search import next_probes, spans
 from ortfuzz.fuzz.bug import Record
 from ortfuzz.fuzz.investigate.confirm import passes_needed
+from ortfuzz.fuzz.store.store import Store
 from ortfuzz.oracles.outcome import Verdict
 
 YES, NO, UNKNOWN = Verdict.FAILS, Verdict.CLEAN, Verdict.UNSUPPORTED
@@ -228,3 +229,15 @@ def test_a_cpu_bug_that_only_the_gpu_wheel_has_is_bisected_over_gpu_wheels(exami
     (finding,) = ortfuzz("bisect", tmp_path, "--from", "1.32.0", "--to", "1.32.0").findings
     assert [each["last_bad"] for each in finding["ranges"]] == ["1.32.0"]
     assert "Only the CPU provider of `onnxruntime-gpu`" in (Path(finding["path"]) / "README.md").read_text()
+
+
+@pytest.mark.parametrize("whole_store", [True, False])
+def test_results_of_the_other_flavour_are_shown_and_not_saved(examiner, tmp_path, whole_store):
+    crasher = stored(tmp_path, crasher_of(examiner(OLD_CPU), case_of(INTEGER_RECIPROCAL)))
+    Store(tmp_path).update(crasher.path, lambda record: record.releases.update({"1.32.0": "clean"}))
+    before = (crasher.path / "finding.json").read_text()
+    run = ortfuzz("bisect", tmp_path if whole_store else crasher.path, "--ort=gpu", "--from=1.32.0", "--to=1.32.0")
+    ranges = (run.findings[0] if whole_store else run.data)["ranges"]
+    assert (run.status, [each["last_bad"] for each in ranges]) == (1, ["1.32.0"])
+    assert "not saved" in run.data["notes"][-1]
+    assert (crasher.path / "finding.json").read_text() == before

@@ -39,23 +39,16 @@ def release_candidates(
 ) -> tuple[list[Candidate], list[str]]:
     """The releases from `first` to `last`, and notes on what had to be left out."""
     first = first or (OLDEST_BY_DEFAULT if last is None or last >= OLDEST_BY_DEFAULT else Version("0"))
-    cached, notes = releases.cached_releases(flavour, index), []
+    cached = releases.cached_releases(flavour, index)
     try:
-        listed = index.versions(flavour, interpreters.RUNNING)
-        if not listed or first < Version(".".join(map(str, listed[0].release[:2]))):
-            listed += [version for other in interpreters.others() for version in releases.listed(flavour, index, other)]
-            if listed and first < Version(".".join(map(str, min(listed).release[:2]))):
-                notes.append(
-                    f"releases before {min(listed)} are left out: no Python here has a wheel of them. "
-                    "Name one in ORTFUZZ_PYTHONS"
-                )
+        listed, notes = _listed(flavour, index, first)
     except BuildUnavailable as error:
         listed, origin = [], ""
         if index.url and not cached:
             index, origin = replace(index, url=None), ". They are from pip's own index, whose binaries may differ"
             cached = releases.cached_releases(flavour, index)
         tested = f"Only the {len(cached)} cached {flavour} releases could be tested; any others are left out"
-        notes.append(f"{error}. {tested}{origin}")
+        notes = [f"{error}. {tested}{origin}"]
 
     def wanted(version: Version) -> bool:
         # `--to 1.31` takes in 1.31.1.
@@ -79,26 +72,39 @@ def release_candidates(
     ], notes
 
 
+def _listed(flavour: str, index: Index, first: Version) -> tuple[list[Version], list[str]]:
+    """Other interpreters are consulted only if this one's wheels do not go back to `first`."""
+
+    def starts_later(versions: list[Version]) -> bool:
+        return first < Version(".".join(map(str, min(versions).release[:2])))
+
+    listed = index.versions(flavour, interpreters.RUNNING)
+    if not listed or starts_later(listed):
+        listed += [version for other in interpreters.others() for version in releases.listed(flavour, index, other)]
+    if listed and starts_later(listed):
+        why = "no Python here has a wheel of them. Name one in ORTFUZZ_PYTHONS"
+        return listed, [f"releases before {min(listed)} are left out: {why}"]
+    return listed, []
+
+
 def local_candidates(specs: Sequence[str], index: Index) -> list[Candidate]:
     """Builds in the order given. A folder that is not itself a build stands for those in it, by version or name."""
-    expanded: list[str] = []
-    for spec in specs:
-        path = Path(spec)
-        if path.is_dir() and not any((each / "capi").is_dir() for each in (path, path / "onnxruntime")):
-            inner = [
-                each
-                for each in path.iterdir()
-                if each.suffix == ".whl" or (each / "onnxruntime").is_dir() or (each / "bin/python").exists()
-            ]
-            if not inner:
-                raise BadInput(f"{path} holds no wheels, builds or environments")
-            expanded += [
-                str(each / "bin/python" if (each / "bin/python").exists() else each)
-                for each in sorted(inner, key=_order)
-            ]
-        else:
-            expanded.append(spec)
+    expanded = [each for spec in specs for each in _builds_in(spec)]
     return [Candidate(_name(spec), partial(resolve_build, spec, index), free=False) for spec in expanded]
+
+
+def _builds_in(spec: str) -> list[str]:
+    path = Path(spec)
+    if not path.is_dir() or any((each / "capi").is_dir() for each in (path, path / "onnxruntime")):
+        return [spec]
+    inner = [
+        each
+        for each in path.iterdir()
+        if each.suffix == ".whl" or (each / "onnxruntime").is_dir() or (each / "bin/python").exists()
+    ]
+    if not inner:
+        raise BadInput(f"{path} holds no wheels, builds or environments")
+    return [str(each / "bin/python" if (each / "bin/python").exists() else each) for each in sorted(inner, key=_order)]
 
 
 def _order(path: Path) -> tuple[Version, list[str]]:

@@ -11,7 +11,7 @@ from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.fuzz.harness.process import Limits
 from ortfuzz.fuzz.harness.runtime import open_runtime
 from ortfuzz.fuzz.investigate.confirm import reproductions
-from ortfuzz.fuzz.investigate.diagnosis import diagnose
+from ortfuzz.fuzz.investigate.diagnosis import Diagnosis, diagnose
 from ortfuzz.fuzz.investigate.investigator import Investigator
 from ortfuzz.fuzz.investigate.recheck import Recheck, recheck
 from ortfuzz.fuzz.providers.cuda import CUDA
@@ -79,11 +79,7 @@ class Probe:
 
     def _ask(self, examiner: Examiner, case: Case) -> Recheck:
         if self.bug is None:
-            diagnosis = diagnose(Investigator([examiner]), case, invented=True)
-            for feeds in self._other_feeds:
-                if not (diagnosis.bugs or diagnosis.fails_to_load):
-                    other = diagnose(Investigator([examiner]), replace(case, feeds=feeds, expected=None), invented=True)
-                    diagnosis = other if other.bugs else diagnosis
+            diagnosis = self._diagnose(examiner, case)
             if not diagnosis.bugs:
                 clean = diagnosis.assessment.verdict is Verdict.CLEAN
                 return Recheck(Verdict.CLEAN) if clean else Recheck(Verdict.UNSUPPORTED, diagnosis.verdict)
@@ -98,3 +94,12 @@ class Probe:
         # A bare model's bug may have taken a step to show.
         settings = replace(case.settings, steps=self.bug.case.settings.steps)
         return recheck(examiner, replace(self.bug, case=replace(case, settings=settings)))
+
+    def _diagnose(self, examiner: Examiner, case: Case) -> Diagnosis:
+        """That of the first feeds which show a bug, or else that of the case's own."""
+        diagnosis = diagnose(Investigator([examiner]), case, invented=True)
+        for feeds in self._other_feeds:
+            if not (diagnosis.bugs or diagnosis.fails_to_load):
+                other = diagnose(Investigator([examiner]), replace(case, feeds=feeds, expected=None), invented=True)
+                diagnosis = other if other.bugs else diagnosis
+        return diagnosis

@@ -49,10 +49,10 @@ def spans(verdicts: Mapping[int, Verdict]) -> list[Span]:
     last_good = None
     for position, verdict in sorted(verdicts.items()):
         is_open = bool(found) and found[-1].fixed_in is None
-        if verdict is Verdict.FAILS:
-            found[len(found) - is_open :] = [
-                found[-1]._replace(last_bad=position) if is_open else Span(position, position, last_good, None)
-            ]
+        if verdict is Verdict.FAILS and is_open:
+            found[-1] = found[-1]._replace(last_bad=position)
+        elif verdict is Verdict.FAILS:
+            found.append(Span(position, position, last_good, None))
         elif verdict is Verdict.CLEAN:
             last_good = position
             if is_open:

@@ -1,15 +1,18 @@
 """Bisects every crasher of a store. Each release is opened once, and asked only what is not yet recorded."""
 
 import logging
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from functools import partial
 from multiprocessing.pool import ThreadPool
+from typing import Any
 
 from packaging.version import Version
 
 from ortfuzz.fuzz.bisect.bisection import NOT_TESTED, Bisection
 from ortfuzz.fuzz.bisect.candidates import Candidate, Tested
 from ortfuzz.fuzz.bisect.probe import Probe
+from ortfuzz.fuzz.bisect.scope import Scope, recorded_flavour
 from ortfuzz.fuzz.bug import Record
 from ortfuzz.fuzz.investigate.recheck import Recheck
 from ortfuzz.fuzz.store.crasher import Crasher
@@ -19,23 +22,71 @@ from ortfuzz.oracles.outcome import HOST, Verdict
 log = logging.getLogger(__name__)
 
 
-def bisect_all(store: Store, probes: Sequence[Probe], candidates: Sequence[Candidate], jobs: int) -> None:
-    """The probes are for stored crashers of one provider. What each release answers is saved as it comes."""
+class StoreBisection:
+    """Each answer is saved as it comes, unless the crasher's record is of the other flavour of wheel.
 
-    def ask(candidate: Candidate) -> tuple[str, list[tuple[Probe, Recheck]]]:
-        undecided = [each for each in probes if each.bug and not _is_decided(each.bug.record, candidate.name)]
-        answers = Probe.all_on(undecided, candidate.fetch) if undecided else []
-        return candidate.name, list(zip(undecided, answers, strict=True))
+    `notes` say what was left out, and what was not saved.
+    """
 
-    with ThreadPool(jobs) as pool:
-        for release, answers in pool.imap(ask, candidates):
-            log.info("%s: %d of %d fail", release, sum(a.verdict is Verdict.FAILS for _, a in answers), len(answers))
-            for probe, answer in answers:
-                if isinstance(probe.bug, Crasher) and probe.bug.path:
-                    store.update(probe.bug.path, partial(_note, release, answer))
+    def __init__(self, store: Store, scope: Scope, probe_for: Callable[[Crasher], Probe]) -> None:
+        self._store, self._scope, self._probe_for = store, scope, probe_for
+        self._unsaved: dict[str, Record] = {}
+        self.notes: list[str] = []
+
+    def run(self) -> None:
+        self._bisect(self._store.read().all)
+        if not self._scope.flavour:
+            self._bisect(_move_to_gpu_wheels(self._store))
+        if self._unsaved:
+            self.notes.append(
+                f"the results of the {self._scope.flavour} wheels are not saved in {len(self._unsaved)} of the "
+                "crashers, whose records are of the other flavour"
+            )
+        self._store.regroup()
+
+    def ranges(self, crasher: Crasher) -> list[dict[str, Any]]:
+        """In the wheels that were searched."""
+        return self._record(crasher).ranges
+
+    def _record(self, crasher: Crasher) -> Record:
+        return self._unsaved.get(crasher.id, crasher.record)
+
+    def _bisect(self, crashers: Sequence[Crasher]) -> None:
+        alike: dict[tuple[str, str], dict[Crasher, Probe]] = defaultdict(dict)
+        for crasher in crashers:
+            probe = self._probe_for(crasher)
+            flavour = self._scope.flavours(probe)[0]
+            if flavour != recorded_flavour(crasher):
+                self._unsaved[crasher.id] = Record(crasher.record.build)
+            alike[flavour, crasher.finding.symptom.target.provider][crasher] = probe
+        for (flavour, _), probes in alike.items():
+            candidates, notes = self._scope.candidates(flavour)
+            self._ask_each(candidates, probes)
+            self.notes += notes
+
+    def _ask_each(self, candidates: Sequence[Candidate], probes: dict[Crasher, Probe]) -> None:
+        """The crashers are of one provider."""
+
+        def ask(candidate: Candidate) -> tuple[str, dict[Crasher, Recheck]]:
+            undecided = [each for each in probes if not _is_decided(self._record(each), candidate.name)]
+            answers = Probe.all_on([probes[each] for each in undecided], candidate.fetch) if undecided else []
+            return candidate.name, dict(zip(undecided, answers, strict=True))
+
+        with ThreadPool(self._scope.jobs) as pool:
+            for release, answers in pool.imap(ask, candidates):
+                failing = sum(answer.verdict is Verdict.FAILS for answer in answers.values())
+                log.info("%s: %d of %d fail", release, failing, len(answers))
+                for crasher, answer in answers.items():
+                    self._update(crasher, partial(_note, release, answer))
+
+    def _update(self, crasher: Crasher, change: Callable[[Record], None]) -> None:
+        if crasher.id in self._unsaved:
+            change(self._unsaved[crasher.id])
+        elif crasher.path:
+            self._store.update(crasher.path, change)
 
 
-def move_to_gpu_wheels(store: Store) -> list[Crasher]:
+def _move_to_gpu_wheels(store: Store) -> list[Crasher]:
     """Those of the CPU provider that a GPU wheel has, and the CPU wheel of that release lacks. Their ranges start anew.
 
     The two are built by different compilers.
