@@ -195,6 +195,9 @@ class Node(ABC):
     def choose(self, name: str, *choices: T) -> T:
         """The plainest goes first. One that is listed twice is drawn twice as often."""
 
+    def rarely(self, name: str, one_in: int = 25) -> bool:
+        return self.choose(name, *[False] * (one_in - 1), True)
+
     def picks(self, name: str, count: int, *choices: T) -> list[T]:
         return [self.choose(f"{name} {at}", *choices) for at in range(count)]
 

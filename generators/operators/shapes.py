@@ -24,6 +24,11 @@ class Size(NamedTuple):
 ANY, SOME = Size(), Size(1)
 
 
+def drawn_as(size: int, low: int = 0, high: int | None = None) -> Size:
+    """An axis that is drawn with one size, and may have any from `low` to `high`."""
+    return Size(low, high, least=size, most=size)
+
+
 class Axes(NamedTuple):
     """A run of axes, at most one in a form. `low` and `high` are rules for their number; `least` and `most` are not."""
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from ortfuzz.generators.dtypes import BFLOAT16, BOOL, DOUBLE, FLOAT, FLOAT16, numpy_dtype
 from ortfuzz.generators.operators import Specials, operator
-from ortfuzz.generators.operators.entries.heads import BATCH, drawn_as, drawn_with, joined, known, seldom, together
+from ortfuzz.generators.operators.entries.heads import BATCH, drawn_with, joined, known, seldom, together
 from ortfuzz.generators.operators.node import Node
-from ortfuzz.generators.operators.shapes import Size, broadcasts_to
+from ortfuzz.generators.operators.shapes import Size, broadcasts_to, drawn_as
 from ortfuzz.generators.tensor_type import Shape
 from ortfuzz.generators.value import Array
 

@@ -3,7 +3,7 @@
 from ortfuzz.generators.dtypes import BOOL
 from ortfuzz.generators.operators import Specials, operator
 from ortfuzz.generators.operators.entries.activations import same_as_input
-from ortfuzz.generators.operators.entries.elementwise import drawn_from
+from ortfuzz.generators.operators.entries.vocabulary import drawn_from
 from ortfuzz.generators.operators.node import Node
 from ortfuzz.generators.operators.shapes import Axes, Size
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from ortfuzz.generators.operators import Specials, operator
 from ortfuzz.generators.operators.entries.convolutions import fused_activation
-from ortfuzz.generators.operators.entries.windows import pooled_sizes, rarely, sliding, weights_of
+from ortfuzz.generators.operators.entries.windows import pooled_sizes, sliding, weights_of
 from ortfuzz.generators.operators.node import Data, Node
-from ortfuzz.generators.operators.shapes import Size
+from ortfuzz.generators.operators.shapes import Size, drawn_as
 from ortfuzz.generators.tensor_type import Shape
 from ortfuzz.generators.value import Array
 
@@ -23,17 +23,13 @@ def _repeating(rng: np.random.Generator, shape: Shape) -> Array:
 
 def _sides(n: Node) -> tuple[Size, Data | None]:
     if n.choose("one pixel", False, True):
-        return Size(least=1, most=1), None
-    return Size(least=1, most=17), None if rarely(n, "any values") else _repeating
-
-
-def _about(size: int) -> Size:
-    return Size(least=size, most=size)
+        return drawn_as(1), None
+    return Size(least=1, most=17), None if n.rarely("any values") else _repeating
 
 
 def _image(n: Node) -> Shape:
     side, data = _sides(n)
-    return n.tensor(0, (_BATCH, _about(n.choose("channels", 16, 32, 48)), side, side), data=data)
+    return n.tensor(0, (_BATCH, drawn_as(n.choose("channels", 16, 32, 48)), side, side), data=data)
 
 
 @operator(f"{_DOMAIN}.MaxPool {_DOMAIN}.AveragePool", specials=Specials.SPREAD, weight=3)
@@ -61,7 +57,7 @@ def upsample(n: Node) -> None:
 @operator(f"{_DOMAIN}.ReorderInput", specials=Specials.DEFINED, exact=True, weight=2)
 def reorder_input(n: Node) -> None:
     (side, data), last = _sides(n), n.flag("channels_last")
-    channels = _about(n.choose("channels", 16, 32, *[12, 28] * (data is None)))
+    channels = drawn_as(n.choose("channels", 16, 32, *[12, 28] * (data is None)))
     # Channels first, a plane's values end up far apart, and only a constant image stays as it is.
     data = data if last or data is None else lambda rng, shape: rng.uniform(-2, 2, (shape[0], 1, 1, 1))
     x = n.tensor(0, (_BATCH, side, side, channels) if last else (_BATCH, channels, side, side), data=data)
@@ -82,10 +78,10 @@ def reorder_output(n: Node) -> None:
 def conv(n: Node) -> None:
     side, data = _sides(n)
     # An input with fewer channels than a block has them first, as usual.
-    x = n.tensor(0, (_BATCH, _about(n.choose("channels", 16, 32, 32, *[3] * (data is None))), side, side), data=data)
+    x = n.tensor(0, (_BATCH, drawn_as(n.choose("channels", 16, 32, 32, *[3] * (data is None))), side, side), data=data)
     groups = n.argument("group", 1, *[x[1]] * (x[1] >= 16), *[2] * (x[1] == 32), default=1)
     n.require(groups > 0 and x[1] % groups == 0, "channels must fit the groups")
-    filters = _about(x[1] if groups > 1 else n.choose("filters", 16, 32, 48, 80))
+    filters = drawn_as(x[1] if groups > 1 else n.choose("filters", 16, 32, 48, 80))
 
     def window_of(drawn: list[int]) -> Shape:
         return weights_of(n, 1, (filters, x[1] // groups), drawn, data=_repeating)[2:]

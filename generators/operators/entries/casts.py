@@ -5,7 +5,7 @@ from onnx import TensorProto
 
 from ortfuzz.generators.dtypes import BOOL, STRING, dtype_name, numpy_dtype
 from ortfuzz.generators.operators import Specials, operator
-from ortfuzz.generators.operators.entries.elementwise import drawn_from
+from ortfuzz.generators.operators.entries.vocabulary import drawn_from
 from ortfuzz.generators.operators.node import Node
 from ortfuzz.generators.operators.shapes import Axes
 from ortfuzz.generators.tensor_type import Shape
@@ -57,7 +57,7 @@ def cast(n: Node) -> None:
         n.tensor(1, (Axes(most=2),), dtype=targets)
         to = n.dtype(1)
     # The spec ignores these attributes for other types. ORT declines them there.
-    needless = n.choose("needless attributes", *[False] * 15, True)
+    needless = n.rarely("needless attributes", 16)
     n.argument("saturate", 0, 0, 1, present=None if needless or to in _NARROW_FLOATS else False)
     n.mode("round_mode", "up", "down", "nearest", present=None if needless or to == TensorProto.FLOAT8E8M0 else False)
 

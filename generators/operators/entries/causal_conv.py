@@ -3,7 +3,7 @@
 import math
 
 from ortfuzz.generators.operators import operator
-from ortfuzz.generators.operators.entries.heads import BATCH, request_offsets, seldom
+from ortfuzz.generators.operators.entries.heads import BATCH, request_offsets, seldom, state_update_capacity
 from ortfuzz.generators.operators.node import Node
 from ortfuzz.generators.operators.shapes import Axes, Size
 
@@ -43,9 +43,7 @@ def packed_causal_conv(n: Node) -> None:
     tokens, channels = n.tensor(0, (_TOKENS._replace(low=1), _CHANNELS))
     batch = request_offsets(n, 2, min(n.choose("requests", 2, 1, 3, 5), tokens), tokens, least=1)
     state = n.tensor(4, (batch, channels, _kernel(n, channels, 3)))
-    capacity = n.argument("state_update_capacity", 2, 1, 8, 0, default=0)
-    n.require(n.has(5, capacity > 0) == (capacity > 0), "capture_count comes with a positive state_update_capacity")
-    n.tensor(5, (batch,), span=(-1, capacity + 1))
+    capacity = state_update_capacity(n, 5, batch)
     n.argument("group_size", 1)
     n.argument("delta_offset", 0)
     n.output(0, (tokens, channels))

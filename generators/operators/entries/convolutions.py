@@ -8,11 +8,11 @@ from ortfuzz.generators.operators import Specials, operator
 from ortfuzz.generators.operators.entries.windows import (
     alike_or_not,
     convolved_shape,
+    fitting_dilations,
     groups_of,
     image_form,
     padding,
     per_axis,
-    rarely,
     slides,
     weights_of,
 )
@@ -56,7 +56,7 @@ def fused_conv(n: Node) -> None:
 
 @operator("DeformConv", specials=Specials.SPREAD, weight=8)
 def deformable_conv(n: Node) -> None:
-    rank = n.choose("spatial axes", 1, 3) if rarely(n, "any rank") else 2
+    rank = n.choose("spatial axes", 1, 3) if n.rarely("any rank") else 2
     spatial = Axes(1, each=Size(least=1, most=12), least=rank, most=rank)
     x = n.tensor("X", (Size(least=1, most=3), Size(least=1, most=12), spatial))
     shape = convolved_shape(n, x, span=(-2, 2))
@@ -91,7 +91,7 @@ def _transposed(n: Node, bias_slot: int) -> tuple[Shape, list[int], list[int]]:
     dilations = per_axis(n, "dilations", alike_or_not(n, "dilation", rank, 2, 1, 3), 1)
     limits = list(map(max, strides, dilations))
     wished = alike_or_not(n, "extra", rank, 1, 0, 2)
-    steps = limits if rarely(n, "output_padding may reach the stride") else strides
+    steps = limits if n.rarely("output_padding may reach the stride") else strides
     extras = per_axis(n, "output_padding", [min(a, b - 1) for a, b in zip(wished, steps, strict=True)], 0)
     n.require(all(a < b for a, b in zip(extras, limits, strict=True)), "output_padding must be less than a step")
     attributes = {"strides": strides, "dilations": dilations, "output_padding": extras}
@@ -127,7 +127,7 @@ def conv_transpose_with_dynamic_pads(n: Node) -> None:
     leading, sizes, _ = _transposed(n, 3)
     n.output(0, (*leading, *[-1] * len(sizes)))
     n.assume(n.argument("auto_pad", "NOTSET") in (None, "NOTSET"))
-    pads = n.argument(2, _crops(n, sizes), default=[0] * 2 * len(sizes), present=not rarely(n, "no pads"))
+    pads = n.argument(2, _crops(n, sizes), default=[0] * 2 * len(sizes), present=not n.rarely("no pads"))
     n.require(len(pads) == 2 * len(sizes) and min(pads) >= 0, "each axis needs two pads, of 0 or more")
     n.output(0, (*leading, *_cropped(n, sizes, pads)))
 
@@ -142,8 +142,7 @@ def columns_to_image(n: Node) -> None:
     widths = [size + pads[at] + pads[at + rank] for at, size in enumerate(image)]
     block = n.argument("block_shape", list(map(min, alike_or_not(n, "block", rank, 2, 1, 3), widths)))
     n.require(len(block) == rank and min(block) > 0, "block_shape needs a positive size for each axis")
-    gaps = alike_or_not(n, "dilation", rank, 2, 1, 3)
-    gaps = [max(min(gaps[at], (widths[at] - 1) // max(taps - 1, 1)), 1) for at, taps in enumerate(block)]
+    gaps = fitting_dilations(alike_or_not(n, "dilation", rank, 2, 1, 3), block, widths)
     strides = per_axis(n, "strides", alike_or_not(n, "stride", rank, 2, 1, 3), 1)
     axes = slides({"pads": pads, "strides": strides, "dilations": per_axis(n, "dilations", gaps, 1)}, image, block)
     n.require(all(each.steps > 0 for each in axes), "the block must fit in the padded image")

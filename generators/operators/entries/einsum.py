@@ -4,9 +4,9 @@ import re
 from collections.abc import Mapping, Sequence
 
 from ortfuzz.generators.operators import Specials, operator
-from ortfuzz.generators.operators.entries.moving import just, rarely, shuffled
+from ortfuzz.generators.operators.entries.moving import shuffled
 from ortfuzz.generators.operators.node import Node
-from ortfuzz.generators.operators.shapes import ANY, Axes, Form, Size
+from ortfuzz.generators.operators.shapes import ANY, Axes, Form, Size, drawn_as
 from ortfuzz.generators.tensor_type import Shape
 
 # An ellipsis is one character here, so that a term is a string of labels.
@@ -18,7 +18,7 @@ _TERM = re.compile(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*")
 def _drawn_term(n: Node, slot: int, *, dotted: bool) -> str:
     letters = _LETTERS[: n.choose(f"letters for term {slot}", 3, 3, 4, 5)]
     labels = shuffled(n, f"term {slot} label", letters)[: n.choose(f"term {slot} length", 2, 2, 2, 1, 1, 3, 3, 4, 0)]
-    if labels and rarely(n, f"term {slot} has a diagonal", 5):
+    if labels and n.rarely(f"term {slot} has a diagonal", 5):
         for at in range(n.choose(f"term {slot} repeats", 1, 1, 1, 2)):
             repeated = n.choose(f"term {slot} repeated label {at}", *labels)
             labels.insert(n.choose(f"term {slot} place of repeat {at}", *range(len(labels) + 1)), repeated)
@@ -34,20 +34,20 @@ def _drawn_equation(n: Node, count: int) -> str:
         labels = sorted(set(equation) - {","})
         kept = [each for each in labels if each == _DOTS or n.choose(f"{each} is kept", True, True, False)]
         equation += "->" + "".join(shuffled(n, "output label", kept))
-    if rarely(n, "with spaces"):
+    if n.rarely("with spaces", 12):
         equation = equation.replace(",", " , ").replace("->", " -> ")
     return equation.replace(_DOTS, "...")
 
 
 def _form(n: Node, slot: int, term: str, sizes: Mapping[str, int], batch: Shape) -> Form:
-    stretched = {each for each in sorted(set(term) - {_DOTS}) if rarely(n, f"{each} is 1 in term {slot}", 25)}
+    stretched = {each for each in sorted(set(term) - {_DOTS}) if n.rarely(f"{each} is 1 in term {slot}")}
     items: list[Size | Axes] = []
     for label in term:
         if label == _DOTS:
             drawn = [n.choose(f"term {slot} batch {at}", size, size, 1) for at, size in enumerate(batch)]
-            items += [*map(just, drawn), Axes(most=0)]
+            items += [*map(drawn_as, drawn), Axes(most=0)]
         else:
-            items.append(just(1 if label in stretched else sizes[label]))
+            items.append(drawn_as(1 if label in stretched else sizes[label]))
     return tuple(items)
 
 

@@ -4,7 +4,8 @@ import numpy as np
 
 from ortfuzz.generators.dtypes import BOOL, FLOATS, INT64, integer_range, numpy_dtype
 from ortfuzz.generators.operators import Specials, operator
-from ortfuzz.generators.operators.node import Data, Node
+from ortfuzz.generators.operators.entries.vocabulary import drawn_from
+from ortfuzz.generators.operators.node import Node
 from ortfuzz.generators.operators.shapes import ANY_SHAPE, Broadcast, Form
 from ortfuzz.generators.tensor_type import Shape
 from ortfuzz.generators.value import Array
@@ -19,10 +20,6 @@ _DOMAINS = {
 _NONZERO = (-1, -1, -1, 1, 1, 2, -2, 3, -3, 5, 7, -8)
 
 
-def drawn_from(*values: object) -> Data:
-    return lambda rng, shape: np.array(values)[rng.integers(len(values), size=shape)]
-
-
 def _wide_integers(rng: np.random.Generator, shape: Shape) -> Array:
     """Small ones, and either side of where 32 bits or a double's digits end."""
     bases = np.array([0, 0, 2**31, 3 * 2**30, 2**32, 2**53 + 1])[rng.integers(6, size=shape)]
@@ -31,7 +28,7 @@ def _wide_integers(rng: np.random.Generator, shape: Shape) -> Array:
 
 def numbers(n: Node, form: Form = ANY_SHAPE) -> Shape:
     """A first input of any type, and more often one that shows an int64 being handled in a narrower type."""
-    if n.choose("wide integers", *[False] * 9, True):
+    if n.rarely("wide integers", 10):
         return n.tensor(0, form, dtype=INT64, data=_wide_integers)
     return n.tensor(0, form)
 

@@ -6,7 +6,7 @@ from ortfuzz.generators.dtypes import FLOAT, FLOAT16, UINT8
 from ortfuzz.generators.operators import operator
 from ortfuzz.generators.operators.entries.quantization import WHOLE_RANGE, activations, scale
 from ortfuzz.generators.operators.node import Node
-from ortfuzz.generators.operators.shapes import Axes, Size
+from ortfuzz.generators.operators.shapes import Axes, Size, drawn_as
 
 _TOKENS = Size(most=33)
 _WEIGHTS = (-0.5, 0.5)
@@ -41,7 +41,7 @@ def _activation(n: Node, *drawn: str) -> int:
 
 def _first_weights(n: Node, experts: int, rows: Size, width: int, span: tuple[float, float]) -> int:
     """Their number of rows. ORT also takes the two last axes in the other order, as its first releases did."""
-    shape = n.tensor(2, (experts, rows, Size(least=width, most=width)), span=span)
+    shape = n.tensor(2, (experts, rows, drawn_as(width)), span=span)
     n.assume(shape[2] == width)
     return shape[1]
 
@@ -51,11 +51,11 @@ def mixture(n: Node) -> None:
     (_, experts), hidden = _routing(n, Size(1, most=65))
     fused = _activation(n, "relu", "gelu", "silu", "identity", "swiglu", "swiglu")
     drawn = fused * n.size("the inner size", Size(1, most=65))
-    rows = _first_weights(n, experts, Size(least=drawn, most=drawn), hidden, _WEIGHTS)
+    rows = _first_weights(n, experts, drawn_as(drawn), hidden, _WEIGHTS)
     n.tensor(3, (experts, rows), span=_WEIGHTS)
     n.tensor(4, (experts, hidden, rows // fused), span=_WEIGHTS)
     n.tensor(5, (experts, hidden), span=_WEIGHTS)
-    third = fused == 1 and n.choose("there is a third layer", *[False] * 31, True)
+    third = fused == 1 and n.rarely("there is a third layer", 32)
     n.tensor(6, (experts, rows, hidden), span=_WEIGHTS, present=third)
     n.tensor(7, (experts, rows), span=_WEIGHTS, present=None if third else False)
 
@@ -77,18 +77,18 @@ def quantized_mixture(n: Node) -> None:
     block = n.argument("block_size", 16, 32, 64, default=0, present=blocked)
     unit = block or n.choose("the sizes are multiples of", 4, 16, 32)
     hidden, inner = (unit * count for count in n.picks("the blocks in a size", 2, 1, 2, 3))
-    router, hidden = _routing(n, Size(1, least=hidden, most=hidden))
+    router, hidden = _routing(n, drawn_as(hidden, 1))
     n.assume(n.argument("quant_type", "int", default="int") == "int")
     # Any other value leaves the layout to the provider.
     n.argument("weights_prepacked", 0, present=True)
     n.argument("accuracy_level", 0, 1, 4)
     fused = _activation(n, *["swiglu"] * 20, "relu", "gelu", "silu", "identity")
     bits = n.argument("expert_weight_bits", 4, 8, 8, 2, default=4)
-    mixed = n.choose("the layers differ in their bits", *[False] * 31, True)
+    mixed = n.rarely("the layers differ in their bits", 32)
     first, second = (n.argument(f"fc{at}_expert_weight_bits", 4, 8, 2, default=bits, present=mixed) for at in (1, 2))
     n.argument("fc3_expert_weight_bits", first, present=mixed)
     experts, drawn = router[1], fused * inner
-    rows = _first_weights(n, experts, Size(least=drawn, most=drawn), hidden * first // 8, WHOLE_RANGE)
+    rows = _first_weights(n, experts, drawn_as(drawn), hidden * first // 8, WHOLE_RANGE)
     inner = rows // fused
     n.assume(not block or hidden % block == inner % block == 0)
     n.tensor(5, (experts, hidden, inner * second // 8), span=WHOLE_RANGE)

@@ -7,7 +7,7 @@ import numpy as np
 
 from ortfuzz.generators.dtypes import DOUBLE, FLOAT, INT64, STRING, numpy_dtype
 from ortfuzz.generators.operators import Specials, operator
-from ortfuzz.generators.operators.entries.vocabulary import class_labels, floats, one_of, rarely, sampled, some_of
+from ortfuzz.generators.operators.entries.vocabulary import class_labels, drawn_from, floats, one_of, some_of
 from ortfuzz.generators.operators.node import Node
 from ortfuzz.generators.operators.shapes import ANY, Axes, Size
 
@@ -42,7 +42,7 @@ def binarizer(n: Node) -> None:
 def cast_map(n: Node) -> None:
     keys = some_of(n, "keys", range(9), n.choose("entries", 3, 1, 9))
     n.value(0, keys=keys)
-    n.mode("cast_to", "TO_FLOAT", "TO_INT64", "TO_STRING", present=None if rarely(n, "any target", 2) else False)
+    n.mode("cast_to", "TO_FLOAT", "TO_INT64", "TO_STRING", present=None if n.rarely("any target", 2) else False)
     sparse = n.mode("map_form", "DENSE", "SPARSE") == "SPARSE"
     length = n.argument("max_map", max(keys) + 1, 12, present=True if sparse else None)
     n.output(0, (1, length if sparse else -1))
@@ -67,7 +67,7 @@ def zip_map(n: Node) -> None:
 @operator("ai.onnx.ml.CategoryMapper", exact=True)
 def category_mapper(n: Node) -> None:
     dtype, count = n.choose("from", INT64, STRING), n.choose("categories", 3, 1, 8)
-    n.tensor(0, _SMALL, dtype=dtype, data=sampled(_POOLS[dtype]))
+    n.tensor(0, _SMALL, dtype=dtype, data=drawn_from(*_POOLS[dtype]))
     words = n.argument("cats_strings", some_of(n, "words", _WORDS, count), default=[], present=True)
     numbers = n.argument("cats_int64s", some_of(n, "numbers", _INTEGERS, count), default=[], present=True)
     n.require(len(words) == len(numbers), "cats_strings and cats_int64s must be of one length")
@@ -93,13 +93,13 @@ def label_encoder(n: Node) -> None:
     source = n.choose("from", INT64, STRING, *[FLOAT] * (n.opset >= 2), *[DOUBLE] * (n.opset >= 4))
     pool, count = _POOLS[source], n.choose("keys", 3, 1, 8)
     inputs = pool if source in (INT64, STRING) else (*pool, -0.0, -math.nan)
-    n.output(0, n.tensor(0, _SMALL, dtype=source, data=sampled(inputs)))
+    n.output(0, n.tensor(0, _SMALL, dtype=source, data=drawn_from(*inputs)))
     if n.opset < 2:
         n.argument("classes_strings", some_of(n, "classes", _WORDS, count), present=True)
         _default(n, STRING if source == INT64 else INT64, present=True)
         return
     target = n.output_dtype() or FLOAT
-    keys = _column(n, "keys", source, some_of(n, "keys", pool, count, repeats=n.opset >= 4 and rarely(n, "repeats", 6)))
+    keys = _column(n, "keys", source, some_of(n, "keys", pool, count, repeats=n.opset >= 4 and n.rarely("repeats", 6)))
     values = _column(n, "values", target, some_of(n, "values", _pool(target), count, repeats=True))
     n.require(len(keys) == len(values), "there must be a value for each key")
     if isinstance(values, np.ndarray):
@@ -117,7 +117,7 @@ def one_hot_encoder(n: Node) -> None:
     values = list(pool) if n.flag("zeros") else drawn
     if dtype in (FLOAT, DOUBLE):
         values = [*values, *(each + math.copysign(0.75, each) for each in values)]
-    n.tensor(0, _SMALL, dtype=dtype, data=sampled(values))
+    n.tensor(0, _SMALL, dtype=dtype, data=drawn_from(*values))
 
 
 @operator("ai.onnx.ml.FeatureVectorizer", specials=Specials.DEFINED, exact=True)
@@ -136,13 +136,13 @@ def feature_vectorizer(n: Node) -> None:
 def imputer(n: Node) -> None:
     dtype = n.choose("type", FLOAT, INT64)
     pool, suffix = _POOLS[dtype], _SUFFIXES[dtype]
-    shape = n.tensor(0, (Axes(each=Size(most=17), most=3),), dtype=dtype, data=sampled(pool))
+    shape = n.tensor(0, (Axes(each=Size(most=17), most=3),), dtype=dtype, data=drawn_from(*pool))
     features = shape[-1] if shape else 1
     n.output(0, shape)
     drawn = some_of(n, "imputed", pool, n.choose("imputed", 1, max(features, 1)), repeats=True)
     imputed = one_of(n, f"imputed_value_{suffix}s", imputed_value_floats=drawn, imputed_value_int64s=drawn)
     n.require(len(imputed) in (1, features), "there must be one imputed value, or one for each feature")
-    n.argument(f"replaced_value_{suffix}", pool[-1], *pool, present=not rarely(n, "default replaced value", 8))
+    n.argument(f"replaced_value_{suffix}", pool[-1], *pool, present=not n.rarely("default replaced value", 8))
 
 
 @operator("ai.onnx.ml.Normalizer", weight=5)

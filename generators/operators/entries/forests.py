@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ortfuzz.generators.operators.entries.vocabulary import rarely
 from ortfuzz.generators.operators.node import Node
 
 # In the order of TreeEnsemble's codes.
@@ -46,12 +45,12 @@ class Grower:
         # ORT shares out more than 80 trees among threads.
         self._count = n.choose("trees", 1, 1, 1, 2, 2, 2, 3, 3, 5, 5, 17, 81)
         self._depth = n.choose("depth", 2, 1, 2, 3, 3, 4, 6) if self._count < 9 else 2
-        self._stumps = rarely(n, "trees of one leaf", 6)
+        self._stumps = n.rarely("trees of one leaf", 6)
         self._chains = "EQ" in self._modes and n.choose("chains of equality tests", False, True)
-        self._shared = rarely(n, "shared leaves", 6)
+        self._shared = n.rarely("shared leaves", 6)
         # ORT takes only whole numbers as the members of a set.
         whole = tuple(each for each in splits if each.is_integer())
-        self._members = splits if "MEMBER" in self._modes and rarely(n, "any members", 8) else whole
+        self._members = splits if "MEMBER" in self._modes and n.rarely("any members", 8) else whole
         self.tracks_missing = n.choose("missing values may be true", False, True)
         weights = n.choose("weights", (-2.0, 2.0), (0.125, 2.0), (-2.0, -0.125))
         self._weights = (0.01 / self._count, 0.49 / self._count) if shares else weights

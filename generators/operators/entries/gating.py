@@ -3,7 +3,7 @@
 from ortfuzz.generators.operators import Specials, operator
 from ortfuzz.generators.operators.entries.activations import same_as_input
 from ortfuzz.generators.operators.node import Node
-from ortfuzz.generators.operators.shapes import ANY, SOME, Axes, Size
+from ortfuzz.generators.operators.shapes import ANY, SOME, Axes, Size, drawn_as
 from ortfuzz.generators.tensor_type import Shape
 
 _LEADING = Axes(most=3)
@@ -30,7 +30,7 @@ def gated_add(n: Node) -> None:
     x = same_as_input(n, n.tensor(0, (Axes(), SOME)))
     n.tensor(1, x)
     # Only CUDA projects the gate, and only in bfloat16.
-    projected = n.has(3, None if n.choose("may be projected", *[False] * 7, True) else False)
+    projected = n.has(3, None if n.rarely("may be projected", 8) else False)
     gate = n.tensor(2, (*x[:-1], SOME if projected else 1))
     n.tensor(3, (gate[-1], 1))
 
@@ -108,7 +108,7 @@ def router_projection(n: Node) -> None:
     n.require(routes > 0, "router_size must be positive")
     x = n.tensor(0, (Axes(most=2), Size(1, multiple=32)), (Axes(most=2), SOME))
     width = routes + 2 * n.choose("inner size", 16, 8, 1, 5, 32)
-    width = n.tensor(1, (x[-1], Size(routes, least=width, most=width)), span=(-1, 1))[1]
+    width = n.tensor(1, (x[-1], drawn_as(width, routes)), span=(-1, 1))[1]
     n.require((width - routes) % 2 == 0, "the gate and the linear half must have one width")
     n.output(0, (*x[:-1], routes))
     n.output(1, (*x[:-1], (width - routes) // 2))

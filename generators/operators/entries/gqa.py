@@ -8,7 +8,6 @@ from ortfuzz.generators.dtypes import FLOATS, INT8, UINT8
 from ortfuzz.generators.operators import Specials, operator
 from ortfuzz.generators.operators.entries.heads import (
     SCALAR,
-    drawn_as,
     drawn_with,
     filled_with,
     head_count,
@@ -19,7 +18,7 @@ from ortfuzz.generators.operators.entries.heads import (
     together,
 )
 from ortfuzz.generators.operators.node import Node
-from ortfuzz.generators.operators.shapes import Size
+from ortfuzz.generators.operators.shapes import Size, drawn_as
 
 _QUERY, _KEY, _VALUE, _PAST_KEY, _PAST_VALUE, _LAST, _TOTAL, _COS, _SIN, _POSITIONS = range(10)
 _BIAS, _SINK, _K_SCALE, _V_SCALE, _Q_NORM, _K_NORM, _FRESH = range(10, 17)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ortfuzz.generators.operators.node import Data, Node, Place, Undescribed
-from ortfuzz.generators.operators.shapes import Form, Size
+from ortfuzz.generators.operators.shapes import Form, Size, drawn_as
 from ortfuzz.generators.tensor_type import Shape
 from ortfuzz.generators.value import Array
 
@@ -16,11 +16,6 @@ SCALAR: tuple[Form, ...] = ((), (1,))
 def seldom(n: Node, name: str, odds: int = 8) -> bool | None:
     """A value for `present` that leaves the choice open once in `odds` times, and otherwise says no."""
     return None if n.choose(name, *["ruled out"] * (odds - 1), "possible") == "possible" else False
-
-
-def drawn_as(size: int, low: int = 0) -> Size:
-    """An axis that is drawn with one size, and may have any from `low`."""
-    return Size(low, least=size, most=size)
 
 
 def joined(heads: int, *, multiple: int = 1, most: int = 65) -> Size:
@@ -79,3 +74,11 @@ def request_offsets(n: Node, slot: int, batch: int, tokens: int, *, least: int) 
         n.require(values[0] == 0 and values[-1] == tokens, "the offsets must run from 0 to the number of tokens")
         n.require((np.diff(values) >= least).all(), f"each request must have {least} or more tokens")
     return count
+
+
+def state_update_capacity(n: Node, slot: int, batch: int) -> int:
+    """Describes that attribute, and capture_count, which is at `slot`."""
+    capacity: int = n.argument("state_update_capacity", 2, 1, 8, 0, default=0)
+    n.require(n.has(slot, capacity > 0) == (capacity > 0), "capture_count comes with a positive state_update_capacity")
+    n.tensor(slot, (batch,), span=(-1, capacity + 1))
+    return capacity

@@ -6,9 +6,9 @@ from functools import partial
 import numpy as np
 
 from ortfuzz.generators.dtypes import BOOL, INT64
-from ortfuzz.generators.operators.entries.moving import NUMBERS, just, moves, rarely
+from ortfuzz.generators.operators.entries.moving import NUMBERS, moves
 from ortfuzz.generators.operators.node import Node
-from ortfuzz.generators.operators.shapes import ANY, Axes, Form, Size
+from ortfuzz.generators.operators.shapes import ANY, Axes, Form, Size, drawn_as
 from ortfuzz.generators.tensor_type import Shape
 from ortfuzz.generators.value import Array
 
@@ -93,17 +93,17 @@ def _distinct_tuples(sizes: Shape, rng: Rng, shape: Shape) -> Array:
 @moves("ScatterND", weight=14)
 def scatter_nd(n: Node) -> None:
     data, reduces = _scattered(n)
-    depth = 0 if rarely(n, "tuples are empty", 25) else n.choose("tuple length", *range(1, len(data) + 1))
+    depth = 0 if n.rarely("tuples are empty") else n.choose("tuple length", *range(1, len(data) + 1))
     cells, width = math.prod(data[:depth]), max(math.prod(data[depth:]), depth, 1)
     room = _UPDATES // width
-    if reduces and cells and rarely(n, "there are updates enough for several threads", 6):
-        leading: Axes = Axes(each=just(_THREADED_UPDATES // width), least=1, most=1)
+    if reduces and cells and n.rarely("there are updates enough for several threads", 6):
+        leading: Axes = Axes(each=drawn_as(_THREADED_UPDATES // width), least=1, most=1)
     else:
         rank, count = n.choose("axes of tuples", 1, 1, 0, 2, 3), room if reduces and cells else min(cells, room)
         n.assume(count or rank)
         leading = Axes(each=Size(most=int(count ** (1 / max(rank, 1)))), least=rank, most=rank)
     tuples = partial(_tuples if reduces else _distinct_tuples, data[:depth])
-    indices = n.tensor("indices", (leading, just(depth, high=len(data))), data=tuples)
+    indices = n.tensor("indices", (leading, drawn_as(depth, high=len(data))), data=tuples)
     n.tensor("updates", (*indices[:-1], *data[indices[-1] :]))
     _require_tuples_in_range(n, data)
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from ortfuzz.generators.dtypes import FLOAT, INT8, INT32, UINT8, dtype_name, dtype_named
 from ortfuzz.generators.operators import Specials, operator
+from ortfuzz.generators.operators.entries.linear import product_shape
 from ortfuzz.generators.operators.entries.quantization import (
     ONE_VALUE,
     WHOLE_RANGE,
@@ -20,7 +21,7 @@ from ortfuzz.generators.operators.entries.quantization import (
 )
 from ortfuzz.generators.operators.entries.windows import convolved_shape, image_form
 from ortfuzz.generators.operators.node import Node, Undescribed
-from ortfuzz.generators.operators.shapes import Axes, Broadcast, Form, Size, fits
+from ortfuzz.generators.operators.shapes import Axes, Broadcast, Form, Size, drawn_as
 from ortfuzz.generators.tensor_type import Shape
 
 # No pair of products of these with uint8 values overflows 16 bits.
@@ -47,21 +48,16 @@ def left_forms(rows: Size, depth: Size | int) -> list[Form]:
 def _right_forms(n: Node, a: Shape, columns: Size) -> list[Form]:
     columns = columns._replace(most=max(2**16 // max(math.prod(a[:-1]), a[-1], 1), 20))
     batch = tuple(min(size, 3) for size in n.shape("the batch of B", Broadcast(a[:-2])))
-    any_batch = Axes(each=Size(least=1, most=1), most=1)
+    any_batch = Axes(each=drawn_as(1), most=1)
     matrix: Form = (a[-1], columns)
     batched: Form = (*batch, a[-1], columns)
     return [*[matrix] * 4, batched, batched, (any_batch, a[-1], columns), (a[-1],)]
 
 
-def _product_shape(n: Node, a: Shape, b: Shape) -> Shape:
-    n.require(fits(b[:-2], Broadcast(a[:-2])), "the batch axes must broadcast")
-    return (*np.broadcast_shapes(a[:-2], b[:-2]), *a[-2:-1], *(b[-1:] if len(b) > 1 else ()))
-
-
 def _second_factor(n: Node, first: int) -> dict[str, Any]:
     """How to draw it, given the type of the first. Most pairs are drawn so that their sums cannot saturate."""
     signed = n.choose("the second factor is signed", *((True, True, False) if first == INT8 else (False, True)))
-    narrow = signed and first == UINT8 and not n.choose("the signed factor has 8 bits", *[False] * 15, True)
+    narrow = signed and first == UINT8 and not n.rarely("the signed factor has 8 bits", 16)
     return {"dtype": INT8 if signed else UINT8, "span": _SEVEN_BITS if narrow else WHOLE_RANGE}
 
 
@@ -107,7 +103,7 @@ def _bias(n: Node, slot: int, form: Form, size: float, *, constant: bool = False
 @operator("MatMulInteger", weight=16)
 def matmul_integer(n: Node) -> None:
     a, b = _factors(n, 1)
-    _product_shape(n, a, b)
+    product_shape(n, a, b)
     zero_point(n, 2, n.dtype(0), *_per_row(a))
     zero_point(n, 3, n.dtype(1), *_per_column(b))
 
@@ -119,13 +115,13 @@ def matmul_of_16_bits(n: Node) -> None:
     reach = n.choose("the size of B", 100, 2**16)
     b = n.tensor(1, *_right_forms(n, a, columns), span=(-reach, reach))
     unsigned = all(dtype_name(n.dtype(slot)) == "uint16" for slot in (0, 1))
-    n.output(0, _product_shape(n, a, b), dtype_named("uint32") if unsigned else INT32)
+    n.output(0, product_shape(n, a, b), dtype_named("uint32") if unsigned else INT32)
 
 
 @operator("QLinearMatMul", weight=16)
 def qlinear_matmul(n: Node) -> None:
     a, b = _factors(n, 3)
-    _product_shape(n, a, b)
+    product_shape(n, a, b)
     zero_point(n, 2, n.dtype(0), alike(scale(n, 1, *_per_row(a))))
     zero_point(n, 5, n.dtype(3), alike(scale(n, 4, *_per_column(b))))
     result_scale(n, 6, _STEP**2 * _sum_size(n, a[-1], 0, 3), *ONE_VALUE, _ANY_BROADCAST, steps=80)
@@ -133,7 +129,7 @@ def qlinear_matmul(n: Node) -> None:
 
 
 def _float_result(n: Node, a: Shape, b: Shape, scale_slot: int, zero_slot: int, bias_slot: int) -> None:
-    shape = _product_shape(n, a, b)
+    shape = product_shape(n, a, b)
     scale(n, scale_slot, *_per_column(b), _ANY_BROADCAST)
     n.output(0, shape, n.dtype(scale_slot))
     zero_point(n, zero_slot, n.dtype(1), *_per_column(b))
@@ -181,7 +177,7 @@ def qgemm(n: Node) -> None:
 def conv_integer(n: Node) -> None:
     x = codes(n, 0, image_form(n))
     # The kernel multiplies the weights by the image, so here it is a signed image that can saturate.
-    narrow = n.dtype(0) == INT8 and not n.choose("unsigned weights have 8 bits", *[False] * 7, True)
+    narrow = n.dtype(0) == INT8 and not n.rarely("unsigned weights have 8 bits", 8)
     filters = convolved_shape(n, x, 1, span=(-128, 127) if narrow else WHOLE_RANGE)[1]
     zero_point(n, 2, n.dtype(0))
     zero_point(n, 3, n.dtype(1), *ONE_VALUE * 3, (filters,))

@@ -4,9 +4,8 @@ import numpy as np
 
 from ortfuzz.generators.dtypes import BFLOAT16, FLOAT, FLOAT16
 from ortfuzz.generators.operators import Specials, operator
-from ortfuzz.generators.operators.entries.moving import just
 from ortfuzz.generators.operators.node import Data, Node
-from ortfuzz.generators.operators.shapes import ANY, Axes, Broadcast, Form, Size, fits
+from ortfuzz.generators.operators.shapes import ANY, Axes, Broadcast, Form, Size, drawn_as, fits
 from ortfuzz.generators.tensor_type import Shape
 
 # Matrices are drawn more often with several tiles of a kernel in each direction.
@@ -26,7 +25,7 @@ def _mostly_plain(n: Node) -> Data | None:
     return None if n.choose("with edge values", False, False, True) else lambda rng, shape: rng.normal(size=shape)
 
 
-def _product(n: Node, a: Shape, b: Shape) -> Shape:
+def product_shape(n: Node, a: Shape, b: Shape) -> Shape:
     n.require(fits(a[:-2], Broadcast(b[:-2])), "the batch axes must broadcast")
     return (*np.broadcast_shapes(a[:-2], b[:-2]), *a[-2:-1], *(b[-1:] if len(b) > 1 else ()))
 
@@ -46,7 +45,7 @@ def _swapped(shape: Shape) -> Shape:
 @operator("MatMul", specials=Specials.HUGE_OPEN, weight=14)
 def matmul(n: Node) -> None:
     a = n.tensor(0, *_STACKS)
-    n.output(0, _product(n, a, _right_factor(n, a)))
+    n.output(0, product_shape(n, a, _right_factor(n, a)))
 
 
 @operator("com.microsoft.FusedMatMul com.microsoft.TransposeMatMul", specials=Specials.HUGE_OPEN, weight=10)
@@ -58,14 +57,16 @@ def fused_matmul(n: Node) -> None:
     a = _swapped(a) if n.flag("transA") else a
     transposed = n.flag("transB")
     if moved_a or moved_b:
-        batch = [just(n.choose(f"B batch {at}", size, size, 1 if size != 1 else 3)) for at, size in enumerate(a[:-2])]
+        batch = [
+            drawn_as(n.choose(f"B batch {at}", size, size, 1 if size != 1 else 3)) for at, size in enumerate(a[:-2])
+        ]
         rows, columns = (ANY, a[-1]) if transposed else (a[-1], ANY)
         b = n.tensor(1, (rows, *batch, columns) if moved_b else (*batch, rows, columns))
         b = (*b[1:-1], b[0], b[-1]) if moved_b else b
         b = _swapped(b) if transposed else b
     else:
         b = _right_factor(n, a, transposed=transposed)
-    n.output(0, _product(n, a, b))
+    n.output(0, product_shape(n, a, b))
 
 
 @operator("Gemm", specials=Specials.HUGE_OPEN, weight=14)
@@ -110,7 +111,7 @@ def grouped_matmul(n: Node) -> None:
 
 @operator("Det com.microsoft.Inverse", specials=Specials.SPREAD, weight=3)
 def square(n: Node) -> None:
-    side = just(n.size("side", Size(most=24)))
+    side = drawn_as(n.size("side", Size(most=24)))
     shape = n.tensor(0, (Axes(most=3, each=Size(most=9)), side, side), data=_mostly_plain(n))
     n.require(shape[-1] == shape[-2], "the matrices must be square")
     n.output(0, shape[:-2] if n.op == "Det" else shape)

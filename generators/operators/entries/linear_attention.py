@@ -6,15 +6,15 @@ from ortfuzz.generators.dtypes import FLOAT
 from ortfuzz.generators.operators import Specials, operator
 from ortfuzz.generators.operators.entries.heads import (
     BATCH,
-    drawn_as,
     head_count,
     joined,
     request_offsets,
     seldom,
+    state_update_capacity,
     together,
 )
 from ortfuzz.generators.operators.node import Node
-from ortfuzz.generators.operators.shapes import ANY, Axes, Size
+from ortfuzz.generators.operators.shapes import ANY, Axes, Size, drawn_as
 from ortfuzz.generators.tensor_type import Shape
 
 _RULES = ("linear", "gated", "delta", "gated_delta")
@@ -134,9 +134,7 @@ def gated_delta_net(n: Node) -> None:
     given = n.tensor(6, (batch if n.has(3) or len(leading) == 2 else drawn_as(batch, 1), *state))
     batch = given[0] if given else batch
     n.require(n.has(3) or tokens % batch == 0, "the requests must have equal lengths")
-    capacity = n.argument("state_update_capacity", 2, 1, 8, 0, default=0)
-    n.require(n.has(9, capacity > 0) == (capacity > 0), "capture_count comes with a positive state_update_capacity")
-    n.tensor(9, (batch,), span=(-1, capacity + 1))
+    capacity = state_update_capacity(n, 9, batch)
     n.tensor(10, (1,), span=(0, 1))
     n.output(1, (batch, *state), FLOAT)
     n.output(2, (batch, capacity * (factors + key_heads * state[2] + state[0] * state[1])), FLOAT)

@@ -8,21 +8,12 @@ from typing import Any, TypeVar
 from ortfuzz.generators.dtypes import FLOATS, INT8, INT16, INT32, INT64, UINT8, UINT16, dtype_named
 from ortfuzz.generators.operators import Specials, operator
 from ortfuzz.generators.operators.node import Node, Place
-from ortfuzz.generators.operators.shapes import ANY, Size
+from ortfuzz.generators.operators.shapes import ANY
 
 T = TypeVar("T")
 NUMBERS = (*FLOATS, INT64, INT32, INT16, INT8, UINT16, UINT8, dtype_named("uint32"), dtype_named("uint64"))
 
 moves = partial(operator, specials=Specials.DEFINED, exact=True)
-
-
-def just(size: int, high: int | None = None) -> Size:
-    """An axis that is drawn with this size, and may have another."""
-    return Size(high=high, least=size, most=size)
-
-
-def rarely(n: Node, name: str, one_in: int = 12) -> bool:
-    return n.choose(name, *[False] * (one_in - 1), True)
 
 
 def vector(n: Node, place: Place, values: Sequence[int], *, present: bool | None = None, dtype: int = 0) -> Any:

@@ -7,7 +7,6 @@ from ortfuzz.generators.operators import Specials, operator
 from ortfuzz.generators.operators.entries.heads import (
     BATCH,
     SCALAR,
-    drawn_as,
     drawn_with,
     filled_with,
     head_count,
@@ -18,7 +17,7 @@ from ortfuzz.generators.operators.entries.heads import (
     together,
 )
 from ortfuzz.generators.operators.node import Node
-from ortfuzz.generators.operators.shapes import ANY, Form, Size
+from ortfuzz.generators.operators.shapes import ANY, Form, Size, drawn_as
 from ortfuzz.generators.tensor_type import Shape
 from ortfuzz.generators.value import Array
 
@@ -172,7 +171,7 @@ def _beams(n: Node, slot: int, batch: int, capacity: int, present: bool | None) 
 def multi_head_attention(n: Node) -> None:
     heads = head_count(n, "num_heads", 2, 1, 3, 4)
     shared = n.has(8, seldom(n, "a shared buffer", 3))
-    form: Form = (BATCH, Size(most=1, least=1) if shared else _TOKENS, joined(heads))
+    form: Form = (BATCH, drawn_as(1) if shared else _TOKENS, joined(heads))
     if not shared and seldom(n, "packed Q, K and V", 30) is None:
         form = (BATCH, _TOKENS, heads, 3, Size(least=1, most=16))
     query = drawn_with(n, 0, form)

@@ -3,7 +3,6 @@
 from ortfuzz.generators.dtypes import DOUBLE, FLOAT, FLOATS, INT32
 from ortfuzz.generators.operators import operator
 from ortfuzz.generators.operators.entries.pools import leading_ones
-from ortfuzz.generators.operators.entries.windows import rarely
 from ortfuzz.generators.operators.node import Node
 from ortfuzz.generators.operators.shapes import ANY, SOME, Axes, Broadcast, Size
 
@@ -25,7 +24,7 @@ def batch_norm(n: Node) -> None:
     n.tensor(4, shape, span=n.choose("variances", (0.25, 4), (0.25, 4), (0, 1), (0, 1e-4), (0, 1e4)))
     _epsilon(n)
     n.argument("momentum", 0.5, 0.0, 1.0)
-    training = n.flag("training_mode") if n.opset >= 14 else rarely(n, "training")
+    training = n.flag("training_mode") if n.opset >= 14 else n.rarely("training")
     extras = [
         n.wants(slot, True) for slot in range(1, n.output_count(1 if not training else 3 if n.opset >= 14 else 5))
     ]
@@ -59,7 +58,7 @@ def group_norm(n: Node) -> None:
 def layer_norm(n: Node) -> None:
     x = n.tensor(0, (Axes(), ANY))
     axis = n.axis("axis", len(x), default=-1)
-    dtype = () if rarely(n, "a scale of any type") else n.dtype(0)
+    dtype = () if n.rarely("a scale of any type") else n.dtype(0)
     for slot in (1, 2) if n.op == "LayerNormalization" else (1,):
         n.tensor(slot, *[x[axis:]] * 3, Broadcast(x, one_way=True), dtype=() if slot == 2 else dtype)
     _epsilon(n)
@@ -88,7 +87,7 @@ def skip_layer_norm(n: Node) -> None:
 def embed_layer_norm(n: Node) -> None:
     rows = Size(least=1, most=33)
     # ORT's shape inference has to know the hidden size of each.
-    constant = not rarely(n, "weights may be fed")
+    constant = not n.rarely("weights may be fed")
     words, hidden = n.tensor(2, (rows, Size(least=1, most=257)), constant=constant)
     ids = n.tensor(0, (_BATCH, Size(most=33)), within=(0, words - 1))
     for slot in (0, 2):
@@ -102,7 +101,7 @@ def embed_layer_norm(n: Node) -> None:
         n.tensor(1, ids, within=(0, n.tensor(4, (rows, hidden), constant=constant)[0] - 1))
     for slot in (5, 6):
         n.tensor(slot, (hidden,), constant=constant)
-    n.tensor(7, ids, within=(0, 1), data=None if rarely(n, "any mask") else leading_ones)
+    n.tensor(7, ids, within=(0, 1), data=None if n.rarely("any mask") else leading_ones)
     _epsilon(n)
     n.argument("mask_index_type", int(n.wants(1)), present=None if n.wants(1) else True)
 
@@ -124,9 +123,9 @@ def mean_variance_norm(n: Node) -> None:
 
 @operator("LRN", weight=6)
 def local_response_norm(n: Node) -> None:
-    rank = n.choose("spatial axes", 1, 3, 0) if rarely(n, "any rank") else 2
+    rank = n.choose("spatial axes", 1, 3, 0) if n.rarely("any rank") else 2
     n.tensor(0, (_BATCH, _CHANNELS, Axes(each=Size(most=17), least=rank, most=rank)))
-    n.require(n.argument("size", *((2, 4) if rarely(n, "an even size") else (3, 1, 5, 9))) > 0, "size must be positive")
+    n.require(n.argument("size", *((2, 4) if n.rarely("an even size") else (3, 1, 5, 9))) > 0, "size must be positive")
     n.argument("alpha", 1.0, 0.01, 4.0)
     n.argument("beta", 0.5, 1.0, 2.0)
     n.argument("bias", 2.0, 0.5, 0.01)

@@ -10,7 +10,7 @@ from ortfuzz.generators.operators import Specials, operator
 from ortfuzz.generators.operators.entries.integer_products import left_forms
 from ortfuzz.generators.operators.entries.quantization import WHOLE_RANGE, activations, is_narrow_float, scale
 from ortfuzz.generators.operators.node import Data, Node
-from ortfuzz.generators.operators.shapes import ANY, Axes, Form, Size
+from ortfuzz.generators.operators.shapes import ANY, Axes, Form, Size, drawn_as
 from ortfuzz.generators.tensor_type import Shape
 from ortfuzz.generators.value import Array
 
@@ -80,20 +80,16 @@ def matmul_nbits(n: Node) -> None:
         packed = -(-blocks * bits // 8)
         drawn = blocks if unpacked else packed
         # Which of the two shapes is right is known once the type is.
-        forms = [(columns, _drawn_as(drawn)), (_drawn_as(columns * drawn),)]
+        forms = [(columns, drawn_as(drawn)), (drawn_as(columns * drawn),)]
         span = (0, 2**bits - 1) if unpacked else WHOLE_RANGE
         zeros = n.tensor(3, *forms, dtype=n.dtype(0) if unpacked else UINT8, span=span, constant=constant)
         each = packed if n.dtype(3) == UINT8 else blocks
         n.require(zeros in ((columns, each), (columns * each,)), "each block must have one zero point")
-    reordered = bits == 4 and n.choose("the rows are reordered", *[False] * 7, True)
+    reordered = bits == 4 and n.rarely("the rows are reordered", 8)
     n.tensor(4, (depth,), (blocks * block,), within=(0, blocks - 1), present=reordered)
     n.tensor(5, (columns,), span=(-2, 2), constant=constant)
     n.argument("accuracy_level", 4, 4, 4, 1, 0, 2, 3)
     n.argument("weight_prepacked", 0)
-
-
-def _drawn_as(size: int) -> Size:
-    return Size(least=size, most=size)
 
 
 @operator("com.microsoft.MatMulBnb4", weight=6)
@@ -145,7 +141,7 @@ def gather_block_quantized(n: Node) -> None:
     indices = n.tensor(1, _INDICES, span=(-data[along], data[along] - 1))
     blocks = tuple(-(-size // (block or max(size, 1))) if at == blocked else size for at, size in enumerate(whole))
     shared = [floats and at != blocked and n.choose(f"axis {at} shares its scales", False, True) for at in range(rank)]
-    drawn = tuple(_drawn_as(1 if one else size) for one, size in zip(shared, blocks, strict=True))
+    drawn = tuple(drawn_as(1 if one else size) for one, size in zip(shared, blocks, strict=True))
     scales = n.tensor(2, drawn, data=_signed_scales)
     n.output(0, (*whole[:along], *indices, *whole[along + 1 :]), n.dtype(2))
     fitting = (size == blocks[at] or (floats and at != blocked and size == 1) for at, size in enumerate(scales))

@@ -7,7 +7,7 @@ import numpy as np
 from ortfuzz.generators.operators import Specials, operator
 from ortfuzz.generators.operators.entries.windows import alike_or_not, image_form, per_axis, pooled_sizes
 from ortfuzz.generators.operators.node import Node
-from ortfuzz.generators.operators.shapes import SOME, Axes, Size
+from ortfuzz.generators.operators.shapes import SOME, Axes, Size, drawn_as
 from ortfuzz.generators.tensor_type import Shape
 from ortfuzz.generators.value import Array
 
@@ -61,7 +61,7 @@ def masked_max_pool(n: Node) -> None:
     if n.choose("a mask for each plane", False, False, False, True):
         n.tensor(1, x, (SOME._replace(most=3), SOME._replace(most=3), *x[2:]), data=lambda rng, shape: 1)
     else:
-        one = Size(least=1, most=1)
+        one = drawn_as(1)
         n.tensor(1, (one, one, *x[2:]), data=leading_ones)
 
 

@@ -2,7 +2,7 @@
 
 from ortfuzz.generators.dtypes import FLOAT
 from ortfuzz.generators.operators import operator
-from ortfuzz.generators.operators.entries.vocabulary import class_labels, floats, rarely
+from ortfuzz.generators.operators.entries.vocabulary import class_labels, floats
 from ortfuzz.generators.operators.node import Node
 from ortfuzz.generators.operators.shapes import Size
 
@@ -44,7 +44,7 @@ def linear_regressor(n: Node) -> None:
     rows, features, probit = _examples(n, targets)
     weights = _weights(n, "coefficients", targets * features, 0.5 / features if probit else 1)
     n.require(len(weights) == targets * features, "there must be a coefficient for each target and feature")
-    intercepts = _offsets(n, "intercepts", targets, probit, present=not rarely(n, "no intercepts", 4))
+    intercepts = _offsets(n, "intercepts", targets, probit, present=not n.rarely("no intercepts", 4))
     n.require(len(intercepts) in (0, targets), "there must be an intercept for each target")
     n.output(0, (rows, targets), FLOAT)
 
@@ -53,9 +53,9 @@ def linear_regressor(n: Node) -> None:
 def linear_classifier(n: Node) -> None:
     classes = len(class_labels(n, "classlabels_ints", n.choose("classes", 3, 2, 2, 4, 9, 17)))
     rows, features, probit = _examples(n, classes)
-    scores = 1 if classes == 2 and rarely(n, "one score", 8) else classes
+    scores = 1 if classes == 2 and n.rarely("one score", 8) else classes
     weights = _weights(n, "coefficients", scores * features, 0.5 / features if probit else 1)
-    intercepts = _offsets(n, "intercepts", scores, probit, present=not rarely(n, "no intercepts"))
+    intercepts = _offsets(n, "intercepts", scores, probit, present=not n.rarely("no intercepts"))
     n.require(len(weights) == (len(intercepts) or len(weights) // features) * features, "coefficients must fit X")
     n.flag("multi_class")
     n.output(0, (rows,))
@@ -72,7 +72,7 @@ def _support_vectors(n: Node, count: int, features: int) -> None:
         n.choose("coef0", 0, 1, -0.5),
         n.choose("degree", 3, 2, 1, 4),
     ]
-    parameters = n.argument("kernel_params", drawn, present=not rarely(n, "no kernel_params"))
+    parameters = n.argument("kernel_params", drawn, present=not n.rarely("no kernel_params"))
     n.require(not parameters or len(parameters) == 3, "kernel_params must have 3 elements")
 
 
@@ -93,7 +93,7 @@ def svm_classifier(n: Node) -> None:
     classes = len(class_labels(n, "classlabels_ints", n.choose("classes", 3, 2, 3, 4, 4, 6)))
     rows, features, probit = _examples(n, classes, bounded=True)
     drawn = [int(each) for each in n.rng("vectors").integers(1, n.choose("most vectors", 3, 2, 9), classes)]
-    counts = n.argument("vectors_per_class", drawn, default=[], present=not rarely(n, "linear", 5))
+    counts = n.argument("vectors_per_class", drawn, default=[], present=not n.rarely("linear", 5))
     vectors, pairs = sum(counts), classes * (classes - 1) // 2
     n.require(not vectors or len(counts) == classes, "vectors_per_class must have a number for each class")
     _support_vectors(n, vectors, features)

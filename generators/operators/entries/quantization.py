@@ -131,7 +131,7 @@ def quantize(n: Node) -> None:
     named = n.argument("output_dtype", dtype, default=0, present=by_attribute)
     n.require(not (named and has_zero) or named == n.dtype(2), "output_dtype must be the zero point's type")
     n.flag("saturate", 1)
-    n.argument("precision", FLOAT, FLOAT16, present=n.choose("the precision is given", *[False] * 7, True))
+    n.argument("precision", FLOAT, FLOAT16, present=n.rarely("the precision is given", 8))
     n.output(0, x, n.dtype(2) or named or UINT8)
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ortfuzz.generators.dtypes import FLOAT, FLOAT16, INT8, UINT8
 from ortfuzz.generators.operators import operator
-from ortfuzz.generators.operators.entries.vocabulary import floats, rarely
+from ortfuzz.generators.operators.entries.vocabulary import floats
 from ortfuzz.generators.operators.node import Node
 from ortfuzz.generators.operators.shapes import Size
 
@@ -49,24 +49,24 @@ def _activations(n: Node, directions: int) -> None:
     for name, takers in (("activation_alpha", _WITH_ALPHA), ("activation_beta", _WITH_BETA)):
         if count := sum(each in takers for each in drawn):
             has_defaults = not {"Affine", "ScaledTanh"} & {*drawn}
-            given = not (has_defaults and rarely(n, f"default {name}", 4))
+            given = not (has_defaults and n.rarely(f"default {name}", 4))
             n.argument(name, floats(n, name, count, 0.1, 1.2), present=given)
 
 
 def _layer(n: Node, gates: int) -> Layer:
     directions = 1 + (n.mode("direction", "forward", "reverse", "bidirectional") == "bidirectional")
     batch_first = not n.domain and bool(n.argument("layout", *[0] * 15, 1))
-    dtypes = () if rarely(n, "any type", 12) else (FLOAT, FLOAT16)
+    dtypes = () if n.rarely("any type", 12) else (FLOAT, FLOAT16)
     # One special value would spoil the scale by which all are quantized.
     span = (-2, 2) if n.op == "DynamicQuantizeLSTM" else None
     x = n.tensor(0, (_BATCH, _STEPS, _WIDTH) if batch_first else (_STEPS, _BATCH, _WIDTH), dtype=dtypes, span=span)
     steps, batch = (x[1], x[0]) if batch_first else x[:2]
-    hidden = n.argument("hidden_size", *_HIDDEN, present=bool(n.domain) or not rarely(n, "no hidden_size", 50))
+    hidden = n.argument("hidden_size", *_HIDDEN, present=bool(n.domain) or not n.rarely("no hidden_size", 50))
     if hidden is None:
         n.assume(not n.domain)
         hidden = n.tensor(1, (directions, Size(multiple=gates, least=1, most=12), x[2]), span=_span(x[2]))[1] // gates
     _activations(n, directions)
-    n.argument("clip", 1.0, 0.5, 2.0, 3.0, present=rarely(n, "clips", 4))
+    n.argument("clip", 1.0, 0.5, 2.0, 3.0, present=n.rarely("clips", 4))
     layer = Layer(directions, steps, batch, x[2], hidden, batch_first)
     n.output(0, (batch, steps, directions, hidden) if batch_first else (steps, directions, batch, hidden))
     for slot in range(1, 2 + (gates == 4)):
@@ -81,7 +81,7 @@ def _optional_inputs(n: Node, layer: Layer, gates: int) -> None:
         n.tensor(6, layer.state, span=(-2, 2))
         n.tensor(7, (layer.directions, 3 * layer.hidden), span=(-1, 1))
         n.flag("input_forget")
-    shortest = 0 if n.op != "AttnLSTM" and rarely(n, "empty sequences", 3) else min(1, layer.steps)
+    shortest = 0 if n.op != "AttnLSTM" and n.rarely("empty sequences", 3) else min(1, layer.steps)
     n.tensor(4, (layer.batch,), within=(0, layer.steps), span=(shortest, layer.steps))
 
 

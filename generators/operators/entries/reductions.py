@@ -78,7 +78,7 @@ def cumulative(n: Node) -> None:
 @operator("Softmax LogSoftmax", specials=Specials.DEFINED, weight=8)
 @operator("Hardmax", specials=Specials.DEFINED, exact=True, weight=4)
 def along_one_axis(n: Node) -> None:
-    rank = len(n.tensor(0, (Axes(least=1),), data=_masked if n.choose("masked", *[False] * 7, True) else None))
+    rank = len(n.tensor(0, (Axes(least=1),), data=_masked if n.rarely("masked", 8) else None))
     # Before opset 11 the spec gives no range for the axis.
     n.assume(n.axis("axis", rank, past_the_end=n.opset < 11) < rank)
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ortfuzz.generators.operators import Specials, operator
-from ortfuzz.generators.operators.entries.windows import per_axis, rarely
+from ortfuzz.generators.operators.entries.windows import per_axis
 from ortfuzz.generators.operators.node import Data, Node
 from ortfuzz.generators.operators.shapes import Axes, Size
 from ortfuzz.generators.tensor_type import Shape
@@ -19,7 +19,7 @@ def grid_sample(n: Node) -> None:
     planar = n.opset < 20
     linear, cubic = ("bilinear", "bicubic") if planar else ("linear", "cubic")
     mode = n.mode("mode", "nearest", cubic, linear)
-    rank = n.choose("spatial axes", 1, 3, 4) if rarely(n, "any rank") else 2
+    rank = n.choose("spatial axes", 1, 3, 4) if n.rarely("any rank") else 2
     rank = 3 if mode != cubic and n.choose("a volume", False, False, True) else rank
     side = _SIDE._replace(most=20 if rank < 3 or planar else 6)
     spatial = Axes(2, 2, side) if planar else Axes(1, each=side, least=rank, most=rank)
@@ -34,7 +34,7 @@ def grid_sample(n: Node) -> None:
 @operator("AffineGrid", specials=Specials.SPREAD)
 def affine_grid(n: Node) -> None:
     theta = n.tensor("theta", (_BATCH, 2, 3), (_BATCH, 3, 4))
-    side = _SIDE._replace(least=0 if rarely(n, "any size") else 1 + n.flag("align_corners"))
+    side = _SIDE._replace(least=0 if n.rarely("any size") else 1 + n.flag("align_corners"))
     size = n.argument("size", [theta[0], *n.shape("size", (_CHANNELS, *[side] * theta[1]))])
     n.require(len(size) == theta[1] + 2 and size[0] == theta[0] and min(size) >= 0, "size must fit theta")
 
@@ -54,7 +54,7 @@ def _boxes(n: Node, extents: tuple[float, float], *, ordered: bool = True) -> Da
 
 def _scaled_boxes(n: Node, x: Shape) -> Data:
     scale = n.argument("spatial_scale", 0.5, 2.0, 0.0625, 0.3) or 1.0
-    return _boxes(n, (x[3] / scale, x[2] / scale), ordered=not rarely(n, "corners in any order"))
+    return _boxes(n, (x[3] / scale, x[2] / scale), ordered=not n.rarely("corners in any order"))
 
 
 @operator("RoiAlign", specials=Specials.SPREAD, exact=(1,), weight=10)
@@ -105,9 +105,9 @@ def non_max_suppression(n: Node) -> None:
     n.require(centred in (0, 1), "center_point_box must be 0 or 1")
     corners = _boxes(n, (4, 4), ordered=n.choose("corners in order", True, False))
     data: Data = (lambda rng, shape: np.abs(corners(rng, shape))) if centred else corners
-    boxes = n.tensor("boxes", (_BATCH, Size(most=65), 4), data=None if rarely(n, "any boxes") else data)
-    n.tensor("scores", (boxes[0], Size(most=4), boxes[1]), data=None if rarely(n, "any scores") else _distinct_scores)
+    boxes = n.tensor("boxes", (_BATCH, Size(most=65), 4), data=None if n.rarely("any boxes") else data)
+    n.tensor("scores", (boxes[0], Size(most=4), boxes[1]), data=None if n.rarely("any scores") else _distinct_scores)
     n.output(0, (-1, 3))
-    n.argument("max_output_boxes_per_class", 100, 1, 2, 5, 0, 2**31, 2**63 - 1, present=not rarely(n, "no limit"))
+    n.argument("max_output_boxes_per_class", 100, 1, 2, 5, 0, 2**31, 2**63 - 1, present=not n.rarely("no limit"))
     n.argument("score_threshold", 0.25, 0.0, -1.0, 2.0)
     n.require(0 <= n.argument("iou_threshold", 0.5, 0.25, 0.1, 0.0, 1.0, default=0) <= 1, "the overlap is from 0 to 1")

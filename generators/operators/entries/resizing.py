@@ -9,9 +9,8 @@ import numpy as np
 
 from ortfuzz.generators.dtypes import FLOAT
 from ortfuzz.generators.operators import Specials, operator
-from ortfuzz.generators.operators.entries.windows import rarely
 from ortfuzz.generators.operators.node import Node
-from ortfuzz.generators.operators.shapes import Axes, Size
+from ortfuzz.generators.operators.shapes import Axes, Size, drawn_as
 from ortfuzz.generators.tensor_type import Shape
 
 _CROP = "tf_crop_and_resize"
@@ -25,7 +24,7 @@ _REGIONS = ((0.25, 0.75), (0.0, 1.0), (0.0, 0.5), (0.4, 0.6), (-0.5, 1.5), (0.5,
 
 
 @cache
-def _delicate_sizes(shift: float, tie: float) -> list[tuple[int, int]]:
+def _sizes_at_a_tie(shift: float, tie: float) -> list[tuple[int, int]]:
     """Sizes before and after, with a point that is `tie` past a pixel, but not in single precision."""
     pairs = []
     for size, resized in itertools.product(range(2, 34), repeat=2):
@@ -37,21 +36,21 @@ def _delicate_sizes(shift: float, tie: float) -> list[tuple[int, int]]:
     return pairs
 
 
-def _delicate(n: Node, mode: str, transformation: str) -> tuple[int, int] | None:
+def _tied_sizes(n: Node, mode: str, transformation: str) -> tuple[int, int] | None:
     if mode != "nearest" or n.opset < 11 or not n.choose("a tie that rounding can miss", False, True):
         return None
     tie = 0.5 if n.argument("nearest_mode").startswith("round") else 0.0
-    return n.choose("sizes at the tie", *_delicate_sizes(0.0 if transformation == "asymmetric" else 0.5, tie))
+    return n.choose("sizes at the tie", *_sizes_at_a_tie(0.0 if transformation == "asymmetric" else 0.5, tie))
 
 
 def _image(n: Node, mode: str, last: int = 0) -> tuple[Shape, list[int]]:
     """With the axes to change. The `last` of them is drawn with this size, if it is given."""
     layouts = {"linear": _LINEAR_LAYOUTS, "cubic": _CUBIC_LAYOUTS}.get(mode, _LAYOUTS)
-    rank, changed = n.choose("layout", *(_LAYOUTS if rarely(n, "any layout") else layouts))
-    least, most = int(not rarely(n, "may be empty")), (300, 33, 9, 6)[len(changed) - 1]
+    rank, changed = n.choose("layout", *(_LAYOUTS if n.rarely("any layout") else layouts))
+    least, most = int(not n.rarely("may be empty")), (300, 33, 9, 6)[len(changed) - 1]
     sizes = [Size(least=least, most=most if axis in changed else 9 if axis else 3) for axis in range(rank)]
     if last:
-        sizes[changed[-1]] = Size(least=last, most=last)
+        sizes[changed[-1]] = drawn_as(last)
     # The other form is seldom drawn. It says that every rank is valid.
     x = n.tensor("X", *[tuple(sizes)] * 40, (Axes(each=Size(least=1, most=5), least=1),))
     return x, [axis for axis in changed if axis < len(x)] or [0]
@@ -79,7 +78,7 @@ def _sampling(n: Node, mode: str) -> str:
     transformation: str = n.mode("coordinate_transformation_mode", *transformations)
 
     def where(applies: bool) -> bool | None:
-        return None if applies or rarely(n, "attributes that do not apply") else False
+        return None if applies or n.rarely("attributes that do not apply") else False
 
     roundings = "floor", "ceil", "round_prefer_ceil", "round_prefer_floor"
     n.mode("nearest_mode", *roundings, present=where(mode == "nearest"))
@@ -92,7 +91,7 @@ def _sampling(n: Node, mode: str) -> str:
 
 def _resized_axes(n: Node, rank: int, changed: list[int]) -> list[int]:
     drawn = changed[::-1] if n.choose("axes in reverse", False, True) else changed
-    axes = n.argument("axes", [axis - rank * n.choose(f"axis {axis} negative", *[False] * 5, True) for axis in drawn])
+    axes = n.argument("axes", [axis - rank * n.rarely(f"axis {axis} negative", 6) for axis in drawn])
     n.require(all(-rank <= axis < rank for axis in axes or ()), "axes must be in range")
     return [axis % rank for axis in axes] if axes else list(range(rank))
 
@@ -106,26 +105,26 @@ def _size(n: Node, axis: int, size: int, count: int) -> int:
 def resize(n: Node) -> None:
     mode = n.mode("mode", "linear", *["cubic"] * (n.opset > 10), "linear", "nearest", "nearest")
     transformation = _sampling(n, mode)
-    crops, delicate = transformation == _CROP, _delicate(n, mode, transformation)
-    x, changed = _image(n, mode, delicate[0] if delicate else 0)
+    crops, tied = transformation == _CROP, _tied_sizes(n, mode, transformation)
+    x, changed = _image(n, mode, tied[0] if tied else 0)
     axes = _resized_axes(n, len(x), changed)
-    usual = crops or bool(delicate)
+    usual = crops or bool(tied)
     by_size = n.opset > 10 and n.choose("by sizes", *[usual] * (1 + 9 * usual), not usual)
     # One scale for every axis takes an image out of the layouts that ORT interpolates.
-    may_keep = by_size and not delicate and (mode == "nearest" or len(axes) == len(changed) or rarely(n, "any policy"))
+    may_keep = by_size and not tied and (mode == "nearest" or len(axes) == len(changed) or n.rarely("any policy"))
     policy = n.mode("keep_aspect_ratio_policy", "not_larger", "not_smaller", "stretch", present=may_keep and None)
     drawn = [] if by_size else _scales(n, axes, changed, (*_UP, *_DOWN))
     scales = n.argument("scales", drawn, default=[], present=not by_size)
     n.require(all(scale > 0 for scale in scales), "scales must be positive")
     wished = {axis: _size(n, axis, x[axis], len(changed)) for axis in changed}
-    if delicate:
-        wished[changed[-1]] = delicate[1]
+    if tied:
+        wished[changed[-1]] = tied[1]
     sizes = n.argument("sizes", [wished.get(axis, x[axis]) for axis in axes], default=[], present=by_size)
     n.require(sorted([len(scales), len(sizes)]) == [0, len(axes)], "either scales or sizes must have each axis")
     n.require(all(size >= 0 for size in sizes), "no size may be negative")
     regions = [n.choose(f"region {axis}", *_REGIONS) if axis in changed else (0.0, 1.0) for axis in axes]
-    bounds = [each[end] for end in (0, 1) for each in regions] if crops or rarely(n, "an unused roi") else []
-    roi_type = 0 if rarely(n, "any type of roi") else FLOAT
+    bounds = [each[end] for end in (0, 1) for each in regions] if crops or n.rarely("an unused roi") else []
+    roi_type = 0 if n.rarely("any type of roi") else FLOAT
     roi = n.argument("roi", bounds, default=[], present=bool(bounds), dtype=roi_type)
     n.require(not (crops and roi) or len(roi) == 2 * len(axes), "roi needs a start and an end for each axis")
     if sizes and policy in ("not_larger", "not_smaller"):

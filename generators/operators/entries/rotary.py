@@ -2,9 +2,9 @@
 
 from ortfuzz.generators.dtypes import FLOATS
 from ortfuzz.generators.operators import Specials, operator
-from ortfuzz.generators.operators.entries.heads import BATCH, SCALAR, drawn_as, joined, seldom
+from ortfuzz.generators.operators.entries.heads import BATCH, SCALAR, joined, seldom
 from ortfuzz.generators.operators.node import Node
-from ortfuzz.generators.operators.shapes import ANY, Size
+from ortfuzz.generators.operators.shapes import ANY, Size, drawn_as
 from ortfuzz.generators.tensor_type import Shape
 
 _TOKENS = Size(most=65)

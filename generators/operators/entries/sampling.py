@@ -4,7 +4,7 @@ import numpy as np
 
 from ortfuzz.generators.dtypes import FLOATS
 from ortfuzz.generators.operators import Specials, operator
-from ortfuzz.generators.operators.entries.elementwise import drawn_from
+from ortfuzz.generators.operators.entries.vocabulary import drawn_from
 from ortfuzz.generators.operators.node import Node
 from ortfuzz.generators.operators.shapes import SOME, Axes, Size
 from ortfuzz.generators.tensor_type import Shape

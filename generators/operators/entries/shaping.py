@@ -3,7 +3,7 @@
 import math
 
 from ortfuzz.generators.dtypes import DOUBLE, FLOAT, INT32, INT64
-from ortfuzz.generators.operators.entries.moving import either_way, moves, rarely, shuffled, vector
+from ortfuzz.generators.operators.entries.moving import either_way, moves, shuffled, vector
 from ortfuzz.generators.operators.node import Node
 from ortfuzz.generators.operators.shapes import ANY, ANY_SHAPE, Axes, Broadcast, Form, Size, fits
 from ortfuzz.generators.tensor_type import Shape
@@ -75,7 +75,7 @@ def squeeze(n: Node) -> None:
     ones = [axis for axis, size in enumerate(old) if size == 1]
     chosen = shuffled(n, "order", ones)[: n.choose("number of axes", *range(1, len(ones) + 1), len(ones))]
     drawn = [either_way(n, f"axis {axis}", axis, len(old)) for axis in chosen]
-    if n.opset >= 13 and rarely(n, "axes empty", 20):
+    if n.opset >= 13 and n.rarely("axes empty", 20):
         axes = n.argument("axes", [], present=True)
     else:
         axes = n.argument("axes", drawn, present=None if drawn else False)
@@ -143,7 +143,7 @@ def blocks(n: Node) -> None:
 @moves("com.microsoft.UnfoldTensor")
 def unfold(n: Node) -> None:
     # The kernel is registered for every type, and declines most.
-    dtypes = () if rarely(n, "it has any type") else (FLOAT, DOUBLE, INT32, INT64)
+    dtypes = () if n.rarely("it has any type", 12) else (FLOAT, DOUBLE, INT32, INT64)
     old = n.tensor(0, (Axes(1, most=5),), dtype=dtypes)
     axis = n.axis("dim", len(old), default=-1)
     length = old[axis]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ortfuzz.generators.dtypes import INT32, INT64
-from ortfuzz.generators.operators.entries.moving import moves, partition, rarely, vector
+from ortfuzz.generators.operators.entries.moving import moves, partition, vector
 from ortfuzz.generators.operators.node import Node, Place
 from ortfuzz.generators.operators.shapes import ANY, Axes, Form, Size
 from ortfuzz.generators.tensor_type import Shape
@@ -69,7 +69,7 @@ def dynamic_slice(n: Node) -> None:
 def _slice(n: Node, places: Sequence[Place], steps_place: Place | None) -> None:
     shape = n.tensor(0, (Axes(least=1),))
     n.output(0, (-1,) * len(shape))
-    axes = n.axes(places[2], len(shape), least=0 if n.opset >= 10 and rarely(n, "axes may be empty") else 1)
+    axes = n.axes(places[2], len(shape), least=0 if n.opset >= 10 and n.rarely("axes may be empty", 12) else 1)
     sizes = shape if axes is None else [shape[axis] for axis in axes]
     dtype = n.dtype(places[2]) or n.choose("index type", INT64, INT64 if n.opset < 10 else INT32)
     largest = 2**31 - 1 if dtype == INT32 else 2**63 - 1
@@ -103,7 +103,7 @@ def _drawn_pads(n: Node, sizes: Sequence[int], mode: str) -> list[int]:
     # Trailing axes with no border are copied as one run.
     padded = len(sizes) - n.choose("trailing axes left alone", 0, 0, 0, 1, 2)
     # ORT declines a reflection that is as wide as the axis.
-    wide = mode != "reflect" or rarely(n, "with wide reflections", 4)
+    wide = mode != "reflect" or n.rarely("with wide reflections", 4)
     crops = n.choose("with cropping", False, False, True)
     pairs = [
         _border(n, str(at), size, mode, wide=wide, crops=crops) if at < max(padded, 1) else (0, 0)
@@ -129,7 +129,7 @@ def pad(n: Node) -> None:
     mode = n.mode("mode", "constant", "reflect", "edge", *["wrap"] * (n.opset >= 19))
     n.tensor("constant_value", ())
     n.argument("value", 1.5, 0.0, -0.0, -np.inf, np.nan)
-    given = n.axes("axes", len(shape), least=0 if not shape or rarely(n, "axes may be empty") else 1)
+    given = n.axes("axes", len(shape), least=0 if not shape or n.rarely("axes may be empty", 12) else 1)
     axes = range(len(shape)) if given is None else given
     pads = vector(n, "pads", _drawn_pads(n, [shape[axis] for axis in axes], mode))
     n.output(0, _padded(n, shape, axes, pads, mode))
@@ -155,7 +155,7 @@ def center_crop_pad(n: Node) -> None:
     old = shape if axes is None else [shape[axis] for axis in axes]
     changes = n.picks("change", len(old), 1, -1, 0, 2, -2, 3, -3, 8)
     drawn = [max(size + change, 0) for size, change in zip(old, changes, strict=True)]
-    sizes = vector(n, "shape", drawn, dtype=0 if rarely(n, "shape has any type", 5) else INT64)
+    sizes = vector(n, "shape", drawn, dtype=0 if n.rarely("shape has any type", 5) else INT64)
     n.require(len(sizes) == len(old) and min(sizes, default=0) >= 0, "there must be a size, from 0, for each axis")
 
 

@@ -3,17 +3,9 @@
 import numpy as np
 
 from ortfuzz.generators.operators import Specials, operator
-from ortfuzz.generators.operators.entries.heads import (
-    SCALAR,
-    drawn_as,
-    filled_with,
-    head_count,
-    joined,
-    known,
-    together,
-)
+from ortfuzz.generators.operators.entries.heads import SCALAR, filled_with, head_count, joined, known, together
 from ortfuzz.generators.operators.node import Node
-from ortfuzz.generators.operators.shapes import Size
+from ortfuzz.generators.operators.shapes import Size, drawn_as
 from ortfuzz.generators.value import Array
 
 

@@ -3,7 +3,6 @@
 import numpy as np
 
 from ortfuzz.generators.operators import Specials, operator
-from ortfuzz.generators.operators.entries.vocabulary import rarely
 from ortfuzz.generators.operators.node import Node
 from ortfuzz.generators.operators.shapes import SOME, Axes, Broadcast, Size
 from ortfuzz.generators.tensor_type import Shape
@@ -19,7 +18,7 @@ def fourier_transform(n: Node) -> None:
     onesided = bool(n.argument("onesided", *((0, 0, 1) if inverse else (1, 0))))
     # A one-sided transform is from real to complex, or back. Releases differ in what else they take.
     parts = Size(1, 2, least=1 + inverse, most=1 + inverse) if onesided else _PARTS
-    signal = Axes(1, each=Size(most=1025), least=1 if rarely(n, "no batch axis", 5) else 2, most=4)
+    signal = Axes(1, each=Size(most=1025), least=1 if n.rarely("no batch axis", 5) else 2, most=4)
     shape = n.tensor("input", (signal, parts))
     rank = len(shape)
     default = 1 if n.opset < 20 else -2
@@ -43,7 +42,7 @@ def short_time_transform(n: Node) -> None:
     batch, samples, _ = n.tensor("signal", (Size(most=5), Size(least=1, most=1025), parts))
     window = n.tensor("window", (Size(least=1, most=samples),))
     lengths = window or [each for each in (*_LENGTHS, samples, samples - 1) if 0 < each <= samples] or [1]
-    given = None if window else not rarely(n, "one frame", 12)
+    given = None if window else not n.rarely("one frame", 12)
     length = n.argument("frame_length", *lengths, default=window[0] if window else samples, present=given)
     n.require(not window or window[0] == length, "the window must have frame_length elements")
     steps = (2, 1, 3, length, length + 1, max(length // 2, 1), samples + 1)

@@ -6,7 +6,7 @@ import numpy as np
 
 from ortfuzz.generators.dtypes import INT32, INT64, STRING
 from ortfuzz.generators.operators import operator
-from ortfuzz.generators.operators.entries.vocabulary import floats, one_of, rarely, sampled, some_of
+from ortfuzz.generators.operators.entries.vocabulary import drawn_from, floats, one_of, some_of
 from ortfuzz.generators.operators.node import Data, Node
 from ortfuzz.generators.operators.shapes import Axes, Broadcast, Size
 
@@ -20,7 +20,7 @@ def _phrases(*pieces: str, longest: int = 6) -> Data:
     def phrase(rng: np.random.Generator) -> str:
         return "".join(pieces[at] for at in rng.integers(len(pieces), size=rng.integers(longest + 1)))
 
-    return lambda rng, shape: sampled([phrase(rng) for _ in range(24)])(rng, shape)
+    return lambda rng, shape: drawn_from(*[phrase(rng) for _ in range(24)])(rng, shape)
 
 
 def _letters(n: Node) -> tuple[str, ...]:
@@ -36,7 +36,7 @@ def concatenation(n: Node) -> None:
 def split(n: Node) -> None:
     delimiter = n.argument("delimiter", ",", " ", "", "ab", "aa", "é", ", ", ".")
     n.argument("maxsplit", 1, 0, 2, 100)
-    blanks = ("\t", "\n") if rarely(n, "other whitespace", 6) else ()
+    blanks = ("\t", "\n") if n.rarely("other whitespace", 6) else ()
     shape = n.tensor(0, _FEW, data=_phrases(*_letters(n), " ", *[delimiter or " "] * 3, *blanks))
     n.output(0, (*shape, -1))
 
@@ -45,12 +45,12 @@ def split(n: Node) -> None:
 def normalizer(n: Node) -> None:
     words = ["a", "A", "ab", "Ab", "AB", "a b", "", "1"]
     words += ["é", "É", "Да", "дА", "猫", "😀a"] * n.choose("past ASCII", False, True)
-    shape = n.tensor(0, _ROW, (1, *_ROW), data=sampled(words))
+    shape = n.tensor(0, _ROW, (1, *_ROW), data=drawn_from(*words))
     n.mode("case_change_action", "LOWER", "UPPER", "NONE")
     n.flag("is_case_sensitive")
     n.argument("stopwords", *(some_of(n, "stopwords", words, count) for count in (1, 3, len(words))))
     # Few machines have the default locale installed.
-    n.argument("locale", *["C.UTF-8"] * 15, "C", present=not rarely(n, "default locale"))
+    n.argument("locale", *["C.UTF-8"] * 15, "C", present=not n.rarely("default locale"))
     n.output(0, (*shape[:-1], -1))
 
 
@@ -84,7 +84,7 @@ def tokenizer(n: Node) -> None:
 def term_frequencies(n: Node) -> None:
     dtype = n.choose("tokens", INT64, INT32, STRING)
     tokens = ["a", "é", ""] if dtype == STRING else [1, 0, -2 if dtype == INT32 else 2**32 + 1]
-    shape = n.tensor(0, _ROW, _ROWS, dtype=dtype, data=sampled([*tokens, *tokens, "b" if dtype == STRING else 7]))
+    shape = n.tensor(0, _ROW, _ROWS, dtype=dtype, data=drawn_from(*tokens, *tokens, "b" if dtype == STRING else 7))
     longest = n.choose("longest in the pool", 2, 1, 3, 4)
     counts = [*n.picks("grams", longest - 1, 2, 0, 3), n.choose("longest grams", 3, 1, 9)]
     groups = [

@@ -4,7 +4,6 @@ import numpy as np
 
 from ortfuzz.generators.dtypes import FLOAT, INT32
 from ortfuzz.generators.operators import operator
-from ortfuzz.generators.operators.entries.vocabulary import rarely
 from ortfuzz.generators.operators.node import Node
 from ortfuzz.generators.operators.shapes import Axes, Size
 from ortfuzz.generators.tensor_type import Shape
@@ -49,7 +48,7 @@ def _hashing(n: Node, tokens: Shape, batch: int, past: int) -> tuple[int, int]:
 
 
 def _ids(n: Node, *form: Size) -> Shape:
-    return n.tensor(0, form, span=None if rarely(n, "any ids", 4) else (0, 5))
+    return n.tensor(0, form, span=None if n.rarely("any ids", 4) else (0, 5))
 
 
 @operator("com.microsoft.NGramHashMapping", exact=True)

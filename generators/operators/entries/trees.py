@@ -10,7 +10,7 @@ from ortfuzz.generators.dtypes import DOUBLE, FLOAT, FLOAT16, INT32, INT64, nump
 from ortfuzz.generators.operators import Specials, operator
 from ortfuzz.generators.operators.entries.forests import MODES, SPLITS, Branch, Grower, numbered
 from ortfuzz.generators.operators.entries.predictors import post_transform
-from ortfuzz.generators.operators.entries.vocabulary import class_labels, floats, rarely, sampled
+from ortfuzz.generators.operators.entries.vocabulary import class_labels, drawn_from, floats
 from ortfuzz.generators.operators.node import Node
 from ortfuzz.generators.operators.shapes import Axes, Size
 
@@ -28,10 +28,10 @@ def _examples(n: Node, *dtypes: int) -> tuple[int, int, tuple[float, ...]]:
         held = values.astype(numpy_dtype(dtype))
         neighbours = [*np.nextafter(held, held.dtype.type(np.inf)), *np.nextafter(held, held.dtype.type(-np.inf))]
         pool = [*held, *held, *values.astype(np.float32), *neighbours, *(held + 0.5), -0.0]
-        pool += [math.nan] * len(splits) * rarely(n, "missing values", 3)
+        pool += [math.nan] * len(splits) * n.rarely("missing values", 3)
     # The specs name two axes. Of one row without its axis they say nothing, and ORT takes it.
     rows = Size(least=n.choose("least rows", 7, 0), most=257)
-    shape = n.tensor(0, (Axes(0, 1, rows, least=1), _FEATURES), dtype=dtype, data=sampled(pool))
+    shape = n.tensor(0, (Axes(0, 1, rows, least=1), _FEATURES), dtype=dtype, data=drawn_from(*pool))
     return shape[0] if len(shape) == 2 else 1, shape[-1], splits
 
 
@@ -66,7 +66,7 @@ def _listed_trees(n: Node, prefix: str, targets: int) -> int:
     votes = n.choose("votes of a leaf", *["one for each target", "one"] * 4, "any number")
     grower = Grower(n, features, targets, splits, votes, probit)
     trees = _forest(n, grower)
-    runs_on = prefix == "class" and rarely(n, "node ids run on", 5)
+    runs_on = prefix == "class" and n.rarely("node ids run on", 5)
     nodes = [(tree, node) for tree, members in enumerate(trees) for node in members]
     ids = {node: at for members in ([[e for _, e in nodes]] if runs_on else trees) for at, node in enumerate(members)}
     columns: dict[str, Any] = {
@@ -80,20 +80,20 @@ def _listed_trees(n: Node, prefix: str, targets: int) -> int:
     }
     if grower.tracks_missing:
         columns["nodes_missing_value_tracks_true"] = [node.missing_is_true for _, node in nodes]
-    if rarely(n, "hit rates", 5):
+    if n.rarely("hit rates", 5):
         columns |= _numbers(n, "nodes_hitrates", floats(n, "hit rates", len(nodes), 0, 1))
     table = _table(n, "nodes", columns)
     tested = zip(table["nodes_featureids"], table["nodes_modes"], strict=False)
     n.require(all(0 <= at < features for at, mode in tested if mode != "LEAF"), "nodes_featureids must be in range")
     _votes(n, prefix, targets, [(tree, ids[node], *vote) for tree, node in nodes for vote in node.votes])
-    if not probit and rarely(n, "base values", 3):
+    if not probit and n.rarely("base values", 3):
         _table(n, "targets", _numbers(n, "base_values", floats(n, "base values", targets)))
     return rows
 
 
 def _votes(n: Node, prefix: str, targets: int, votes: list[tuple[int, int, int, float]]) -> None:
     n.assume(votes)
-    if rarely(n, "votes out of order", 5):
+    if n.rarely("votes out of order", 5):
         votes = [votes[at] for at in n.rng("votes").permutation(len(votes))]
     trees, nodes, ids, weights = map(list, zip(*votes, strict=True))
     columns = {f"{prefix}_treeids": trees, f"{prefix}_nodeids": nodes, f"{prefix}_ids": ids}
@@ -118,7 +118,7 @@ def tree_classifier(n: Node) -> None:
 
 @operator("ai.onnx.ml.TreeEnsemble", specials=Specials.DEFINED, exact=(0,), weight=24)
 def tree_ensemble(n: Node) -> None:
-    rows, features, splits = _examples(n, DOUBLE, DOUBLE, FLOAT16) if rarely(n, "any type") else _examples(n, DOUBLE)
+    rows, features, splits = _examples(n, DOUBLE, DOUBLE, FLOAT16) if n.rarely("any type") else _examples(n, DOUBLE)
     targets = n.argument("n_targets", 1, 1, 2, 3, 5, present=True)
     n.assume(targets)
     n.output(0, (rows, targets))
@@ -127,7 +127,7 @@ def tree_ensemble(n: Node) -> None:
     # A tree of one leaf is written as a test with that leaf on both sides.
     trees = [tree if tree[0].children else [Branch([], (tree[0],) * 2), *tree] for tree in _forest(n, grower)]
     nodes = list(itertools.chain(*trees))
-    if rarely(n, "trees are interleaved", 5):
+    if n.rarely("trees are interleaved", 5):
         nodes = [nodes[at] for at in n.rng("interleaving").permutation(len(nodes))]
     tests, leaves = [node for node in nodes if node.children], [node for node in nodes if not node.children]
     ids = {node: at for group in (tests, leaves) for at, node in enumerate(group)}
@@ -158,6 +158,6 @@ def _test_columns(
         columns[f"nodes_{side}leafs"] = [not node.children[at].children for node in tests]
     if tracks_missing:
         columns["nodes_missing_value_tracks_true"] = [node.missing_is_true for node in tests]
-    if rarely(n, "hit rates", 5):
+    if n.rarely("hit rates", 5):
         columns["nodes_hitrates"] = np.array(floats(n, "hit rates", len(tests), 0, 1), dtype)
     return columns

@@ -4,9 +4,9 @@ import numpy as np
 
 from ortfuzz.generators.dtypes import INT32
 from ortfuzz.generators.operators import Specials, operator
-from ortfuzz.generators.operators.entries.elementwise import drawn_from
+from ortfuzz.generators.operators.entries.vocabulary import drawn_from
 from ortfuzz.generators.operators.node import Node
-from ortfuzz.generators.operators.shapes import ANY, SOME, Size
+from ortfuzz.generators.operators.shapes import ANY, SOME, Size, drawn_as
 from ortfuzz.generators.value import Array
 
 _FEW = Size(1, most=5)
@@ -23,7 +23,7 @@ def _offsets(n: Node) -> Array:
     batch, longest = n.size("batch", _FEW), n.size("longest", Size(1, most=17))
     lengths = n.rng("lengths").integers(1, longest + 1, batch)
     offsets = token_offsets(lengths, longest)
-    n.tensor("token_offset", tuple(Size(least=size, most=size) for size in offsets.shape), data=lambda *_: offsets)
+    n.tensor("token_offset", tuple(drawn_as(size) for size in offsets.shape), data=lambda *_: offsets)
     return lengths
 
 

@@ -1,4 +1,4 @@
-"""Material for entries whose inputs have to meet the values in their attributes."""
+"""Draws the values of inputs and attributes from given pools, so that an entry can make the two meet."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,7 +8,7 @@ import numpy as np
 from ortfuzz.generators.operators.node import Data, Node
 
 
-def sampled(pool: Sequence[Any]) -> Data:
+def drawn_from(*pool: Any) -> Data:
     values = np.array(pool, object if isinstance(pool[0], str) else None)
     return lambda rng, shape: values[rng.integers(len(values), size=shape)]
 
@@ -19,10 +19,6 @@ def some_of(n: Node, name: str, pool: Sequence[Any], count: int, *, repeats: boo
 
 def floats(n: Node, name: str, count: int, low: float = -1.0, high: float = 1.0) -> list[float]:
     return [float(each) for each in n.rng(name).uniform(low, high, count).round(3)]
-
-
-def rarely(n: Node, name: str, one_in: int = 25) -> bool:
-    return n.choose(name, *[False] * (one_in - 1), True)
 
 
 def one_of(n: Node, chosen: str, **choices: Any) -> Any:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ortfuzz.generators.operators.node import Node
-from ortfuzz.generators.operators.shapes import Axes, Form, Size
+from ortfuzz.generators.operators.shapes import Axes, Form, Size, drawn_as
 from ortfuzz.generators.tensor_type import Shape
 
 _MOST_TAPS = 150
@@ -59,16 +59,12 @@ def slides(attributes: Mapping[str, Any], sizes: Sequence[int], window: Sequence
     return result
 
 
-def rarely(n: Node, name: str) -> bool:
-    return n.choose(name, *[False] * 24, True)
-
-
-def image_form(n: Node, ranks: Sequence[int] = (), *, channels: Size | None = None, last: bool = False) -> Form:
+def image_form(n: Node, ranks: Sequence[int] = (), *, last: bool = False) -> Form:
     """A batch, channels and spatial axes, whose number is drawn from `ranks`. The channels may come `last`."""
     rank = n.choose("spatial axes", *(ranks or (*[2] * 14, *[1] * 6, *[3] * 5, 4)))
     least = n.choose("least spatial size", *[1] * 7, *[4] * 8, 0)
     spatial = Axes(1, each=Size(least=least, most=(300, 300, 33, 9, 5)[rank]), least=rank, most=rank)
-    batch, channels = Size(most=3), channels or Size(least=min(least, 1), most=65)
+    batch, channels = Size(most=3), Size(least=min(least, 1), most=65)
     return (batch, spatial, channels) if last else (batch, channels, spatial)
 
 
@@ -100,11 +96,16 @@ def padding(n: Node, drawn: Sequence[int]) -> dict[str, Any]:
     return {"auto_pad": auto_pad, "pads": pads}
 
 
+def fitting_dilations(wished: Sequence[int], window: Sequence[int], widths: Sequence[int]) -> list[int]:
+    """Each is lowered until the window fits in the padded axis."""
+    return [max(min(wished[at], (widths[at] - 1) // max(taps - 1, 1)), 1) for at, taps in enumerate(window)]
+
+
 def sliding(n: Node, sizes: Shape, window_of: Callable[[list[int]], Sequence[int]], *, pool: bool) -> list[Slide]:
     """States a window's attributes. `window_of` is given sizes to draw, and returns those that the node has."""
     rank = len(sizes)
     wished = alike_or_not(n, "window", rank, 2, 3, 3, 3, 1, 1, 4, 5, 7)
-    if n.choose("window as large as the input", *[False] * 9, True) and math.prod(sizes) <= _MOST_TAPS:
+    if n.rarely("window as large as the input", 10) and math.prod(sizes) <= _MOST_TAPS:
         wished = [max(size, 1) for size in sizes]
     wished = wished if math.prod(wished) <= _MOST_TAPS else [min(taps, 3) for taps in wished]
     pads = alike_or_not(n, "pad", 2 * rank, 1, 1, 0, 0, 2, 3)
@@ -115,8 +116,7 @@ def sliding(n: Node, sizes: Shape, window_of: Callable[[list[int]], Sequence[int
     spare = [stride - 1 if attributes["ceil_mode"] else 8 * same for stride in attributes["strides"]]
     widths = [max(size + pads[at] + pads[at + rank] + spare[at], 1) for at, size in enumerate(sizes)]
     window = window_of(list(map(min, wished, widths)))
-    gaps = alike_or_not(n, "dilation", rank, 2, 2, 1, 3)
-    gaps = [max(min(gaps[at], (widths[at] - 1) // max(taps - 1, 1)), 1) for at, taps in enumerate(window)]
+    gaps = fitting_dilations(alike_or_not(n, "dilation", rank, 2, 2, 1, 3), window, widths)
     # ORT's convolutions decline the two together.
     plain = same and not pool and not n.choose("dilations with SAME", False, False, False, True)
     attributes["dilations"] = per_axis(n, "dilations", gaps, 1, False if plain else None)
@@ -140,7 +140,7 @@ def groups_of(n: Node, channels: int) -> int:
 
 
 def weights_of(n: Node, slot: int, leading: tuple[int | Size, int | Size], drawn: Sequence[int], **how: Any) -> Shape:
-    shape = n.tensor(slot, (*leading, *(Size(1, least=taps, most=taps) for taps in drawn)), **how)
+    shape = n.tensor(slot, (*leading, *(drawn_as(taps, 1) for taps in drawn)), **how)
     stated = n.argument("kernel_shape", list(shape[2:]))
     n.require(not stated or tuple(stated) == shape[2:], "kernel_shape must fit the weights")
     return shape
