@@ -13,7 +13,7 @@ from ortfuzz.generators.dtypes import FLOATS, dtype_name, dtype_named
 from ortfuzz.generators.graph import Graph
 from ortfuzz.generators.lowering import to_case
 from ortfuzz.generators.patterns import Pattern
-from ortfuzz.generators.recipe import Recipe, Twist
+from ortfuzz.generators.recipe import Note, Recipe, Twist
 from ortfuzz.generators.twists import twist_kinds
 from ortfuzz.generators.validator import KernelProbe, Validator, checker_error
 
@@ -34,7 +34,7 @@ class Draft:
     pattern: Pattern
     graph: Graph
     knobs: Mapping[str, Knob]
-    notes: dict[Twist, tuple[str, str]]
+    notes: dict[Twist, Note]
     handed_on: Value | None = None
     offers: dict[str, list[Twist]] = field(default_factory=dict)
 
@@ -159,7 +159,7 @@ class Catalog:
                     before.pattern,
                     graph.pruned(),
                     before.knobs,
-                    {**before.notes, last: (theme, says)},
+                    {**before.notes, last: Note(theme, says)},
                     before.handed_on,
                 )
             self._validator.check(draft.graph)
@@ -208,10 +208,10 @@ def _make(pattern: Pattern, g: Builder) -> list[Value]:
     return [made] if isinstance(made, Value) else list(made)
 
 
-def _note(knob: Knob, twist: Twist) -> tuple[str, str]:
+def _note(knob: Knob, twist: Twist) -> Note:
     theme = knob.theme.format(twist.how)
     if knob.kind == "size" and twist.how == 0:
         theme = "zero size"
     elif knob.kind == "dtype" and dtype_named(twist.how) not in FLOATS:
         theme = "dtype integer or string"
-    return theme, knob.says.format(twist.how)
+    return Note(theme, knob.says.format(twist.how))

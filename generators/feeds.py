@@ -131,7 +131,9 @@ def _shape(tensor: onnx.TypeProto.Tensor, given: Mapping[str, Shape], sizes: _Si
             return past + tokens
         if symbol in ("height", "width"):
             return 32
-        return past if "past" in symbol else batch if "batch" in symbol or (axis == 0 and not symbol) else tokens
+        if "past" in symbol:
+            return past
+        return batch if "batch" in symbol or (axis == 0 and not symbol) else tokens
 
     if not tensor.HasField("shape"):
         return batch, tokens
@@ -182,10 +184,8 @@ def _fit_attention(
             feeds[name] = np.broadcast_to(values, feeds[name].shape).astype(feeds[name].dtype)
 
     for node in nodes:
-        names, query = (
-            [*node.input, *[""] * 17],
-            types[node.input[0]].dims if node.input and node.input[0] in types else (),
-        )
+        names = [*node.input, *[""] * 17]
+        query = types[node.input[0]].dims if node.input and node.input[0] in types else ()
         if node.op_type != _GQA or len(query) != 3:
             continue
         attributes = attribute_values(node)

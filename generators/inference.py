@@ -139,17 +139,17 @@ def _stated_types(call: Call, given: Given, static: bool) -> tuple[TensorType | 
     return tuple(TensorType(each.dtype, each.shape) if each else None for each in stated)
 
 
+def _are_like_scalars(a: TensorType, b: TensorType) -> bool:
+    """Whether they have one type and one shape, of a single element."""
+    return a.dtype == b.dtype and a.dims == b.dims == (1,) * len(a.dims)
+
+
 def _with_values(call: Call, node: onnx.NodeProto, attributes: dict[str, Any], output: TensorType) -> TensorType:
     inputs = call.named_inputs()
     if call.op == "Shape" and inputs["i0"].static:
         return TensorType.of(np.array(inputs["i0"].dims[attributes.get("start") : attributes.get("end")], np.int64))
     first = call.inputs[0] if call.inputs else None
-    if (
-        first
-        and call.op in _PASSING_ON
-        and first.dtype == output.dtype
-        and first.dims == output.dims == (1,) * len(first.dims)
-    ):
+    if first and call.op in _PASSING_ON and _are_like_scalars(first, output):
         # A scalar that only passes through must still obey the rules of the node that it reaches.
         return output._replace(values=first.values)
     small = output.static and output.size <= MAX_TRACKED_ELEMENTS

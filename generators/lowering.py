@@ -11,12 +11,11 @@ from onnx import helper, numpy_helper
 from ortfuzz.generators.case import Case, at_step
 from ortfuzz.generators.dtypes import BOOL, FLOATS, INT64, STRING, dtype_name, integer_range, numpy_dtype
 from ortfuzz.generators.graph import DOMAIN_VERSIONS, Graph, Leaf, Node, serialized_attribute
+from ortfuzz.generators.protos import IR_VERSION
 from ortfuzz.generators.tensor_type import TensorType
 from ortfuzz.generators.value import Array
 
 _FUNCTION_DOMAIN = "local"
-# The lowest IR version that every release loads and that has every element type we use.
-_IR_VERSION = 10
 
 
 @cache
@@ -70,7 +69,7 @@ def to_case(graph: Graph, seed: int) -> Case:
         body.value_info.extend(graph.types[name].declare(name) for name in graph.producers if name not in graph.outputs)
     domains = {"": graph.opset, **{node.domain: DOMAIN_VERSIONS[node.domain] for node in graph.nodes if node.domain}}
     opsets = [onnx.OperatorSetIdProto(domain=domain, version=version) for domain, version in domains.items()]
-    model = onnx.ModelProto(ir_version=_IR_VERSION, opset_import=opsets, graph=body)
+    model = onnx.ModelProto(ir_version=IR_VERSION, opset_import=opsets, graph=body)
     if graph.nest:
         _nest(model, graph.nest, feeds)
     return Case(model, feeds, graph.settings)

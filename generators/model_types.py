@@ -40,6 +40,8 @@ def model_types(model: onnx.ModelProto, fed: Mapping[str, TensorType]) -> ModelT
     types.update({tensor.name: initializer_type(tensor) for tensor in graph.initializer})
     types.update(fed)
     unknown = TensorType(FLOAT, None)
+    # After a guess, a broken rule may be the guess's fault.
+    guessed = False
     for node in graph.node:
         inputs = tuple([types.get(name, unknown) if name else None for name in node.input])
         names, inferred = node.output, _from_subgraph(node)
@@ -50,20 +52,18 @@ def model_types(model: onnx.ModelProto, fed: Mapping[str, TensorType]) -> ModelT
                     Call(node.op_type, domain, versions.get(domain, 1), attributes, inputs, tuple(map(bool, names)))
                 )
             except InvalidGraph as error:
-                # After a guess, a broken rule may be the guess's fault.
-                broken = broken if broken is not None else "" if isinstance(error, UnknownOperator) else str(error)
+                if not (guessed or isinstance(error, UnknownOperator)):
+                    broken = str(error)
+                guessed = True
         else:
-            broken = broken or ""
+            guessed = True
         for slot, name in enumerate(names):
             tensor = inferred[slot] if inferred and slot < len(inferred) else None
-            if (
-                (tensor is None or tensor.shape is None)
-                and name in declared
-                and declared[name].type.HasField("tensor_type")
-            ):
+            unranked = tensor is None or tensor.shape is None
+            if unranked and name in declared and declared[name].type.HasField("tensor_type"):
                 tensor = TensorType.from_proto(declared[name].type)
             types[name] = tensor or TensorType(*(next(filter(None, inputs), unknown))[:2])
-    return ModelTypes(types, broken or None)
+    return ModelTypes(types, broken)
 
 
 def _from_subgraph(node: onnx.NodeProto) -> tuple[TensorType | None, ...] | None:

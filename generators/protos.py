@@ -5,6 +5,8 @@ from typing import Any
 
 import onnx
 
+# The lowest that has 4-bit types, and that every release since 1.18 loads.
+IR_VERSION = 10
 _GRAPH = onnx.AttributeProto.GRAPH
 
 

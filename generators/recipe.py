@@ -14,6 +14,13 @@ class Twist(NamedTuple):
     how: Any
 
 
+class Note(NamedTuple):
+    """What a twist is called as a cause, and what it `says` in a title."""
+
+    theme: str
+    says: str
+
+
 class Recipe(NamedTuple):
     pattern: str
     twists: tuple[Twist, ...] = ()

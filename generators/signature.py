@@ -53,10 +53,6 @@ class Signature:
         return tuple(slot.type for slot in self.input_slots)
 
     @cached_property
-    def output_types(self) -> tuple[str, ...]:
-        return tuple(slot.type for slot in self.output_slots)
-
-    @cached_property
     def attributes(self) -> frozenset[str]:
         return frozenset(self.attribute_specs)
 

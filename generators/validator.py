@@ -11,13 +11,15 @@ from ortfuzz.generators.dtypes import dtype_name
 from ortfuzz.generators.graph import DOMAIN_VERSIONS, Graph, Node
 from ortfuzz.generators.inference import UNREADABLE_VALUES
 from ortfuzz.generators.model_types import case_types
-from ortfuzz.generators.protos import all_graphs, all_nodes, copy_of, domain_of, opsets, reads, subgraphs
+from ortfuzz.generators.protos import IR_VERSION, all_graphs, all_nodes, copy_of, domain_of, opsets, reads, subgraphs
 from ortfuzz.generators.signature import standard_signature
 
 # Says whether some provider of the build has a kernel for a model's only node.
 KernelProbe = Callable[[onnx.ModelProto], bool]
 
 _MAX_ELEMENTS = 1 << 18
+# How the checker says that it has no schema for an operator.
+_NO_SCHEMA = "No Op registered"
 # ORT still knows these. onnx's checker has no schema for them, and would say so on our standard output.
 _RETIRED = {
     op: onnx.NodeProto(op_type=op).SerializeToString()
@@ -70,7 +72,7 @@ def _alone(graph: Graph, node: Node) -> onnx.ModelProto:
     outputs = [graph.types[name].declare(f"o{slot}", sizes=False) for slot, name in enumerate(node.outputs) if name]
     imports = [helper.make_opsetid(*item) for item in {"": graph.opset, **DOMAIN_VERSIONS}.items()]
     return helper.make_model(
-        helper.make_graph([call.node()], "g", inputs, outputs), opset_imports=imports, ir_version=10
+        helper.make_graph([call.node()], "g", inputs, outputs), opset_imports=imports, ir_version=IR_VERSION
     )
 
 
@@ -78,7 +80,7 @@ def checker_error(model: onnx.ModelProto | bytes) -> str | None:
     """Why onnx's full checker rejects a model, or None if it accepts it."""
     content = model if isinstance(model, bytes) else model.SerializeToString()
     if retired := next((op for op, field in _RETIRED.items() if field in content), None):
-        return f"No Op registered for {retired}"
+        return f"{_NO_SCHEMA} for {retired}"
     try:
         onnx.checker.check_model(content, full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError, RuntimeError) as error:
@@ -94,8 +96,15 @@ def known_part_error(case: Case) -> str | None:
     """
     model, error = case.model, checker_error(case.serialized)
     mixed = not error and len(model.graph.node) > 1 and b"com.microsoft" in case.serialized
-    if not mixed and "No Op registered" not in (error or ""):
-        return error or _forbidden_type(model)
+    if mixed or _NO_SCHEMA in (error or ""):
+        part = _known_part(model)
+        error = checker_error(part) if part.graph.node else None
+        error = None if _NO_SCHEMA in (error or "") else error
+    return error or _forbidden_type(model)
+
+
+def _known_part(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Without its outputs, the nodes that onnx has no schema for, and what is computed from those."""
     part, lost = copy_of(model), set[str]()
     del part.graph.node[:], part.graph.output[:], part.functions[:]
     unknown, opset = set[str](), opsets(model).get("", 1)
@@ -114,8 +123,7 @@ def known_part_error(case: Case) -> str | None:
             part.graph.node.append(node)
         else:
             lost.update(node.output)
-    error = checker_error(part) if part.graph.node else None
-    return (None if "No Op registered" in (error or "") else error) or _forbidden_type(model)
+    return part
 
 
 def _forbidden_type(model: onnx.ModelProto) -> str | None:

@@ -6,26 +6,19 @@ import copy
 import random
 import zlib
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
-from ortfuzz.generators.recipe import Recipe, Twist
+from ortfuzz.generators.recipe import Note, Recipe, Twist
 
 T = TypeVar("T")
 
 # The share of a case's choices that are left at their default. Some bugs hide behind any other oddity.
-_CALM = (0.0, 0.0, 0.0, 0.25, 0.5)
+_DEFAULT_SHARES = (0.0, 0.0, 0.0, 0.25, 0.5)
 # A mutant draws its types anew: a kernel has a copy of its parent's path for each. It keeps this share of the rest.
 _KEPT_IN_A_MUTANT = 0.78
 _DEFAULT = object()
-
-
-class Note(NamedTuple):
-    """What a twist is called as a cause, and what it `says` in a title."""
-
-    theme: str
-    says: str
 
 
 class Choices:
@@ -38,7 +31,7 @@ class Choices:
         self._made: dict[str, Any] = {}
         self._chosen = {twist.where: twist.how for twist in recipe.twists}
         self._mutating = mutating
-        self._kept = _KEPT_IN_A_MUTANT if mutating else rng.choice(_CALM) if rng else 1.0
+        self._kept = _KEPT_IN_A_MUTANT if mutating else rng.choice(_DEFAULT_SHARES) if rng else 1.0
 
     @property
     def recipe(self) -> Recipe:
@@ -66,7 +59,7 @@ class Choices:
     def pick(
         self, kind: str, name: str, choices: Sequence[T], theme: str = "", says: str = "", *, always: bool = False
     ) -> T:
-        """`theme` and `says` have `{}` for the choice. With `always`, even a calm case draws it."""
+        """`theme` and `says` have `{}` for the choice. With `always`, every fresh case draws it."""
         where, is_drawn = self._prefix + name, (always and not self._chosen) or (self._mutating and kind == "dtype")
         if where in self._made:
             at = _position(self._made[where], choices)
@@ -76,7 +69,9 @@ class Choices:
             at = _position(self._chosen[where], choices) if where in self._chosen else 0
         choice = choices[at]
         how = _spelling(choice, at) if _spelling(choice, at) != _spelling(choices[0], 0) else _DEFAULT
-        if where not in self._made and self._made.setdefault(where, how) is not _DEFAULT:
+        is_new = where not in self._made
+        self._made.setdefault(where, how)
+        if is_new and how is not _DEFAULT:
             words = _in_words(choice) if says else ""
             self.notes[Twist(kind, where, how)] = Note(theme.replace("{}", words), says.replace("{}", words))
         return choice

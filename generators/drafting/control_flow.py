@@ -95,10 +95,10 @@ class Body:
     def results(self, *, static: bool = True) -> list[Held]:
         return [each for each in self.scope.unread() if each.static or not static][-2:]
 
-    def matching(self, wanted: Held, otherwise: Held) -> Held:
-        """The last value that it computes with the type and shape of `wanted`."""
+    def matching(self, wanted: Held) -> Held:
+        """The last value that it computes with the type and shape of `wanted`, or else `wanted` itself."""
         own = (each for each in reversed(self.scope.computed) if each.type == wanted.type)
-        return next((each for each in own if each.operand.shape == wanted.operand.shape), otherwise)
+        return next((each for each in own if each.operand.shape == wanted.operand.shape), wanted)
 
     def node(self, op: str, like: Held, *inputs: Held) -> Held:
         result = _like(like, self.scope.name(f"{self._site.stem}{self._name}_{op}"))
@@ -115,12 +115,12 @@ class Body:
 
     def _own_weights(self) -> list[onnx.TensorProto]:
         leaves = self.scope.root.leaves
-        own = [at for at in range(self._first_leaf, len(leaves)) if leaves[at][2] == CONSTANT]
+        own = [at for at in range(self._first_leaf, len(leaves)) if leaves[at].form == CONSTANT]
         if not own or not self._site.flag(f"{self._name} holds its weights"):
             return []
         for at in own:
-            leaves[at] = (*leaves[at][:2], "")
-        return [numpy_helper.from_array(np.asarray(leaves[at][1]), leaves[at][0].name) for at in own]
+            leaves[at] = leaves[at]._replace(form="")
+        return [numpy_helper.from_array(np.asarray(leaves[at].value), leaves[at].held.name) for at in own]
 
 
 def _if(site: Site) -> None:
@@ -129,7 +129,7 @@ def _if(site: Site) -> None:
     fallback, then = site.tensor("x"), site.body("then")
     ours = then.results(static=site.scope.opsets[""] < 13) or [fallback]
     then_branch, other = then.graph(ours), site.body("else")
-    theirs = [other.matching(each, each) for each in ours]
+    theirs = [other.matching(each) for each in ours]
     for at, each in enumerate(theirs):
         if each is ours[at]:
             if not each.static:
@@ -156,7 +156,7 @@ def _loop(site: Site) -> None:
     body = site.body("body", [tensor_held("", INT64, ()), tensor_held("", BOOL, ()), *carried])
     trip, going, *states = body.inputs
     scans = body.results()[: site.number("scan outputs", 1, 2, 0)]
-    states = [body.matching(each, each) for each in states]
+    states = [body.matching(each) for each in states]
     if bound == "cond":
         going = body.node("Less", going, trip, body.scope.constant(f"{site.stem}last", np.array(trips - 1, np.int64)))
     results = [*carried, *(_stacked(each, trips * goes) for each in scans)]
@@ -184,7 +184,7 @@ def _scan(site: Site) -> None:
     ]
     body = site.body("body", [*carried, *rows])
     scans = (body.results() or body.inputs[-1:])[: site.number("scan outputs", 1, 2, 0)]
-    states = [body.matching(each, each) for each in body.inputs[: len(carried)]]
+    states = [body.matching(each) for each in body.inputs[: len(carried)]]
     last = site.flag("it stacks on the last axis", 3)
     attributes = {
         "scan_input_axes": axes if axis else None,

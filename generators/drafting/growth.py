@@ -6,7 +6,7 @@ from functools import cache, partial
 
 from ortfuzz.generators.case import InvalidGraph
 from ortfuzz.generators.drafting.choices import Choices
-from ortfuzz.generators.drafting.control_flow import CONSTRUCTS, Site
+from ortfuzz.generators.drafting.control_flow import CONSTRUCTS, FUNCTION, Site
 from ortfuzz.generators.drafting.kernels import Kernels
 from ortfuzz.generators.drafting.placing import place
 from ortfuzz.generators.drafting.scope import Scope
@@ -37,15 +37,15 @@ class Grower:
         """Each node is a twist, so a recipe that loses one still has the others."""
         menu, count = self._menu(scope.opsets[""], depth), choices.count(least, most)
         for at in range(most):
-            for tries_left in reversed(range(_TRIES_PER_NODE if at < count and choices.drawing else 1)):
+            tries = _TRIES_PER_NODE if at < count and choices.drawing else 1
+            for tries_left in reversed(range(tries)):
                 with contextlib.suppress(InvalidGraph), scope.attempt(choices):
-                    name = choices.pick("node", f"node {at}", menu if at < count else [""], "{}", always=True)
-                    before, start = {each.name for each in scope.pool}, len(scope.nodes)
-                    if name:
+                    if name := choices.pick("node", f"node {at}", menu if at < count else [""], "{}", always=True):
+                        before, start = {each.name for each in scope.pool}, len(scope.nodes)
                         self.add(scope, choices.within(f"node {at} "), name, f"{stem}n{at}_", depth)
-                    read = (each for node in scope.nodes[start:] for each in reads(node))
-                    if name and tries_left and before and before.isdisjoint(read):
-                        raise InvalidGraph("a node should read the graph")
+                        read = (each for node in scope.nodes[start:] for each in reads(node))
+                        if tries_left and before and before.isdisjoint(read):
+                            raise InvalidGraph("a node should read the graph")
                     break
 
     def _make_menu(self, opset: int, depth: int) -> list[str]:
@@ -53,7 +53,7 @@ class Grower:
         # ORT puts these in itself, where a value crosses to another device.
         keys = [key for key in keys if not key[1].startswith("Memcpy")]
         names = [name_of(key) for key in keys for _ in range(_weight(key))]
-        constructs = [*CONSTRUCTS, "If", "Loop", "function"] if depth < _DEEPEST else []
+        constructs = [*CONSTRUCTS, "If", "Loop", FUNCTION] if depth < _DEEPEST else []
         names += constructs * (len(names) // (8 * _CONSTRUCT_EVERY[depth > 0]))
         return ["", *names, *self._favoured * (len(names) // max(len(self._favoured), 1))]
 

@@ -106,10 +106,10 @@ class Drafted(Node):
     def choose(self, name: str, *choices: T) -> T:
         self.require(choices, f"there is no choice of {name}")
         # A switch or a word is a form of the operator. A number is mostly a size, and names no cause.
-        form = re.sub(r" -?\d+", "", name) + " {}" * isinstance(choices[0], str)
-        is_switch = isinstance(choices[0], bool)
-        says = f"{name} is {{}}" if choices[0] is not False else name
-        return self.choices.pick("option", name, choices, form * (is_switch or isinstance(choices[0], str)), says)
+        is_word, is_switch = isinstance(choices[0], str), isinstance(choices[0], bool)
+        theme = re.sub(r" -?\d+", "", name) + " {}" * is_word if is_word or is_switch else ""
+        says = name if choices[0] is False else f"{name} is {{}}"
+        return self.choices.pick("option", name, choices, theme, says)
 
     def shape(self, name: str, form: Form = ANY_SHAPE) -> Shape:
         return drawn_shape(self.choices, name, form)
@@ -155,7 +155,8 @@ class Drafted(Node):
     def _reused(self, slot: int, fitting: Sequence[Held]) -> bool:
         """In a free graph, a node's first input comes from the graph if it can, and later ones sometimes."""
         names: list[str | None] = [each.name for each in reversed(fitting)] if self.scope.free else []
-        names = [None] * max(len(names), 1) + names if self.inputs else names[:1] * 2 + names or [None]
+        favoured = [None] * len(names) if self.inputs else names[:1] * 2
+        names = [*favoured, *names] or [None]
         name = self.choices.pick("edge", f"{self._label(slot)} from", names)
         if name is not None:
             self.inputs[slot] = next(each for each in fitting if each.name == name)
@@ -256,7 +257,7 @@ def _family(spelling: str) -> str:
     name = element(spelling)
     if not spelling.startswith("tensor"):
         return spelling.partition("(")[0]
-    if name[-1] in "24" and "int" in name and name.lstrip("uint") in ("2", "4"):
+    if name in ("int2", "uint2", "int4", "uint4"):
         return "packed integer"
     return "integer" if "int" in name else "narrow float" if name.startswith(("float8", "float4")) else name
 

@@ -18,11 +18,9 @@ from ortfuzz.generators.drafting.sizes import MAX_ELEMENTS
 from ortfuzz.generators.dtypes import dtype_name, dtype_named
 from ortfuzz.generators.operators.checking import operand_of
 from ortfuzz.generators.operators.node import Operand
-from ortfuzz.generators.protos import reads
+from ortfuzz.generators.protos import IR_VERSION, reads
 from ortfuzz.generators.value import Array, Value
 
-# The lowest that has 4-bit types, and that every release since 1.18 loads.
-_IR_VERSION = 10
 FED, CONSTANT = "fed", "constant"
 # How a model declares the sizes of its inputs.
 DECLARATIONS = ("static", "symbolic", "unknown")
@@ -54,9 +52,17 @@ class Held(NamedTuple):
         return helper.make_tensor_value_info(self.name, self.operand.dtype, dims)
 
 
+class Leaf(NamedTuple):
+    """A value that no node computes. Its `form` is FED, CONSTANT, or "" once a subgraph holds it."""
+
+    held: Held
+    value: Value
+    form: str
+
+
 @cache
 def ir_version(opset: int) -> int:
-    return max(_IR_VERSION, helper.find_min_ir_version_for([helper.make_opsetid("", opset)], ignore_unknown=True))
+    return max(IR_VERSION, helper.find_min_ir_version_for([helper.make_opsetid("", opset)], ignore_unknown=True))
 
 
 def tensor_held(name: str, dtype: int, shape: Sequence[int]) -> Held:
@@ -76,7 +82,7 @@ class Scope:
         self.pool: list[Held] = list(outer.pool) if outer else []
         self.nodes: list[onnx.NodeProto] = []
         self.computed: list[Held] = []
-        self.leaves: list[tuple[Held, Value, str]] = []
+        self.leaves: list[Leaf] = []
         self.functions: list[onnx.FunctionProto] = []
         self.names: list[str] = outer.names if outer else []
 
@@ -95,7 +101,7 @@ class Scope:
         if operand.items == ():
             operand = operand._replace(dtype=dtype_named(element(spelling)))
         held = Held(self.name(name), spelling, operand)
-        self.root.leaves.append((held, value, form))
+        self.root.leaves.append(Leaf(held, value, form))
         self.pool += [held] * shared
         return held
 

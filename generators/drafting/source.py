@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ortfuzz.generators.case import Case, InvalidGraph
-from ortfuzz.generators.drafting.choices import Choices, Note
+from ortfuzz.generators.drafting.choices import Choices
 from ortfuzz.generators.operators import key_of
-from ortfuzz.generators.recipe import Recipe, Twist
+from ortfuzz.generators.recipe import Note, Recipe, Twist
 from ortfuzz.generators.source import Origin, Steering
 from ortfuzz.generators.validator import known_part_error
 

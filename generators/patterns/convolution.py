@@ -8,11 +8,11 @@ from ortfuzz.generators.patterns.matmul import batch_normalized
 _ACTIVATIONS = ("Relu", "Sigmoid", "Tanh", "LeakyRelu", "HardSigmoid", "Clip")
 
 
-def convolved(g: Builder, x: Value, filters: int = 2, *, constant: bool = True, name: str = "Conv") -> Value:
+def convolved(g: Builder, x: Value, filters: int = 2, *, name: str = "Conv") -> Value:
     groups = x.shape[1] if g.option(f"{name} is depthwise", False, True, theme="attribute group") else 1
     window = (g.option(f"{name}'s window", 2, 1, 3, theme=""),) * (len(x.shape) - 2)
     shape = (groups if groups > 1 else g.size(f"filters in {name}", filters), x.shape[1] // groups, *window)
-    weights = g.weight(f"{name}_w", *shape) if constant else g.input(f"{name}_w", *shape)
+    weights = g.weight(f"{name}_w", *shape)
     bias = g.weight(f"{name}_b", shape[0]) if g.variant(f"{name} has a bias", False, True, theme="with B") else None
     return g.Conv(x, weights, bias, group=groups if groups > 1 else None, name=name)
 

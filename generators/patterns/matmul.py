@@ -16,18 +16,17 @@ def batch_normalized(g: Builder, x: Value) -> Value:
 def four_bit_product(g: Builder, x: Value, columns: int, name: str) -> Value:
     """MatMulNBits, with options that all its nodes in a pattern share, and some that this one has alone."""
     block = g.option("block_size", 16, 32)
-    block = (
-        48 - block if g.option(f"{name} has another block size", False, True, theme="unequal projections") else block
-    )
+    if g.option(f"{name} has another block size", False, True, theme="unequal projections"):
+        block = 48 - block
     bits = g.option("bits", 4, 8) if g.build.since("1.23") else 4
     blocks = -(-x.shape[-1] // block)
     packed = g.weight(f"{name}_packed", columns, blocks, block * bits // 8, dtype=UINT8, span=(0, 255))
     layout = (columns * blocks,) if g.option("the scales are flat", False, True, theme="") else (columns, blocks)
     scales = g.weight(f"{name}_scales", *layout, span=(0.02, 0.06) if bits == 4 else (0.002, 0.004))
+    others_have_zeros = g.option("there are zero points", False, True, theme="zero points")
+    differs = g.option(f"{name} differs in having zero points", False, True, theme="unequal projections")
     zero_points = None
-    if g.option("there are zero points", False, True, theme="zero points") != g.option(
-        f"{name} differs in having zero points", False, True, theme="unequal projections"
-    ):
+    if others_have_zeros != differs:
         zero_points = g.weight(f"{name}_zeros", columns * -(-blocks * bits // 8), dtype=UINT8, span=(0, 255))
     biased = g.option(f"{name} has a bias", False, True, theme="MatMulNBits bias")
     bias = g.weight(f"{name}_bias", columns) if biased else None

@@ -11,9 +11,8 @@ _FLOATS = (FLOAT, FLOAT16)
 _SCALE = 0.0625
 
 
-def _storage(g: Builder, default: str = "uint8") -> int:
-    others = [name for name in ("uint8", "int8", "int8", "uint16", "int16") if name != default]
-    name = g.variant("the quantized type", default, *others, theme="")
+def _storage(g: Builder) -> int:
+    name = g.variant("the quantized type", "uint8", "int8", "int8", "uint16", "int16", theme="")
     g.opset = max(g.opset, 21) if "16" in name else g.opset
     return dtype_named(name)
 
@@ -68,8 +67,8 @@ def _bias(g: Builder, size: int) -> Value | None:
     return g.DequantizeLinear(stored, *_parameters(g, "bias", INT32, _SCALE * _SCALE / 2), name="bias_dq")
 
 
-def _quantized(g: Builder, x: Value, storage: int, name: str = "y", scale: float = _SCALE) -> Value:
-    return g.QuantizeLinear(x, *_parameters(g, name, storage, scale), name=f"{name}_q")
+def _quantized(g: Builder, x: Value, storage: int, scale: float = _SCALE) -> Value:
+    return g.QuantizeLinear(x, *_parameters(g, "y", storage, scale), name="y_q")
 
 
 def _round_trip(g: Builder, x: Value, storage: int, name: str, scale: float = _SCALE) -> Value:

@@ -14,10 +14,8 @@ def _free_leaves(graph: Graph) -> Iterator[tuple[Leaf, Node]]:
     """The leaves that only operators with an onnx schema read, each with its first reader."""
     for name, leaf in graph.leaves.items():
         readers = [node for node, _ in graph.consumers[name]]
-        if (
-            all(graph.schema(node) and node.op not in ("RotaryEmbedding", "Attention") for node in readers)
-            and not leaf.pinned
-        ):
+        standard = all(graph.schema(node) and node.op not in ("RotaryEmbedding", "Attention") for node in readers)
+        if standard and not leaf.pinned:
             yield leaf, readers[0]
 
 
