@@ -115,7 +115,9 @@ def _invented(name: str, declared: onnx.TypeProto, shapes: Mapping[str, Shape], 
         keys = made_up(name, TensorType(declared.map_type.key_type, ()))
         return {keys.item(): made_up(name, TensorType(declared.map_type.value_type.tensor_type.elem_type, ())).item()}
     tensor = declared.tensor_type
-    return made_up(name, TensorType(tensor.elem_type, shapes.get(name) or _shape(tensor, shapes, sizes)))
+    return made_up(
+        name, TensorType(tensor.elem_type, shapes[name] if name in shapes else _shape(tensor, shapes, sizes))
+    )
 
 
 def _shape(tensor: onnx.TypeProto.Tensor, given: Mapping[str, Shape], sizes: _Sizes) -> Shape:

@@ -92,7 +92,7 @@ def _cached(call: Call) -> tuple[Any, ...]:
     try:
         return _infer(call)
     except InvalidGraph as error:
-        return type(error), f"{call.op}: {error}"
+        return type(error), f"{call.op}: {str(error).removeprefix(f'{call.op}: ')}"
     except (
         onnx.shape_inference.InferenceError,
         onnx.checker.ValidationError,
@@ -132,7 +132,8 @@ def _stated_types(call: Call, given: Given, static: bool) -> tuple[TensorType | 
         raise UnknownOperator("no type rule is known")
     first = next(filter(None, call.inputs), None)
     if first and not static:
-        return (TensorType(first.dtype, None if first.shape is None else (-1,) * len(first.shape)),)
+        like_the_first = TensorType(first.dtype, None if first.shape is None else (-1,) * len(first.shape))
+        return (like_the_first, *[None] * (len(call.outputs) - 1))
     if not given.results:
         raise UnknownOperator("its entry does not describe this form")
     stated = (given.results.get(slot) if used else None for slot, used in enumerate(call.outputs))

@@ -79,8 +79,11 @@ def _alone(graph: Graph, node: Node) -> onnx.ModelProto:
 def checker_error(model: onnx.ModelProto | bytes) -> str | None:
     """Why onnx's full checker rejects a model, or None if it accepts it."""
     content = model if isinstance(model, bytes) else model.SerializeToString()
-    if retired := next((op for op, field in _RETIRED.items() if field in content), None):
-        return f"{_NO_SCHEMA} for {retired}"
+    # The bytes rule out most models without parsing them.
+    if suspects := [op for op, field in _RETIRED.items() if field in content]:
+        used = {node.op_type for node in all_nodes(onnx.ModelProto.FromString(content))}
+        if retired := next((op for op in suspects if op in used), None):
+            return f"{_NO_SCHEMA} for {retired}"
     try:
         onnx.checker.check_model(content, full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError, RuntimeError) as error:

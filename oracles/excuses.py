@@ -221,6 +221,21 @@ def _spread_by_a_transform(symptom: Symptom, evidence: Evidence) -> bool:
     return convolves and not all(np.isfinite(each).all() for each in _met(evidence) if is_float(each.dtype))
 
 
+def _reorders_a_division_by_zero(symptom: Symptom, evidence: Evidence) -> bool:
+    """Whether an optimizer only turns the NaN of such a division into an infinity, or the other way round."""
+    if not (symptom.is_wrong_value and symptom.optimized and _divides_by_zero(evidence)):
+        return False
+    sessions = evidence.outcomes.get(symptom.target), evidence.baselines.get(symptom.target.provider)
+    outputs = [each.outputs.get(symptom.output) if each and each.outputs else None for each in sessions]
+    return all(isinstance(e, np.ndarray) and is_float(e.dtype) and not np.isfinite(e).any() for e in outputs)
+
+
+def _divides_by_zero(evidence: Evidence) -> bool:
+    graph = evidence.case.model.graph
+    divisors = {node.input[1] for node in graph.node if node.op_type == "Div" and not evidence.case.path}
+    return any(each.name in divisors and not numpy_helper.to_array(each).any() for each in graph.initializer)
+
+
 OPTIONS = Excuse("an option is refused", "ORT validates session and provider options", _refuses_options)
 INTENDED = Excuse("an intended loss of precision", "the arbiter, by the rows of oracles/intended.py")
 UNCOVERED = Excuse("a declared limit that tidying uncovers", "blame, by ORT's message: only a constant was folded")
@@ -238,6 +253,11 @@ EXCUSES = (
         "a convolution spreads an infinity",
         "cuDNN's docs: its Winograd and FFT algorithms mix all the values of a tile",
         _spread_by_a_transform,
+    ),
+    Excuse(
+        "a division by zero is reordered",
+        "IEEE 754: whether a sum of infinities is NaN depends on where the division stands",
+        _reorders_a_division_by_zero,
     ),
     INTENDED,
     UNCOVERED,

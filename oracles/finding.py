@@ -10,7 +10,7 @@ from functools import cached_property
 from ortfuzz.oracles.frames import Frame, frames_in_message, telling_frame
 from ortfuzz.oracles.optimizers import code_of, is_enabler
 from ortfuzz.oracles.outcome import HOST, Target
-from ortfuzz.oracles.signatures import is_from_kernel, is_shape_conflict, signature
+from ortfuzz.oracles.signatures import belies_inference, is_from_kernel, is_shape_conflict, signature
 from ortfuzz.oracles.themes import CONTROL_FLOW, families, family
 
 WITHOUT_STEPS = "the same case without its steps"
@@ -238,6 +238,8 @@ class Finding:
             Kind.RUN_FAILURE: "makes the model fail to run" if self.optimizers else "fails to run",
             Kind.MISMATCH: "gives a wrong shape" if " has shape " in symptom.message else "gives a wrong result",
         }[symptom.kind]
+        if belies_inference(symptom.message) and not self.optimizers:
+            effect = "gives another shape than was inferred"
         subject = self.culprit if self.optimizers else f"{self.culprit} on {symptom.target.provider.upper()}"
         subject += f", {self.form}," * bool(self.form)
         if self.optimizers and self.operator:
@@ -255,8 +257,9 @@ class Finding:
         main, dtype = self.operator_names, self.operators.rpartition(" in ")[2]
         # The reducer names a model's own functions in lower case.
         unsaid = [name for name in main if name not in said and not name.islower()][:_NAMED_OPERATORS]
-        # A pattern with many operators is well known by its optimizer.
-        is_telling = self.stray or not self.twists or len(main) < _NAMED_OPERATORS
+        # A pattern with many operators is well known by its optimizer, and any body serves a bug in control flow.
+        is_few = len(main) < _NAMED_OPERATORS or (self.stray and len(unsaid) == 1)
+        is_telling = typed or (is_few and CONTROL_FLOW not in families(self.operator))
         return f" on {', '.join(unsaid)}" * bool(unsaid and is_telling) + f" in {dtype}" * typed
 
 

@@ -92,6 +92,11 @@ def is_inference_error(message: str) -> bool:
     return is_shape_conflict(message) or "Type Error" in message
 
 
+def belies_inference(message: str) -> bool:
+    """Whether an output was allocated ahead in its inferred shape, and the kernel then asked for another."""
+    return "Got invalid dimensions for output" in message or "The output OrtValue provided for output" in message
+
+
 def is_from_kernel(message: str) -> bool:
     return bool(re.search(r"(contrib_ops|core/providers)/\w+/", message))
 

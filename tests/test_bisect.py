@@ -241,3 +241,11 @@ def test_results_of_the_other_flavour_are_shown_and_not_saved(examiner, tmp_path
     assert (run.status, [each["last_bad"] for each in ranges]) == (1, ["1.32.0"])
     assert "not saved" in run.data["notes"][-1]
     assert (crasher.path / "finding.json").read_text() == before
+
+
+def test_a_narrow_range_keeps_what_an_earlier_bisection_found(examiner, tmp_path):
+    crasher = stored(tmp_path, crasher_of(examiner(OLD_CPU), case_of(INTEGER_RECIPROCAL)))
+    for release in ("1.27.0", "1.32.0"):
+        ortfuzz("bisect", crasher.path, "--from", release, "--to", release)
+    (after,) = Store(tmp_path).read().crashers
+    assert [(each["first_bad"], each["last_bad"]) for each in after.record.ranges] == [("1.27.0", "1.32.0")]

@@ -208,3 +208,9 @@ def test_a_function_of_the_model_lends_no_name_to_a_culprit(examiner):
         <domain: "local", opset_import: ["": 21, "local": 1]> outer (a) => (b) { b = local.inner(a) }""")
     on, case = examiner(OLD_CPU), Case(model, invent_feeds(model, {})[0])
     assert blame(on, case, symptoms(on.examine(case))[0]).culprit == "A function call"
+
+
+def test_a_pass_that_breaks_the_graph_without_a_word_answers_for_the_crash_of_a_later_one(examiner):
+    text = """g (float[2,1,3] a, double[4,2] b) => (double[?,?,?] y) {
+        t = Transpose<perm = [1, 0, 2]>(a)  c = Cast<to = 11>(t)  y = MatMul(b, c) }"""
+    assert crasher_of(examiner(NEW_CPU), case_of(text)).finding.culprit == "MatmulTransposeFusion"

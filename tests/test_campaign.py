@@ -209,7 +209,7 @@ def test_the_documented_pattern_runs_from_outside_the_package(tmp_path):
     assert "GemmActivationFusion" in run.data["optimizers_fired"]
 
 
-def test_patterns_are_carved_from_a_model(tmp_path):
+def test_patterns_are_extracted_from_a_model(tmp_path):
     model = saved(tmp_path / "m.onnx", "g (float[2,3] x) => (float[2,3] y) { s = Sigmoid(x)  y = Mul(x, s) }")
     run = ortfuzz("run", "--ort", NEW_CPU, "--from", model, "--cases", 48, "--seed", 0, "--out", tmp_path / "store")
     assert "QuickGeluFusion" in run.data["optimizers_fired"]

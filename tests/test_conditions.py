@@ -14,6 +14,7 @@ from ortfuzz.fuzz.investigate.conditions.departures import still_there
 from ortfuzz.fuzz.investigate.conditions.neighbours import Neighbourhood
 from ortfuzz.fuzz.severity import rated
 from ortfuzz.generators.operator_source import OperatorSource
+from ortfuzz.generators.steps import with_step
 from ortfuzz.generators.value import fingerprint
 from ortfuzz.oracles.finding import Finding, Kind, Symptom
 from ortfuzz.oracles.outcome import ON_HOST
@@ -55,6 +56,17 @@ EMPTY = "g (float[0] x) => (float[0] y) { y = Relu(x) }"
             """g (float[1,1,6] x) => (float[?,?,?] y) {
                 y = MaxPool<auto_pad = "SAME_UPPER", dilations = [2], kernel_shape = [2]>(x) }""",
             "when dilations is [2] and auto_pad is SAME_UPPER",
+        ),
+        (
+            NEW_CPU,
+            "g () => (int64[1] y) <int64[1] a = {9007199254740993}> { y = Shrink(a) }",
+            "has a value beyond 2^24",
+        ),
+        (
+            NEW_CPU,
+            """g (float[2] x) => (float[?,?] y) {
+                y = ai.onnx.ml.SVMRegressor<coefficients = [1.0, 2.0], rho = [0.5]>(x) }""",
+            "when kernel_params is left out",
         ),
     ],
 )
@@ -109,6 +121,14 @@ def test_a_title_says_what_no_neighbour_can(examiner, text, opset, title):
     assert crasher_of(examiner(NEW_CPU), case_of(text, opset)).finding.title.startswith(title)
 
 
+def test_bound_outputs_are_not_named_as_the_cause_of_a_wrong_inference(examiner):
+    text = """g (float[1,1,1,1] x, float[1,1,1,2] w) => (float[?,?,?,?] y) {
+        y = ConvTranspose<auto_pad = "SAME_LOWER", output_padding = [1, 1], strides = [2, 2]>(x, w) }"""
+    title = crasher_of(examiner(NEW_CPU), with_step(case_of(text, 22), "binding")).finding.title
+    assert title.startswith("ConvTranspose on CPU gives another shape than was inferred when ")
+    assert "bound" not in title
+
+
 def test_a_readme_has_the_graph_after_the_optimizer(examiner, tmp_path):
     crasher = stored(tmp_path, crasher_of(examiner(OLD_CPU), case_of(PADDED_MAX_POOL)))
     after = (crasher.path / "README.md").read_text().partition("After the optimizer")[2].split("```")[1]
@@ -125,6 +145,9 @@ def test_a_twist_that_the_reduced_case_no_longer_has_is_left_out():
         "y is a graph output too",
         "Relu's X has shape [4, 2]",
         "the shape is [2,0,3]",
+        "Relu is computed twice",
+        "one Relu does not share its X with the other nodes",
+        "Relu's X comes through Relu",
     )
     assert still_there((*gone, *kept), case_of(RELU)) == kept
 

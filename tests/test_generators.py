@@ -152,3 +152,10 @@ def test_a_case_does_not_depend_on_the_range_that_it_is_drawn_in():
     whole = sampler.samples(7, range(50))
     assert sampler.samples(7, range(3)) + sampler.samples(7, range(3, 37)) + sampler.samples(7, range(37, 50)) == whole
     assert len(set(map(tuple, whole))) > 25
+
+
+def test_a_value_that_is_named_like_a_retired_operator_is_no_such_operator():
+    function = '<domain: "own", opset_import: ["": 17]> f (Scale) => (r) { r = Relu(Scale) }'
+    header = '<ir_version: 9, opset_import: ["": 17, "own": 1]>'
+    model = onnx.parser.parse_model(f"{header} g (float[2] x) => (float[2] y) {{ y = own.f(x) }} {function}")
+    assert checker_error(model) is None

@@ -15,7 +15,7 @@ from ortfuzz.fuzz.campaign.node_tests import node_tests
 from ortfuzz.fuzz.campaign.plan import Plan
 from ortfuzz.fuzz.campaign.sources import source_for
 from ortfuzz.fuzz.examine.probes import kernels_of
-from ortfuzz.fuzz.triage.extraction import extract_seeds as carve_seeds
+from ortfuzz.fuzz.triage.extraction import extract_seeds
 from ortfuzz.generators import operators
 from ortfuzz.generators.case import Case, InvalidGraph
 from ortfuzz.generators.drafting.choices import Choices
@@ -149,7 +149,7 @@ def test_an_unknown_operator_is_refused_with_a_near_one(tmp_path):
 
 def test_graphs_grow_from_a_folder_of_models_without_their_names(examiner, tmp_path):
     saved(tmp_path / "m.onnx", "g (float[2,3] secret) => (float[2,3] y) { t = Cosh(secret)  y = Atan(t) }")
-    pairs = drawn(examiner(NEW_CPU), 64, generators=("graphs",), seeds=carve_seeds([tmp_path]))
+    pairs = drawn(examiner(NEW_CPU), 64, generators=("graphs",), seeds=extract_seeds([tmp_path]))
     grown = [case for recipe, case in pairs if recipe.pattern == "grown model"]
     assert grown and all({"Cosh", "Atan"} & {node.op_type for node in case.model.graph.node} for case in grown)
     assert not any(b"secret" in case.serialized for case in grown)

@@ -37,7 +37,7 @@ from ortfuzz.fuzz.campaign import checkpoint
 from ortfuzz.fuzz.errors import BadInput, OrtfuzzError
 from ortfuzz.fuzz.investigate.recheck import recheck
 from ortfuzz.fuzz.store.crasher import load_crasher
-from ortfuzz.fuzz.store.model_source import model_source
+from ortfuzz.fuzz.store.model_source import model_source, value_source
 from ortfuzz.fuzz.store.npz import load_npz, npz_bytes
 from ortfuzz.fuzz.store.reading import read_folder
 from ortfuzz.fuzz.store.store import Store
@@ -219,3 +219,13 @@ def test_a_model_that_only_cuda_refuses_still_shows_once_it_is_saved(examiner, t
     crasher = load_crasher(folder)
     assert (crasher.finding.culprit, crasher.finding.symptom.target.level) == ("MemcpyFromHost", "disable")
     assert recheck(examiner(NEW), crasher).verdict is Verdict.FAILS
+
+
+def test_a_script_keeps_sparse_weights_and_large_integers_in_maps():
+    model = case_of("g (float[2] x) => (float[2] y) { y = Relu(x) }").model
+    values, indices = (onnx.numpy_helper.from_array(each, "w") for each in (np.float32([3]), np.int64([1])))
+    model.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(values, indices, [2]))
+    scope = {"onnx": onnx, "T": onnx.TensorProto, "helper": onnx.helper, "node": onnx.helper.make_node}
+    scope["value"] = onnx.helper.make_tensor_value_info
+    assert eval(model_source(model), scope).graph == model.graph
+    assert eval(value_source({1: 2**53 + 1})) == {1: 2**53 + 1}

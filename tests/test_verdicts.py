@@ -1,5 +1,6 @@
 """Each output is judged by the best witness that it has, and a verdict says what it rests on."""
 
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
@@ -30,7 +31,7 @@ from ortfuzz.generators.recipe import Recipe, Twist
 from ortfuzz.generators.value import fingerprint
 from ortfuzz.oracles.excuses import EXCUSES
 from ortfuzz.oracles.outcome import Status, Target
-from ortfuzz.oracles.registry import symptoms
+from ortfuzz.oracles.registry import sightings, symptoms
 
 POOLED = """g (float[1,1,2,2] x) => ({outputs}) <int64[8] p = {{0,0,1,1,0,0,1,1}}, int64 first = {{0}}> {{
     a = Abs(x)  n = Neg(a)  t = Pad(n, p)  y = MaxPool<kernel_shape = [2, 2]>(t)  {more} }}"""
@@ -279,3 +280,10 @@ def test_a_type_that_a_loop_forbids_is_the_models_fault_though_ort_made_it(exami
         q = com.microsoft.QuantizeLinear(x, s, z)  y = Loop<body = b (int64 i, bool c, int4[2] a) =>
             (bool d, int4[?] e) { d = Identity(c)  e = Identity(a) }>(n, "", q) }"""
     assert diagnose(Investigator([examiner(NEW_CPU)]), case_of(text, opset)).fault == fault
+
+
+def test_a_division_by_zero_may_give_either_nan_or_infinity_once_it_is_moved(examiner):
+    text = "g (float[1,2] a, float[2,1] b) => (float[1,1] y) <float z = {0}> { d = Div(a, z)  y = MatMul(d, b) }"
+    case, excused = Case(model_of(text), {"a": np.float32([[1, -3]]), "b": np.float32([[1], [1]])}), Counter()
+    assert sightings(examiner(NEW_CPU).examine(case), excused) == []
+    assert "a division by zero is reordered" in excused

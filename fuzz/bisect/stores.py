@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from multiprocessing.pool import ThreadPool
 from typing import Any
@@ -77,7 +77,7 @@ class StoreBisection:
                 failing = sum(answer.verdict is Verdict.FAILS for answer in answers.values())
                 log.info("%s: %d of %d fail", release, failing, len(answers))
                 for crasher, answer in answers.items():
-                    self._update(crasher, partial(_note, release, answer))
+                    self._update(crasher, partial(note_results, {release: answer.result}))
 
     def _update(self, crasher: Crasher, change: Callable[[Record], None]) -> None:
         if crasher.id in self._unsaved:
@@ -109,9 +109,12 @@ def _is_decided(record: Record, release: str) -> bool:
     return answer is not None and answer.verdict.decisive
 
 
-def _note(release: str, answer: Recheck, record: Record) -> None:
-    results = {**record.releases, release: answer.result}
+def note_results(new: Mapping[str, str], record: Record) -> None:
+    """Add each release's result to those that the record has, and work out its ranges again."""
+    tested = {name: result for name, result in new.items() if result != NOT_TESTED}
+    results = {**new, **record.releases, **tested}
     record.releases = {name: results[name] for name in sorted(results, key=Version)}
     recorded = enumerate(map(Recheck.of_result, record.releases.values()))
     answers = {position: each for position, each in recorded if each}
-    record.ranges = Bisection([Tested(name, release=True) for name in record.releases], answers).ranges()
+    builds = [Tested(name, release=not Version(name).is_prerelease) for name in record.releases]
+    record.ranges = Bisection(builds, answers).ranges()

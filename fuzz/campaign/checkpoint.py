@@ -41,8 +41,16 @@ class Progress:
 
 def _file_name(plan: Plan) -> str:
     """Campaigns that draw different cases share a store without sharing a checkpoint."""
-    carved = [pattern.name for pattern in plan.carved]
-    identity = plan.runtime.name, plan.runtime.cuda, plan.generators, plan.optimizers, carved, plan.feedback, plan.shard
+    extracted = [pattern.name for pattern in plan.extracted]
+    identity = (
+        plan.runtime.name,
+        plan.runtime.cuda,
+        plan.generators,
+        plan.optimizers,
+        extracted,
+        plan.feedback,
+        plan.shard,
+    )
     named = [each.name for each in plan.runtime.named]
     # Format 1 fixes the name of a campaign that has none of these.
     more = filter(None, (plan.operators, [pattern.name for pattern in plan.seeds], plan.files, named))

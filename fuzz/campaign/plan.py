@@ -16,7 +16,7 @@ from ortfuzz.generators.patterns import Pattern, all_patterns
 class Plan:
     """Everything that decides which cases are drawn and how they are judged. It is sent to each driver.
 
-    `generators` are names of sources, of patterns or of their families. `carved` are patterns taken from a user's
+    `generators` are names of sources, of patterns or of their families. `extracted` are patterns taken from a user's
     model. So are `seeds`, which only graphs grow from. `files` are parts of paths in ORT's tree, to steer towards.
     """
 
@@ -25,7 +25,7 @@ class Plan:
     generators: tuple[str, ...] = ()
     optimizers: tuple[str, ...] = ()
     pattern_files: tuple[Path, ...] = ()
-    carved: tuple[Pattern, ...] = ()
+    extracted: tuple[Pattern, ...] = ()
     feedback: bool = True
     shard: tuple[int, int] = (1, 1)
     baseline: Runtime | None = None
@@ -43,7 +43,7 @@ class Plan:
     def library(self) -> dict[str, Pattern]:
         for path in self.pattern_files:
             _import_file(path)
-        return {**all_patterns(), **{pattern.name: pattern for pattern in self.carved}}
+        return {**all_patterns(), **{pattern.name: pattern for pattern in self.extracted}}
 
 
 def _import_file(path: Path) -> None:

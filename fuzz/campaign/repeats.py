@@ -25,17 +25,17 @@ def ids_of(finding: Finding, aliases: Sequence[str] = ()) -> set[str]:
         keys = {key for key in keys if " says " in key}
     return {
         *map(id_of, keys),
-        *_place_of_death(finding),
+        *_places_of_death(finding),
         *([] if finding.optimizers else [_in_kernel(finding)]),
     }
 
 
 def is_known(finding: Finding, known: Container[str]) -> bool:
-    return any(each in known for each in (finding.id, *_place_of_death(finding)))
+    return any(each in known for each in (finding.id, *_places_of_death(finding)))
 
 
-def _place_of_death(finding: Finding) -> list[str]:
-    return [id_of(site) for site in sites(finding)[:1]] if finding.symptom.stack else []
+def _places_of_death(finding: Finding) -> list[str]:
+    return [id_of(site) for site in sites(finding)] if finding.symptom.stack else []
 
 
 def _in_kernel(finding: Finding) -> str:
@@ -49,6 +49,9 @@ def why_a_repeat(examiner: Examiner, source: Source, sighting: Sighting, known: 
     drafted = source.seeks_edges(recipe)
     if symptom.optimized and not (symptom.words or symptom.stack) and drafted:
         return ""
+    # Each session that hangs or dies is dear, and blame would take a dozen.
+    if any(each in known for each in _places_of_death(Finding(symptom))):
+        return KNOWN
     finding = blame(examiner, case, symptom)
     if symptom.words or symptom.stack:
         return KNOWN * is_known(finding, known)

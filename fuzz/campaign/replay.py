@@ -12,6 +12,8 @@ from ortfuzz.fuzz.investigate.recheck import Recheck
 from ortfuzz.fuzz.store.crasher import Crasher
 from ortfuzz.fuzz.store.history import Entry, History, State
 from ortfuzz.fuzz.store.store import Store
+from ortfuzz.generators.case import InvalidGraph
+from ortfuzz.generators.feeds import invent_feeds
 from ortfuzz.oracles.finding import Kind
 from ortfuzz.oracles.outcome import Verdict
 
@@ -70,10 +72,18 @@ def reduce_again(pool: Pool, crashers: Sequence[Crasher], store: Store, *, on_gp
     chosen = [each.bare() for each in crashers if on_gpu or each.record.cuda != "gpu"]
     answers = [pool.submit("recheck", each) for each in chosen]
     shown = [each for each, answer in zip(chosen, answers, strict=True) if answer.result().verdict is Verdict.FAILS]
-    futures = [pool.submit("shrink", each, math.inf) for each in shown]
+    futures = [pool.submit("shrink", _with_inputs(each), math.inf) for each in shown]
     shrunk = [_as_apart_as(old, bug) for old, future in zip(shown, futures, strict=True) if (bug := future.result())]
     store.add(shrunk)
     return len(shrunk)
+
+
+def _with_inputs(crasher: Crasher) -> Crasher:
+    """A bug at load is stored without inputs. The reducer needs some, to keep the model one that runs."""
+    if crasher.case.feeds is None:
+        with contextlib.suppress(InvalidGraph):
+            return replace(crasher, case=replace(crasher.case, feeds=invent_feeds(crasher.case.model, {})[0]))
+    return crasher
 
 
 def _as_apart_as(old: Bug, new: Bug) -> Bug:

@@ -38,7 +38,7 @@ _LARGEST_SEED = 1 << 16
 def _named(plan: Plan) -> set[str]:
     """The sources that the plan's options name or imply."""
     implied = {
-        PATTERNS: {*plan.generators} - {*_SCRIPTED} or plan.optimizers or (plan.carved and not plan.generators),
+        PATTERNS: {*plan.generators} - {*_SCRIPTED} or plan.optimizers or (plan.extracted and not plan.generators),
         OPERATORS: plan.operators and GRAPHS not in plan.generators,
     }
     return {name for name in _SCRIPTED if name in plan.generators or implied.get(name)}
@@ -81,13 +81,13 @@ def source_for(plan: Plan, examiners: Sequence[Examiner]) -> MixedSource:
 
     sources: dict[str, Source] = {}
     if PATTERNS in rota.cycle:
-        names = () if PATTERNS in plan.generators else named or {each.name for each in plan.carved}
+        names = () if PATTERNS in plan.generators else named or {each.name for each in plan.extracted}
         chosen = [name for name, each in library.items() if not names or not {name, each.family}.isdisjoint(names)]
         sources[PATTERNS] = _patterns(plan, catalog(library, chosen if named else None), chosen)
     if OPERATORS in rota.cycle:
         sources[OPERATORS] = _operator_source(plan, examiners[0], kernels, keys)
     if GRAPHS in rota.cycle:
-        users = {each.name: each for each in (*plan.carved, *plan.seeds)}
+        users = {each.name: each for each in (*plan.extracted, *plan.seeds)}
         seeds = {
             "grown pattern": _seeds_of(catalog({k: v for k, v in library.items() if k not in users and not v.sealed})),
             "grown node test": _node_tests(kernels),

@@ -1,6 +1,7 @@
 """Searches builds, a whole store or commits for a bug, and tells the user which have it."""
 
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +10,8 @@ from ortfuzz.fuzz.bisect.bisection import NOT_TESTED, Bisection
 from ortfuzz.fuzz.bisect.commits import bisect_commits
 from ortfuzz.fuzz.bisect.probe import Probe
 from ortfuzz.fuzz.bisect.scope import Scope, recorded_flavour
-from ortfuzz.fuzz.bisect.stores import StoreBisection
-from ortfuzz.fuzz.bug import Record, summary
+from ortfuzz.fuzz.bisect.stores import StoreBisection, note_results
+from ortfuzz.fuzz.bug import summary
 from ortfuzz.fuzz.cli.output import Output
 from ortfuzz.fuzz.store.crasher import Crasher
 from ortfuzz.fuzz.store.store import Store
@@ -47,11 +48,9 @@ def over_builds(output: Output, probe: Probe, scope: Scope) -> tuple[int, dict[s
 
 
 def _save(crasher: Crasher, result: Bisection) -> None:
-    def change(record: Record) -> None:
-        record.ranges, record.releases = result.ranges(), {each["build"]: each["result"] for each in result.builds()}
-
+    results = {each["build"]: each["result"] for each in result.builds()}
     if crasher.path:
-        Store.holding(crasher.path).update(crasher.path, change)
+        Store.holding(crasher.path).update(crasher.path, partial(note_results, results))
 
 
 def _show(output: Output, result: Bisection, notes: list[str]) -> None:

@@ -59,6 +59,10 @@ def _guilty_optimizers(examiner: Examiner, case: Case, symptom: Symptom) -> tupl
     outcome = examiner.observe(examiner.evidence(case), symptom.target, run=not symptom.at_load)
     candidates = suspects(examiner, case, outcome)
     guilty = _each_sufficient(examiner, case, symptom, candidates)
+    if guilty and outcome.status is Status.CRASH and {*guilty}.isdisjoint(outcome.fired):
+        # A pass that changes the graph without saying so leaves it unchecked, and a later one dies of that.
+        silent = [name for name in dict(outcome.passes) if name not in (*outcome.fired, *candidates)]
+        guilty = [*_each_sufficient(examiner, case, symptom, silent), *guilty]
     if all(map(is_enabler, guilty)) and examiner.ask(case, symptom, _TWINS).verdict is Verdict.CLEAN:
         return sorted(_TWINS, key=lambda name: name not in candidates[:1]), True
     if guilty:

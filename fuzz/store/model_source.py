@@ -24,6 +24,8 @@ def _type_name(dtype: int) -> str:
 def _number(value: Any) -> str:
     if isinstance(value, bytes | str):
         return ascii(value)
+    if isinstance(value, int):
+        return repr(value)
     if isinstance(value, np.bool_):
         return repr(bool(value))
     # str() of a numpy float is the shortest text that reads back as the same value.
@@ -111,6 +113,8 @@ def _graph(graph: onnx.GraphProto) -> str:
     parts += [f"inputs={_listed(map(_value, graph.input))}", f"outputs={_listed(map(_value, graph.output))}"]
     if graph.initializer:
         parts.append(f"initializer={_listed(map(_tensor, graph.initializer))}")
+    if graph.sparse_initializer:
+        parts.append(f"sparse_initializer={_listed(map(_verbatim, graph.sparse_initializer))}")
     if graph.value_info:
         parts.append(f"value_info={_listed(map(_value, graph.value_info))}")
     return _call("helper.make_graph", *parts)

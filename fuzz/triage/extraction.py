@@ -119,9 +119,9 @@ def _subgraph(case: Case) -> _Subgraph | None:
     )
     nodes = []
     for node in graph.node:
-        if subgraphs(node) or domain_of(node) not in ("", *DOMAIN_VERSIONS):
+        if subgraphs(node) or domain_of(node) not in ("", *DOMAIN_VERSIONS) or not any(node.output):
             return None
-        if node.op_type == "Constant" and node.attribute[0].HasField("t"):
+        if node.op_type == "Constant" and node.attribute and node.attribute[0].HasField("t"):
             leaves[node.output[0]] = _leaf(node.output[0], numpy_helper.to_array(node.attribute[0].t), "constant")
         else:
             nodes.append(_node(node))

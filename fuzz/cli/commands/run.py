@@ -104,7 +104,7 @@ def run(
         generators=tuple(generator or ()),
         optimizers=tuple(optimizer or ()),
         pattern_files=tuple(path.absolute() for path in patterns or ()),
-        carved=extracted,
+        extracted=extracted,
         feedback=feedback,
         shard=share,
         baseline=open_build(output, baseline, mode, index_url, pre, named=requested(provider)) if baseline else None,

@@ -12,11 +12,12 @@ from ortfuzz.fuzz.investigate.conditions import oddities
 from ortfuzz.fuzz.investigate.conditions.departures import about_attributes, operators_in, still_there
 from ortfuzz.fuzz.investigate.conditions.form import form, is_expanded
 from ortfuzz.fuzz.investigate.conditions.neighbours import Neighbour, Neighbourhood
-from ortfuzz.fuzz.investigate.conditions.wording import GIVEN, Condition, needs, worded
+from ortfuzz.fuzz.investigate.conditions.wording import GIVEN, Condition, needs, without_implied, worded
 from ortfuzz.fuzz.investigate.trigger import MAX_NODES, is_slow, passing
 from ortfuzz.generators.case import Case
+from ortfuzz.generators.steps import STEPS
 from ortfuzz.oracles.finding import Finding, Kind
-from ortfuzz.oracles.signatures import gist
+from ortfuzz.oracles.signatures import belies_inference, gist
 
 _MOST_CLAUSES, _MOST_DEPARTURES = 3, 2
 _TRIES, _TRIES_IF_SLOW = 60, 3
@@ -60,6 +61,9 @@ def titled(examiner: Examiner, case: Case, finding: Finding, departures: Sequenc
         return Titled(replace(finding, twists=remaining))
     around, search = Neighbourhood(case, examiner.runtime.capabilities), _Search(examiner, case, finding)
     found, guessed = _found(search, around, case, finding)
+    if misinferred := belies_inference(finding.symptom.message) and not finding.optimizers:
+        # Bound outputs only bring a wrong inference to light.
+        found = [each for each in found if each.subject != STEPS["binding"].words]
     if finding.stray and found:
         # The variants of a pattern that aims at another optimizer are seldom the point.
         remaining = tuple(filter(operators_in, remaining))
@@ -71,10 +75,10 @@ def titled(examiner: Examiner, case: Case, finding: Finding, departures: Sequenc
         words = worded([*found, *guessed])
     else:
         words = [*remaining] or about_attributes(still_there(finding.twists, case), case) or worded(guessed)
-    is_explained = remaining or any(each.predicate != GIVEN for each in found)
+    is_explained = remaining or misinferred or any(each.predicate != GIVEN for each in found)
     is_refusal = finding.symptom.kind in (Kind.LOAD_FAILURE, Kind.RUN_FAILURE)
     quote = gist(finding.symptom.message) if is_refusal and not is_explained else ""
-    finding = replace(finding, twists=tuple(words[:_MOST_CLAUSES]), quote=quote, needs=needs(found))
+    finding = replace(finding, twists=without_implied(words)[:_MOST_CLAUSES], quote=quote, needs=needs(found))
     neighbour = next(((str(condition), made) for condition, made in search.passed.items()), None)
     return Titled(replace(finding, form=form(examiner, case, finding, around.names)), neighbour)
 

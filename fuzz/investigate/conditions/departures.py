@@ -1,5 +1,6 @@
 """Which of the twists that a case was drawn with still hold, once it is reduced."""
 
+import itertools
 import re
 from collections.abc import Sequence
 
@@ -54,7 +55,23 @@ def still_there(twists: Sequence[str], case: Case) -> tuple[str, ...]:
             and {*re.findall(r"has shape (\[.*?\])", twist)} <= shapes
             and {*re.findall(r"(?:=| is )(\[[-\d,]+\])", twist)} <= spelled
             and (not opset or int(opset[1]) == opsets(case.model).get(""))
+            and _is_wired_so(twist, nodes)
             and all(there for thing, there in has.items() if thing in twist)
         )
 
     return tuple(filter(holds, twists))
+
+
+def _is_wired_so(twist: str, nodes: Sequence[onnx.NodeProto]) -> bool:
+    """For the twists that put a second node of an operator beside one, or a node before it."""
+
+    def of(operator: str) -> list[onnx.NodeProto]:
+        return [node for node in nodes if node.op_type == operator]
+
+    if twice := re.fullmatch(r"(\w+) is computed twice", twist):
+        return any(first.input == second.input for first, second in itertools.combinations(of(twice[1]), 2))
+    if apart := re.match(r"one (\w+) does not share its", twist):
+        return len({tuple(node.input) for node in of(apart[1])}) > 1
+    if through := re.fullmatch(r"(\w+)'s \w+ comes through (?:an? )?([A-Z]\w+)", twist):
+        return any(before.output[0] in node.input for node in of(through[1]) for before in of(through[2]))
+    return True

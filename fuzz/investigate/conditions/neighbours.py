@@ -62,8 +62,17 @@ class Neighbourhood:
         """By kind, those that say the most first. Each attribute is a kind, and so are the values of each tensor."""
         values = [self._values(name) for name in self.leaves]
         attributes = [iter([each]) for each in self._attributes()]
-        rest = (self._slots, self._types, self._outputs, self._shared, self._low_rank, self._older_opset)
-        return [self._settings(), self._empty(), *attributes, *values, *(kind() for kind in rest)]
+        slots = self._slots()
+        rest = [
+            self._types(),
+            self._outputs(),
+            self._shared(),
+            self._rare_rank(),
+            self._left_out(),
+            self._older_opset(),
+        ]
+        # The slots have a second turn, since a bug between two optional inputs takes both.
+        return [self._settings(), self._empty(), *attributes, *values, slots, *rest, slots]
 
     def vague(self) -> list[Iterator[Neighbour]]:
         """These often lead round a bug, by taking another kernel or leaving less to go wrong."""
@@ -113,6 +122,18 @@ class Neighbourhood:
                     yield self._edit(condition, partial(drop_attribute, index, position))
                 elif name in NAMES_A_TYPE and value != FLOAT:
                     yield self._edit(condition, partial(_make_float, index, position))
+
+    def _left_out(self) -> Iterator[Neighbour]:
+        def spell_out(name: str, value: object, model: onnx.ModelProto, _: dict[str, Value]) -> None:
+            model.graph.node[0].attribute.append(onnx.helper.make_attribute(name, value))
+
+        for node in self._graph.node if len(self._graph.node) == 1 else ():
+            for name, spec in getattr(self.names.signature(node), "attribute_specs", {}).items():
+                # A list of floats seldom has a default, and its length is in the spec's prose.
+                plain = [spec.default] if spec.default else [[1.0] * n for n in (1, 2, 3)] * (spec.type == "FLOATS")
+                for value in () if name in attribute_values(node) else plain:
+                    condition = Condition(name, "is left out", node.op_type, f"no {name}")
+                    yield self._edit(condition, partial(spell_out, name, value))
 
     def _slots(self) -> Iterator[Neighbour]:
         for index, node in enumerate(self._graph.node):
@@ -186,15 +207,28 @@ class Neighbourhood:
             return
         smaller = {name: np.broadcast_to(a, shape).copy() for name, a in self.leaves.items() if a.shape != shape}
         for arrays in [smaller] * (len(smaller) > 1) + [{name: array} for name, array in smaller.items()]:
-            yield self._leaf(next(iter(arrays)), "is broadcast", arrays)
+            name = next(iter(arrays))
+            wider = next((each for each, array in tensors.items() if array.shape == shape), None)
+            if wider and len(self._graph.node) > 1 and name in self._graph.node[0].input[:1]:
+                # That a pattern's own data is broadcast is the doing of the operand which is wider.
+                yield self._leaf(wider, "is wider than the data", arrays)
+            else:
+                yield self._leaf(name, "is broadcast", arrays)
 
     def _constants(self) -> Iterator[Neighbour]:
         for index, tensor in enumerate(self._graph.initializer):
             yield self._edit(self.names.leaf(tensor.name, "is constant"), partial(feed_weight, index))
 
-    def _low_rank(self) -> Iterator[Neighbour]:
-        first = [name for node in self._graph.node[:1] for name in node.input[:1] if name in self.leaves]
-        return self._ranks([name for name in first if self.leaves[name].ndim < 2])
+    def _rare_rank(self) -> Iterator[Neighbour]:
+        """Data with fewer than two axes, a vector in a product, or an axis of size 1 that the reducer had to leave."""
+        nodes = self._graph.node
+        factors = [name for node in nodes if "MatMul" in node.op_type for name in node.input[1:2]]
+        main = [name for name in (*(nodes[0].input[:1] if nodes else ()), *factors) if name in self.leaves]
+        yield from self._ranks([name for name in main if self.leaves[name].ndim < 2])
+        names_no_axis = len(nodes) == len(self.leaves) == 1 and not any("ax" in e.name for e in nodes[0].attribute)
+        for name, array in self.leaves.items() if names_no_axis else ():
+            if array.ndim > 2 and len(array) == 1:
+                yield self._leaf(name, f"has {array.ndim} axes", {name: array[0]})
 
     def _ranks(self, names: Sequence[str]) -> Iterator[Neighbour]:
         for name, array in ((name, self.leaves[name]) for name in names):

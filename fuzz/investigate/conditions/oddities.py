@@ -50,10 +50,12 @@ def of_the_kernel(case: Case, names: Names, leaves: dict[str, Array], finding: F
 def emptiness(names: Names, leaves: dict[str, Array]) -> Condition | None:
     """A list with an entry for each axis of a scalar is empty too, and that says nothing."""
     has_scalar = any(not array.ndim and array.dtype.kind == "f" for array in leaves.values())
-    for name, array in leaves.items():
+    # An empty vector mostly goes with an empty axis of a larger tensor, as a bias does with its weight.
+    for name, array in sorted(leaves.items(), key=lambda each: each[1].ndim < 2):
         if not array.size and not (has_scalar and array.shape == (0,) and array.dtype == "int64"):
-            along = f" along axis {array.shape.index(0)}" if array.ndim > 1 else ""
-            return names.leaf(name, f"is empty{along}")
+            axes = [str(axis) for axis, size in enumerate(array.shape) if not size]
+            along = f" along {'axis' if len(axes) == 1 else 'axes'} {' and '.join(axes)}"
+            return names.leaf(name, f"is empty{along * (len(axes) < array.ndim)}")
     return None
 
 

@@ -10,6 +10,7 @@ from ortfuzz.generators.value import Array
 _LARGE_FLOAT, _TINY_FLOAT = 500, 1e-6
 # Past these, an integer is lost in a double, an int32, a float and an int16.
 _INTEGER_BITS = (53, 31, 24, 15)
+_LARGE_INTEGER = 2**15
 _TIE_BREAK = 1e-3
 
 
@@ -56,7 +57,12 @@ def _of_floats(array: Array) -> Iterator[tuple[str, Array]]:
 
 def _of_integers(array: Array) -> Iterator[tuple[str, Array]]:
     values, least = array.astype(np.float64), integer_range(array.dtype)[0]
-    kinds = {"the least value of its type": array == least} if least else {}
-    kinds |= {f"a value beyond 2^{bits}": np.abs(values) >= 2.0**bits for bits in _INTEGER_BITS}
-    kinds |= {"a negative value": values < 0, "a zero": (values == 0) & (array.dtype == np.int64)}
-    return _replaced(array, kinds, np.array(1))
+    if least:
+        yield from _replaced(array, {"the least value of its type": array == least}, np.array(least + 1))
+        yield from _replaced(array, {"the value -1": (values == -1) & (array.size == 1)}, np.array(-2))
+    for bits in _INTEGER_BITS:
+        # Each is brought only just within the bound, so that the first bound to pass is the one that matters.
+        if (beyond := np.abs(values) >= 2.0**bits).any():
+            yield from _replaced(array, {f"a value beyond 2^{bits}": beyond}, np.sign(values) * (2**bits - 1))
+    kinds = {"a large value": np.abs(values) >= _LARGE_INTEGER, "a negative value": values < 0}
+    yield from _replaced(array, {**kinds, "a zero": (values == 0) & (array.dtype == np.int64)}, np.array(1))

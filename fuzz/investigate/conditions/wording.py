@@ -49,6 +49,16 @@ def worded(conditions: Iterable[Condition]) -> list[str]:
     return clauses
 
 
+def without_implied(clauses: Sequence[str]) -> tuple[str, ...]:
+    """Without those that say an input is given, where another says more of it."""
+
+    def is_implied(clause: str) -> bool:
+        subject = clause.removesuffix(GIVEN)
+        return subject != clause and any(each.startswith(subject) for each in clauses if each != clause)
+
+    return tuple(each for each in clauses if not is_implied(each))
+
+
 def needs(conditions: Iterable[Condition]) -> tuple[str, ...]:
     """As a finding keeps them. A type counts only where nothing else does, since one cause may serve several."""
     telling = [each for each in conditions if each.need]

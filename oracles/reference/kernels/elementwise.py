@@ -106,9 +106,8 @@ def _classify(call: Invocation, x: Array) -> Array:
     x = x.astype(np.float64)
     if call.op == "IsNaN":
         return np.asarray(np.isnan(x))
-    return np.asarray(
-        np.isinf(x) & np.where(x > 0, call.get("detect_positive", 1), call.get("detect_negative", 1)) != 0
-    )
+    detected = np.where(x > 0, call.get("detect_positive", 1), call.get("detect_negative", 1)) != 0
+    return np.asarray(np.isinf(x) & detected)
 
 
 @kernel(*_ARITHMETIC)

@@ -106,7 +106,7 @@ def _tokenizer(call: Invocation, x: Array) -> Array:
     texts, separators, least = _texts(x), call.get("separators"), call.get("mincharnum")
     if not texts:
         if x.shape[-1]:
-            raise Arbitrary("the docs give no shape for a batch of no rows", x)
+            raise Undefined("the docs give no shape for a batch of no rows")
         return x
     if separators == [""] or call.get("tokenexp") == ".":
         rows = [list(text) for text in texts]
