@@ -169,6 +169,11 @@ class Finding:
         return CONTROL_FLOW in families(self.operator) or " " in self.operator
 
     @property
+    def is_misinferred(self) -> bool:
+        """Whether a kernel's output has another shape than ORT inferred, with no optimizer to blame."""
+        return belies_inference(self.symptom.message) and not self.optimizers
+
+    @property
     def places(self) -> list[str]:
         """The pieces of ORT at fault: an optimizer, a kernel, or both. Each provider has its own kernels."""
         provider, operator = self.symptom.target.provider, self.operator or "ORT"
@@ -238,7 +243,7 @@ class Finding:
             Kind.RUN_FAILURE: "makes the model fail to run" if self.optimizers else "fails to run",
             Kind.MISMATCH: "gives a wrong shape" if " has shape " in symptom.message else "gives a wrong result",
         }[symptom.kind]
-        if belies_inference(symptom.message) and not self.optimizers:
+        if self.is_misinferred:
             effect = "gives another shape than was inferred"
         subject = self.culprit if self.optimizers else f"{self.culprit} on {symptom.target.provider.upper()}"
         subject += f", {self.form}," * bool(self.form)
@@ -248,7 +253,8 @@ class Finding:
         joint = ", and " if len(clauses) > 2 or " and " in "".join(clauses) else " and "
         listed = joint.join(filter(None, [", ".join(clauses[:-1]), *clauses[-1:]]))
         condition = f" when {listed}" * bool(listed) + f": {self.quote}" * bool(self.quote)
-        return f"{subject} {effect}{self._setting(subject + condition, typed=not condition)}{condition}"
+        setting = self._setting(subject + condition, typed=not (condition or self.is_misinferred))
+        return f"{subject} {effect}{setting}{condition}"
 
     def _setting(self, said: str, *, typed: bool) -> str:
         """The operators and the type of the reduced graph, as far as the rest of a title needs them."""

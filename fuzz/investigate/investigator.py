@@ -175,7 +175,9 @@ class Investigator:
         if not record.reproduced[0] or seen is None:
             return None
         blamed = blame(examiner, case, seen)
-        optimizers = tuple(sorted(blamed.optimizers, key=lambda name: name != first.finding.culprit))
+        # Among the same suspects the culprit stays, so that what the larger case was known by still holds.
+        culprit = first.finding.culprit if blamed.culprit in first.finding.optimizers else blamed.culprit
+        optimizers = tuple(sorted(blamed.optimizers, key=lambda name: name != culprit))
         finding = replace(first.finding, symptom=seen, optimizers=optimizers, jointly=blamed.jointly)
         finding = replace(finding, operator=blamed.operator, outline=outline(case.model))
         finding = replace(finding, trigger=trigger(examiner, case, finding) if reduction.complete else ())

@@ -17,7 +17,7 @@ from ortfuzz.fuzz.investigate.trigger import MAX_NODES, is_slow, passing
 from ortfuzz.generators.case import Case
 from ortfuzz.generators.steps import STEPS
 from ortfuzz.oracles.finding import Finding, Kind
-from ortfuzz.oracles.signatures import belies_inference, gist
+from ortfuzz.oracles.signatures import gist
 
 _MOST_CLAUSES, _MOST_DEPARTURES = 3, 2
 _TRIES, _TRIES_IF_SLOW = 60, 3
@@ -61,7 +61,7 @@ def titled(examiner: Examiner, case: Case, finding: Finding, departures: Sequenc
         return Titled(replace(finding, twists=remaining))
     around, search = Neighbourhood(case, examiner.runtime.capabilities), _Search(examiner, case, finding)
     found, guessed = _found(search, around, case, finding)
-    if misinferred := belies_inference(finding.symptom.message) and not finding.optimizers:
+    if finding.is_misinferred:
         # Bound outputs only bring a wrong inference to light.
         found = [each for each in found if each.subject != STEPS["binding"].words]
     if finding.stray and found:
@@ -75,7 +75,7 @@ def titled(examiner: Examiner, case: Case, finding: Finding, departures: Sequenc
         words = worded([*found, *guessed])
     else:
         words = [*remaining] or about_attributes(still_there(finding.twists, case), case) or worded(guessed)
-    is_explained = remaining or misinferred or any(each.predicate != GIVEN for each in found)
+    is_explained = remaining or finding.is_misinferred or any(each.predicate != GIVEN for each in found)
     is_refusal = finding.symptom.kind in (Kind.LOAD_FAILURE, Kind.RUN_FAILURE)
     quote = gist(finding.symptom.message) if is_refusal and not is_explained else ""
     finding = replace(finding, twists=without_implied(words)[:_MOST_CLAUSES], quote=quote, needs=needs(found))

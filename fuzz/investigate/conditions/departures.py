@@ -74,4 +74,6 @@ def _is_wired_so(twist: str, nodes: Sequence[onnx.NodeProto]) -> bool:
         return len({tuple(node.input) for node in of(apart[1])}) > 1
     if through := re.fullmatch(r"(\w+)'s \w+ comes through (?:an? )?([A-Z]\w+)", twist):
         return any(before.output[0] in node.input for node in of(through[1]) for before in of(through[2]))
+    if pair := re.search(r"comes through two (\w+)s$", twist):
+        return len(of(pair[1])) > 1
     return True

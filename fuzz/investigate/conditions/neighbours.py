@@ -208,12 +208,11 @@ class Neighbourhood:
         smaller = {name: np.broadcast_to(a, shape).copy() for name, a in self.leaves.items() if a.shape != shape}
         for arrays in [smaller] * (len(smaller) > 1) + [{name: array} for name, array in smaller.items()]:
             name = next(iter(arrays))
-            wider = next((each for each, array in tensors.items() if array.shape == shape), None)
-            if wider and len(self._graph.node) > 1 and name in self._graph.node[0].input[:1]:
-                # That a pattern's own data is broadcast is the doing of the operand which is wider.
-                yield self._leaf(wider, "is wider than the data", arrays)
-            else:
-                yield self._leaf(name, "is broadcast", arrays)
+            # That a pattern's own data is broadcast is the doing of the operand which is wider.
+            is_data, own = len(self._graph.node) > 1 and name in self._graph.node[0].input[:1], self.leaves[name].shape
+            wider = [each for each, array in tensors.items() if np.broadcast_shapes(own, array.shape) != own]
+            said = (wider[0], "is wider than the data") if is_data else (name, "is broadcast")
+            yield self._leaf(*said, arrays)
 
     def _constants(self) -> Iterator[Neighbour]:
         for index, tensor in enumerate(self._graph.initializer):
