@@ -9,7 +9,7 @@ from onnx import numpy_helper
 
 from ortfuzz.generators import workspace_keys
 from ortfuzz.generators.case import InvalidGraph
-from ortfuzz.generators.dtypes import is_float
+from ortfuzz.generators.dtypes import dtype_name, is_float
 from ortfuzz.generators.protos import all_nodes, domain_of, opsets
 from ortfuzz.generators.signature import schema
 from ortfuzz.generators.value import Array, tensors_of
@@ -19,7 +19,14 @@ from ortfuzz.oracles.failure import is_worse, symptom_of
 from ortfuzz.oracles.finding import WITHOUT_STEPS, Finding, Kind, Symptom
 from ortfuzz.oracles.optimizers import RULES, is_enabler
 from ortfuzz.oracles.outcome import HOST, Status
-from ortfuzz.oracles.signatures import failing_operator, is_shape_conflict, loses_value, signature, similar
+from ortfuzz.oracles.signatures import (
+    failing_operator,
+    is_shape_conflict,
+    loses_value,
+    refused_type,
+    signature,
+    similar,
+)
 
 _SMALL_BYTES = 1 << 16
 _REFUSALS = (Kind.LOAD_FAILURE, Kind.RUN_FAILURE)
@@ -124,7 +131,19 @@ def _may_be_invalid(symptom: Symptom, evidence: Evidence) -> bool:
         return False
     if evidence.runs_elsewhere(symptom.target.provider):
         return not symptom.at_load and evidence.may_fail
-    return bool(evidence.may_fail or evidence.broken_rule)
+    return bool(evidence.may_fail or evidence.broken_rule) or _brings_a_forbidden_type(symptom, evidence)
+
+
+def _brings_a_forbidden_type(symptom: Symptom, evidence: Evidence) -> bool:
+    """In a branch that is not taken, and after one of ORT's own operators, only ORT itself checks a node's types."""
+    model, refused = evidence.case.model, refused_type(symptom.message)
+    if not refused or failing_operator(symptom.message) not in {node.op_type for node in all_nodes(model)}:
+        return False
+    own = [
+        *(each.type.tensor_type.elem_type for each in model.graph.input),
+        *(e.data_type for e in model.graph.initializer),
+    ]
+    return refused in map(dtype_name, filter(None, own))
 
 
 def _feeds_in_doubt(symptom: Symptom, evidence: Evidence) -> bool:
@@ -190,10 +209,11 @@ _ANYWAY = Excuse(
     "it fails unoptimized too", "folding runs kernels at load, and fusing renames them", _would_fail_anyway
 )
 _TOO_LARGE = Excuse("a large model ran out of time or memory", "--timeout and --memory", _outgrows_its_limits)
+NO_KERNEL = Excuse("a kernel is absent", "ORT's message", _says(_NO_KERNEL))
 # ORT declares these limits, which makes a valid case unsupported.
 LIMITS = (
     Excuse("an opset or operator is absent", "ORT's message", _says(_NO_OPERATOR)),
-    Excuse("a kernel is absent", "ORT's message", _says(_NO_KERNEL)),
+    NO_KERNEL,
     Excuse(
         "Python cannot feed the map", "ORT's message: its Python interface makes only maps of floats", _says(_OTHER_MAP)
     ),

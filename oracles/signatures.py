@@ -37,7 +37,9 @@ _NOISE = [
 _COMPILED = [(re.compile(pattern), replacement) for pattern, replacement in _NOISE]
 # So many of the rules remove only what surrounds ORT's words.
 _WRAPPERS = 9
-_PREAMBLE = r"Non-zero status code returned while running \w+ node\. Name:'[^']*'|Node \([^()]*\) Op \(\w+\) \[\w+\]"
+_PREAMBLE = (
+    r"Non-zero status code returned while running \w+ node\. Name:'[^']*'|Node \([^()]*\) Op \(\w+\) \[\w+\]|ortfuzz: "
+)
 _LENGTH, _GIST_LENGTH = 200, 100
 _NO_KERNEL_FOR = "there is no kernel for "
 _SAME_SHARE = 0.7
@@ -90,6 +92,11 @@ def is_shape_conflict(message: str) -> bool:
 
 def is_inference_error(message: str) -> bool:
     return is_shape_conflict(message) or "Type Error" in message
+
+
+def refused_type(message: str) -> str | None:
+    """The element type that an operator's schema does not allow for one of its inputs."""
+    return found[1] if (found := re.search(r"Type '(?:\w+\()+(\w+)\)+' of input parameter", message)) else None
 
 
 def belies_inference(message: str) -> bool:

@@ -214,3 +214,11 @@ def test_a_pass_that_breaks_the_graph_without_a_word_answers_for_the_crash_of_a_
     text = """g (float[2,1,3] a, double[4,2] b) => (double[?,?,?] y) {
         t = Transpose<perm = [1, 0, 2]>(a)  c = Cast<to = 11>(t)  y = MatMul(b, c) }"""
     assert crasher_of(examiner(NEW_CPU), case_of(text)).finding.culprit == "MatmulTransposeFusion"
+
+
+def test_orts_own_operator_answers_for_a_standard_node_that_refuses_its_inferred_shape(examiner):
+    model = case_of("""g (uint8[?,?,?] a, uint8[?,?] w, float[?] b, float s, float[1,1,2] c) => (float[?,?,?] y) {
+        p = com.microsoft.QAttention<num_heads = 1>(a, w, b, s, s)  y = Add(p, c) }""").model
+    shapes = {"a": (1, 1, 2), "w": (2, 6), "b": (6,)}
+    finding = crasher_of(examiner(NEW_CPU), Case(model, invent_feeds(model, shapes)[0])).finding
+    assert finding.title.startswith("QAttention on CPU fails to load")

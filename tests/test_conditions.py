@@ -103,19 +103,13 @@ def test_a_kernels_title_has_what_its_passing_neighbour_lacks(examiner, tmp_path
             "RMSNormalization on CPU, as its function body, fails to load when scale is float16",
         ),
         (
-            """g (uint16[1,1] a, uint16[1,1] b, uint32[1,1] c) => (uint32[?,?] y) {
-                p = com.microsoft.MatMulInteger16(a, b)  y = BitShift<direction = "LEFT">(p, c) }""",
-            21,
-            "MatMulInteger16 on CPU fails to load",
-        ),
-        (
             """g (float16[2] x) => (float16[2] y) <float16 s = {15360}> {
                 q = QuantizeLinear(x, s)  d = DequantizeLinear<output_dtype = 10>(q, s)  y = Abs(d) }""",
             23,
             "CastFloat16Transformer on CPU fails to load",
         ),
     ],
-    ids=["asserted", "quoted", "second output", "function body", "wrong inference", "mandatory pass"],
+    ids=["asserted", "quoted", "second output", "function body", "mandatory pass"],
 )
 def test_a_title_says_what_no_neighbour_can(examiner, text, opset, title):
     assert crasher_of(examiner(NEW_CPU), case_of(text, opset)).finding.title.startswith(title)

@@ -4,7 +4,9 @@ import pytest
 from support import INTEGER_RECIPROCAL, NEW_CPU, case_of, crasher_of
 
 from ortfuzz.fuzz.investigate.investigator import Investigator
+from ortfuzz.fuzz.investigate.isolate import Sighting
 from ortfuzz.fuzz.store.store import Store
+from ortfuzz.oracles.registry import symptoms
 
 POOL = 'MaxPool<auto_pad = "SAME_UPPER", dilations = [2], kernel_shape = [2]>'
 ALONE = f"g (float[1,1,6] x) => (float[?,?,?] y) {{ y = {POOL}(x) }}"
@@ -31,3 +33,12 @@ def test_a_wrong_shape_that_something_else_trips_over_joins_its_cause(examiner, 
 
 def test_a_fusions_bug_keeps_its_graph(examiner):
     assert traced(examiner(NEW_CPU), INTEGER_RECIPROCAL).finding.culprit == "DivMulFusion"
+
+
+def test_a_wrongly_inferred_type_is_no_finding_where_the_node_has_no_kernel(examiner):
+    text = """g (uint16[1,1] a, uint16[1,1] b, uint32[1,1] c) => (uint32[?,?] y) {
+        p = com.microsoft.MatMulInteger16(a, b)  y = BitShift<direction = "LEFT">(p, c) }"""
+    investigator, case = Investigator([examiner(NEW_CPU)]), case_of(text, 21)
+    (symptom,) = symptoms(investigator.examiner.examine(case))
+    assert investigator.explain(Sighting(case, symptom)) is None
+    assert investigator.discarded == {"a kernel is absent": 1}

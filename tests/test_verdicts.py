@@ -287,3 +287,21 @@ def test_a_division_by_zero_may_give_either_nan_or_infinity_once_it_is_moved(exa
     case, excused = Case(model_of(text), {"a": np.float32([[1, -3]]), "b": np.float32([[1], [1]])}), Counter()
     assert sightings(examiner(NEW_CPU).examine(case), excused) == []
     assert "a division by zero is reordered" in excused
+
+
+def test_a_forbidden_type_in_a_branch_that_is_not_taken_is_no_finding(examiner):
+    text = """g (float[2] x, float s) => (float[?] y) <int4 z = {0}, bool c = {1}> {
+        y = If<then_branch = t () => (float[?] a) { a = Identity(x) }, else_branch = e () => (float[?] b) {
+            q = com.microsoft.QuantizeLinear(x, s, z)  r = Abs(q)  b = Identity(x) }>(c) }"""
+    evidence = examiner(NEW_CPU).examine(case_of(text, 21))
+    assert "tensor(int4)" in evidence.baselines["cpu"].message
+    assert symptoms(evidence) == []
+
+
+def test_a_sparse_constant_of_a_type_that_numpy_lacks_is_no_finding(examiner):
+    values = onnx.helper.make_tensor("v", onnx.TensorProto.BFLOAT16, [1], [1.0])
+    sparse = onnx.helper.make_sparse_tensor(values, onnx.numpy_helper.from_array(np.int64([1])), [1, 2])
+    model = model_of("g () => (bfloat16[1,2] y) { y = Constant() }", 21)
+    model.graph.node[0].attribute.append(onnx.helper.make_attribute("sparse_value", sparse))
+    evidence = examiner(NEW_CPU).examine(Case(model, {}))
+    assert (evidence.baselines["cpu"].status, symptoms(evidence)) == (Status.OK, [])

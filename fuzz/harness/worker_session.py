@@ -168,7 +168,7 @@ def run(
         # An output may be one of these, so they have to outlive the reading.
         fed = {name: _ort_value(tensor) for name, tensor in feeds.items()}
         values = session.run_with_ort_values(tensors, fed)
-        results.update(zip(tensors, map(from_ort_value, values)))  # noqa: B905
+        results.update((name, from_ort_value(value)) for name, value in zip(tensors, values) if value.is_tensor())  # noqa: B905
     return results
 
 

@@ -15,7 +15,7 @@ from ortfuzz.fuzz.investigate.conditions.choice import titled
 from ortfuzz.fuzz.investigate.confirm import confirmed, reproductions
 from ortfuzz.fuzz.investigate.description import outline, wiring
 from ortfuzz.fuzz.investigate.isolate import Sighting, isolated, resized
-from ortfuzz.fuzz.investigate.lone_nodes import failing_alone
+from ortfuzz.fuzz.investigate.lone_nodes import failing_alone, lacks_a_kernel
 from ortfuzz.fuzz.investigate.same_finding import SameFinding
 from ortfuzz.fuzz.investigate.trigger import trigger
 from ortfuzz.fuzz.reduce import values
@@ -29,7 +29,7 @@ from ortfuzz.generators.source import Source
 from ortfuzz.generators.value import Feeds
 from ortfuzz.oracles.assessment import grid
 from ortfuzz.oracles.evidence import Evidence
-from ortfuzz.oracles.excuses import UNCOVERED, is_uncovered_limit
+from ortfuzz.oracles.excuses import NO_KERNEL, UNCOVERED, is_uncovered_limit
 from ortfuzz.oracles.finding import Finding, Kind, Symptom
 from ortfuzz.oracles.identity import same_symptom
 from ortfuzz.oracles.optimizers import code_of
@@ -68,6 +68,8 @@ class Investigator:
             bug = self._blamed(Sighting(bug.case, bug.finding.symptom, recipe), thorough=True)
         if bug and is_uncovered_limit(bug.finding):
             self.discarded[UNCOVERED.name] += 1
+        elif bug and lacks_a_kernel(self.examiner, bug.case, bug.finding):
+            self.discarded[NO_KERNEL.name] += 1
         elif bug and is_known(bug.finding):
             return bug
         elif bug and (self._confirms_later(bug) or confirmed(self.examiner, bug.case, bug.finding.symptom)):

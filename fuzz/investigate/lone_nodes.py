@@ -12,13 +12,15 @@ from ortfuzz.fuzz.reduce.scope_passes import hoistings, inlined
 from ortfuzz.fuzz.reduce.surgery import Cutter
 from ortfuzz.fuzz.reduce.values import observe
 from ortfuzz.generators.case import Case, InvalidGraph
-from ortfuzz.generators.protos import all_nodes, reads, subgraphs
+from ortfuzz.generators.protos import all_nodes, copy_of, reads, subgraphs
 from ortfuzz.generators.steps import with_step
+from ortfuzz.oracles.excuses import is_absent
 from ortfuzz.oracles.finding import WITHOUT_STEPS, Finding, Symptom
 from ortfuzz.oracles.identity import same_damage
 from ortfuzz.oracles.optimizers import is_enabler
 from ortfuzz.oracles.outcome import HOST
 from ortfuzz.oracles.registry import sightings
+from ortfuzz.oracles.signatures import refused_type
 
 _MOST_NODES = 16
 # It shows a shape that ORT infers wrongly, and an input that a kernel overwrites. Only other nodes notice those.
@@ -37,6 +39,20 @@ def failing_alone(examiner: Examiner, case: Case, finding: Finding) -> Sighting 
             if not seen.optimized and seen.target.provider in providers and _may_cause(seen, finding.symptom):
                 return Sighting(part, seen)
     return None
+
+
+def lacks_a_kernel(examiner: Examiner, case: Case, finding: Finding) -> bool:
+    """Whether a model that fails ORT's type checks could not have run anyway. Kernels are sought after those."""
+    symptom = finding.symptom
+    if symptom.optimized or case.feeds is None or not refused_type(symptom.message):
+        return False
+    own = (each for each in _lone_nodes(without_steps(case)) if each.model.graph.node[0].op_type == finding.operator)
+    if (alone := next(own, None)) is None:
+        return False
+    untyped = copy_of(alone.model)
+    for value in untyped.graph.output:
+        value.ClearField("type")
+    return is_absent(examiner.harness.session(Case(untyped), symptom.target).message)
 
 
 def _may_cause(alone: Symptom, whole: Symptom) -> bool:

@@ -275,8 +275,12 @@ def _set_leaves(arrays: Mapping[str, Array], model: onnx.ModelProto, feeds: dict
     for tensor in (each for each in model.graph.initializer if each.name in arrays):
         tensor.CopyFrom(numpy_helper.from_array(arrays[tensor.name], tensor.name))
     for value in (each for each in model.graph.input if each.name in arrays and each.name in feeds):
-        feeds[value.name] = arrays[value.name]
-        value.CopyFrom(TensorType.of(arrays[value.name]).declare(value.name))
+        before, feeds[value.name] = feeds[value.name], arrays[value.name]
+        if np.shape(before) == arrays[value.name].shape:  # type: ignore[arg-type]
+            # Its free sizes stay free, since fixing them is a second change.
+            value.type.tensor_type.elem_type = onnx_dtype(arrays[value.name].dtype)
+        else:
+            value.CopyFrom(TensorType.of(arrays[value.name]).declare(value.name))
 
 
 def _make_float(index: int, position: int, model: onnx.ModelProto, _: dict[str, Value]) -> None:
