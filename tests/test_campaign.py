@@ -44,6 +44,10 @@ def ids(run):
     return sorted(each["id"] for each in run.findings)
 
 
+def groups(run):
+    return {frozenset([each["id"], *(variant["id"] for variant in each["variants"])]) for each in run.findings}
+
+
 @pytest.mark.xdist_group("nights")
 def test_nights_on_two_releases(tmp_path):
     first = ortfuzz("run", "--ort", OLD, *GQA, "--cases", 400, "--out", tmp_path)
@@ -114,7 +118,8 @@ def test_merged_shards_equal_one_run(tmp_path):
     merged = ortfuzz("merge", *(tmp_path / str(shard) for shard in range(1, 5)), "--out", tmp_path / "merged")
     (run,) = json.loads((tmp_path / "merged/.state/history.json").read_text())["runs"]
     assert (run["cases"], run["cases_digest"]) == (256, whole.data["cases_digest"])
-    assert (merged.status, ids(merged)) == (1, ids(whole))
+    # The oldest repro of a cause stands for it, and which that is depends on the order of the shards.
+    assert (merged.status, groups(merged)) == (1, groups(whole))
 
 
 def started(store, mark):
@@ -162,8 +167,7 @@ def test_two_runs_share_a_store(tmp_path):
 
 
 def test_a_baseline_leaves_only_what_is_new(tmp_path):
-    options = ("--seed", 1, "--cases", 300, "--generator", "where_with_scalar", "--generator", "arithmetic")
-    run = ortfuzz("run", "--ort", OLD_CPU, "--baseline", "cpu@1.23.2", *options, "--out", tmp_path)
+    run = ortfuzz("run", *MIXED, "--cases", 560, "--baseline", "cpu@1.23.2", "--out", tmp_path)
     titles = [each["title"] for each in run.findings]
     assert any(title.startswith("WhereDummyDq crashes") for title in titles)
     assert not any(title.startswith("DivMulFusion") for title in titles)

@@ -17,9 +17,10 @@ from ortfuzz.fuzz.bug import Bug
 from ortfuzz.fuzz.campaign import checkpoint
 from ortfuzz.fuzz.campaign.batch import Batch, BatchResult
 from ortfuzz.fuzz.campaign.checkpoint import Progress
+from ortfuzz.fuzz.campaign.dealing import Dealer
 from ortfuzz.fuzz.campaign.failures import Failures
 from ortfuzz.fuzz.campaign.feedback import Feedback
-from ortfuzz.fuzz.campaign.guide import UNGUIDED, Guide, Hand, go_unguided
+from ortfuzz.fuzz.campaign.guide import UNGUIDED, Guide, go_unguided
 from ortfuzz.fuzz.campaign.plan import Plan
 from ortfuzz.fuzz.campaign.pool import Pool
 from ortfuzz.fuzz.campaign.repeats import KNOWN, ids_of, is_known
@@ -55,11 +56,6 @@ class Budget:
     cases: int | None = None
 
 
-def _lookahead(merged: int) -> int:
-    """How many batches are dealt ahead of those whose results are in. Few at first, when there is most to learn."""
-    return min(3 + merged // 2, 24 + merged // 4, 160)
-
-
 class Campaign:
     """`entries` holds the crashers by id, with their states on this build.
 
@@ -92,7 +88,7 @@ class Campaign:
         self._failures = Failures()
         self._unbroken, self._next_save = True, 0.0
         self._past_the_break = Tally()
-        self._dealt = self.progress.next_batch
+        self._dealer = Dealer(plan, budget.cases, self.progress.next_batch)
         self._waiting: deque[Batch] = deque()
         self._exploring: deque[Future[BatchResult]] = deque()
         self._shrinking: deque[tuple[Bug, Future[Bug | None]]] = deque()
@@ -179,24 +175,10 @@ class Campaign:
             self.progress.states[entry.crasher.id] = entry.state.value
 
     def _deal(self) -> None:
-        """Prepare batches with what is known now. This happens only when a result is merged, and so at fixed points."""
-        plan, size, known = self.plan, self.plan.batch_size, frozenset(self._met)
-        while self._dealt < self.progress.next_batch + _lookahead(self.progress.next_batch):
-            start = (self._dealt * plan.shard[1] + plan.shard[0] - 1) * size
-            indices = range(
-                start, start + size if self._budget.cases is None else min(start + size, self._budget.cases)
-            )
-            if not indices:
-                return
-            tried = bytes(self._feedback.tried.bits) if plan.feedback else b""
-            self._waiting.append(Batch(indices, known, self._hand(indices), tried, self._failures))
-            self._dealt += 1
-
-    def _hand(self, indices: range) -> Hand:
-        seed, guide = f"{self.plan.seed} {indices.start}", self._guide if self.plan.feedback else None
-        hand = guide.hand(self._dealt, indices, f"{seed} guided") if guide else Hand()
-        menu = hand.kinds or self._menus.at(indices.start)
-        return hand._replace(parents=hand.parents or self._feedback.sample(menu, self.plan.batch_size, seed))
+        """This happens only when a result is merged, and so at fixed points."""
+        guide = self._guide if self.plan.feedback else None
+        self._dealer.plan_ahead(self.progress.next_batch, self._menus, self._feedback, guide, self._failures)
+        self._waiting += self._dealer.deal(self.progress.next_batch, frozenset(self._met))
 
     def _submit(self) -> bool:
         """Keep every driver busy. Returns whether anything is still under way."""

@@ -219,7 +219,7 @@ def _dies_in_a_body(case: Case, symptom: Symptom) -> str | None:
     """The kernel on the stack, if it is one of a function body. A crash is its own fault, whatever it was given."""
     found = (re.search(r"::(\w+)(<.*>)?::Compute", frame.function or "") for frame in symptom.stack)
     kernel = next((each[1] for each in found if each), None)
-    return kernel if kernel and onnx.defs.has(kernel) and _is_from_a_body(case, kernel) else None
+    return kernel if kernel and _is_from_a_body(case, kernel) else None
 
 
 def _called(case: Case, operator: str | None) -> str:
@@ -230,7 +230,9 @@ def _called(case: Case, operator: str | None) -> str:
 def _is_from_a_body(case: Case, operator: str) -> bool:
     """Whether a node that the model lacks can be one of a function body, into which ORT expanded another."""
     operators, opset = {each.op_type for each in all_nodes(case.model)}, opsets(case.model).get("", 1)
-    return operator not in operators and any(has_body(each, "", opset) for each in operators)
+    return (
+        onnx.defs.has(operator) and operator not in operators and any(has_body(each, "", opset) for each in operators)
+    )
 
 
 def _operator(case: Case, node: onnx.NodeProto) -> str:

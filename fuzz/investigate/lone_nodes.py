@@ -13,6 +13,7 @@ from ortfuzz.fuzz.reduce.surgery import Cutter
 from ortfuzz.fuzz.reduce.values import observe
 from ortfuzz.generators.case import Case, InvalidGraph
 from ortfuzz.generators.protos import all_nodes, copy_of, reads, subgraphs
+from ortfuzz.generators.signature import is_orts_own
 from ortfuzz.generators.steps import with_step
 from ortfuzz.oracles.excuses import is_absent
 from ortfuzz.oracles.finding import WITHOUT_STEPS, Finding, Symptom
@@ -20,7 +21,7 @@ from ortfuzz.oracles.identity import same_damage
 from ortfuzz.oracles.optimizers import is_enabler
 from ortfuzz.oracles.outcome import HOST
 from ortfuzz.oracles.registry import sightings
-from ortfuzz.oracles.signatures import refused_type
+from ortfuzz.oracles.signatures import is_inference_error
 
 _MOST_NODES = 16
 # It shows a shape that ORT infers wrongly, and an input that a kernel overwrites. Only other nodes notice those.
@@ -44,15 +45,18 @@ def failing_alone(examiner: Examiner, case: Case, finding: Finding) -> Sighting 
 def lacks_a_kernel(examiner: Examiner, case: Case, finding: Finding) -> bool:
     """Whether a model that fails ORT's type checks could not have run anyway. Kernels are sought after those."""
     symptom = finding.symptom
-    if symptom.optimized or case.feeds is None or not refused_type(symptom.message):
+    if symptom.optimized or case.feeds is None or not is_inference_error(symptom.message):
         return False
-    own = (each for each in _lone_nodes(without_steps(case)) if each.model.graph.node[0].op_type == finding.operator)
-    if (alone := next(own, None)) is None:
-        return False
-    untyped = copy_of(alone.model)
-    for value in untyped.graph.output:
+    nodes = itertools.islice(_lone_nodes(without_steps(case)), _MOST_NODES)
+    own = (_untyped(each) for each in nodes if is_orts_own(each.model.graph.node[0]))
+    return any(is_absent(examiner.harness.session(each, symptom.target).message) for each in own)
+
+
+def _untyped(case: Case) -> Case:
+    model = copy_of(case.model)
+    for value in model.graph.output:
         value.ClearField("type")
-    return is_absent(examiner.harness.session(Case(untyped), symptom.target).message)
+    return Case(model)
 
 
 def _may_cause(alone: Symptom, whole: Symptom) -> bool:

@@ -36,6 +36,7 @@ class _Search:
     def __init__(self, examiner: Examiner, case: Case, finding: Finding) -> None:
         self.passed: dict[Condition, Case] = {}
         self._passes = passing(examiner, case, finding, finite=False)
+        self._shows = partial(examiner.ask, symptom=finding.symptom)
         self._is_expanded = partial(is_expanded, examiner, finding=finding)
         self._has_kernel = not self._is_expanded(case)
         self._tries = iter(range(_TRIES_IF_SLOW if is_slow(examiner, finding) else _TRIES))
@@ -43,6 +44,11 @@ class _Search:
     def among(self, kinds: Sequence[Iterator[Neighbour]], most: int) -> list[Condition]:
         """The first of each kind that passes. One that has no kernel, where the case has, says nothing of that."""
         return list(itertools.islice(filter(None, map(self._first, kinds)), most))
+
+    def unrefuted(self, kind: Iterator[Neighbour]) -> list[Condition]:
+        """The condition of the first, unless its neighbour shows the symptom too."""
+        first = next(kind, None)
+        return [first.condition] if first and (first.condition in self.passed or not self._shows(first.make())) else []
 
     def _first(self, kind: Iterator[Neighbour]) -> Condition | None:
         for neighbour, _ in zip(kind, self._tries, strict=False):
@@ -54,9 +60,9 @@ class _Search:
 
 def titled(examiner: Examiner, case: Case, finding: Finding, departures: Sequence[str] = ()) -> Titled:
     """How a graph departs from an optimizer's pattern says more than a change to it can, so that comes first."""
-    departures = departures if finding.symptom.optimized else ()
     # A pattern's own variants come first, and the twists that were added to them last.
-    remaining = still_there(departures, case)[-_MOST_DEPARTURES:]
+    drawn_with = still_there(departures, case)[-_MOST_DEPARTURES:]
+    departures, remaining = (departures, drawn_with) if finding.symptom.optimized else ((), ())
     if len(case.model.graph.node) > MAX_NODES:
         return Titled(replace(finding, twists=remaining))
     around, search = Neighbourhood(case, examiner.runtime.capabilities), _Search(examiner, case, finding)
@@ -75,6 +81,7 @@ def titled(examiner: Examiner, case: Case, finding: Finding, departures: Sequenc
         words = worded([*found, *guessed])
     else:
         words = [*remaining] or about_attributes(still_there(finding.twists, case), case) or worded(guessed)
+        words = words or [*drawn_with] * bool(finding.pattern)
     is_explained = remaining or finding.is_misinferred or any(each.predicate != GIVEN for each in found)
     is_refusal = finding.symptom.kind in (Kind.LOAD_FAILURE, Kind.RUN_FAILURE)
     quote = gist(finding.symptom.message) if is_refusal and not is_explained else ""
@@ -88,7 +95,10 @@ def _found(
 ) -> tuple[list[Condition], list[Condition]]:
     """The conditions that say much, and a vague one if those are not enough."""
     tested, about = search.among(around.telling(), _MOST_CLAUSES + 1), (case, around.names, around.leaves, finding)
-    found = [*tested, *itertools.islice(oddities.of_the_case(*about), not tested), *oddities.of_the_kernel(*about)]
+    # An empty axis is so often the cause that it counts unless the case still fails without it.
+    empty = search.unrefuted(around.filled())
+    found = [*empty, *(each for each in tested if each not in empty)]
+    found += [*itertools.islice(oddities.of_the_case(*about), not found), *oddities.of_the_kernel(*about)]
     if not found:
         return [], search.among(around.vague(), 1)
     if finding.operator and all(each.is_a_type or each.predicate == GIVEN for each in found):

@@ -72,7 +72,7 @@ class Neighbourhood:
             self._older_opset(),
         ]
         # The slots have a second turn, since a bug between two optional inputs takes both.
-        return [self._settings(), self._empty(), *attributes, *values, slots, *rest, slots]
+        return [self._settings(), self.filled(), *attributes, *values, slots, *rest, slots]
 
     def vague(self) -> list[Iterator[Neighbour]]:
         """These often lead round a bug, by taking another kernel or leaving less to go wrong."""
@@ -102,7 +102,7 @@ class Neighbourhood:
                 rest = {other: entries[other] for other in entries if other != key}
                 yield Neighbour(Condition(key, f"is {value}"), without(**{group: rest}))
 
-    def _empty(self) -> Iterator[Neighbour]:
+    def filled(self) -> Iterator[Neighbour]:
         empty = {name: array for name, array in self.leaves.items() if not array.size}
         if condition := emptiness(self.names, self.leaves):
             for size in (1, 2):

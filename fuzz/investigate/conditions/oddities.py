@@ -8,23 +8,24 @@ import onnx
 from ortfuzz.fuzz.investigate.conditions.form import guilty_node
 from ortfuzz.fuzz.investigate.conditions.wording import UNNAMED, Condition, Names
 from ortfuzz.generators.case import Case
+from ortfuzz.generators.dtypes import dtype_name, onnx_dtype
 from ortfuzz.generators.protos import all_nodes, reads, subgraphs
 from ortfuzz.generators.signature import attribute_values
 from ortfuzz.generators.value import Array
 from ortfuzz.oracles.finding import Finding
 
 _MANY_AXES = 6
+_RARE_TYPE = re.compile(r"string|u?int[24]$|float[48]")
 
 
 def of_the_case(case: Case, names: Names, leaves: dict[str, Array], finding: Finding) -> Iterator[Condition]:
-    if empty := emptiness(names, leaves):
-        yield empty
     for node in all_nodes(case.model):
         yield from _in_the_message(names, node, finding.symptom.message)
         if "" in node.output and (subgraphs(node) or not node.output[-1]):
             yield names.slot(node, "output", [*node.output].index(""), UNNAMED)
-    if strings := [name for name, array in leaves.items() if array.dtype == object and len(leaves) > 1]:
-        yield names.leaf(strings[0], "is string")
+    for name, array in leaves.items():
+        if _RARE_TYPE.match(dtype := dtype_name(onnx_dtype(array.dtype))):
+            yield names.leaf(name, f"is {dtype}")
     nodes = case.model.graph.node
     captured = {name for node in nodes for name in reads(node) if name not in node.input}
     for node in (each for each in nodes if not captured.isdisjoint(each.output)):
