@@ -9,7 +9,7 @@ from support import NEW, NEW_CPU, ROOT, case_of, crasher_of, model_of, ortfuzz
 
 from ortfuzz.fuzz.campaign.repeats import ids_of
 from ortfuzz.fuzz.store.reading import read_folder
-from ortfuzz.generators.case import Case
+from ortfuzz.generators.case import Case, Settings
 from ortfuzz.generators.validator import known_part_error
 from ortfuzz.oracles.arbiter import Arbiter
 from ortfuzz.oracles.finding import Finding, Kind, Symptom
@@ -117,10 +117,11 @@ def test_a_small_result_may_carry_the_rounding_of_ordinary_inputs(error, verdict
     assert arbiter.judge("y", np.float32([1e-3 + error])).verdict == verdict
 
 
-def test_a_kernel_that_reads_a_large_weight_back_raises_no_alarm_under_dry_cuda(examiner):
+@pytest.mark.parametrize("steps", [(), ("binding",)], ids=["run", "only loaded"])
+def test_a_kernel_that_reads_a_large_weight_back_raises_no_alarm_under_dry_cuda(examiner, steps):
     case = case_of("g (int32[300,300] x) => (int32[?,?] y) <int32 d = {1}> { y = Mod(x, d) }")
     case.model.graph.initializer[0].CopyFrom(onnx.numpy_helper.from_array(np.full((300, 300), 3, np.int32), "d"))
-    evidence = examiner(NEW).examine(Case(case.model, case.feeds))
+    evidence = examiner(NEW).examine(Case(case.model, case.feeds, Settings(steps=steps)))
     assert ("large weight" in evidence.device.message, symptoms(evidence)) == (True, [])
 
 

@@ -19,6 +19,11 @@ _NOT_KEPT = "ortfuzz: dry CUDA has not kept a large weight"
 _NO_WEIGHT = "ortfuzz: a kernel that reads a large weight back is not supported under dry CUDA"
 
 
+def with_own_limit(outcome: Outcome) -> Outcome:
+    """A kernel that reads back a weight which was not kept finds zeros, and what it says of those is no finding."""
+    return replace(outcome, message=_NO_WEIGHT) if outcome.refused and _NOT_KEPT in outcome.log else outcome
+
+
 def session(harness: Harness, evidence: Evidence, target: Target, severity: int, *, save: bool = False) -> Outcome:
     """A run that had to stop, or that failed with no node on the provider, gives the outcome of the load."""
     case, baseline = evidence.case, evidence.outcomes.get(target.baseline)
@@ -29,7 +34,7 @@ def session(harness: Harness, evidence: Evidence, target: Target, severity: int,
         return attempt(run=False)
     outcome = attempt()
     if not outcome.loaded:
-        return replace(outcome, message=_NO_WEIGHT) if outcome.refused and _NOT_KEPT in outcome.log else outcome
+        return outcome
     placed, stop = baseline or target.provider in logs.placement(outcome.log), _STOP.search(outcome.log)
     if placed and not stop and outcome.status is not Status.OK:
         # What the optimizers make of a graph can be judged even if a kernel declines it.

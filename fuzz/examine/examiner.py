@@ -153,7 +153,7 @@ class Examiner:
                 outcome = self.harness.session(case, target, run=run and self.runs_kernels(target), severity=severity)
             else:
                 outcome = self._evaluated(evidence, target, severity)
-            evidence.outcomes[target] = outcome
+            evidence.outcomes[target] = dry_runs.with_own_limit(outcome)
         return evidence.outcomes[target]
 
     def _evaluated(self, evidence: Evidence, target: Target, severity: int) -> Outcome:
