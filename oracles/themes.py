@@ -18,6 +18,7 @@ _FAMILIES = {
 # These share arithmetic too, or all their work. It takes the same conditions to tell that two of them share a bug.
 _KIN = {
     CONTROL_FLOW: re.compile(r"If|Loop|Scan|SequenceMap"),
+    "the trees": re.compile(r"TreeEnsemble\w*"),
     "the extrema": re.compile(r"(Reduce)?(Max|Min)|Clip"),
     "the variadic operators": re.compile(r"Max|Min|Sum|Mean"),
     "the conversions": re.compile(r"Cast(Like)?|QuantizeLinear"),

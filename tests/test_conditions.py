@@ -13,6 +13,7 @@ from ortfuzz.fuzz.examine.probes import kernels_of
 from ortfuzz.fuzz.investigate.conditions.departures import still_there
 from ortfuzz.fuzz.investigate.conditions.neighbours import Neighbourhood
 from ortfuzz.fuzz.severity import rated
+from ortfuzz.generators.case import Case
 from ortfuzz.generators.operator_source import OperatorSource
 from ortfuzz.generators.steps import with_step
 from ortfuzz.generators.value import fingerprint
@@ -195,3 +196,13 @@ def test_a_nan_is_odd_and_the_rating_says_so():
     bug = bug_of(Kind.MISMATCH, "")
     bug = replace(bug, case=replace(bug.case, feeds={"x": np.array([np.nan, 1], np.float32)}))
     assert rated(bug) == ("medium", "exporters rarely write such a graph: a value is huge or not a number")
+
+
+def test_a_trees_title_has_its_rare_comparison_by_name(examiner):
+    model = case_of("""g (float[1,1] x) => (float[?,?] y) { y = ai.onnx.ml.TreeEnsemble<n_targets = 1, tree_roots = [0],
+        leaf_targetids = [0, 0], leaf_weights = float[2] {1, 2}, nodes_modes = uint8[1] {5},
+        nodes_splits = float[1] {3}, nodes_featureids = [0], nodes_trueleafs = [1], nodes_truenodeids = [0],
+        nodes_falseleafs = [1], nodes_falsenodeids = [1]>(x) }""").model
+    model.opset_import[2].version = 5
+    title = crasher_of(examiner(NEW_CPU), Case(model, {"x": np.float32([[np.nan]])})).finding.title
+    assert title.endswith("when X has a NaN and nodes_modes has BRANCH_NEQ")

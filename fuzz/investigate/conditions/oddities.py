@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Iterator
+from typing import Any
 
 import onnx
+from onnx import numpy_helper
 
 from ortfuzz.fuzz.investigate.conditions.form import guilty_node
-from ortfuzz.fuzz.investigate.conditions.wording import UNNAMED, Condition, Names
+from ortfuzz.fuzz.investigate.conditions.wording import UNNAMED, Condition, Names, decoded
 from ortfuzz.generators.case import Case
 from ortfuzz.generators.dtypes import dtype_name, onnx_dtype
 from ortfuzz.generators.protos import all_nodes, reads, subgraphs
@@ -15,6 +17,7 @@ from ortfuzz.generators.value import Array
 from ortfuzz.oracles.finding import Finding
 
 _MANY_AXES = 6
+_BRANCHES = "nodes_modes"
 _RARE_TYPE = re.compile(r"string|u?int[24]$|float[48]")
 
 
@@ -46,6 +49,14 @@ def of_the_kernel(case: Case, names: Names, leaves: dict[str, Array], finding: F
     for name, value in attribute_values(node).items():
         if (isinstance(value, str) or name.endswith("_mode")) and name in specs and not specs[name].required:
             yield names.attribute(node, name, value)
+        elif name == _BRANCHES and len(modes := _rare_branches(value)) == 1:
+            yield Condition(name, f"has {modes[0]}", node.op_type, modes[0])
+
+
+def _rare_branches(modes: Any) -> list[str]:
+    """The comparisons of a tree, but for the one that exporters write."""
+    listed = numpy_helper.to_array(modes).tolist() if isinstance(modes, onnx.TensorProto) else modes
+    return sorted({str(decoded(_BRANCHES, each)) for each in listed} - {"LEAF", "BRANCH_LEQ"})
 
 
 def emptiness(names: Names, leaves: dict[str, Array]) -> Condition | None:

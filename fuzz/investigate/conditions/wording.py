@@ -10,6 +10,7 @@ from ortfuzz.generators.capabilities import Capabilities
 from ortfuzz.generators.dtypes import dtype_name
 from ortfuzz.generators.protos import all_nodes, domain_of, opsets
 from ortfuzz.generators.signature import Signature, Slot
+from ortfuzz.oracles.reference.kernels.trees import CODES
 
 GIVEN, ASKED_FOR, UNNAMED = "is given", "is asked for", 'is named ""'
 TYPES = {dtype_name(each) for each in onnx.helper.get_all_tensor_dtypes()}
@@ -35,6 +36,11 @@ class Condition(NamedTuple):
     @property
     def is_a_type(self) -> bool:
         return self.predicate.removeprefix("is ") in TYPES
+
+
+def decoded(attribute: str, value: Any) -> Any:
+    """The spec's name for a code."""
+    return dict(enumerate(CODES.get(attribute, ()))).get(value, value) if isinstance(value, int) else value
 
 
 def worded(conditions: Iterable[Condition]) -> list[str]:
@@ -94,6 +100,7 @@ class Names:
         return Condition("the data", predicate, self._nodes[0].op_type if self._nodes else "", predicate)
 
     def attribute(self, node: onnx.NodeProto, name: str, value: Any) -> Condition:
+        value = decoded(name, value)
         text = f"{value:g}" if isinstance(value, float) else str(value)
         if name in NAMES_A_TYPE and value in onnx.helper.get_all_tensor_dtypes():
             text = dtype_name(value)

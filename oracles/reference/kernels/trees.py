@@ -26,6 +26,8 @@ _COMPARISONS: dict[str, Any] = {
 }
 _AGGREGATES = ("AVERAGE", "SUM", "MIN", "MAX")
 _TRANSFORMS = ("NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT")
+# TreeEnsemble has a number where the older two have a name.
+CODES = {"nodes_modes": tuple(_COMPARISONS), "aggregate_function": _AGGREGATES, "post_transform": _TRANSFORMS}
 Id = tuple[int, int]
 
 
