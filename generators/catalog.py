@@ -144,7 +144,9 @@ class Catalog:
         names = [*self._chainable, *[first] * (len(self._chainable) // 3)]
         choices = (None, *((name, how) for name in names for how in ("follows", "follows", "shares the input")))
         twins = [(first, "shares the input and the weights"), (first, "follows with the same weights")]
-        return Knob("chain", (*choices, *twins * max(len(names) // 4, 1) * (first in names)), "", "{0[0]} {0[1]}")
+        return Knob(
+            "chain", (*choices, *twins * max(len(names) // 4, 1) * (first in names)), "", "the pattern {0[0]} {0[1]}"
+        )
 
     def _try_draft(self, name: str, twists: tuple[Twist, ...]) -> Draft | None:
         try:

@@ -15,3 +15,7 @@ def graph_text(model: onnx.ModelProto) -> str:
         return re.sub(r"\{[-+\d.,e ]{60,}\}", "{...}", onnx.printer.to_text(model)).strip()
     except (RuntimeError, ValueError):
         return "(not printable; see model.onnx)"
+
+
+def size_in_words(nodes: int, size: int) -> str:
+    return f"{nodes:,} node{'s' * (nodes != 1)}, {size:,} bytes"

@@ -44,6 +44,8 @@ _NOT_SUPPORTED = re.compile(
     r"|(does not|doesn't|do not) support|[Oo]nly support|supports? only|(is|are) only (supported|available|implemented)"
     r"|\b[Oo]nly [^.]{1,40} (is|are) supported|is not handled| supports \w+=|not currently registered"
 )
+# Shape inference says that it reads no external tensor, and the step saves smaller ones that way than ORT would.
+_EXTERNAL_SHAPE = "Cannot parse data from external tensors"
 _OTHER_MAP = re.compile(r"Unexpected input data type\. Actual: \(\(?(seq\()?map\(")
 _DEMAND = re.compile(
     r" requires | (is|are) required| must (not )?(be|have) | should be [\d, ]+ or \d|is only used for|\bOnly \w+ can "
@@ -196,7 +198,8 @@ def _outgrows_its_limits(symptom: Symptom, evidence: Evidence) -> bool:
 
 
 def _declines_a_step(symptom: Symptom, evidence: Evidence) -> bool:
-    return symptom.witness == WITHOUT_STEPS and symptom.kind in _REFUSALS and _declines(symptom.message)
+    declined = _declines(symptom.message) or _EXTERNAL_SHAPE in symptom.message
+    return symptom.witness == WITHOUT_STEPS and symptom.kind in _REFUSALS and declined
 
 
 def _dies_on_invalid_feeds(symptom: Symptom, evidence: Evidence) -> bool:

@@ -10,8 +10,8 @@ from ortfuzz.oracles.signatures import failing_operator
 # The allocator notices damage long after it was done, wherever it is called next.
 _DAMAGED_HEAP = re.compile(r"corrupted|double free|(free|alloc|munmap_chunk)\(\): ")
 _IN_A_KERNEL = re.compile(r"onnxruntime/(contrib_ops|core/providers)/\w+/")
-# So many frames stand for a crash that has none with a telling file.
-_INNERMOST = 3
+# So many frames stand for a crash that has none with a telling file: under one culprit, and under any.
+_INNERMOST, _DEEP = 3, 5
 
 
 def _addresses(frames: list[Frame]) -> str:
@@ -52,7 +52,7 @@ def sites(finding: Finding) -> list[str]:
     if _traps_in_a_helper(finding):
         return [f"dies at {_addresses(frames[:1])}"]
     if (telling := finding.symptom.source) not in frames:
-        return [f"{finding.code} dies at {_addresses(frames[:_INNERMOST])}"]
+        return [f"{finding.code} dies at {_addresses(frames[:_INNERMOST])}", f"dies at {_addresses(frames[:_DEEP])}"]
     # A helper can die of each caller's own bad pointer, so the caller has to be the same too, or else the culprit.
     # A division that traps is the helper's own.
     depth = frames.index(telling) + 1

@@ -12,6 +12,7 @@ _FAMILIES = {
     "the skip normalizations": re.compile(r"Skip\w*LayerNormalization"),
     "the Gemms": re.compile(r"(Fused)?Gemm"),
     "the tree ensembles": re.compile(r"TreeEnsemble(Classifier|Regressor)"),
+    "the convolutions": re.compile(r"(Fused|Nhwc|QLinear)?Conv|ConvInteger"),
     "the pools": re.compile(r"(Global|Nhwc)?(Max|Average|Lp)Pool"),
     "the recurrent layers": re.compile(r"RNN|GRU|(Attn|DynamicQuantize)?LSTM"),
 }
@@ -23,6 +24,7 @@ _KIN = {
     "the variadic operators": re.compile(r"Max|Min|Sum|Mean"),
     "the conversions": re.compile(r"Cast(Like)?|QuantizeLinear"),
     "the quantized sums and products": re.compile(r"QLinear(Add|Mul)"),
+    "the integer products": re.compile(r"QLinearMatMul|QGemm|MatMulInteger(ToFloat)?|DynamicQuantizeMatMul"),
     "the random draws": re.compile(r"Random(Normal|Uniform)(Like)?"),
 }
 

@@ -43,6 +43,7 @@ from ortfuzz.generators.steps import STEPS, other_feeds, steps_for, with_step
 from ortfuzz.oracles.failure import symptom_of
 from ortfuzz.oracles.finding import WITHOUT_STEPS, Finding, Kind, Symptom
 from ortfuzz.oracles.outcome import ON_HOST, Status, Target, Verdict
+from ortfuzz.oracles.registry import symptoms
 
 OLDEST, OLDER = "cpu@1.20.1", "cpu@1.23.2"
 KERNEL_BUGS = KNOWN_BUGS.with_name("kernel-bugs")
@@ -300,3 +301,11 @@ def test_a_script_compares_only_the_defined_elements_of_a_packed_output(examiner
     expected = np.ma.array(np.array(values, int4), mask=[False, True, False])
     script = script_of(tmp_path, case, Symptom(Kind.MISMATCH, ON_HOST, "wrong", output="y"), expected=expected)
     assert run_repro(examiner(NEW_CPU).runtime, script).returncode == status
+
+
+def test_a_long_list_of_sizes_that_was_saved_as_external_data_is_a_declared_limit(examiner):
+    outputs = ", ".join(f"y{at}" for at in range(20))
+    text = f"g (float[20] x) => (float[?] y0) <int64[20] s = {{{', '.join('1' * 20)}}}> {{ {outputs} = Split(x, s) }}"
+    evidence = examiner(NEW_CPU).examine(with_step(case_of(text), "external"))
+    assert "external tensors" in evidence.baselines["cpu"].message
+    assert symptoms(evidence) == []

@@ -262,3 +262,8 @@ def test_an_arrow_in_a_string_does_not_make_a_textproto_onnxs_own_syntax(tmp_pat
     model.doc_string = 'x => "y"'
     (path := tmp_path / "m.textproto").write_text("# a => b\n" + text_format.MessageToString(model))
     assert parse_model(path) == model
+
+
+def test_a_crashers_model_alone_comes_with_a_pointer_to_its_folder():
+    (folder,) = (ROOT / "tests/stores/format-1").glob("Pad-*")
+    assert f"Give its folder, {folder}, for" in ortfuzz("check", folder / "model.onnx", "--ort", NEW_CPU).text

@@ -17,6 +17,7 @@ from ortfuzz.fuzz.store.crasher import Crasher
 from ortfuzz.fuzz.store.store import Store
 from ortfuzz.fuzz.triage.subject import Subject
 from ortfuzz.fuzz.triage.triage import MAX_BUGS, Saved, Triage
+from ortfuzz.generators.printing import size_in_words
 from ortfuzz.oracles.optimizers import anchors
 
 
@@ -59,7 +60,7 @@ def _show_bug(output: Output, runtime: Runtime, saved: Saved, prefix: str = "") 
     if crasher:
         data |= {"id": crasher.id, "path": str(crasher.path), "notes": crasher.record.notes}
         data |= {"nodes": node_count(crasher.case), "bytes": len(crasher.case.serialized)}
-        size = f"{data['nodes']} nodes, {data['bytes']} bytes"
+        size = size_in_words(data["nodes"], data["bytes"])
     output.finding({**data, "title": prefix + data["title"]})
     plot = crasher.path.parent / f"error-{crasher.id}.svg" if crasher and crasher.path else None
     data |= show_place(output, saved.place, plot)

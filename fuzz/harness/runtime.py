@@ -139,7 +139,7 @@ def open_runtime(build: Build, mode: str = "auto", named: Sequence[Named] = ()) 
 def _opened(build: Build, mode: str) -> Runtime:
     """`auto` takes a GPU if one works, else dry CUDA, else the CPU alone. Any other mode works or raises."""
     if mode == "off":
-        return _cpu_only(build, "it is switched off")
+        return _cpu_only(build, "it was not asked for")
     if mode != "auto":
         return _proved(Runtime(build, (CPU, cuda.load(build, mode))))
     if build.cuda_provider and gpus.gpus():

@@ -134,6 +134,8 @@ def _model(request: Request, scratch: Path) -> Subject:
         subject.take_data_sets(source)
     else:
         _invent(subject, shapes)
+    if is_crasher(folder) and not source:
+        subject.notes.append(f"this is a crasher's model alone. Give its folder, {folder}, for its inputs and settings")
     if subject.why_not_run:
         subject.notes.append(f"{subject.why_not_run}, so the model is loaded and not run")
     # Settings reach the worker's environment. As with a crasher, they are taken only from a folder that is named.

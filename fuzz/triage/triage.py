@@ -20,6 +20,7 @@ from ortfuzz.fuzz.triage.data_sets import diagnose_each
 from ortfuzz.fuzz.triage.parts import MAX_WHOLE_BYTES, parts, with_weights, without_weights
 from ortfuzz.fuzz.triage.subject import Subject
 from ortfuzz.generators.case import Case
+from ortfuzz.generators.printing import size_in_words
 from ortfuzz.oracles.assessment import Assessment
 from ortfuzz.oracles.failure import symptom_of
 from ortfuzz.oracles.finding import Finding
@@ -168,7 +169,7 @@ class Triage:
         if shrunk is None:
             return
         ((stored, is_new),) = self._store.add([shrunk])
-        log.info("saved %s: %d nodes, %d bytes", stored.path, node_count(stored.case), len(stored.case.serialized))
+        log.info("saved %s: %s", stored.path, size_in_words(node_count(stored.case), len(stored.case.serialized)))
         shipped = shipped_records()
         known = [*[stored] * (not is_new), *grouped([Crasher.of(shrunk), *shipped], {})[0][1:]]
         known_as = min(known, key=lambda each: not (each.record.upstream or each.record.ranges), default=None)
@@ -194,7 +195,7 @@ class Triage:
     def _progress(self, case: Case) -> None:
         if time.monotonic() - self._logged_at > _PROGRESS_SECONDS:
             self._logged_at = time.monotonic()
-            log.info("reducing: %s nodes, %s bytes", f"{node_count(case):,}", f"{case.model.ByteSize():,}")
+            log.info("reducing: %s", size_in_words(node_count(case), case.model.ByteSize()))
 
 
 def _gist(bug: Bug) -> tuple[str, str]:

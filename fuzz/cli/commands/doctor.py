@@ -50,7 +50,7 @@ def doctor(ort: o.Ort = None, as_json: o.Json = False, config: o.Config = None) 
         "only check --sanitize needs it; it comes with the CUDA toolkit",
     )
     rows = [
-        (name, "ok" if works else "no", detail if works else f"{detail}. To mend: {remedy}")
+        (name, "ok" if works else "no", detail if works else f"{detail}; {remedy}")
         for name, (works, detail, remedy) in checks.items()
     ]
     output.table(("", "", ""), rows)

@@ -21,6 +21,7 @@ from ortfuzz.fuzz.store.store import Store
 from ortfuzz.fuzz.triage.interestingness import SameStatus
 from ortfuzz.fuzz.triage.parts import MAX_WHOLE_BYTES, with_weights
 from ortfuzz.fuzz.triage.subject import Subject
+from ortfuzz.generators.printing import size_in_words
 
 
 def reduce(
@@ -79,7 +80,7 @@ def _by_command(
             with staged_folder(folder) as staging:
                 (staging / "model.onnx").write_bytes(best.serialized)
                 (staging / "inputs.npz").write_bytes(npz_bytes(best.feeds or {}))
-    for line in [f"{folder}: {node_count(best)} nodes, {len(best.serialized)} bytes", *reduction.notes]:
+    for line in [f"{folder}: {size_in_words(node_count(best), len(best.serialized))}", *reduction.notes]:
         output.say(line)
     output.result(
         {

@@ -77,7 +77,7 @@ class Neighbourhood:
     def vague(self) -> list[Iterator[Neighbour]]:
         """These often lead round a bug, by taking another kernel or leaving less to go wrong."""
         broadcast, *others = self.shapes()
-        return [broadcast, self._constants(), *others, self._newest_opset()]
+        return [broadcast, self._constants(), *others, self._negative(), self._newest_opset()]
 
     def shapes(self) -> list[Iterator[Neighbour]]:
         return [self._broadcast(), self._ranks(list(self.leaves)[:3]), self.sizes()]
@@ -112,6 +112,11 @@ class Neighbourhood:
 
     def _values(self, name: str) -> Iterator[Neighbour]:
         return (self._leaf(name, f"has {what}", {name: array}) for what, array in tamed(self.leaves[name]))
+
+    def _negative(self) -> Iterator[Neighbour]:
+        for name, array in self.leaves.items():
+            if is_float(array.dtype) and (array < 0).any():
+                yield self._leaf(name, "has a negative value", {name: np.asarray(np.abs(array))})
 
     def _attributes(self) -> Iterator[Neighbour]:
         for index, node in enumerate(self._graph.node):

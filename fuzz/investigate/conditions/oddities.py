@@ -24,6 +24,8 @@ _RARE_TYPE = re.compile(r"string|u?int[24]$|float[48]")
 def of_the_case(case: Case, names: Names, leaves: dict[str, Array], finding: Finding) -> Iterator[Condition]:
     for node in all_nodes(case.model):
         yield from _in_the_message(names, node, finding.symptom.message)
+        if node.input and not node.input[-1] and not subgraphs(node):
+            yield names.slot(node, "input", len(node.input) - 1, UNNAMED)
         if "" in node.output and (subgraphs(node) or not node.output[-1]):
             yield names.slot(node, "output", [*node.output].index(""), UNNAMED)
     for name, array in leaves.items():
