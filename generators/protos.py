@@ -61,3 +61,10 @@ def copy_of(model: onnx.ModelProto) -> onnx.ModelProto:
     copy = onnx.ModelProto()
     copy.CopyFrom(model)
     return copy
+
+
+def defined_in(graph: onnx.GraphProto) -> set[str]:
+    """The names of its inputs, its weights and its nodes' results."""
+    weights = [*graph.initializer, *(each.values for each in graph.sparse_initializer)]
+    results = {name for node in graph.node for name in node.output}
+    return results | {value.name for value in graph.input} | {tensor.name for tensor in weights}

@@ -39,6 +39,7 @@ _UNSTABLE_SHARE = 0.25
 # A difference between two sessions of this share is no rounding, whatever nudging does.
 _GROSS_SHARE = 0.01
 _ORDINARY = 2.0
+_SMALLEST_NORMAL = 2.0**-126
 
 REFERENCE = "the float64 reference"
 # An output, and the position of one of its tensors among its `parts`.
@@ -126,13 +127,15 @@ def rule(actual: Array, expected: Array, floor: Array | float, spread: Array) ->
     # A few trials do not find the reach of an integer that jumps about, as a hash does.
     jumps = np.where(unstable, 2 * scale, 0) if expected.dtype.kind in "iu" else 0
     error, tolerance = distance(actual, expected), floor + _SPREAD_FACTOR * spread + jumps
-    excess = np.where(error > tolerance, error, -1.0)
+    # Nor do they find the reach of a float that they move by a good part of itself, as near a pole.
+    near_a_pole = is_float(actual.dtype) and (spread > _UNSTABLE_SHARE * np.maximum(np.abs(expected), _ORDINARY))
+    excess = np.where((error > tolerance) & ~np.asarray(near_a_pole), error, -1.0)
     if (excess >= 0).any():
         at = np.unravel_index(int(excess.argmax()), excess.shape)
         got, wanted = (_spelled(each, at) for each in (actual, expected))
         message = f"is {got} at {[int(i) for i in at]}, not {wanted}"
         return Judgement(Verdict.FAILS, message, float(np.broadcast_to(tolerance, error.shape)[at]))
-    excused = (error > floor) & unstable
+    excused = (error > floor) & unstable | (error > tolerance)
     return _UNSTABLE if excused.any() else RIGHT
 
 
@@ -200,7 +203,11 @@ class _Round(Disturbance):
     """The model's own arithmetic. It can cancel to exactly zero, which no nudge ever does."""
 
     def result(self, call: Invocation, operands: Operands, tensor: Tensor) -> Array:
-        return tensor.values.astype(tensor.dtype).astype(np.float64) if is_float(tensor.dtype) else tensor.values
+        if not is_float(tensor.dtype):
+            return tensor.values
+        rounded = tensor.values.astype(tensor.dtype).astype(np.float64)
+        # The terms of a result that is too small for full precision may each have underflowed.
+        return np.where((rounded != tensor.values) & (np.abs(rounded) < _SMALLEST_NORMAL), 0.0, rounded)
 
 
 def _levelled(values: Array, slack: Array | float, otherwise: Array) -> Array:

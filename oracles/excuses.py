@@ -11,7 +11,7 @@ from ortfuzz.generators import workspace_keys
 from ortfuzz.generators.case import InvalidGraph
 from ortfuzz.generators.dtypes import dtype_name, is_float
 from ortfuzz.generators.protos import all_nodes, domain_of, opsets
-from ortfuzz.generators.signature import schema
+from ortfuzz.generators.signature import schema, standard_signature
 from ortfuzz.generators.value import Array, tensors_of
 from ortfuzz.oracles import wgsl
 from ortfuzz.oracles.evidence import Evidence
@@ -138,14 +138,14 @@ def _may_be_invalid(symptom: Symptom, evidence: Evidence) -> bool:
 
 def _brings_a_forbidden_type(symptom: Symptom, evidence: Evidence) -> bool:
     """In a branch that is not taken, and after one of ORT's own operators, only ORT itself checks a node's types."""
-    model, refused = evidence.case.model, refused_type(symptom.message)
-    if not refused or failing_operator(symptom.message) not in {node.op_type for node in all_nodes(model)}:
+    model, refused, operator = evidence.case.model, refused_type(symptom.message), failing_operator(symptom.message)
+    if not (refused and operator in {node.op_type for node in all_nodes(model)}):
         return False
-    own = [
-        *(each.type.tensor_type.elem_type for each in model.graph.input),
-        *(e.data_type for e in model.graph.initializer),
-    ]
-    return refused in map(dtype_name, filter(None, own))
+    rules = standard_signature(operator, "", opsets(model).get("", 1))
+    if rules is None or any(f"tensor({refused})" in types for types in rules.constraints.values()):
+        return False
+    inputs = (each.type.tensor_type.elem_type for each in model.graph.input)
+    return refused in map(dtype_name, filter(None, (*inputs, *(each.data_type for each in model.graph.initializer))))
 
 
 def _feeds_in_doubt(symptom: Symptom, evidence: Evidence) -> bool:

@@ -17,6 +17,8 @@ def _by_words(finding: Finding) -> list[str]:
     if finding.kernel and loses_value(symptom.message):
         # Whichever node reads it next has its own words for that.
         return [f"{place} on {provider} leaves an output out" for place in (finding.kernel, *families(finding.kernel))]
+    if finding.operator.endswith("Transformer") and not finding.optimizers and loses_value(symptom.message):
+        return [f"{finding.operator} loses a value"]
     speakers = [finding.operator] if finding.operator else []
     if finding.is_incidental:
         speakers += finding.operator_names

@@ -48,6 +48,7 @@ _NEARLY_ALL = 0.88
 # In the main graph these show at load, and in a subgraph only when it runs.
 _LOST = re.compile(
     "is not a graph input|Missing Input|Failed to find node output|no longer produces|Unsupported OrtValue type"
+    r"|but got: \(null\)"
 )
 _MISSING_KERNEL = re.compile(r"(?:find an implementation for|find kernel for|Provider type for) (?:[\w.]+\.)?(\w+)")
 

@@ -222,3 +222,10 @@ def test_orts_own_operator_answers_for_a_standard_node_that_refuses_its_inferred
     shapes = {"a": (1, 1, 2), "w": (2, 6), "b": (6,)}
     finding = crasher_of(examiner(NEW_CPU), Case(model, invent_feeds(model, shapes)[0])).finding
     assert finding.title.startswith("QAttention on CPU fails to load")
+
+
+def test_a_mandatory_pass_answers_for_a_value_that_a_subgraph_then_misses(examiner):
+    text = """g (float[2] x, bool c) => (float[?] y) { w = Cast<to = 11>(x)  n = Cast<to = 1>(w)
+        y = If<then_branch = t () => (float[?] a) { a = Abs(n) },
+            else_branch = e () => (float[?] b) { b = Neg(n) }>(c) }"""
+    assert crasher_of(examiner(NEW_CPU), case_of(text)).finding.culprit == "RemoveDuplicateCastTransformer"

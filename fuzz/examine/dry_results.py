@@ -7,7 +7,7 @@ from google.protobuf.message import DecodeError
 
 from ortfuzz.fuzz.harness.harness import ERRORS, Harness
 from ortfuzz.generators.case import Case, InvalidGraph, Settings
-from ortfuzz.generators.protos import all_graphs, all_nodes
+from ortfuzz.generators.protos import all_graphs, all_nodes, defined_in
 from ortfuzz.oracles import intended
 from ortfuzz.oracles.evidence import Evidence
 from ortfuzz.oracles.excuses import is_unsupported
@@ -26,9 +26,7 @@ def with_results(harness: Harness, evidence: Evidence, loaded: Outcome) -> Outco
     saved = saved_case(evidence.case, loaded)
     if saved is None:
         return loaded
-    graph = saved.model.graph
-    produced = {name for node in graph.node for name in node.output}
-    produced |= {value.name for value in graph.input} | {tensor.name for tensor in graph.initializer}
+    graph, produced = saved.model.graph, defined_in(saved.model.graph)
     if lost := next((output.name for output in graph.output if output.name not in produced), None):
         message = f"the optimized graph no longer produces the output {lost!r}"
         return replace(loaded, status=Status.ERROR, message=message, evaluated_by="the reference")

@@ -3,12 +3,14 @@
 import contextlib
 from collections import Counter
 
-from ortfuzz.fuzz.examine.dry_results import by_reference, saved_case
+import onnx
+
+from ortfuzz.fuzz.examine.dry_results import by_reference, saved_case, saved_graph
 from ortfuzz.fuzz.examine.dry_runs import A_FAILURE
 from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.generators.case import Case, InvalidGraph
 from ortfuzz.generators.model_types import case_types
-from ortfuzz.generators.protos import all_nodes
+from ortfuzz.generators.protos import all_nodes, defined_in, reads, subgraphs
 from ortfuzz.oracles.evidence import Evidence
 from ortfuzz.oracles.finding import Kind, Symptom
 from ortfuzz.oracles.logs import failed_transformer
@@ -65,10 +67,27 @@ def _failed_pass(examiner: Examiner, outcome: Outcome) -> str:
     return next((name for name in examiner.mandatory(outcome) if name == failed_transformer(outcome.log)), "")
 
 
+def _loses_a_value(examiner: Examiner, case: Case, symptom: Symptom) -> str:
+    """The mandatory pass after which a subgraph reads a value that nothing produces. ORT finds out only as it runs."""
+    if not any(map(subgraphs, case.model.graph.node)):
+        return ""
+    saving = examiner.harness.session(case, symptom.target, run=False, save=True)
+    saved, mandatory = saved_graph(saving), examiner.mandatory(saving)
+    return (
+        mandatory[0] if saved and mandatory and _unproduced(saved.graph) and not _unproduced(case.model.graph) else ""
+    )
+
+
+def _unproduced(graph: onnx.GraphProto) -> set[str]:
+    return {name for node in graph.node for name in reads(node) if name} - defined_in(graph)
+
+
 def guilty_pass(examiner: Examiner, case: Case, symptom: Symptom) -> str:
     """The mandatory pass behind a symptom that shows with optimization off, or ""."""
     if symptom.kind is Kind.LOAD_FAILURE:
         return _failed_pass(examiner, examiner.harness.session(case, symptom.target, run=False))
+    if symptom.kind is Kind.RUN_FAILURE and (breaker := _loses_a_value(examiner, case, symptom)):
+        return breaker
     no_kernel_ran = not (symptom.at_load or symptom.kind is Kind.WORKSPACE or _kernels_ran(examiner, case, symptom))
     if symptom.kind is not Kind.MISMATCH and not no_kernel_ran:
         return ""
