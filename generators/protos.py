@@ -31,8 +31,7 @@ def reads(node: onnx.NodeProto) -> list[str]:
     """The values that a node needs: its inputs, and those that its subgraphs take from outside."""
     names = [name for name in node.input if name]
     for graph in subgraphs(node):
-        own = {value.name for value in graph.input} | {tensor.name for tensor in graph.initializer}
-        own.update(name for inner in graph.node for name in inner.output)
+        own = defined_in(graph)
         used = [*(name for inner in graph.node for name in reads(inner)), *(output.name for output in graph.output)]
         names += [name for name in used if name not in own]
     return names

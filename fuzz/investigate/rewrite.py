@@ -79,7 +79,7 @@ def _loses_a_value(examiner: Examiner, case: Case, symptom: Symptom) -> str:
 
 
 def _unproduced(graph: onnx.GraphProto) -> set[str]:
-    return {name for node in graph.node for name in reads(node) if name} - defined_in(graph)
+    return {name for node in graph.node for name in reads(node)} - defined_in(graph)
 
 
 def guilty_pass(examiner: Examiner, case: Case, symptom: Symptom) -> str:
