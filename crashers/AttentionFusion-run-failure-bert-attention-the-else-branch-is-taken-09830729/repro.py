@@ -14,7 +14,7 @@ import onnxruntime as ort
 from onnx import TensorProto as T
 from onnx import helper, numpy_helper
 
-TITLE = 'AttentionFusion makes the model fail to run on LayerNormalization, MatMul, Add when a subgraph reads the result of Div'
+TITLE = 'AttentionFusion makes the model fail to run when a subgraph reads the result of Div'
 PROVIDER = 'CPUExecutionProvider'
 LEVEL = ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
 DISABLED = ['AttentionFusion'] if "--disable" in sys.argv else []

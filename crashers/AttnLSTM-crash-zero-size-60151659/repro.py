@@ -12,7 +12,7 @@ import onnxruntime as ort
 from onnx import TensorProto as T
 from onnx import helper, numpy_helper
 
-TITLE = 'AttnLSTM on CPU crashes (SIGABRT) when X is empty'
+TITLE = 'AttnLSTM on CPU crashes (SIGABRT) when X is empty along axis 1'
 PROVIDER = 'CPUExecutionProvider'
 LEVEL = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
 DISABLED = [] if "--disable" in sys.argv else []

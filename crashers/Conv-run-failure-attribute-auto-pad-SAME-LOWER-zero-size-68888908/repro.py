@@ -12,7 +12,7 @@ import onnxruntime as ort
 from onnx import TensorProto as T
 from onnx import helper, numpy_helper
 
-TITLE = 'Conv on CPU fails to run when X is empty'
+TITLE = 'Conv on CPU fails to run when X is empty along axis 2 and auto_pad is SAME_LOWER'
 PROVIDER = 'CPUExecutionProvider'
 LEVEL = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
 DISABLED = [] if "--disable" in sys.argv else []

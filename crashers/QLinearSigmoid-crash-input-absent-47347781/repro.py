@@ -12,7 +12,7 @@ import onnxruntime as ort
 from onnx import TensorProto as T
 from onnx import helper, numpy_helper
 
-TITLE = 'QLinearSigmoid on CPU crashes (SIGABRT) in uint8'
+TITLE = 'QLinearSigmoid on CPU crashes (SIGABRT) when Y_zero_point is left out'
 PROVIDER = 'CPUExecutionProvider'
 LEVEL = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
 DISABLED = [] if "--disable" in sys.argv else []

@@ -14,7 +14,7 @@ import onnxruntime as ort
 from onnx import TensorProto as T
 from onnx import helper, numpy_helper
 
-TITLE = "ReshapeFusion makes the model fail to load on Concat when one Reshape does not share its data with the other nodes and Reshape's data has shape [2, 0, 4]"
+TITLE = "ReshapeFusion makes the model fail to load when Concat's inputs is 0 and Reshape's data is empty along axis 1"
 PROVIDER = 'CPUExecutionProvider'
 LEVEL = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
 DISABLED = ['ReshapeFusion'] if "--disable" in sys.argv else []
@@ -35,7 +35,7 @@ model = helper.make_model(
         'g',
         inputs=[
             value('a', T.INT64, [1]),
-            value('b', T.FLOAT, [2, 0, 4]),
+            value('b', T.FLOAT, [1, 0, 1]),
         ],
         outputs=[
             value('e', T.FLOAT, [None, None, None]),
