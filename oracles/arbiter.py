@@ -127,15 +127,13 @@ def rule(actual: Array, expected: Array, floor: Array | float, spread: Array) ->
     # A few trials do not find the reach of an integer that jumps about, as a hash does.
     jumps = np.where(unstable, 2 * scale, 0) if expected.dtype.kind in "iu" else 0
     error, tolerance = distance(actual, expected), floor + _SPREAD_FACTOR * spread + jumps
-    # Nor do they find the reach of a float that they move by a good part of itself, as near a pole.
-    near_a_pole = is_float(actual.dtype) and (spread > _UNSTABLE_SHARE * np.maximum(np.abs(expected), _ORDINARY))
-    excess = np.where((error > tolerance) & ~np.asarray(near_a_pole), error, -1.0)
+    excess = np.where(error > tolerance, error, -1.0)
     if (excess >= 0).any():
         at = np.unravel_index(int(excess.argmax()), excess.shape)
         got, wanted = (_spelled(each, at) for each in (actual, expected))
         message = f"is {got} at {[int(i) for i in at]}, not {wanted}"
         return Judgement(Verdict.FAILS, message, float(np.broadcast_to(tolerance, error.shape)[at]))
-    excused = (error > floor) & unstable | (error > tolerance)
+    excused = (error > floor) & unstable
     return _UNSTABLE if excused.any() else RIGHT
 
 

@@ -50,6 +50,7 @@ _OTHER_MAP = re.compile(r"Unexpected input data type\. Actual: \(\(?(seq\()?map\
 _DEMAND = re.compile(
     r" requires | (is|are) required| must (not )?(be|have) | should be [\d, ]+ or \d|is only used for|\bOnly \w+ can "
     r"| can (only )?be set |exceeds (the )?maximum|cannot be enabled|does not meet \w+ \w+ requirements"
+    r"|Integer (division|modulo) by zero"
 )
 
 

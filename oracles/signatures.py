@@ -92,7 +92,7 @@ def is_shape_conflict(message: str) -> bool:
 
 
 def is_inference_error(message: str) -> bool:
-    return is_shape_conflict(message) or "Type Error" in message
+    return is_shape_conflict(message) or "Type Error" in message or "TypeInferenceError" in message
 
 
 def refused_type(message: str) -> str | None:

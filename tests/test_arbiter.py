@@ -13,7 +13,7 @@ from support import NEW, NEW_CPU, OLD_CPU, case_of, catalog_for, model_of, recip
 from ortfuzz.fuzz.campaign.tally import category
 from ortfuzz.generators.case import Case, InvalidGraph
 from ortfuzz.generators.recipe import Recipe, Twist
-from ortfuzz.oracles.arbiter import Arbiter, Judgement, distance, rule, unless_gross
+from ortfuzz.oracles.arbiter import Arbiter, Judgement, distance, unless_gross
 from ortfuzz.oracles.evidence import Evidence
 from ortfuzz.oracles.outcome import Target, Verdict
 from ortfuzz.oracles.reference import tensor
@@ -217,12 +217,6 @@ def test_control_flow_that_a_reduction_has_broken_gets_no_reference(node):
 def test_a_tolerance_that_hides_a_gross_difference_gives_unjudged(moved, verdict):
     baseline = np.ones(3, np.float32)
     assert unless_gross(Judgement(Verdict.CLEAN, tolerance=5.0), baseline + moved, baseline).verdict is verdict
-
-
-def test_an_element_near_a_pole_is_unjudged_and_the_others_are_still_judged():
-    expected, spread = np.array([1e4, 145.0, 1.0]), np.array([1.0, 60.0, 1e-6])
-    assert rule(np.float32([1e4, 708, 1]), expected, 0.1, spread).verdict is Verdict.UNJUDGED
-    assert rule(np.float32([1e4, 708, 2]), expected, 0.1, spread).verdict is Verdict.FAILS
 
 
 def test_a_step_after_a_result_that_may_underflow_goes_either_way():

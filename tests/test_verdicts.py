@@ -305,3 +305,11 @@ def test_a_sparse_constant_of_a_type_that_numpy_lacks_is_no_finding(examiner):
     model.graph.node[0].attribute.append(onnx.helper.make_attribute("sparse_value", sparse))
     evidence = examiner(NEW_CPU).examine(Case(model, {}))
     assert (evidence.baselines["cpu"].status, symptoms(evidence)) == (Status.OK, [])
+
+
+def test_a_constant_divisor_of_zero_in_a_branch_that_is_not_taken_may_be_refused(examiner):
+    text = """g (int32[2] x) => (int32[?] y) <int32 z = {0}, bool c = {1}> {
+        y = If<then_branch = t () => (int32[?] a) { a = Identity(x) },
+            else_branch = e () => (int32[?] b) { b = Div(x, z) }>(c) }"""
+    evidence = examiner(NEW_CPU).examine(case_of(text))
+    assert ("division by zero" in evidence.baselines["cpu"].message, symptoms(evidence)) == (True, [])
