@@ -1,11 +1,13 @@
 """A bug that only shows through other nodes is traced to the node that has it, and joins that node's cause."""
 
+import numpy as np
 import pytest
 from support import INTEGER_RECIPROCAL, NEW_CPU, case_of, crasher_of
 
 from ortfuzz.fuzz.investigate.investigator import Investigator
 from ortfuzz.fuzz.investigate.isolate import Sighting
 from ortfuzz.fuzz.store.store import Store
+from ortfuzz.generators.case import Case
 from ortfuzz.oracles.registry import symptoms
 
 POOL = 'MaxPool<auto_pad = "SAME_UPPER", dilations = [2], kernel_shape = [2]>'
@@ -42,3 +44,14 @@ def test_a_wrongly_inferred_type_is_no_finding_where_the_node_has_no_kernel(exam
     (symptom,) = symptoms(investigator.examiner.examine(case))
     assert investigator.explain(Sighting(case, symptom)) is None
     assert investigator.discarded == {"a kernel is absent": 1}
+
+
+def test_a_kernels_wrong_result_that_folding_only_leads_to_is_the_kernels(examiner):
+    text = """g (string[1] s) => (string[?,?] y) <bool k = {1}, int64 n = {2}> {
+        y = Loop<body = b (int64 i, bool c) => (bool d, string[?] e) { d = Identity(c)
+            e = If<then_branch = t () => (string[?] p) { p = Identity(s) },
+                else_branch = f () => (string[?] q) { q = Identity(s) }>(k) }>(n, "") }"""
+    on, case = examiner(NEW_CPU), Case(case_of(text, 22).model, {"s": np.array(["word"], object)})
+    bug = crasher_of(on, case)
+    assert bug.finding.culprit == "ConstantFolding"
+    assert Investigator([on]).traced_to_a_node(bug).finding.culprit == "Loop"

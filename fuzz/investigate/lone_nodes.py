@@ -5,6 +5,7 @@ import itertools
 from collections import Counter
 from collections.abc import Iterator
 
+from ortfuzz.fuzz.examine.dry_results import saved_case
 from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.fuzz.examine.twins import without_steps
 from ortfuzz.fuzz.investigate.isolate import Sighting
@@ -16,7 +17,7 @@ from ortfuzz.generators.protos import all_nodes, copy_of, reads, subgraphs
 from ortfuzz.generators.signature import is_orts_own
 from ortfuzz.generators.steps import with_step
 from ortfuzz.oracles.excuses import is_absent
-from ortfuzz.oracles.finding import WITHOUT_STEPS, Finding, Symptom
+from ortfuzz.oracles.finding import WITHOUT_STEPS, Finding, Kind, Symptom
 from ortfuzz.oracles.identity import same_damage
 from ortfuzz.oracles.optimizers import is_enabler
 from ortfuzz.oracles.outcome import HOST
@@ -35,11 +36,19 @@ def failing_alone(examiner: Examiner, case: Case, finding: Finding) -> Sighting 
         return None
     providers = {HOST, finding.symptom.target.provider}
     plain = list(itertools.islice(_lone_nodes(without_steps(case)), _MOST_NODES))
-    for part in itertools.chain(plain, filter(None, (with_step(each, _REVEALING_STEP) for each in plain))):
+    bound = filter(None, (with_step(each, _REVEALING_STEP) for each in plain))
+    for part in itertools.chain(plain, bound, _tidied(examiner, case, finding)):
         for seen in sightings(examiner.examine(part), Counter()):
             if not seen.optimized and seen.target.provider in providers and _may_cause(seen, finding.symptom):
                 return Sighting(part, seen)
     return None
+
+
+def _tidied(examiner: Examiner, case: Case, finding: Finding) -> Iterator[Case]:
+    """The graph that tidying leaves. If ORT gets that wrong unoptimized, the tidying only led to a kernel's bug."""
+    if finding.optimizers and finding.symptom.kind is Kind.MISMATCH:
+        saving = examiner.harness.session(case, finding.symptom.target, run=False, save=True)
+        yield from filter(None, [saved_case(case, saving)])
 
 
 def lacks_a_kernel(examiner: Examiner, case: Case, finding: Finding) -> bool:

@@ -59,7 +59,7 @@ def _of_integers(array: Array) -> Iterator[tuple[str, Array]]:
     values, least = array.astype(np.float64), integer_range(array.dtype)[0]
     if least:
         yield from _replaced(array, {"the least value of its type": array == least}, np.array(least + 1))
-        yield from _replaced(array, {"the value -1": (values == -1) & (array.size == 1)}, np.array(-2))
+        yield from _replaced(array, {"the value -1": values == -1}, np.array(-2))
     for bits in _INTEGER_BITS:
         # Each is brought only just within the bound, so that the first bound to pass is the one that matters.
         if (beyond := np.abs(values) >= 2.0**bits).any():
