@@ -102,7 +102,7 @@ def refused_type(message: str) -> str | None:
 
 def belies_inference(message: str) -> bool:
     """Whether an output was allocated ahead in its inferred shape, and the kernel then asked for another."""
-    return "Got invalid dimensions for output" in message or "The output OrtValue provided for output" in message
+    return bool(re.search("(Got invalid dimensions|Invalid rank|The output OrtValue provided) for output", message))
 
 
 def is_from_kernel(message: str) -> bool:

@@ -144,7 +144,8 @@ def test_coverage_sees_the_host_code_of_a_cuda_kernel(tmp_path):
         run = ortfuzz("run", "--ort", BUILD, "--cuda", cuda, *options, "--out", tmp_path / cuda)
         return run.data["source_files"]["onnxruntime/core/providers/cuda/tensor/tile.cc"]["blocks_reached"]
 
-    assert reached("gpu") > reached("dry") + 20
+    # A dry run takes the same host code, up to the launch.
+    assert reached("gpu") >= reached("dry") > 40
 
 
 @pytest.mark.gpu

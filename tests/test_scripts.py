@@ -259,10 +259,11 @@ def test_exact_allocations_are_those_of_the_provider(examiner):
 
 @pytest.mark.gpu
 def test_every_step_is_clean_on_a_gpu(examiner):
-    for text in (HARMLESS, EDGES):
+    # ORT does not promise to capture a model that hands an input straight on.
+    for text, declined in ((HARMLESS, []), (EDGES, ["the step 'captured'"])):
         diagnosis = diagnose(Investigator([examiner(GPU_BUILD, "gpu")]), case_of(text))
         assert (diagnosis.fault, diagnosis.findings) == (Fault.NONE, [])
-        assert not [what for what in diagnosis.assessment.untested if "step" in what]
+        assert [what for what in diagnosis.assessment.untested if "step" in what] == declined
 
 
 @pytest.mark.gpu

@@ -313,3 +313,13 @@ def test_a_constant_divisor_of_zero_in_a_branch_that_is_not_taken_may_be_refused
             else_branch = e () => (int32[?] b) { b = Div(x, z) }>(c) }"""
     evidence = examiner(NEW_CPU).examine(case_of(text))
     assert ("division by zero" in evidence.baselines["cpu"].message, symptoms(evidence)) == (True, [])
+
+
+def test_a_quantized_embedding_may_lose_the_digits_of_a_small_variance(examiner):
+    weights = """int32[1,1] ids = {0}, uint8[1,2] w = {200, 201}, uint8[1,2] p = {250, 250}, uint8[2] g = {9, 9},
+        float s = {0.037}, uint8 z = {0}"""
+    node = """y, m = com.microsoft.QEmbedLayerNormalization(
+        ids, "", w, p, "", g, g, "", s, s, "", s, s, z, z, "", z, z)"""
+    evidence = examiner(NEW_CPU).examine(case_of(f"g () => (float[?,?,?] y) <{weights}> {{ {node} }}"))
+    assert evidence.baselines["cpu"].outputs
+    assert symptoms(evidence) == []

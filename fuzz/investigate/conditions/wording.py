@@ -95,7 +95,8 @@ class Names:
 
     def leaf(self, name: str, predicate: str) -> Condition:
         """An input or a weight is named for the first slot that reads it."""
-        for node in (each for each in self._nodes if name in each.input and each.op_type not in _PASSING_ON):
+        passing_on = {*_PASSING_ON, *(function.name for function in self._model.functions)}
+        for node in (each for each in self._nodes if name in each.input and each.op_type not in passing_on):
             return self.slot(node, "input", [*node.input].index(name), predicate)._replace(need=predicate)
         return Condition("the data", predicate, self._nodes[0].op_type if self._nodes else "", predicate)
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from ortfuzz.generators.value import Array
 from ortfuzz.oracles.reference.kernel import Invocation, kernel
-from ortfuzz.oracles.reference.kernels.normalization import normalized
+from ortfuzz.oracles.reference.kernels.normalization import standardized
 
 
 @kernel("com.microsoft:QEmbedLayerNormalization")
@@ -15,7 +15,7 @@ def _quantized_embedding(call: Invocation, ids: Array, segment_ids: Array | None
         return np.asarray((tables[at].astype(np.float64) - zero_points[at].item()) * scales[at].item())
 
     embedded = table(0)[ids] + table(1)[: ids.shape[1]] + (0 if segment_ids is None else table(2)[segment_ids])
-    result = normalized(embedded, -1, call.get("epsilon", 1e-12), centred=True)[0] * table(3) + table(4)
+    result = standardized(call, embedded, (-1,), 1e-12)[0] * table(3) + table(4)
     return [result, _mask_index(ids, mask)]
 
 
