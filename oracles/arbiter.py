@@ -7,10 +7,9 @@ moves is how far a correct kernel could be off, ties and cancellation included.
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from ortfuzz.generators.case import Case, InvalidGraph
@@ -20,7 +19,7 @@ from ortfuzz.oracles.allowance import Allowance
 from ortfuzz.oracles.intended import allowances
 from ortfuzz.oracles.outcome import Verdict
 from ortfuzz.oracles.reference.interpreter import Evaluation, Interpreter
-from ortfuzz.oracles.reference.kernel import Invocation, Unevaluable
+from ortfuzz.oracles.reference.kernel import Invocation, Unevaluable, largest_float
 from ortfuzz.oracles.reference.nodes import Disturbance
 from ortfuzz.oracles.reference.tensor import Operands, Tensor
 
@@ -67,11 +66,6 @@ def precision(dtype: np.dtype[Any]) -> float:
     return max(epsilon(dtype), epsilon(np.dtype(np.float32)))
 
 
-@cache
-def _limit(dtype: np.dtype[Any]) -> float:
-    return float(ml_dtypes.finfo(dtype).max)
-
-
 def last_bits(dtype: np.dtype[Any], scale: float) -> float:
     return _LAST_BITS[dtype.itemsize] * precision(dtype) * max(scale, 2.0**-10) if is_float(dtype) else 0.0
 
@@ -80,7 +74,7 @@ def nudge(values: Array, dtype: np.dtype[Any], rng: np.random.Generator) -> Arra
     """Never past the type's limit."""
     factors, limit = (
         1 + _NUDGE_BITS[dtype.itemsize] * precision(dtype) * rng.uniform(-1, 1, values.shape),
-        _limit(dtype),
+        largest_float(dtype),
     )
     return np.asarray(values * np.where(np.abs(values) > limit / 2, np.minimum(factors, 1), factors))
 
@@ -185,7 +179,7 @@ def _flat(evaluation: Evaluation) -> dict[Part, Tensor]:
 def _too_large(tensor: Tensor) -> Array:
     if not is_float(tensor.dtype):
         return np.zeros(tensor.values.shape, bool)
-    return np.asarray(np.isfinite(tensor.values) & (np.abs(tensor.values) > _limit(tensor.dtype)))
+    return np.asarray(np.isfinite(tensor.values) & (np.abs(tensor.values) > largest_float(tensor.dtype)))
 
 
 def _open(tensor: Tensor) -> Array:
@@ -285,7 +279,7 @@ class Arbiter:
     def finite(self) -> bool:
         """Whether every value is finite in the type that the model gives it."""
         return all(
-            (np.abs(tensor.values) <= _limit(tensor.dtype)).all()
+            (np.abs(tensor.values) <= largest_float(tensor.dtype)).all()
             for tensor in self.evaluation.trace
             if is_float(tensor.dtype) and not tensor.arbitrary
         )

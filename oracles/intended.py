@@ -97,7 +97,7 @@ _ONE_PASS = "Kernels may take the variance as E[x²] - E[x]², which loses digit
 ALLOWANCES = (
     Allowance(
         (),
-        ("Sigmoid", "Tanh", "Erf", "RNN", "GRU", "LSTM"),
+        ("Sigmoid", "Tanh", "Erf", "RNN", "GRU", "LSTM", "LogSoftmax", "SoftmaxCrossEntropyLoss"),
         None,
         lambda call, operands: 2e-7,
         "Their approximations are good to the last bit of 1, and not to that of a result near 0.",

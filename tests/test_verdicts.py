@@ -323,3 +323,18 @@ def test_a_quantized_embedding_may_lose_the_digits_of_a_small_variance(examiner)
     evidence = examiner(NEW_CPU).examine(case_of(f"g () => (float[?,?,?] y) <{weights}> {{ {node} }}"))
     assert evidence.baselines["cpu"].outputs
     assert symptoms(evidence) == []
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        """g () => (float[1] y) <float[1] a = {2}, float[1] b = {3e38}, float[1] c = {0}> {
+            y = Einsum<equation = "i,i,i->i">(a, b, c) }""",
+        "g () => (float[2] y) <float[2] x = {0, -18}> { p = LogSoftmax(x)  y = Reciprocal(p) }",
+    ],
+    ids=["a product that overflows on the way", "a log-probability that rounds to zero"],
+)
+def test_what_the_order_or_rounding_of_a_kernel_decides_is_no_finding(examiner, text):
+    evidence = examiner(NEW_CPU).examine(case_of(text))
+    assert not np.isfinite(evidence.baselines["cpu"].outputs["y"]).all()
+    assert symptoms(evidence) == []

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import ml_dtypes
@@ -63,6 +64,7 @@ def padded(inputs: Sequence[Array | None], count: int) -> list[Array | None]:
     return [*inputs, *[None] * count][:count]
 
 
+@cache
 def largest_float(dtype: Any) -> float:
     return float(ml_dtypes.finfo(dtype).max)
 

@@ -1,14 +1,15 @@
 """Products of matrices, and other linear algebra."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from ortfuzz.generators.dtypes import epsilon, integer_range
+from ortfuzz.generators.dtypes import epsilon, integer_range, is_float
 from ortfuzz.generators.value import Array
-from ortfuzz.oracles.reference.kernel import KERNELS, Invocation, Undefined, Unevaluable, kernel
+from ortfuzz.oracles.reference.kernel import KERNELS, Invocation, Undefined, Unevaluable, kernel, largest_float
 from ortfuzz.oracles.reference.kernels.activations import gelu
 
 _HUGE = 1e15
@@ -95,12 +96,24 @@ def _einsum(call: Invocation, *operands: Array) -> Array:
         raise Undefined("the spec does not say whether an ellipsis is summed over")
     planned = sum(each.size for each in operands) > _PLANNED_FROM
     result = _contracted(partial(np.einsum, equation, optimize=planned), *operands)
+    if len(operands) > 2 and _may_overflow(call, operands):
+        return np.ma.array(result, mask=True)
     if len(operands) == 1 or all(np.isfinite(each).all() for each in operands):
         return result
     # A kernel may sum before it multiplies. That changes what an infinity gives, and a NaN beside an empty sum.
     if not all(each.size for each in operands):
         return np.ma.array(result, mask=True)
     return np.ma.array(result, mask=~np.isfinite(result) & any(np.isinf(each).any() for each in operands))
+
+
+def _may_overflow(call: Invocation, factors: Sequence[Array]) -> bool:
+    """Whether some order of multiplying them can leave the type, though a later factor would have come back."""
+    dtype = call.dtypes[0]
+    if dtype is None or not is_float(dtype):
+        return False
+    return bool(
+        math.prod(np.abs(each).max(initial=1, where=np.isfinite(each)) for each in factors) > largest_float(dtype)
+    )
 
 
 def _rounding(call: Invocation) -> float:
