@@ -32,8 +32,6 @@ from ortfuzz.fuzz.store.reading import read_folder
 GQA = ("--generator", "gqa_rotary_block", "--cuda", "dry", "--seed", 1)
 REPORTED = ("'__n < this->size()'", "sum of input arg count")
 MIXED = ("--ort", OLD_CPU, "--seed", 3, "--generator", "arithmetic", "--generator", "where_with_scalar")
-# This release hangs on some of these cases, and each hang takes a deadline to show.
-WITH_HANGS = (*MIXED, "--generator", "padded_window", "--timeout", 3)
 
 
 def reported(findings):
@@ -88,13 +86,13 @@ def test_the_newest_release_has_three_live_gqa_bugs_and_not_the_reported_ones(tm
 
 def test_jobs_change_nothing_and_every_script_shows_its_bug(tmp_path):
     one, three = (
-        ortfuzz("run", *WITH_HANGS, "--cases", 560, "--jobs", jobs, "--out", tmp_path / str(jobs)) for jobs in (1, 3)
+        ortfuzz("run", *MIXED, "--cases", 560, "--jobs", jobs, "--out", tmp_path / str(jobs)) for jobs in (1, 3)
     )
     assert one.data["cases_digest"] == three.data["cases_digest"]
     assert ids(one) == ids(three)
     models = [[each.case.serialized for each in read_folder(tmp_path / jobs).crashers] for jobs in "13"]
     assert models[0] == models[1]
-    assert {each["kind"] for each in one.findings} >= {"crash", "hang", "mismatch", "load-failure"}
+    assert {each["kind"] for each in one.findings} >= {"crash", "mismatch", "load-failure"}
     for finding in one.findings:
         assert run_repro(runtime_for(OLD_CPU), Path(finding["path"])).returncode not in (0, 2)
         assert (

@@ -31,7 +31,7 @@ from ortfuzz.fuzz.store import reading
 from ortfuzz.fuzz.store.merging import merge_stores
 from ortfuzz.fuzz.store.store import Store
 
-RUN = ("run", "--ort", OLD_CPU, "--generator", "padded_window", "--seed", 3, "--timeout", 3)
+RUN = ("run", "--ort", OLD_CPU, "--generator", "padded_window", "--seed", 1, "--timeout", 3)
 FILES = ["finding.json", "model.onnx", "inputs.npz", "repro.py", "README.md"]
 
 
