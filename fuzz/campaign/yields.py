@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Collection, MutableMapping, Sequence
 from typing import NamedTuple
 
+from ortfuzz.fuzz.reduce.problem import node_count
 from ortfuzz.generators.case import Case
-from ortfuzz.generators.protos import all_nodes
 from ortfuzz.generators.value import tensors_of
 
 # With each try, what an arm found before counts this much less.
@@ -23,7 +23,7 @@ _NODE_COST, _BYTE_COST, _FAILURE_COST = 0.15, 1 / 100_000, 6
 
 
 def cost_of(case: Case, *, failing: bool) -> float:
-    nodes = sum(1 for _ in all_nodes(case.model))
+    nodes = node_count(case)
     size = len(case.serialized) + sum(array.nbytes for array in tensors_of(case.feeds).values())
     return 1 + _NODE_COST * (nodes - 1) + _BYTE_COST * size + _FAILURE_COST * failing
 

@@ -9,11 +9,12 @@ from ortfuzz.fuzz.examine.dry_results import saved_case
 from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.fuzz.examine.twins import without_steps
 from ortfuzz.fuzz.investigate.isolate import Sighting
+from ortfuzz.fuzz.reduce.problem import node_count
 from ortfuzz.fuzz.reduce.scope_passes import hoistings, inlined
 from ortfuzz.fuzz.reduce.surgery import Cutter
 from ortfuzz.fuzz.reduce.values import observe
 from ortfuzz.generators.case import Case, InvalidGraph
-from ortfuzz.generators.protos import all_nodes, copy_of, reads, subgraphs
+from ortfuzz.generators.protos import copy_of, reads, subgraphs
 from ortfuzz.generators.signature import is_orts_own
 from ortfuzz.generators.steps import with_step
 from ortfuzz.oracles.excuses import is_absent
@@ -31,7 +32,7 @@ _REVEALING_STEP = "binding"
 
 def failing_alone(examiner: Examiner, case: Case, finding: Finding) -> Sighting | None:
     """A fusion needs its whole pattern, so this is for a bug that takes none."""
-    is_alone = sum(1 for _ in all_nodes(case.model)) == 1 and not finding.optimizers
+    is_alone = node_count(case) == 1 and not finding.optimizers
     if is_alone or case.feeds is None or not all(map(is_enabler, finding.optimizers)):
         return None
     providers = {HOST, finding.symptom.target.provider}

@@ -10,7 +10,7 @@ from ortfuzz.generators.value import Array
 _LARGE_FLOAT, _TINY_FLOAT = 500, 1e-6
 # Past these, an integer is lost in a double, an int32, a float and an int16.
 _INTEGER_BITS = (53, 31, 24, 15)
-_LARGE_INTEGER = 2**15
+_LARGE_INTEGER = 2 ** _INTEGER_BITS[-1]
 _TIE_BREAK = 1e-3
 
 
