@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,14 +13,22 @@ from ortfuzz.oracles.reference.tensor import Operands
 Slack = Callable[[Invocation, Operands], Array | float]
 
 
+class Loss(NamedTuple):
+    """Precision that ORT gives up on purpose, and what a user can set or disable to keep it."""
+
+    reason: str
+    remedy: str
+
+
 @dataclass(frozen=True)
 class Allowance:
     """Widens the tolerance at certain nodes, when one of `optimizers` fired. A provider may be named among them.
 
     `slack` says how far the `operand` of each of `ops` may be off; with None, how far its result may be.
 
-    With no `optimizers`, the row holds at every level. What a `lossy` row allows cannot be told from a fault
-    without a reference.
+    With no `optimizers`, the row holds at every level. With a `setting`, it holds only where that config entry is "1".
+    A row with a `remedy` is an intended loss of precision, and one without is ordinary rounding. What a `lossy` row
+    allows cannot be told from a fault without a reference.
     """
 
     optimizers: tuple[str, ...]
@@ -27,7 +36,13 @@ class Allowance:
     operand: int | None
     slack: Slack
     reason: str
+    remedy: str = ""
     lossy: bool = True
+    setting: str = ""
+
+    @property
+    def loss(self) -> Loss:
+        return Loss(self.reason, self.remedy)
 
 
 def values_of(operands: Operands, slot: int) -> Array:

@@ -15,8 +15,8 @@ import numpy as np
 from ortfuzz.generators.case import Case, InvalidGraph
 from ortfuzz.generators.dtypes import epsilon, is_float
 from ortfuzz.generators.value import Array, Feeds, Value, parts, tensors_of
-from ortfuzz.oracles.allowance import Allowance
-from ortfuzz.oracles.intended import allowances
+from ortfuzz.oracles.allowance import Allowance, Loss
+from ortfuzz.oracles.intended import SATURATION, allowances, can_saturate
 from ortfuzz.oracles.outcome import Verdict
 from ortfuzz.oracles.reference.interpreter import Evaluation, Interpreter
 from ortfuzz.oracles.reference.kernel import Invocation, Unevaluable, largest_float
@@ -47,7 +47,12 @@ Part = tuple[str, int]
 
 @dataclass(frozen=True)
 class Judgement:
-    """Of one output. `message` says what is wrong or untested. `intended` marks an allowed loss of precision."""
+    """Of one output. `message` says what is wrong or untested.
+
+    `intended` marks an output that the kernels' ordinary rounding does not explain, and a row of intended.py does.
+    `losses` are the intended losses that this takes. There are none if an optimizer only rounds in another way.
+    `error` is the largest of an output that is or would be wrong, as a share of its largest right element.
+    """
 
     verdict: Verdict
     message: str = ""
@@ -55,10 +60,13 @@ class Judgement:
     part: int = 0
     witness: str = REFERENCE
     intended: bool = False
+    losses: tuple[Loss, ...] = ()
+    error: float = 0.0
 
 
 RIGHT = Judgement(Verdict.CLEAN)
 _UNSTABLE = Judgement(Verdict.UNJUDGED, "it changes with the last bit of the inputs")
+_SATURATED = Judgement(Verdict.UNJUDGED, "its 8-bit products can saturate", intended=True, losses=(SATURATION,))
 
 
 def precision(dtype: np.dtype[Any]) -> float:
@@ -126,7 +134,9 @@ def rule(actual: Array, expected: Array, floor: Array | float, spread: Array) ->
         at = np.unravel_index(int(excess.argmax()), excess.shape)
         got, wanted = (_spelled(each, at) for each in (actual, expected))
         message = f"is {got} at {[int(i) for i in at]}, not {wanted}"
-        return Judgement(Verdict.FAILS, message, float(np.broadcast_to(tolerance, error.shape)[at]))
+        judged = np.broadcast_to(np.isfinite(floor), error.shape)
+        share = float(error[judged].max()) / (magnitude(expected[judged]) or 1.0)
+        return Judgement(Verdict.FAILS, message, float(np.broadcast_to(tolerance, error.shape)[at]), error=share)
     excused = (error > floor) & unstable
     return _UNSTABLE if excused.any() else RIGHT
 
@@ -144,7 +154,10 @@ def unless_gross(judgement: Judgement, actual: Array, baseline: Array, ignored: 
 
 
 def worst(judgements: Iterable[Judgement]) -> Judgement:
-    return min(judgements, key=lambda each: (list(Verdict).index(each.verdict), not each.intended), default=RIGHT)
+    def order(each: Judgement) -> tuple[int, bool, float]:
+        return list(Verdict).index(each.verdict), not each.intended, -each.error if each.intended else 0.0
+
+    return min(judgements, key=order, default=RIGHT)
 
 
 def of_parts(name: str, actual: Value, count: int, judge: Callable[[int, Array], Judgement]) -> Judgement:
@@ -189,6 +202,24 @@ def _open(tensor: Tensor) -> Array:
 
 class _MarkUndefined(Disturbance):
     undefined = float("nan")
+
+
+class _Survey(Disturbance):
+    """Changes nothing, and notes the rows that give some node slack."""
+
+    def __init__(self, rows: Sequence[Allowance]) -> None:
+        self._rows, self.active = rows, set[Allowance]()
+
+    def result(self, call: Invocation, operands: Operands, tensor: Tensor) -> Array:
+        self.active.update(row for row in self._rows if call.op in row.ops and np.any(row.slack(call, operands)))
+        return tensor.values
+
+
+class _RefuseSaturation(Disturbance):
+    def operands(self, call: Invocation, operands: Operands) -> Operands:
+        if can_saturate(call, operands):
+            raise Unevaluable(SATURATION.reason)
+        return operands
 
 
 class _Round(Disturbance):
@@ -265,7 +296,8 @@ class Arbiter:
     def __init__(self, case: Case, window_extra: int = 0) -> None:
         self._interpreter = Interpreter(case, window_extra)
         self.evaluation = self._interpreter.evaluate()
-        self._expected, self._feeds = _flat(self.evaluation), case.feeds
+        self._expected, self._feeds, self._config = _flat(self.evaluation), case.feeds, case.settings.config
+        self._active: dict[tuple[str, ...], tuple[Allowance, ...]] = {}
         self._spreads: dict[tuple[Allowance, ...], list[dict[Part, Array]]] = {}
 
     @cached_property
@@ -297,6 +329,11 @@ class Arbiter:
             for part, tensor in self._expected.items()
         }
 
+    @cached_property
+    def _unsaturated(self) -> set[Part]:
+        """Those that depend on no 8-bit products that can saturate."""
+        return set(self._evaluated(_RefuseSaturation()))
+
     def expected(self, part: Part) -> Array | None:
         """The reference's value of one tensor, masked where it is undefined."""
         if part not in self._expected:
@@ -323,7 +360,7 @@ class Arbiter:
         if arbitrary:
             return Judgement(Verdict.UNJUDGED, arbitrary, witness="")
         if wrong := misfit(actual, expected.shape, dtype):
-            shape_moves = actual.dtype == dtype and self._spread(part, allowances(fired)).shape != expected.shape
+            shape_moves = actual.dtype == dtype and self._spread(part, self._rows(fired)).shape != expected.shape
             return _UNSTABLE if shape_moves else wrong
         left_open = _open(self._expected[part])
         if left_open.size and left_open.all():
@@ -339,15 +376,46 @@ class Arbiter:
             own = np.where(undefined, 0, distance(baseline, expected))
             floor = max(floor, _BASELINE_FACTOR * float(own.max(initial=0, where=own < 16 * floor)))
         ruling = partial(rule, actual, expected, np.where(undefined, np.inf, floor))
+        judgement = self._with_fewest_rows(partial(self._ruled, part, ruling), fired)
+        if baseline is not None:
+            return unless_gross(judgement, actual, baseline, undefined | (error <= floor))
+        if judgement.verdict is Verdict.FAILS and part not in self._unsaturated:
+            return replace(_SATURATED, error=judgement.error)
+        return judgement
+
+    def _ruled(self, part: Part, ruling: Callable[[Array], Judgement], rows: tuple[Allowance, ...]) -> Judgement:
         # Most outputs are cleared by the first few trials, since more trials only widen the tolerance.
         for trials in (1, _FIRST_TRIALS, _TRIALS):
-            if (judgement := ruling(self._spread(part, allowances(()), trials))) is RIGHT:
+            if (judgement := ruling(self._spread(part, rows, trials))) is RIGHT:
                 break
-        if judgement.verdict is Verdict.FAILS and allowances(fired) != allowances(()):
-            judgement = replace(ruling(self._spread(part, allowances(fired))), intended=True)
-        return (
-            judgement if baseline is None else unless_gross(judgement, actual, baseline, undefined | (error <= floor))
-        )
+        return judgement
+
+    def _with_fewest_rows(
+        self, ruled: Callable[[tuple[Allowance, ...]], Judgement], fired: tuple[str, ...]
+    ) -> Judgement:
+        """By the kernels' ordinary rounding if that will do, and else with the intended losses that it takes."""
+        strict = ruled(rounding := tuple(row for row in allowances((), self._config) if not row.remedy))
+        if strict.verdict is not Verdict.FAILS or (rows := self._rows(fired)) == rounding:
+            return strict
+        judgement = ruled(rows)
+        if judgement.verdict is Verdict.FAILS:
+            return judgement
+        for row in [row for row in rows if row.remedy]:
+            fewer = tuple(each for each in rows if each is not row)
+            if (without := ruled(fewer)).verdict is not Verdict.FAILS:
+                rows, judgement = fewer, without
+        losses = tuple(row.loss for row in rows if row.remedy)
+        return replace(judgement, intended=True, losses=losses, error=strict.error)
+
+    def _rows(self, fired: tuple[str, ...]) -> tuple[Allowance, ...]:
+        """Those of the kernels' ordinary rounding, and the others that bear on this case."""
+        if fired not in self._active:
+            rows = allowances(fired, self._config)
+            self._evaluated(survey := _Survey(rows))
+            self._active[fired] = tuple(
+                row for row in rows if row in survey.active or not (row.remedy or row.optimizers)
+            )
+        return self._active[fired]
 
     def _evaluated(self, disturbance: Disturbance) -> dict[Part, Tensor]:
         try:

@@ -9,7 +9,7 @@ from packaging.version import Version
 from ortfuzz.generators.dtypes import BFLOAT16, FLOAT16
 from ortfuzz.generators.value import Array
 from ortfuzz.oracles import wgsl
-from ortfuzz.oracles.allowance import Allowance, Slack, values_of
+from ortfuzz.oracles.allowance import Allowance, Loss, Slack, values_of
 from ortfuzz.oracles.reference.kernel import KERNELS, Invocation
 from ortfuzz.oracles.reference.kernels.quantized import FOLDING_ERROR, spread
 from ortfuzz.oracles.reference.tensor import Operands
@@ -39,6 +39,16 @@ def _narrow_softmax(call: Invocation, operands: Operands) -> Array | float:
 def _looked_up(call: Invocation, operands: Operands) -> Array | float:
     by_table = call.get("expert_weight_bits") == 2 and call.get("block_size", 0) > 0
     return 4 * _int8_error(values_of(operands, 0)) if by_table else 0.0
+
+
+def _table_steps(call: Invocation, operands: Operands) -> Array | float:
+    """Three deviations. For each four activations, two entries are rounded, which count for 1 and ½ of the scale."""
+    if call.get("bits", 4) != 2:
+        return 0.0
+    a, scales = np.abs(values_of(operands, 0)), values_of(operands, 2).reshape(call.get("N"), -1)
+    half_step = np.add.reduceat(a, range(0, a.shape[-1], 4), -1).max(-1, keepdims=True, initial=0) / 254
+    variance = 1.25 / 3 * call.get("block_size") / 4 * np.square(scales).sum(1)
+    return np.asarray(np.nan_to_num(3 * half_step * np.sqrt(variance), posinf=0))
 
 
 def _product(call: Invocation, a: Array, b: Array) -> Array:
@@ -93,6 +103,8 @@ def _centring(call: Invocation, operands: Operands) -> Array | float:
 
 
 _ONE_PASS = "Kernels may take the variance as E[x²] - E[x]², which loses digits when the mean dwarfs the deviation."
+_FLOAT_WEIGHTS = "Quantize the weights and the bias in the model, or disable WeightBiasQuantization."
+_FLOAT_CACHE = "Keep the cache in a float type."
 
 ALLOWANCES = (
     Allowance(
@@ -117,14 +129,30 @@ ALLOWANCES = (
         "Its approximation of the exponential gives zero below the least normal float.",
     ),
     Allowance((), ("LayerNormalization", "SkipLayerNormalization"), 0, _cancellation, _ONE_PASS),
-    Allowance((), ("Attention",), 2, _narrow_softmax, "The model's own softmax_precision permits a narrower type."),
-    Allowance(("LayerNormFusionL1", "LayerNormFusionL2"), ("Sub",), 0, _centring, _ONE_PASS, lossy=False),
+    Allowance(
+        (),
+        ("Attention",),
+        2,
+        _narrow_softmax,
+        "The model's own softmax_precision permits a narrower type.",
+        "Set the node's softmax_precision to float.",
+    ),
+    Allowance(
+        ("LayerNormFusionL1", "LayerNormFusionL2"),
+        ("Sub",),
+        0,
+        _centring,
+        _ONE_PASS,
+        "Disable LayerNormFusionL1 and LayerNormFusionL2.",
+        lossy=False,
+    ),
     Allowance(
         ("DoubleQDQPairsRemover",),
         ("DequantizeLinear",),
         None,
         _half_a_step,
         "Merging two Q/DQ pairs into one removes a rounding, which is the point of the pass.",
+        "Set session.disable_double_qdq_remover=1.",
     ),
     Allowance(
         ("QDQSelectorActionTransformer", "WeightBiasQuantization", "WhereDummyDq"),
@@ -146,6 +174,7 @@ ALLOWANCES = (
         None,
         _rounded_factor(0),
         "DequantizeLinear and MatMul become MatMulNBits at accuracy level 4, which rounds activations to int8.",
+        "Set session.qdq_matmulnbits_accuracy_level=1.",
     ),
     Allowance(
         (),
@@ -153,6 +182,16 @@ ALLOWANCES = (
         0,
         _asks_for_int8,
         "The model's own accuracy_level permits activations in a narrower type.",
+        "Set the node's accuracy_level to 1.",
+    ),
+    Allowance(
+        (),
+        ("MatMulNBits",),
+        None,
+        _table_steps,
+        "With mlas.use_lut_gemm, 2-bit weights look up sums of four activations in 8-bit tables.",
+        "Set mlas.use_lut_gemm=0.",
+        setting="mlas.use_lut_gemm",
     ),
     Allowance(
         (),
@@ -160,6 +199,7 @@ ALLOWANCES = (
         0,
         _looked_up,
         "With 2-bit weights in blocks, both products go through 8-bit tables of sums of four activations.",
+        "Quantize the experts' weights to 4 bits or more, or by row.",
     ),
     Allowance(
         ("WeightBiasQuantization",),
@@ -167,13 +207,15 @@ ALLOWANCES = (
         None,
         _rounded_factor(1),
         "Float weights between DQ and Q are rounded to int8, so that an integer kernel can run.",
+        _FLOAT_WEIGHTS,
     ),
     Allowance(
         ("WeightBiasQuantization",),
         ("Conv", "ConvTranspose", "Gemm"),
         2,
         _bias_step,
-        "Their bias is rounded to int32 in steps of the two scales' product. Weights that are all zero get scale 1.",
+        "A float bias is rounded to int32 in steps of the two scales' product. Weights that are all zero get scale 1.",
+        _FLOAT_WEIGHTS,
     ),
     Allowance(
         ("GeluApproximation",),
@@ -181,6 +223,7 @@ ALLOWANCES = (
         None,
         lambda call, operands: 5e-4,
         "The opt-in tanh form differs from the exact Gelu by up to 4.7e-4.",
+        "Set optimization.enable_gelu_approximation=0.",
     ),
     Allowance(
         (),
@@ -188,6 +231,7 @@ ALLOWANCES = (
         1,
         _cache_step(12),
         "With a quantized cache, a kernel may attend to the new keys before they are rounded.",
+        _FLOAT_CACHE,
     ),
     Allowance(
         (),
@@ -195,10 +239,46 @@ ALLOWANCES = (
         2,
         _cache_step(13),
         "With a quantized cache, a kernel may attend to the new values before they are rounded.",
+        _FLOAT_CACHE,
     ),
-    Allowance((), ("GroupQueryAttention",), 0, _packed_cache_step, "The same, where Q, K and V come packed."),
+    Allowance(
+        (),
+        ("GroupQueryAttention",),
+        0,
+        _packed_cache_step,
+        "With a quantized cache, a kernel may attend to packed keys and values before they are rounded.",
+        _FLOAT_CACHE,
+    ),
     *wgsl.ALLOWANCES,
 )
+
+
+SATURATION = Loss(
+    "Without VNNI, x86 kernels add pairs of uint8 × int8 products in 16 bits, which saturate.",
+    "Quantize the weights to 7 bits or to uint8. Where they are constant, session.x64quantprecision=1 does the latter.",
+)
+# The slots of the factor that the kernel takes as unsigned, of the signed one, and of the zero point that pads.
+_FACTORS = {
+    **dict.fromkeys(["MatMulInteger", "MatMulIntegerToFloat", "DynamicQuantizeMatMul", "QAttention"], (0, 1, None)),
+    **dict.fromkeys(["QLinearMatMul", "QGemm"], (0, 3, None)),
+    "QLinearConv": (0, 3, 2),
+    "ConvInteger": (1, 0, 2),
+}
+
+
+def can_saturate(call: Invocation, operands: Operands) -> bool:
+    """Whether a node of the model itself may suffer `SATURATION`, which has no useful bound."""
+    if call.op not in _FACTORS:
+        return False
+    *slots, padding = _FACTORS[call.op]
+    given = {slot: each.values for slot, each in enumerate(operands) if each}
+    if not given.keys() >= set(slots) or given[slots[0]].dtype == np.int8 or given[slots[1]].dtype != np.int8:
+        return False
+    if padding in given:
+        given[0] = np.append(given[0], given[padding])
+    unsigned, signed = (given[slot] for slot in slots)
+    largest = int(unsigned.max(initial=0)) if unsigned.dtype == np.uint8 else 255
+    return 2 * largest * int(signed.max(initial=0)) >= 2**15 or 2 * largest * int(signed.min(initial=0)) < -(2**15)
 
 
 @dataclass(frozen=True)
@@ -213,19 +293,28 @@ class Switch:
     exact: str
     reason: str
 
+    @property
+    def remedy(self) -> str:
+        return f"Set {self.key}={self.exact}."
+
+    @property
+    def loss(self) -> Loss:
+        return Loss(self.reason, self.remedy)
+
 
 SWITCHES = (
+    Switch(("QDQSelectorActionTransformer",), "session.x64quantprecision", "1", SATURATION.reason),
     Switch(
-        ("QDQSelectorActionTransformer",),
-        "session.x64quantprecision",
-        "1",
-        "Without VNNI, x86 kernels add pairs of uint8 × int8 products in 16 bits, which saturate.",
+        (),
+        "optimization.enable_cast_chain_elimination",
+        "0",
+        "The opt-in elimination of Cast chains skips a Cast, and so its rounding.",
     ),
     Switch(
-        (), "optimization.enable_cast_chain_elimination", "0", "It is opt-in because skipping a Cast changes values."
-    ),
-    Switch(
-        (), "session.enable_quant_qdq_cleanup", "0", "It is opt-in because it drops the pair's rounding and clipping."
+        (),
+        "session.enable_quant_qdq_cleanup",
+        "0",
+        "The opt-in cleanup drops a Q/DQ pair, and so its rounding and clipping.",
     ),
 )
 
@@ -239,9 +328,10 @@ def switches(fired: tuple[str, ...], config: Mapping[str, str]) -> list[Switch]:
     return [row for row in applying if config.get(row.key) != row.exact]
 
 
-def allowances(fired: tuple[str, ...]) -> tuple[Allowance, ...]:
+def allowances(fired: tuple[str, ...], config: Mapping[str, str]) -> tuple[Allowance, ...]:
     """`fired` has a session's provider too."""
-    return tuple(row for row in ALLOWANCES if not row.optimizers or not set(fired).isdisjoint(row.optimizers))
+    rows = (row for row in ALLOWANCES if not row.optimizers or not set(fired).isdisjoint(row.optimizers))
+    return tuple(row for row in rows if not row.setting or config.get(row.setting) == "1")
 
 
 def lossy(fired: tuple[str, ...]) -> tuple[str, ...]:

@@ -12,6 +12,7 @@ from ortfuzz.oracles.reference.kernel import Invocation
 from ortfuzz.oracles.reference.tensor import Operands
 
 _PROVIDER = "webgpu"
+_REMEDY = "Run the node on another provider than WebGPU."
 INDETERMINATE = "WGSL leaves the result open"
 SOURCE = "WGSL's spec: a shader may assume that no value overflows, and that none is infinite or NaN"
 
@@ -46,7 +47,9 @@ def _row(ops: str, bound: Bound, reason: str) -> Allowance:
         with np.errstate(all="ignore"):
             return np.nan_to_num(bound(values_of(operands, 0), 2**-10 if half else 2**-23, half), posinf=0)
 
-    return Allowance((_PROVIDER,), tuple(ops.split()), None, slack, reason, lossy=False)
+    return Allowance(
+        (_PROVIDER,), tuple(ops.split()), None, slack, f"WGSL's bound for {ops}. {reason}", _REMEDY, lossy=False
+    )
 
 
 def _flushed(call: Invocation, operands: Operands) -> Array | float:
@@ -79,6 +82,7 @@ ALLOWANCES = (
         0,
         _flushed,
         "A subnormal input may be taken for zero.",
+        _REMEDY,
         lossy=False,
     ),
 )

@@ -79,12 +79,13 @@ def test_weights_that_ort_rounds_to_int8_raise_no_alarm_among_thousands_of_resul
         ("ConvInteger", np.int8(127), np.uint8(255), True),
     ],
 )
-def test_the_reference_declines_only_products_that_can_saturate(examiner, op, first, second, saturates):
+def test_only_products_that_can_saturate_may_be_off(examiner, op, first, second, saturates):
     shape = "[2,2,2,2]"
     text = f"g ({first.dtype}{shape} a, {second.dtype}{shape} b) => (int32[?,?,?,?] y) {{ y = {op}(a, b) }}"
     case = Case(model_of(text), {"a": np.full((2,) * 4, first), "b": np.full((2,) * 4, second)})
     evidence = examiner(NEW_CPU).examine(case)
-    assert (bool(evidence.gaps), symptoms(evidence)) == (saturates, [])
+    off = evidence.arbiter.judge("y", evidence.arbiter.expected(("y", 0)) // 2)
+    assert (off.verdict, symptoms(evidence)) == (Verdict.UNJUDGED if saturates else Verdict.FAILS, [])
 
 
 @pytest.mark.parametrize("name", ["qdq_linear_resize_truncates", "qlinearsoftmax_int8_wraps"])

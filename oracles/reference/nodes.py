@@ -20,7 +20,6 @@ from ortfuzz.generators.tensor_type import TensorType
 from ortfuzz.generators.value import Array, mapped
 from ortfuzz.oracles.reference import kernels
 from ortfuzz.oracles.reference.kernel import KERNELS, Arbitrary, Invocation, Kernel, Unevaluable
-from ortfuzz.oracles.reference.kernels.quantized import refuse_saturation
 from ortfuzz.oracles.reference.onnx_kernels import onnx_kernel
 from ortfuzz.oracles.reference.specials import left_open
 from ortfuzz.oracles.reference.tensor import Held, Operands, Tensor, tensors_in
@@ -72,7 +71,6 @@ def evaluate_node(
     rounding = disturbance.tie, disturbance.scatter
     call = Invocation(op, opset, attributes, outputs, disturbance.undefined, window_extra, dtypes, *rounding)
     entry = entry_for(domain, op) if disturbance.plain else None
-    refuse_saturation(call, [tensor.values if tensor else None for tensor in operands])
     held = [tensor or other for tensor, other in zip(disturbance.operands(call, operands), held, strict=True)]
     compute = partial(_computed, function, call, disturbance)
     return left_open(entry.specials, held, compute(held), compute) if entry else compute(held)

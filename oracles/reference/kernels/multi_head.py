@@ -116,8 +116,6 @@ def _quantized_attention(
     call: Invocation, x: Array, weights: Array, bias: Array, x_scale: Array, scale: Array, *rest: Array | None
 ) -> list[Array]:
     mask, x_zero, zero, past = padded(rest, 4)
-    if weights.dtype == np.int8 and 2 * int(x.max(initial=0)) * np.abs(weights.astype(int)).max(initial=0) >= 2**15:
-        raise Unevaluable("its 8-bit products can saturate")
     x, weights = (a.astype(np.float64) - (0 if b is None else b) for a, b in ((x, x_zero), (weights, zero)))
     projected = huge_to_nan(x @ weights * x_scale * scale) + huge_to_nan(bias)
     return _self_attention(call, projected, past, _Context(mask), call.dtypes[2])

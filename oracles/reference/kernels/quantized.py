@@ -1,40 +1,14 @@
 """Quantization and its inverse, and the steps that every quantized operator shares."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from ortfuzz.generators.dtypes import FLOAT, UINT8, epsilon, integer_range, is_float, numpy_dtype
 from ortfuzz.generators.value import Array
-from ortfuzz.oracles.reference.kernel import Arbitrary, Invocation, Undefined, Unevaluable, kernel, open_where
+from ortfuzz.oracles.reference.kernel import Arbitrary, Invocation, Undefined, kernel, open_where
 from ortfuzz.oracles.reference.kernels.casts import DType, is_narrow_float, saturates_either_way, to_narrow_float
 
 # A kernel folds zero points into its single-precision arithmetic, so its error is relative to all 256 steps.
 FOLDING_ERROR = 256 * 2.0**-21
-
-# The slots of the factor that the kernel takes as unsigned, of the signed one, and of the zero point that pads.
-_FACTORS = {
-    **dict.fromkeys(["MatMulInteger", "MatMulIntegerToFloat", "DynamicQuantizeMatMul"], (0, 1, None)),
-    **dict.fromkeys(["QLinearMatMul", "QGemm"], (0, 3, None)),
-    "QLinearConv": (0, 3, 2),
-    "ConvInteger": (1, 0, 2),
-}
-
-
-def refuse_saturation(call: Invocation, operands: Sequence[Array | None]) -> None:
-    """ORT documents that x86 kernels without VNNI add pairs of uint8 by int8 products in 16 bits, which saturate."""
-    if call.op not in _FACTORS:
-        return
-    *slots, padding = _FACTORS[call.op]
-    given = {slot: each for slot, each in enumerate(operands) if each is not None}
-    if not given.keys() >= set(slots) or given[slots[0]].dtype == np.int8 or given[slots[1]].dtype != np.int8:
-        return
-    if padding in given:
-        given[0] = np.append(given[0], given[padding])
-    unsigned, signed = (given[slot] for slot in slots)
-    largest = int(unsigned.max(initial=0)) if unsigned.dtype == np.uint8 else 255
-    if 2 * largest * int(signed.max(initial=0)) >= 2**15 or 2 * largest * int(signed.min(initial=0)) < -(2**15):
-        raise Unevaluable("its 8-bit products can saturate")
 
 
 def spread(call: Invocation, parameter: Array | None, x: Array) -> Array:
