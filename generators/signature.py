@@ -102,8 +102,8 @@ def standard_signature(op: str, domain: str, opset: int) -> Signature | None:
 
 
 def attribute_values(node: onnx.NodeProto) -> dict[str, Any]:
-    """With text as `str`, in lists too."""
-    return {attribute.name: _value(attribute) for attribute in node.attribute}
+    """With text as `str`, in lists too. A reference to a function's attribute has no value."""
+    return {each.name: _value(each) for each in node.attribute if not each.ref_attr_name}
 
 
 def _value(attribute: onnx.AttributeProto) -> Any:
