@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import onnx
 
+from ortfuzz.generators.known_options import HARMLESS
 from ortfuzz.generators.script import STEP_NAMES, Bind, Pass, Run, Step
 from ortfuzz.generators.value import Array as Array  # Users' patterns import it from here.
 from ortfuzz.generators.value import Feeds, Value, parts
@@ -41,6 +42,7 @@ class Settings:
     """What a session is given besides its model, provider and level.
 
     `steps` names what it is taken through on the way to its results. None of them may change those.
+    `attributes` are those of ORT's SessionOptions, as text.
     """
 
     config: Mapping[str, str] = field(default_factory=dict)
@@ -50,6 +52,12 @@ class Settings:
     free_dimensions: Mapping[str, str] = field(default_factory=dict)
     disabled: tuple[str, ...] = ()
     steps: tuple[str, ...] = ()
+    attributes: Mapping[str, str] = field(default_factory=dict)
+
+    def overridden(self, other: Settings) -> Settings:
+        """With the entries of another's tables, and its disabled optimizers too."""
+        tables: dict[str, Any] = {name: {**getattr(self, name), **getattr(other, name)} for name in HARMLESS}
+        return replace(self, **tables, disabled=self.disabled + other.disabled)
 
     def to_json(self) -> dict[str, Any]:
         return {key: value for key, value in asdict(self).items() if value}
@@ -60,6 +68,8 @@ class Settings:
         names = {key: tuple(data.get(key, ())) for key in ("disabled", "steps")}
         if unknown := set(names["steps"]) - STEP_NAMES:
             raise KeyError(min(unknown))
+        if not all(isinstance(data.get(name, {}), dict) for name in HARMLESS):
+            raise TypeError("its options are no tables")
         return cls(**{**data, "carries": carries, **names})
 
 

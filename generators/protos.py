@@ -56,6 +56,11 @@ def fed_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
     return [value for value in graph.input if value.name not in defaults]
 
 
+def dimension_names(value: onnx.ValueInfoProto) -> list[str]:
+    """For each axis of a tensor. One without a name has the empty text."""
+    return [dim.dim_param for dim in value.type.tensor_type.shape.dim]
+
+
 def copy_of(model: onnx.ModelProto) -> onnx.ModelProto:
     copy = onnx.ModelProto()
     copy.CopyFrom(model)

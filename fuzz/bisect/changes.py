@@ -30,6 +30,7 @@ class Changes:
     `found` has each pair of neighbours among the first whose outputs differ.
     """
 
+    runtimes: dict[int, Runtime] = field(default_factory=dict)
     outputs: dict[int, Feeds] = field(default_factory=dict)
     failures: dict[int, str] = field(default_factory=dict)
     found: dict[tuple[int, int], Comparison] = field(default_factory=dict)
@@ -45,7 +46,8 @@ def find_changes(
     every_build: bool,
 ) -> Changes:
     """On the last provider that runs kernels, of those that a build is `opened` with."""
-    case, changes, runtimes = with_fed_randomness(case), Changes(), dict[int, Runtime]()
+    case, changes = with_fed_randomness(case), Changes()
+    runtimes = changes.runtimes
     free = [position for position, each in enumerate(candidates) if each.free or every_build]
 
     def run(position: int) -> None:

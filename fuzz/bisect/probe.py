@@ -10,13 +10,14 @@ from ortfuzz.fuzz.errors import BuildUnavailable, ProviderUnavailable, UnusableB
 from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.fuzz.harness.process import Limits
 from ortfuzz.fuzz.harness.runtime import open_runtime
+from ortfuzz.fuzz.harness.vetting import Vetting
 from ortfuzz.fuzz.investigate.confirm import reproductions
 from ortfuzz.fuzz.investigate.diagnosis import Diagnosis, diagnose
 from ortfuzz.fuzz.investigate.investigator import Investigator
 from ortfuzz.fuzz.investigate.recheck import Recheck, recheck
 from ortfuzz.fuzz.providers.cuda import CUDA
 from ortfuzz.fuzz.providers.provider import Named
-from ortfuzz.generators.case import Case
+from ortfuzz.generators.case import Case, Settings
 from ortfuzz.generators.value import Feeds
 from ortfuzz.oracles.outcome import Verdict
 
@@ -38,9 +39,10 @@ class Probe:
         other_feeds: Sequence[Feeds] = (),
         *,
         named: Sequence[Named] = (),
+        typed: Settings | None = None,
     ) -> None:
         self.case, self._cuda, self._limits, self.bug = case, cuda, limits, bug
-        self._other_feeds, self.named = other_feeds, named
+        self._other_feeds, self.named, self.vetting = other_feeds, named, Vetting(typed)
         self.takes_doubtful = self.met_doubtful = False
 
     def __call__(self, fetch: Callable[[], Build]) -> Recheck:
@@ -61,6 +63,7 @@ class Probe:
             runtime = open_runtime(build, mode, named)
             if runtime.cuda == "off" and mode != "off" and not named:
                 return [Recheck(Verdict.INVALID, runtime.why_off)] * len(probes)
+            first.vetting.try_on(runtime)
             with Examiner(runtime, first._limits) as examiner:
                 return [each._answer(examiner) for each in probes]
         except ProviderUnavailable:

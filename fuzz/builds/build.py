@@ -1,9 +1,12 @@
 """One build of ONNX Runtime, and how to import it."""
 
 import hashlib
+import re
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+
+_LIBRARY = re.compile(r"\.(so|dll|dylib)\b")
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,12 @@ class Build:
     @property
     def bindings(self) -> list[Path]:
         return sorted(self.package.glob("capi/onnxruntime_pybind11_state*.[sp][oy]*"))
+
+    @property
+    def binaries(self) -> list[Path]:
+        """The bindings, and the libraries that they may load."""
+        libraries = (path for path in self.package.glob("capi/*onnxruntime*") if _LIBRARY.search(path.name))
+        return sorted({*self.bindings, *libraries})
 
     @property
     def fingerprint(self) -> str:

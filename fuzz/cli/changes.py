@@ -14,6 +14,7 @@ from ortfuzz.fuzz.cli.output import Output
 from ortfuzz.fuzz.cli.ranges import show_builds
 from ortfuzz.fuzz.harness.process import Limits
 from ortfuzz.fuzz.harness.runtime import open_runtime
+from ortfuzz.fuzz.harness.vetting import vet
 from ortfuzz.fuzz.investigate.comparison import NEW, OLD
 from ortfuzz.fuzz.providers.provider import Named
 from ortfuzz.fuzz.triage.subject import Subject
@@ -37,6 +38,7 @@ def over_changes(
         jobs=scope.jobs,
         every_build=scope.every_build,
     )
+    vet(subject.typed, *result.runtimes.values())
     builds = _builds(candidates, result)
     show_builds(output, builds)
     changes = []

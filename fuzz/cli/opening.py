@@ -10,6 +10,7 @@ from ortfuzz.fuzz.builds.resolve import resolve_build
 from ortfuzz.fuzz.campaign.pool import cores
 from ortfuzz.fuzz.cli.output import Output
 from ortfuzz.fuzz.harness.runtime import Runtime, open_runtime
+from ortfuzz.fuzz.harness.vetting import vet
 from ortfuzz.fuzz.providers.cuda import CUDA
 from ortfuzz.fuzz.providers.provider import Named
 from ortfuzz.fuzz.triage.subject import Request, Subject, open_subject
@@ -31,17 +32,21 @@ def open_build(
     pre: bool = False,
     *,
     named: Sequence[Named] = (),
+    subject: Subject | None = None,
 ) -> Runtime:
+    """Raises BadInput if the build lacks an option that was typed for the `subject`."""
     with output.clock.paused():
         build = resolve_build(ort, Index(index_url, pre))
     runtime = open_runtime(build, str(cuda), named)
     output.note(runtime.summary())
+    if subject:
+        vet(subject.typed, runtime)
     return runtime
 
 
 @contextlib.contextmanager
 def open_model(output: Output, path: Path, inputs: Path | None, *options: list[str] | None) -> Iterator[Subject]:
-    """`options` are --shape, --session-option and --provider-option."""
+    """`options` are --shape, --session-option, --provider-option and --free-dimension."""
     with open_subject(Request(path, inputs, *(each or [] for each in options))) as subject:
         for note in subject.notes:
             output.note(note)

@@ -60,10 +60,19 @@ Shapes = Annotated[
     ),
 ]
 SessionOptions = Annotated[
-    list[str] | None, typer.Option("--session-option", metavar="KEY=VALUE", help="A session config entry.")
+    list[str] | None,
+    typer.Option(
+        "--session-option",
+        metavar="KEY=VALUE",
+        help="A session config entry, or an attribute of SessionOptions such as intra_op_num_threads.",
+    ),
+]
+FreeDimensions = Annotated[
+    list[str] | None,
+    typer.Option("--free-dimension", metavar="NAME=SIZE", help="Have ORT fix the size of a symbolic dimension."),
 ]
 ProviderOptions = Annotated[
-    list[str] | None, typer.Option("--provider-option", metavar="KEY=VALUE", help="A CUDA provider option.")
+    list[str] | None, typer.Option("--provider-option", metavar="KEY=VALUE", help="An option of the provider.")
 ]
 Timeout = Annotated[float | None, typer.Option(min=0.01, metavar="SECONDS", help="When one session counts as hung.")]
 Memory = Annotated[int | None, typer.Option(min=1, metavar="MIB", help="The most memory that one worker may hold.")]

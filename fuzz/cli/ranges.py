@@ -26,6 +26,7 @@ def over_builds(output: Output, probe: Probe, scope: Scope) -> tuple[int, dict[s
         result = bisection.bisect(candidates, probe, jobs=scope.jobs, every_build=scope.every_build)
         if result.ranges():
             break
+    probe.vetting.conclude()
     ranges = result.ranges()
     crasher = probe.bug if isinstance(probe.bug, Crasher) and ranges and not scope.builds else None
     may_save = crasher and flavour == recorded_flavour(crasher)
@@ -93,6 +94,7 @@ def over_commits(
     output: Output, repo: Path, good: str, bad: str, command: str, probe: Probe
 ) -> tuple[int, dict[str, Any]]:
     search = bisect_commits(repo, good, bad, command, probe)
+    probe.vetting.conclude()
     what = "fixed" if search.finds_fix else "brought"
     single = search.suspects[0] if len(search.suspects) == 1 else None
     output.say(

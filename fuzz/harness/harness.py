@@ -20,6 +20,7 @@ from ortfuzz.fuzz.harness.process import Limits, WorkerDied, WorkerProcess
 from ortfuzz.fuzz.harness.scratch import ScratchFile
 from ortfuzz.fuzz.harness.worker import EXTERNAL_DATA, LOADED_MARK
 from ortfuzz.fuzz.providers.provider import Provider
+from ortfuzz.generators.attributes import applied
 from ortfuzz.generators.case import Case, at_step
 from ortfuzz.generators.steps import SAVED_FORMS, other_feeds, steps_taken
 from ortfuzz.generators.tensor_type import Shape, TensorType
@@ -150,6 +151,7 @@ class Harness:
             "level": LEVEL_NAMES[target.level],
             "disabled": settings.disabled + target.disabled,
             "config": {**settings.config, **(EXTERNAL_DATA if save and into else {})},
+            "attributes": {name: wire.attribute(value) for name, value in applied(settings.attributes).items()},
             "environment": dict(settings.environment),
             "free_dimensions": dict(settings.free_dimensions),
             "script": list(map(wire.encoded, case.script())) if runs else [],

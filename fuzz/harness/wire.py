@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
+from ortfuzz.generators.attributes import AttributeValue, Member
 from ortfuzz.generators.dtypes import STRING, numpy_dtype, onnx_dtype
 from ortfuzz.generators.script import Run, Step
 from ortfuzz.generators.value import Array, Feeds, Value, mapped
@@ -21,6 +22,10 @@ def encoded(step: Step) -> tuple[Any, ...]:
 
 def encoded_feeds(feeds: Feeds) -> dict[str, Any]:
     return {name: mapped(value, _encoded) for name, value in feeds.items()}
+
+
+def attribute(value: AttributeValue) -> int | tuple[str, ...]:
+    return tuple(value) if isinstance(value, Member) else value
 
 
 def decoded(value: Any, file: Array | None = None) -> Value:

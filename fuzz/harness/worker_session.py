@@ -96,15 +96,15 @@ def _plugged_in(provider: str, library: str) -> Any:
 
 
 def load(request: dict[str, Any], **attributes: Any) -> Any:
-    """`attributes` are set on the session's options."""
+    """`attributes` are set on the session's options, unless the case has its own."""
     options = ort.SessionOptions()
     options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, request["level"])
     options.log_severity_level = request["severity"]
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     if request["save"]:
         options.optimized_model_filepath = request["save"]
-    for key, value in attributes.items():
-        setattr(options, key, value)
+    for key, value in {**attributes, **request["attributes"]}.items():
+        setattr(options, key, getattr(getattr(ort, value[0]), value[1]) if isinstance(value, tuple) else value)
     for key, value in request["config"].items():
         options.add_session_config_entry(key, value)
     for name, size in request["free_dimensions"].items():

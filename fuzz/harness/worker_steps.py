@@ -30,7 +30,8 @@ _SAVED_AS = {"onnx": "model.onnx", "external": "model.onnx", "ort": "model.ort"}
 
 def take(request: dict[str, Any], on_loaded: Callable[[], object]) -> list[dict[str, Any]]:
     """The results of each of the case's runs, after its steps."""
-    with worker_memory.poisoned_heap() if "poison" in request["steps"] else contextlib.nullcontext():
+    heap = worker_memory.poisoned_heap() if "poison" in request["steps"] else contextlib.nullcontext()
+    with heap, _unpinned(request["cores"] if request["attributes"] else []):
         steps = _Steps(request)
         on_loaded()
         return steps.results()

@@ -24,6 +24,7 @@ CUDA = Provider(
     "CUDA",
     # TF32 rounds float32 products to 10 bits. Searching for the fastest convolution is slow and unrepeatable.
     options={"use_tf32": "0", "cudnn_conv_algo_search": "HEURISTIC"},
+    checks_options=True,
     memory="cuda",
     variants={
         "prefer_nhwc=1": (*_CONVOLUTIONS, *_SPATIAL),

@@ -34,12 +34,14 @@ class Provider:
     has no file for has no `ort_name` until it is loaded.
 
     `variants` has the options that choose another kernel, each as `key=value`, with the operators that they bear on.
+    One that `checks_options` refuses an option that it lacks. Others ignore it.
     """
 
     name: str
     ort_name: str
     summary: str
     options: Mapping[str, str] = field(default_factory=dict)
+    checks_options: bool = False
     mode: str | None = None
     runs_kernels: bool = True
     environment: Mapping[str, str] = field(default_factory=dict)

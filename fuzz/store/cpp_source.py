@@ -4,7 +4,7 @@ import contextlib
 import math
 import re
 import textwrap
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,7 +16,8 @@ from ortfuzz.fuzz import providers
 from ortfuzz.fuzz.providers.provider import Provider
 from ortfuzz.fuzz.store.crasher import Crasher
 from ortfuzz.fuzz.store.templates import render
-from ortfuzz.generators.case import Case, InvalidGraph
+from ortfuzz.generators.attributes import Member, applied, attribute_text
+from ortfuzz.generators.case import Case, InvalidGraph, Settings
 from ortfuzz.generators.protos import domain_of, opsets
 from ortfuzz.generators.signature import attribute_values
 from ortfuzz.generators.steps import STEPS, steps_taken
@@ -45,6 +46,7 @@ _ATTRIBUTE_TYPES = {
     _KINDS.FLOATS: "float",
     _KINDS.STRINGS: "std::string",
 }
+_FIELDS = {f"{pool}_op_num_threads": f"{pool}_op_param.thread_pool_size" for pool in ("intra", "inter")}
 _WIDTH = 100
 
 
@@ -62,7 +64,8 @@ def cpp_test(crasher: Crasher, case: Case) -> CppTest:
     feeds = case.runs()[0] if case.feeds is not None else {}
     weights = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
     leaves, provider = weights | tensors_of(feeds), providers.described(symptom.target.provider)
-    results = _results(case) if len(graph.node) == 1 and not symptom.optimized and not case.settings.config else None
+    options = list(_options(case.settings))
+    results = _results(case) if len(graph.node) == 1 and not symptom.optimized and not options else None
     style = "session"
     if _can_be_built(case, leaves):
         style = "TransformerTester" if symptom.optimized else "OpTester" if results else style
@@ -78,7 +81,7 @@ def cpp_test(crasher: Crasher, case: Case) -> CppTest:
         node=graph.node[0] if graph.node else None,
         opsets=opsets(case.model),
         domain_of=domain_of,
-        config=case.settings.config,
+        options=options,
         disabled=case.settings.disabled,
         level=_LEVELS[symptom.target.level],
         provider=_in_factory(provider),
@@ -101,6 +104,18 @@ def cpp_test(crasher: Crasher, case: Case) -> CppTest:
         attributes=_attributes,
     )
     return CppTest(text, style, notes)
+
+
+def _options(settings: Settings) -> Iterator[str]:
+    """The statements that set up `options`."""
+    for name, value in applied(settings.attributes).items():
+        source = "::".join(value) if isinstance(value, Member) else attribute_text(value)
+        yield f"options.{_FIELDS.get(name, name)} = {source}"
+    for key, text in settings.config.items():
+        yield f"ASSERT_STATUS_OK(options.config_options.AddConfigEntry({quoted(key)}, {quoted(text)}))"
+    for name, size in settings.free_dimensions.items():
+        override = f"{quoted(name)}, FreeDimensionOverrideType::Name, {int(size)}"
+        yield f"options.free_dimension_overrides.push_back({{{override}}})"
 
 
 def _test_name(crasher: Crasher) -> str:

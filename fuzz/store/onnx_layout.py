@@ -10,8 +10,8 @@ import onnx
 
 from ortfuzz.fuzz.errors import BadInput
 from ortfuzz.fuzz.files import json_bytes
-from ortfuzz.fuzz.store.npz import npz_bytes, value_bytes
-from ortfuzz.generators.case import Case
+from ortfuzz.fuzz.store.npz import NPZ_ERRORS, load_npz, npz_bytes, value_bytes
+from ortfuzz.generators.case import Case, Settings
 from ortfuzz.generators.protos import fed_inputs
 from ortfuzz.generators.value import Feeds
 from ortfuzz.oracles.given import GivenOutputs, Tolerance
@@ -46,6 +46,21 @@ def stated_tolerance(folder: Path) -> Tolerance | None:
     if not all(0 <= each < math.inf for each in stated.values()):
         raise BadInput(f"in {path}, rtol and atol have to be finite and not negative")
     return Tolerance(**stated) if stated else None
+
+
+def read_settings(folder: Path) -> Settings:
+    try:
+        return Settings.from_json(json.loads((folder / SETTINGS).read_bytes()))
+    except (ValueError, TypeError, KeyError, AttributeError) as error:
+        raise BadInput(f"cannot read the settings in {folder / SETTINGS}: {error}") from error
+
+
+def later_runs(folder: Path, model: onnx.ModelProto) -> Feeds:
+    path = folder / LATER_RUNS
+    try:
+        return load_npz(path, model) if path.is_file() else {}
+    except NPZ_ERRORS as error:
+        raise BadInput(f"cannot read the inputs in {path}: {error}") from error
 
 
 def files_of(case: Case) -> dict[str, bytes]:

@@ -9,6 +9,7 @@ from ortfuzz.fuzz import providers
 from ortfuzz.fuzz.store.crasher import Crasher
 from ortfuzz.fuzz.store.model_source import MAX_LITERAL_ELEMENTS, array_source, model_source, value_source
 from ortfuzz.fuzz.store.templates import render
+from ortfuzz.generators.attributes import applied, python_source
 from ortfuzz.generators.case import Case, split_step
 from ortfuzz.generators.dtypes import numpy_dtype
 from ortfuzz.generators.protos import all_graphs
@@ -53,6 +54,7 @@ def repro_script(crasher: Crasher) -> str:
         finding=finding,
         symptom=symptom,
         settings=settings,
+        attributes={name: python_source(value) for name, value in applied(settings.attributes).items()},
         model=model_source(case.model) if literal_model else None,
         runs=is_run,
         steps=steps,

@@ -1,7 +1,7 @@
 """Reads the inputs and outputs that a user gives, and checks them against the model."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,8 +13,9 @@ from ortfuzz.fuzz.store.npz import content_type, parse_value
 from ortfuzz.fuzz.store.onnx_layout import data_sets, numbered_files, stated_tolerance
 from ortfuzz.fuzz.triage.input_files import UNREADABLE, read_feeds
 from ortfuzz.fuzz.triage.locating import inside
+from ortfuzz.generators.case import Case
 from ortfuzz.generators.dtypes import dtype_name, numpy_dtype
-from ortfuzz.generators.protos import fed_inputs
+from ortfuzz.generators.protos import dimension_names, fed_inputs
 from ortfuzz.generators.tensor_type import Shape, TensorType
 from ortfuzz.generators.value import Array, Value, fingerprint, tensors_of
 from ortfuzz.oracles.given import GivenOutputs, Tolerance
@@ -123,7 +124,7 @@ def _check_tensor(path: Path, what: str, array: Array, wanted: TensorType) -> No
 def parse_shapes(texts: list[str], graph: onnx.GraphProto) -> dict[str, Shape]:
     """Each text is NAME=2,3 or NAME=2x3, where NAME is an input or a symbolic dimension."""
     inputs = {value.name: TensorType.from_proto(value.type) for value in graph.input}
-    symbols = {dim.dim_param for value in graph.input for dim in value.type.tensor_type.shape.dim} - {""}
+    symbols = {name for value in graph.input for name in dimension_names(value)} - {""}
     shapes = {}
     for text in texts:
         match = re.fullmatch(r"(.+)[=:]\s*[\[(]?(\d+(?:\s*[,x]\s*\d+)*)[\])]?", text, re.DOTALL)
@@ -142,3 +143,20 @@ def parse_shapes(texts: list[str], graph: onnx.GraphProto) -> dict[str, Shape]:
             )
         shapes[name] = shape
     return shapes
+
+
+def with_free_dimensions(shapes: Mapping[str, Shape], case: Case) -> dict[str, Shape]:
+    fixed: dict[str, Shape] = {name: (int(size),) for name, size in case.settings.free_dimensions.items()}
+    return {**fixed, **shapes}
+
+
+def check_free_dimensions(source: str, case: Case) -> None:
+    sizes = case.settings.free_dimensions
+    for feeds in map(tensors_of, case.runs() if sizes else ()):
+        for value in (each for each in case.model.graph.input if each.name in feeds):
+            for name, size in zip(dimension_names(value), feeds[value.name].shape, strict=False):
+                if int(sizes.get(name, size)) != size:
+                    raise BadInput(
+                        f"in {source}, {value.name!r} has the size {size} for {name!r}, "
+                        f"but that free dimension is set to {sizes[name]}"
+                    )

@@ -1,6 +1,5 @@
 """A user's model with its inputs and options, made into a case. The user's files are only ever read."""
 
-import json
 import tempfile
 import uuid
 from collections.abc import Iterator, Mapping
@@ -16,10 +15,16 @@ from ortfuzz.fuzz.external_data import byte_size, external_tensors
 from ortfuzz.fuzz.harness.process import Limits
 from ortfuzz.fuzz.store import onnx_layout
 from ortfuzz.fuzz.store.crasher import Crasher, is_crasher, load_crasher
-from ortfuzz.fuzz.store.npz import NPZ_ERRORS, load_npz
-from ortfuzz.fuzz.triage.inputs import DataSet, parse_shapes, read_data_sets
+from ortfuzz.fuzz.triage.inputs import (
+    DataSet,
+    check_free_dimensions,
+    parse_shapes,
+    read_data_sets,
+    with_free_dimensions,
+)
 from ortfuzz.fuzz.triage.locating import locate_model
 from ortfuzz.fuzz.triage.parsing import parse_model
+from ortfuzz.fuzz.triage.typed_options import typed_settings
 from ortfuzz.fuzz.triage.weights import Weights
 from ortfuzz.generators.case import Case, InvalidGraph, Settings
 from ortfuzz.generators.feeds import invent_feeds, other_shapes
@@ -35,7 +40,6 @@ _TINY_BYTES = 256
 # ORT may hold a weight twice, as it was and packed, and a worker has 60% of the memory.
 _MEMORY_PER_WEIGHT_BYTE = 3
 _LISTED_INPUTS = 4
-_DISABLING_KEY = "optimization.disable_specified_optimizers"
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,7 @@ class Request:
     shapes: list[str] = field(default_factory=list)
     session_options: list[str] = field(default_factory=list)
     provider_options: list[str] = field(default_factory=list)
+    free_dimensions: list[str] = field(default_factory=list)
 
 
 @dataclass(eq=False)
@@ -54,7 +59,7 @@ class Subject:
     """`crasher` is set if the path was one. `types` is filled when it came as a by-product of inventing inputs.
 
     `data_sets` are those that the user gave, by name, or those that were invented, by their shapes. `case` has the
-    first. If the model can only be loaded, `why_not_run` says why.
+    first. If the model can only be loaded, `why_not_run` says why. `typed` has the settings of the command line.
     """
 
     case: Case
@@ -65,6 +70,12 @@ class Subject:
     notes: list[str] = field(default_factory=list)
     data_sets: dict[str, DataSet] = field(default_factory=dict)
     why_not_run: str = ""
+    typed: Settings = field(default_factory=Settings)
+
+    def take_options(self, request: Request, stored: Settings) -> None:
+        options = request.session_options, request.provider_options, request.free_dimensions
+        self.typed = typed_settings(*options, self.case.model.graph)
+        self.case = replace(self.case, settings=stored.overridden(self.typed))
 
     def take_data_sets(self, path: Path) -> None:
         self.data_sets = read_data_sets(path, self.case.model)
@@ -110,7 +121,8 @@ def open_subject(request: Request) -> Iterator[Subject]:
             subject = _crasher(request) if is_crasher(request.path) else _model(request, Path(scratch))
         except OSError as error:
             raise BadInput(f"cannot read {error.filename or request.path}: {error.strerror}") from error
-        subject.case = replace(subject.case, settings=_settings(request, subject.case.settings))
+        for name, case in subject.cases().items():
+            check_free_dimensions(name, case)
         yield subject
 
 
@@ -120,6 +132,7 @@ def _crasher(request: Request) -> Subject:
     if next(external_tensors(case.model), None):
         raise BadInput(f"{request.path} is not a crasher that ortfuzz wrote: its model has external data")
     subject = Subject(case, crasher=crasher)
+    subject.take_options(request, case.settings)
     if request.inputs:
         subject.take_data_sets(request.inputs)
     return subject
@@ -130,17 +143,20 @@ def _model(request: Request, scratch: Path) -> Subject:
     model, folder = parse_model(path), path.parent
     has_data_sets = path != request.path and any(any(each.iterdir()) for each in onnx_layout.data_sets(folder))
     subject, shapes = _with_its_weights(model, path, scratch), parse_shapes(request.shapes, model.graph)
+    # As with a crasher, settings are taken only from a folder that is named.
+    exported = folder == request.path and (folder / onnx_layout.SETTINGS).is_file()
+    subject.take_options(request, onnx_layout.read_settings(folder) if exported else Settings())
     if source := request.inputs or (folder if has_data_sets else None):
         subject.take_data_sets(source)
     else:
-        _invent(subject, shapes)
+        _invent(subject, with_free_dimensions(shapes, subject.case))
     if is_crasher(folder) and not source:
         subject.notes.append(f"this is a crasher's model alone. Give its folder, {folder}, for its inputs and settings")
     if subject.why_not_run:
         subject.notes.append(f"{subject.why_not_run}, so the model is loaded and not run")
-    # Settings reach the worker's environment. As with a crasher, they are taken only from a folder that is named.
-    if folder == request.path and (folder / onnx_layout.SETTINGS).is_file():
-        subject.case = _as_exported(subject.case, folder, own_inputs=not request.inputs)
+    if exported:
+        if subject.case.feeds is not None and not request.inputs:
+            subject.case = replace(subject.case, feeds={**subject.case.feeds, **onnx_layout.later_runs(folder, model)})
         subject.notes.append(f"the settings in {onnx_layout.SETTINGS} apply")
     return subject
 
@@ -187,30 +203,3 @@ def _shapes_of(feeds: Feeds, graph: onnx.GraphProto) -> str:
     arrays = sorted(tensors_of(feeds).items(), key=lambda each: each[0] in fixed)
     shapes = [f"{name} {list(array.shape)}" for name, array in arrays[:_LISTED_INPUTS]]
     return f"invented {', '.join(shapes) or 'inputs'}{', ...' * (len(arrays) > _LISTED_INPUTS)}"
-
-
-def _as_exported(case: Case, folder: Path, *, own_inputs: bool) -> Case:
-    """With what `export` could not put into the layout."""
-    later_runs = folder / onnx_layout.LATER_RUNS
-    try:
-        settings = Settings.from_json(json.loads((folder / onnx_layout.SETTINGS).read_bytes()))
-        if not all(isinstance(each, dict) for each in (settings.config, settings.environment, settings.cuda_options)):
-            raise TypeError("its options are no tables")
-        later = load_npz(later_runs, case.model) if own_inputs and later_runs.is_file() else {}
-    except (*NPZ_ERRORS, TypeError, KeyError, AttributeError) as error:
-        raise BadInput(f"cannot read the settings in {folder / onnx_layout.SETTINGS}: {error}") from error
-    return replace(case, feeds=None if case.feeds is None else {**case.feeds, **later}, settings=settings)
-
-
-def _pairs(texts: list[str], option: str) -> dict[str, str]:
-    for text in texts:
-        if not text.partition("=")[0] or "=" not in text:
-            raise BadInput(f"{option} takes KEY=VALUE; not {text!r}")
-    return dict(text.split("=", 1) for text in texts)
-
-
-def _settings(request: Request, settings: Settings) -> Settings:
-    config = {**settings.config, **_pairs(request.session_options, "--session-option")}
-    disabled = tuple(filter(None, config.pop(_DISABLING_KEY, "").split(";")))
-    cuda_options = {**settings.cuda_options, **_pairs(request.provider_options, "--provider-option")}
-    return replace(settings, config=config, cuda_options=cuda_options, disabled=settings.disabled + disabled)

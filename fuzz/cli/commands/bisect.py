@@ -52,6 +52,7 @@ def bisect(
     shape: o.Shapes = None,
     session_option: o.SessionOptions = None,
     provider_option: o.ProviderOptions = None,
+    free_dimension: o.FreeDimensions = None,
     cuda: o.Cuda = o.CudaMode.AUTO,
     provider: o.Providers = None,
     timeout: o.Timeout = None,
@@ -65,8 +66,8 @@ def bisect(
     builds, index = [] if flavour else ort or [], Index(index_url, pre)
     scope = Scope(flavour, oldest, newest, builds, index, every_build, reducer_jobs(jobs))
     if _is_store(model):
-        if builds or changed or repo or inputs:
-            raise BadInput("a whole store is bisected over releases, and with its own inputs")
+        if builds or changed or repo or inputs or session_option or provider_option or free_dimension:
+            raise BadInput("a whole store is bisected over releases, and with its own inputs and settings")
         limits = Limits().overridden(timeout, None)
 
         def probe_for(crasher: Crasher) -> Probe:
@@ -75,12 +76,11 @@ def bisect(
         status, data = over_store(output, Store(model), scope, probe_for)
         output.result(data)
         return status
-    with open_model(output, model, inputs, shape, session_option, provider_option) as subject:
+    with open_model(output, model, inputs, shape, session_option, provider_option, free_dimension) as subject:
         first_case, *others = subject.cases().values()
         named, limits = requested(provider, subject.crasher), subject.limits(timeout)
-        probe = Probe(
-            first_case, str(cuda), limits, subject.crasher, [each.feeds or {} for each in others], named=named
-        )
+        other_feeds = [each.feeds or {} for each in others]
+        probe = Probe(first_case, str(cuda), limits, subject.crasher, other_feeds, named=named, typed=subject.typed)
         by_commits = repo or good or bad or build
         if changed and by_commits:
             raise BadInput("--changed searches releases and local builds, and not commits")

@@ -32,6 +32,7 @@ def check(
     shape: o.Shapes = None,
     session_option: o.SessionOptions = None,
     provider_option: o.ProviderOptions = None,
+    free_dimension: o.FreeDimensions = None,
     ort: o.Ort = None,
     cuda: o.Cuda = o.CudaMode.AUTO,
     provider: o.Providers = None,
@@ -43,9 +44,11 @@ def check(
     config: o.Config = None,
 ) -> int:
     output = Output(as_json)
-    with open_model(output, model, inputs, shape, session_option, provider_option) as subject:
+    with open_model(output, model, inputs, shape, session_option, provider_option, free_dimension) as subject:
         try:
-            runtime = open_build(output, ort, cuda, index_url, pre, named=requested(provider, subject.crasher))
+            runtime = open_build(
+                output, ort, cuda, index_url, pre, named=requested(provider, subject.crasher), subject=subject
+            )
         except ProviderUnavailable:
             raise
         except UnusableBuild as error:

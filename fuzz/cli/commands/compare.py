@@ -11,6 +11,7 @@ from ortfuzz.fuzz.cli.opening import open_build, open_model, requested
 from ortfuzz.fuzz.cli.output import Output
 from ortfuzz.fuzz.errors import BadInput
 from ortfuzz.fuzz.examine.examiner import Examiner
+from ortfuzz.fuzz.harness.vetting import vet
 from ortfuzz.fuzz.investigate import comparison
 from ortfuzz.fuzz.investigate.comparison import NEW, OLD, Comparison, Side
 from ortfuzz.fuzz.investigate.diagnosis import diagnose
@@ -41,6 +42,7 @@ def compare(
     shape: o.Shapes = None,
     session_option: o.SessionOptions = None,
     provider_option: o.ProviderOptions = None,
+    free_dimension: o.FreeDimensions = None,
     cuda: o.Cuda = o.CudaMode.AUTO,
     timeout: o.Timeout = None,
     memory: o.Memory = None,
@@ -54,10 +56,11 @@ def compare(
     providers = [each.name for each in named]
     if not baseline and providers[0] == providers[1]:
         raise BadInput("there is nothing to compare: give a --baseline, or a --provider other than the CPU")
-    with open_model(output, model, inputs, shape, session_option, provider_option) as subject:
+    with open_model(output, model, inputs, shape, session_option, provider_option, free_dimension) as subject:
         cases, limits = subject.cases_to_run(), subject.limits(timeout, memory)
         newer = open_build(output, ort, cuda, index_url, pre, named=named[:1] if baseline else named)
         older = open_build(output, baseline, cuda, index_url, pre, named=named[1:]) if baseline else newer
+        vet(subject.typed, newer, older)
         with Examiner(newer, limits) as first, Examiner(older, limits) as second:
             sides = {NEW: Side(first, providers[0]), OLD: Side(second, providers[1])}
             data_set, result = _first_to_differ(output, cases, sides, invented=subject.invented)

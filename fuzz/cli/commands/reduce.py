@@ -39,6 +39,7 @@ def reduce(
     shape: o.Shapes = None,
     session_option: o.SessionOptions = None,
     provider_option: o.ProviderOptions = None,
+    free_dimension: o.FreeDimensions = None,
     ort: o.Ort = None,
     cuda: o.Cuda = o.CudaMode.AUTO,
     provider: o.Providers = None,
@@ -48,11 +49,13 @@ def reduce(
     config: o.Config = None,
 ) -> int:
     output, store = Output(as_json), Store(out)
-    with open_model(output, model, inputs, shape, session_option, provider_option) as subject:
+    with open_model(output, model, inputs, shape, session_option, provider_option, free_dimension) as subject:
         limits = subject.limits(timeout, memory)
         if command:
+            if session_option or provider_option:
+                output.note("session and provider options do not reach the command of --check")
             return _by_command(output, subject, command, out, limits, jobs=jobs or 1, seconds=time)
-        runtime = open_build(output, ort, cuda, named=requested(provider, subject.crasher))
+        runtime = open_build(output, ort, cuda, named=requested(provider, subject.crasher), subject=subject)
         result = run_triage(
             runtime, subject, store, limits, jobs=jobs, seconds=time, spent=output.clock.seconds, limit=1
         )

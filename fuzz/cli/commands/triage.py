@@ -35,6 +35,7 @@ def triage(
     shape: o.Shapes = None,
     session_option: o.SessionOptions = None,
     provider_option: o.ProviderOptions = None,
+    free_dimension: o.FreeDimensions = None,
     ort: o.Ort = None,
     cuda: o.Cuda = o.CudaMode.AUTO,
     provider: o.Providers = None,
@@ -50,8 +51,8 @@ def triage(
         from_log = _explain_log(output, open_build(output, ort, cuda), log, store)
         output.result({"findings": from_log["matches"], "log": from_log})
         return 1 if any(from_log.values()) else 2
-    with open_model(output, model, inputs, shape, session_option, provider_option) as subject:
-        runtime = open_build(output, ort, cuda, named=requested(provider, subject.crasher))
+    with open_model(output, model, inputs, shape, session_option, provider_option, free_dimension) as subject:
+        runtime = open_build(output, ort, cuda, named=requested(provider, subject.crasher), subject=subject)
         from_log = _explain_log(output, runtime, log, store) if log else {}
         limits, suspects = subject.limits(timeout, memory), from_log.get("optimizers", ())
         result = run_triage(
