@@ -12,6 +12,7 @@ from onnx import numpy_helper
 
 from ortfuzz.fuzz.errors import BadInput
 from ortfuzz.generators.dtypes import dtype_name, numpy_dtype
+from ortfuzz.generators.protos import all_tensors
 from ortfuzz.generators.value import Array
 
 
@@ -22,25 +23,7 @@ class Extent(NamedTuple):
 
 
 def external_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
-    bodies = [model.graph.node, *(function.node for function in model.functions)]
-    yield from _external_in(model.graph)
-    while bodies:
-        for attribute in (each for node in bodies.pop() for each in node.attribute):
-            sparse = [attribute.sparse_tensor, *attribute.sparse_tensors]
-            tensors = [
-                attribute.t,
-                *attribute.tensors,
-                *(part for each in sparse for part in (each.values, each.indices)),
-            ]
-            yield from (tensor for tensor in tensors if tensor.external_data)
-            for graph in [attribute.g] if attribute.HasField("g") else attribute.graphs:
-                yield from _external_in(graph)
-                bodies.append(graph.node)
-
-
-def _external_in(graph: onnx.GraphProto) -> list[onnx.TensorProto]:
-    sparse = [part for tensor in graph.sparse_initializer for part in (tensor.values, tensor.indices)]
-    return [tensor for tensor in (*graph.initializer, *sparse) if tensor.external_data]
+    return (tensor for tensor in all_tensors(model) if tensor.external_data)
 
 
 def byte_size(tensor: onnx.TensorProto) -> int:

@@ -73,10 +73,13 @@ class CrasherItem(pytest.Item):
 
     def setup(self) -> None:
         from ortfuzz.fuzz.store.crasher import load_crasher
+        from ortfuzz.generators.refusals import why_refused
 
         self._crasher = load_crasher(self.path.parent)
         if self._crasher.record.muted:
             pytest.skip(f"muted: {self._crasher.record.muted}")
+        if reason := why_refused(self._crasher.case):
+            pytest.fail(f"it is not run: {reason}", pytrace=False)
         if is_open(self._crasher, _examiner(self.config).runtime.version):
             self.add_marker(pytest.mark.xfail(reason=self._crasher.finding.title, raises=BugShows, strict=True))
 

@@ -7,11 +7,11 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import onnx
 
-from ortfuzz.generators.known_options import HARMLESS
+from ortfuzz.generators.known_options import TABLES
 from ortfuzz.generators.script import STEP_NAMES, Bind, Pass, Run, Step
 from ortfuzz.generators.value import Array as Array  # Users' patterns import it from here.
 from ortfuzz.generators.value import Feeds, Value, parts
@@ -37,12 +37,19 @@ class Carry:
     shared: bool
 
 
+class Entry(NamedTuple):
+    table: str
+    key: str
+    value: Any
+
+
 @dataclass(frozen=True)
 class Settings:
     """What a session is given besides its model, provider and level.
 
     `steps` names what it is taken through on the way to its results. None of them may change those.
-    `attributes` are those of ORT's SessionOptions, as text.
+    `attributes` are those of ORT's SessionOptions, as text. `refused` has what a file held beyond the harmless:
+    it is written back, and reaches no session.
     """
 
     config: Mapping[str, str] = field(default_factory=dict)
@@ -53,24 +60,42 @@ class Settings:
     disabled: tuple[str, ...] = ()
     steps: tuple[str, ...] = ()
     attributes: Mapping[str, str] = field(default_factory=dict)
+    refused: tuple[Entry, ...] = ()
 
     def overridden(self, other: Settings) -> Settings:
-        """With the entries of another's tables, and its disabled optimizers too."""
-        tables: dict[str, Any] = {name: {**getattr(self, name), **getattr(other, name)} for name in HARMLESS}
-        return replace(self, **tables, disabled=self.disabled + other.disabled)
+        """With the entries of another's tables, which also replace refused ones, and its disabled optimizers too."""
+        tables: dict[str, Any] = {name: {**getattr(self, name), **getattr(other, name)} for name in TABLES}
+        refused = tuple(each for each in self.refused if each.key not in tables[each.table])
+        return replace(self, **tables, disabled=self.disabled + other.disabled, refused=refused)
+
+    def screened(self) -> Settings:
+        """With each entry that is not known to be harmless moved to `refused`."""
+        tables: dict[str, Any] = {name: {} for name in TABLES}
+        refused = list(self.refused)
+        for name, table in TABLES.items():
+            for key, value in getattr(self, name).items():
+                if isinstance(value, str) and table.is_harmless(key, value):
+                    tables[name][key] = value
+                else:
+                    refused.append(Entry(name, key, value))
+        return replace(self, **tables, refused=tuple(refused))
 
     def to_json(self) -> dict[str, Any]:
-        return {key: value for key, value in asdict(self).items() if value}
+        data = asdict(self)
+        for table, key, value in data.pop("refused"):
+            data[table][key] = value
+        return {key: value for key, value in data.items() if value}
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Settings:
+        """They come `screened`. Raises KeyError or TypeError."""
         carries = tuple(Carry(**carry) for carry in data.get("carries", ()))
-        names = {key: tuple(data.get(key, ())) for key in ("disabled", "steps")}
+        names = {key: tuple(map(str, data.get(key, ()))) for key in ("disabled", "steps")}
         if unknown := set(names["steps"]) - STEP_NAMES:
             raise KeyError(min(unknown))
-        if not all(isinstance(data.get(name, {}), dict) for name in HARMLESS):
+        if not all(isinstance(data.get(name, {}), dict) for name in TABLES):
             raise TypeError("its options are no tables")
-        return cls(**{**data, "carries": carries, **names})
+        return cls(**{**data, "carries": carries, **names}, refused=()).screened()
 
 
 @dataclass(frozen=True, eq=False)

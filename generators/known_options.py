@@ -5,6 +5,7 @@ Only these are taken from a file, since a crasher or a test case may come from a
 
 import re
 from collections.abc import Callable
+from typing import NamedTuple
 
 from ortfuzz.generators import workspace_keys
 from ortfuzz.generators.attributes import ATTRIBUTES, attribute_value
@@ -86,7 +87,7 @@ def _named_as_switch(form: re.Pattern[str], name: str) -> bool:
 def _harmless_config(key: str, value: str) -> bool:
     if key == workspace_keys.BUDGET:
         # A file's name may follow the comma.
-        return not value.partition(",")[2]
+        return bool(re.fullmatch(r"[\w +-]*,?", value))
     # A provider may read its options from the config too.
     if (own := re.fullmatch(r"ep\.\w+\.(\w+)", key)) and _harmless_provider_option(own[1], value):
         return True
@@ -109,11 +110,17 @@ def _harmless_variable(name: str, value: str) -> bool:
     return (name in _VARIABLES or _named_as_switch(_VARIABLE, name)) and value in ("0", "1")
 
 
-# For each table of a case's settings, whether an entry is harmless.
-HARMLESS: dict[str, Callable[[str, str], bool]] = {
-    "config": _harmless_config,
-    "attributes": _harmless_attribute,
-    "cuda_options": _harmless_provider_option,
-    "environment": _harmless_variable,
-    "free_dimensions": lambda _, size: bool(re.fullmatch(r"[0-9]{1,18}", size)),
+class Table(NamedTuple):
+    """One of those in a case's settings. `entry` is what it holds, in words."""
+
+    entry: str
+    is_harmless: Callable[[str, str], bool]
+
+
+TABLES = {
+    "config": Table("session option", _harmless_config),
+    "attributes": Table("session option", _harmless_attribute),
+    "cuda_options": Table("provider option", _harmless_provider_option),
+    "environment": Table("environment variable", _harmless_variable),
+    "free_dimensions": Table("free dimension", lambda _, size: bool(re.fullmatch("[0-9]{1,18}", size))),
 }

@@ -1,6 +1,7 @@
 """Walks raw ONNX protobuf, subgraphs included."""
 
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 import onnx
@@ -25,6 +26,32 @@ def all_graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
 def all_nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
     bodies = [model.graph, *(onnx.GraphProto(node=function.node) for function in model.functions)]
     return (node for body in bodies for graph in all_graphs(body) for node in graph.node)
+
+
+def all_tensors(message: Any) -> Iterator[onnx.TensorProto]:
+    """Every tensor within a message, to edit in place. ONNX's own description of its messages says where to look."""
+    for name, is_list in _fields_with_tensors(message.DESCRIPTOR):
+        if not (is_list or message.HasField(name)):
+            continue
+        for each in getattr(message, name) if is_list else [getattr(message, name)]:
+            if isinstance(each, onnx.TensorProto):
+                yield each
+            else:
+                yield from all_tensors(each)
+
+
+@cache
+def _fields_with_tensors(descriptor: Any) -> list[tuple[str, bool]]:
+    """Each one's name, and whether it is a list."""
+    fields = (each for each in descriptor.fields if _leads_to_tensors(each.message_type, frozenset()))
+    return [(each.name, not each.has_presence) for each in fields]
+
+
+def _leads_to_tensors(descriptor: Any, passed: frozenset[Any]) -> bool:
+    if descriptor is None or descriptor in passed:
+        return False
+    inner = (_leads_to_tensors(each.message_type, passed | {descriptor}) for each in descriptor.fields)
+    return descriptor is onnx.TensorProto.DESCRIPTOR or any(inner)
 
 
 def reads(node: onnx.NodeProto) -> list[str]:

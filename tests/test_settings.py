@@ -4,6 +4,7 @@ import json
 from dataclasses import replace
 
 import numpy as np
+import onnx
 import pytest
 from support import (
     HARMLESS,
@@ -13,6 +14,7 @@ from support import (
     OLD_CPU,
     case_of,
     crasher_of,
+    model_of,
     ortfuzz,
     run_repro,
     runtime_for,
@@ -20,13 +22,25 @@ from support import (
     stored,
 )
 
-from ortfuzz.fuzz.errors import BadInput
+from ortfuzz.fuzz import providers
+from ortfuzz.fuzz.errors import BadInput, DamagedCrasher
 from ortfuzz.fuzz.harness.harness import INFO
+from ortfuzz.fuzz.harness.runtime import open_runtime
 from ortfuzz.fuzz.harness.vetting import vet
+from ortfuzz.fuzz.providers.cuda import CUDA
+from ortfuzz.fuzz.providers.provider import Named
 from ortfuzz.fuzz.store import onnx_layout
 from ortfuzz.fuzz.store.cpp_source import cpp_test
+from ortfuzz.fuzz.store.crasher import load_crasher
+from ortfuzz.fuzz.store.merging import merge_stores
+from ortfuzz.fuzz.store.store import Store
 from ortfuzz.fuzz.triage.subject import Request, open_subject
+from ortfuzz.generators import workspace_keys
+from ortfuzz.generators.attention_backends import BACKENDS
 from ortfuzz.generators.case import Settings
+from ortfuzz.generators.patterns import all_patterns
+from ortfuzz.generators.protos import copy_of
+from ortfuzz.generators.refusals import why_refused
 from ortfuzz.oracles.outcome import ON_HOST
 
 
@@ -149,3 +163,137 @@ def test_inputs_fit_a_free_dimension(opened, tmp_path):
     ]:
         with pytest.raises(BadInput, match=words):
             opened(**options)
+
+
+STATS = "session.collect_node_memory_stats_to_file"
+
+
+def received(folder, bug, settings, **changes):
+    """A crasher whose record someone else wrote."""
+    path = stored(folder, bug).path / "finding.json"
+    path.write_text(json.dumps({**json.loads(path.read_text()), "settings": settings, **changes}))
+    return path.parent
+
+
+@pytest.mark.parametrize(
+    ("table", "key", "value"),
+    [
+        ("config", STATS, "notes.txt"),
+        ("config", "session.resource_cuda_partitioning_settings", "64,notes.txt"),
+        ("config", "session.debug_layout_transformation", "1"),
+        ("config", "session.enable_profiling", "1"),
+        ("config", "ep.context_enable", "1"),
+        ("config", "ep.cuda.gemm_tactic_cache_dir", "1"),
+        ("config", "ep.webgpuexecutionprovider.dawnProcTable", "4096"),
+        ("config", "optimization.enable_my_fusion", "../x"),
+        ("config", "session.disable_prepacking", ["1"]),
+        ("attributes", "optimized_model_filepath", "notes.txt"),
+        ("attributes", "intra_op_num_threads", "1; import os"),
+        ("cuda_options", "gpu_external_alloc", "4096"),
+        ("cuda_options", "trt_extra_plugin_lib_paths", "x.so"),
+        ("environment", "LD_PRELOAD", "x.so"),
+        ("environment", "ORT_LOAD_CONFIG_FROM_MODEL", "1"),
+        ("free_dimensions", "n", "many"),
+    ],
+)
+def test_a_stored_setting_that_may_do_harm_is_refused_by_name_and_kept(bug, opened, tmp_path, table, key, value):
+    settings = {table: {key: value}}
+    crasher = received(tmp_path / "store", bug, settings)
+    (tmp_path / "case").mkdir()
+    saved(tmp_path / "case" / "model.onnx", HARMLESS)
+    (tmp_path / "case" / onnx_layout.SETTINGS).write_text(json.dumps(settings))
+    for folder in (crasher, tmp_path / "case"):
+        with pytest.raises(BadInput, match=f"refusing to run .*'{key}'"):
+            opened(folder)
+    (merged,), damaged = merge_stores([Store(tmp_path / "store")], Store(tmp_path / "merged"))
+    assert (json.loads((merged.crasher.path / "finding.json").read_text())["settings"], damaged) == (settings, [])
+    assert not getattr(merged.crasher.case.settings, table)
+
+
+def test_what_patterns_and_earlier_releases_stored_is_harmless():
+    config = {"optimization.enable_my_fusion": "1", "intra_op_num_threads": "4", "session.disable_prepacking": "true"}
+    config |= {workspace_keys.BUDGET: "64,", workspace_keys.BOUND: "8 tokens", workspace_keys.SHAPE_OVERRIDE: "/q:[1]"}
+    every = [Settings(config), *(Settings(each.config) for each in all_patterns().values())]
+    every += [Settings(cuda_options={"sdpa_kernel": kernel}, environment=each) for kernel, each in BACKENDS.values()]
+    every += [
+        Settings(cuda_options=dict([each.split("=")])) for one in (*providers.known(), CUDA) for each in one.variants
+    ]
+    assert [each.screened().refused for each in every if each.screened().refused] == []
+
+
+@pytest.mark.parametrize("command", ["export"])
+def test_a_store_with_a_refused_setting_overwrites_nothing(bug, tmp_path, command):
+    (notes := tmp_path / "notes.txt").write_text("mine")
+    received(tmp_path / "store", bug, {"config": {STATS: notes.name}})
+    more = ["--out", "tests"] if command == "export" else ["--jobs", "1"]
+    run = ortfuzz(command, "store", "--ort", NEW_CPU, *more, as_json=False, cwd=tmp_path)
+    assert (notes.read_text(), STATS in run.text) == ("mine", True)
+
+
+@pytest.mark.parametrize("minimized", [True, False])
+def test_a_path_that_a_user_typed_is_not_stored(bug, opened, tmp_path, minimized):
+    typed = with_settings(bug, Settings({STATS: "secret.csv", "session.disable_prepacking": "1"}))
+    path = stored(tmp_path, replace(typed, record=replace(bug.record, minimized=minimized))).path
+    assert not any(b"secret" in each.read_bytes() for each in path.iterdir())
+    assert STATS in load_crasher(path).record.notes[-1]
+    assert bool(why_refused(load_crasher(path).case)) == minimized
+    assert opened(path, session_options=[f"{STATS}=again.csv"]).case.settings.config[STATS] == "again.csv"
+
+
+@pytest.mark.parametrize("changes", [{"provider": "mine=/bin/sh"}, {"id": "x/../../elsewhere"}])
+def test_a_record_cannot_name_a_library_or_a_folder(bug, tmp_path, changes):
+    with pytest.raises(DamagedCrasher, match="no plain name"):
+        load_crasher(received(tmp_path, bug, {}, **changes))
+
+
+def test_a_model_sets_no_option_and_names_no_file(opened, tmp_path):
+    model = model_of(HARMLESS)
+    model.metadata_props.add(key="ort_config", value='{"session_options": {"enable_profiling": 1}}')
+    path = saved(tmp_path / "m.onnx", model)
+    run = ortfuzz("check", path, "--ort", NEW_CPU, cwd=tmp_path, env={"ORT_LOAD_CONFIG_FROM_MODEL": "1"})
+    assert (run.status, list(tmp_path.iterdir())) == (0, [path])
+    text = 'g (float[1] x) => (float[1] y) { y = com.microsoft.EPContext<embed_mode = 0, ep_cache_context = "f">(x) }'
+    with pytest.raises(BadInput, match=r"EPContext node .* names a file"):
+        opened(saved(path, text))
+
+
+def test_a_library_for_cuda_is_refused_and_not_ignored():
+    with pytest.raises(BadInput, match="takes no library"):
+        open_runtime(runtime_for(NEW).build, "dry", [Named.parse(f"cuda={__file__}")])
+
+
+def _in_default(model):
+    return model.functions.add(name="f").attribute_proto.add(name="a")
+
+
+def _in_node(model):
+    return model.graph.node[0].attribute.add(name="a")
+
+
+PLACES = {
+    "a default": lambda model: _in_default(model).t,
+    "a default's list": lambda model: _in_default(model).tensors.add(),
+    "a default's graph": lambda model: _in_default(model).g.node.add().attribute.add().t,
+    "a default's sparse indices": lambda model: _in_default(model).sparse_tensors.add().indices,
+    "a list of graphs": lambda model: _in_node(model).graphs.add().sparse_initializer.add().values,
+    "training": lambda model: model.training_info.add().algorithm.initializer.add(),
+}
+
+
+@pytest.mark.parametrize("place", PLACES)
+def test_external_data_is_found_wherever_a_tensor_sits(bug, opened, tmp_path, place):
+    def with_data(location):
+        model = copy_of(bug.case.model)
+        tensor = onnx.TensorProto(data_type=onnx.TensorProto.UINT8, dims=[4], data_location=onnx.TensorProto.EXTERNAL)
+        tensor.external_data.add(key="location", value=location)
+        PLACES[place](model).CopyFrom(tensor)
+        return model
+
+    (tmp_path / "data").write_bytes(b"ours")
+    assert b"ours" in opened(saved(tmp_path / "m.onnx", with_data("data"))).case.serialized
+    with pytest.raises(BadInput, match="leads outside"):
+        opened(saved(tmp_path / "m.onnx", with_data("../data")))
+    crasher = stored(tmp_path / "store", bug).path
+    saved(crasher / "model.onnx", with_data("data"))
+    with pytest.raises(DamagedCrasher, match="external data"):
+        load_crasher(crasher)

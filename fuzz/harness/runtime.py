@@ -13,7 +13,7 @@ from ortfuzz.fuzz.builds import cache
 from ortfuzz.fuzz.builds.build import Build
 from ortfuzz.fuzz.builds.compiler import compiler
 from ortfuzz.fuzz.builds.resolve import resolve_build
-from ortfuzz.fuzz.errors import DamagedBuild, ProviderUnavailable, UnusableBuild
+from ortfuzz.fuzz.errors import BadInput, DamagedBuild, ProviderUnavailable, UnusableBuild
 from ortfuzz.fuzz.harness import canary
 from ortfuzz.fuzz.harness.harness import Harness
 from ortfuzz.fuzz.harness.process import Limits
@@ -28,7 +28,8 @@ log = logging.getLogger(__name__)
 class Runtime:
     """`loaded` has the host provider first. If it lacks CUDA, `why_off` says why. It can go to other processes.
 
-    `named` has the providers that the user asked for by name.
+    `named` has the providers that the user asked for by name. `asked` has their names, and CUDA's if its mode was
+    chosen.
     """
 
     build: Build
@@ -36,6 +37,7 @@ class Runtime:
     why_off: str = ""
     facts: Mapping[str, Any] = field(default_factory=dict)
     named: tuple[Named, ...] = ()
+    asked: tuple[str, ...] = ()
 
     @cached_property
     def capabilities(self) -> Capabilities:
@@ -127,9 +129,17 @@ class Runtime:
 
 def open_runtime(build: Build, mode: str = "auto", named: Sequence[Named] = ()) -> Runtime:
     """`mode` is CUDA's. Where providers are `named`, each works or raises, and `auto` adds no other."""
+    for each in named:
+        if each.library and each.name in (CPU.name, cuda.CUDA.name):
+            raise BadInput(
+                f"--provider {each.name} takes no library: ortfuzz tests the one in the build, and not a plugin. "
+                "Give --ort a build that has it"
+            )
     others = {each.name: each for each in named if each.name not in (CPU.name, cuda.CUDA.name)}
     wants_cuda = any(each.name == cuda.CUDA.name for each in named)
-    runtime = replace(_opened(build, "off" if named and mode == "auto" and not wants_cuda else mode), named=(*named,))
+    asked = [each.name for each in named] + ([cuda.CUDA.name] if mode in ("gpu", "dry") else [])
+    runtime = _opened(build, "off" if named and mode == "auto" and not wants_cuda else mode)
+    runtime = replace(runtime, named=(*named,), asked=tuple(dict.fromkeys(asked)))
     if wants_cuda and runtime.why_off:
         raise ProviderUnavailable(f"{runtime.name} cannot run CUDA here: {runtime.why_off}")
     added = [providers.load(each, runtime.facts["providers"]) for each in others.values()]

@@ -176,6 +176,8 @@ def main(mode: str, *arguments: str) -> None:
     parent = os.getppid()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    # With this, a model's metadata sets the session's options, and can have ORT write a profile.
+    os.environ.pop("ORT_LOAD_CONFIG_FROM_MODEL", None)
     if sys.platform != "win32":
         import resource
 

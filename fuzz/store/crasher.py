@@ -15,10 +15,12 @@ import onnx
 
 from ortfuzz.fuzz.bug import Bug, Record, summary
 from ortfuzz.fuzz.errors import BadInput, DamagedCrasher
+from ortfuzz.fuzz.external_data import external_tensors
 from ortfuzz.fuzz.severity import rated
 from ortfuzz.fuzz.store.npz import NPZ_ERRORS, load_npz, npz_bytes
 from ortfuzz.fuzz.store.onnx_layout import data_sets
 from ortfuzz.generators.case import Case, Settings
+from ortfuzz.generators.known_options import TABLES
 from ortfuzz.generators.protos import all_nodes, domain_of, opsets
 from ortfuzz.generators.value import Feeds
 from ortfuzz.oracles.finding import Finding, Kind, Severity, Symptom
@@ -32,6 +34,7 @@ _SYMPTOM = ("message", "at_load", "witness", "output", "tolerance", "part", "dou
 _CAUSE = ("jointly", "operator", "pattern", "themes", "twists", "outline", "stray", "trigger", "form", "quote", "needs")
 # Before doubts were stored, there was one.
 _OLDEST_DOUBT = "no provider or level agrees with the reference, which can be wrong too"
+_WITHHELD = "(withheld)"
 _FOLDER = re.compile(rf".+-({'|'.join(Kind)})-(.+-)?[0-9a-f]{{8}}")
 # What a whole file holds near its end.
 _ENDINGS = {"repro.py": b"The bug did not show.", "README.md": b" fresh processes."}
@@ -48,11 +51,11 @@ class Crasher(Bug):
 
     @classmethod
     def of(cls, bug: Bug) -> Crasher:
-        """A copy, whose record has all its keys."""
+        """A copy, whose record has all its keys, and whose settings may be stored."""
         record = replace(bug.record, keys=list(dict.fromkeys([*bug.finding.keys, *bug.record.keys])))
         if isinstance(bug, Crasher):
-            return replace(bug, record=record, variants=[])
-        return cls(bug.finding, bug.case, record, bug.expected, bug.finding.id)
+            return _harmless(replace(bug, record=record, variants=[]))
+        return _harmless(cls(bug.finding, bug.case, record, bug.expected, bug.finding.id))
 
     def bare(self) -> Crasher:
         """A copy to hand to a driver. What comes back of it gets a new script."""
@@ -91,6 +94,20 @@ class Crasher(Bug):
         }
 
 
+def _harmless(crasher: Crasher) -> Crasher:
+    """A user's own option may be a path, and is left out. If the bug needs it, its name stays, as a refused one."""
+    own, screened = crasher.case.settings.refused, crasher.case.settings.screened()
+    if not (typed := screened.refused[len(own) :]):
+        return crasher
+    needed = [each._replace(value=_WITHHELD) for each in typed] if crasher.record.minimized else []
+    notes = [f"It was found with the {TABLES[each.table].entry} {each.key}, which is not stored." for each in typed]
+    return replace(
+        crasher,
+        case=replace(crasher.case, settings=replace(screened, refused=(*own, *needed))),
+        record=replace(crasher.record, notes=list(dict.fromkeys([*crasher.record.notes, *notes]))),
+    )
+
+
 def _packed(given: Feeds) -> dict[str, Any]:
     """A bug whose only witness is a user's outputs cannot be seen again without them."""
     tolerance = given.tolerance if isinstance(given, GivenOutputs) else None
@@ -121,10 +138,15 @@ def load_crasher(folder: Path) -> Crasher:
         refuse_newer_format(folder, data["format"], FORMAT)
         finding, settings = _finding(data), Settings.from_json(data["settings"])
         record = Record(**{each.name: data[each.name] for each in fields(Record) if each.name in data})
+        # The one goes into paths, and the other is read as --provider is.
+        if not re.fullmatch(r"[\w-]+ \w+", f"{data['id']} {data['provider']}"):
+            raise DamagedCrasher(folder, f"the id or the provider in {name} is no plain name")
         for name, ending in _ENDINGS.items():
             if ending not in (folder / name).read_bytes():
                 raise EOFError
         model = _whole_model((folder / (name := "model.onnx")).read_bytes())
+        if next(external_tensors(model), None):
+            raise DamagedCrasher(folder, f"{name} has external data, which ortfuzz never writes")
         has_inputs = finding.symptom.needs_inputs or (folder / "inputs.npz").exists()
         feeds = load_npz(folder / (name := "inputs.npz"), model) if has_inputs else None
         script = (folder / "repro.py").read_bytes()
@@ -134,7 +156,7 @@ def load_crasher(folder: Path) -> Crasher:
     except OSError as error:
         reason = "is missing" if isinstance(error, FileNotFoundError) else f"cannot be read ({error.strerror})"
         raise DamagedCrasher(folder, f"{name} {reason}") from error
-    except (*NPZ_ERRORS, KeyError, TypeError) as error:
+    except (*NPZ_ERRORS, KeyError, TypeError, AttributeError) as error:
         raise DamagedCrasher(folder, f"{name} is truncated or corrupt") from error
 
 

@@ -28,6 +28,7 @@ from ortfuzz.fuzz.triage.typed_options import typed_settings
 from ortfuzz.fuzz.triage.weights import Weights
 from ortfuzz.generators.case import Case, InvalidGraph, Settings
 from ortfuzz.generators.feeds import invent_feeds, other_shapes
+from ortfuzz.generators.refusals import why_refused
 from ortfuzz.generators.tensor_type import Shape, TensorType
 from ortfuzz.generators.value import Feeds, tensors_of
 
@@ -76,6 +77,9 @@ class Subject:
         options = request.session_options, request.provider_options, request.free_dimensions
         self.typed = typed_settings(*options, self.case.model.graph)
         self.case = replace(self.case, settings=stored.overridden(self.typed))
+        if reason := why_refused(self.case):
+            advice = ". If you trust an option, give it yourself" if self.case.settings.refused else ""
+            raise BadInput(f"refusing to run {request.path}: {reason}{advice}")
 
     def take_data_sets(self, path: Path) -> None:
         self.data_sets = read_data_sets(path, self.case.model)
@@ -128,11 +132,8 @@ def open_subject(request: Request) -> Iterator[Subject]:
 
 def _crasher(request: Request) -> Subject:
     crasher = load_crasher(request.path)
-    case = crasher.case
-    if next(external_tensors(case.model), None):
-        raise BadInput(f"{request.path} is not a crasher that ortfuzz wrote: its model has external data")
-    subject = Subject(case, crasher=crasher)
-    subject.take_options(request, case.settings)
+    subject = Subject(crasher.case, crasher=crasher)
+    subject.take_options(request, crasher.case.settings)
     if request.inputs:
         subject.take_data_sets(request.inputs)
     return subject

@@ -19,6 +19,7 @@ from ortfuzz.fuzz.store.cpp_source import cpp_test
 from ortfuzz.fuzz.store.crasher import Crasher
 from ortfuzz.fuzz.store.reading import Contents
 from ortfuzz.fuzz.store.store import Store
+from ortfuzz.generators.refusals import why_refused
 
 
 def export(
@@ -42,23 +43,28 @@ def export(
         raise BadInput("--cpp writes crashers, and cannot go with --corpus")
     if corpus and not exporting.corpus(source):
         raise BadInput(f"{store} has no corpus. A run leaves one in its store")
+    refused = {each.id: reason for each in contents.all if (reason := why_refused(each.case))}
+    chosen = [each for each in contents.all if each.id not in refused]
     with ExitStack() as stack:
 
         @cache
         def examiner() -> Examiner:
             return stack.enter_context(Examiner(open_build(output, ort, cuda, index_url, pre)))
 
-        crashers = (exporting.of_crasher(each, examiner) for each in contents.all)
+        crashers = (exporting.of_crasher(each, examiner) for each in chosen)
         tests = exporting.of_corpus(source, examiner(), skipped) if corpus else crashers
         if cpp:
-            exported = [_in_cpp(output, *each, out) for each in zip(contents.all, tests, strict=True)]
+            exported = [_in_cpp(output, *each, out) for each in zip(chosen, tests, strict=True)]
         else:
             exported = [_written(output, test, out) for test in tests]
-    output.result({"exported": exported, "skipped": skipped, "damaged": output.damaged(contents.damaged)})
+    for name, reason in refused.items():
+        output.say(f"{name} is not exported: {reason}")
+    damaged = output.damaged(contents.damaged)
+    output.result({"exported": exported, "skipped": skipped, "refused": refused, "damaged": damaged})
     if skipped:
         output.say(f"{len(skipped):,} recipes are skipped, since they give no case on this build")
     output.say(f"{len(exported):,} test cases in {out}, {sum(each['new'] for each in exported):,} of them new")
-    return 2 if contents.damaged else 0
+    return 2 if contents.damaged or refused else 0
 
 
 def _in_cpp(output: Output, crasher: Crasher, test: exporting.TestCase, out: Path) -> dict[str, Any]:
