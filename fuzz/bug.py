@@ -2,16 +2,36 @@
 
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from ortfuzz.fuzz.providers.cuda import CUDA
 from ortfuzz.generators.case import Case
 from ortfuzz.generators.value import Array
 from ortfuzz.oracles.finding import Finding
 
+# A field of ORT's template for bug reports, and one of its choices.
+INSTALLATION, RELEASED = "ONNX Runtime Installation", "Released Package"
+
 
 def now() -> str:
     return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+class Setup(NamedTuple):
+    """What a bug was tried on. None is unknown, or no device. Unless it is `released`, `build` may be anyone's own."""
+
+    build: str
+    processor: str | None = None
+    device: str | None = None
+    released: bool = True
+
+    @property
+    def flavour(self) -> str:
+        return self.build.partition("@")[0]
+
+    @property
+    def version(self) -> str:
+        return self.build.partition("@")[2]
 
 
 @dataclass
@@ -46,6 +66,11 @@ class Record:
         """The least CUDA mode that is known to show the bug."""
         return "dry" if self.shows_dry else self.cuda
 
+    @property
+    def found_on(self) -> Setup:
+        released = (self.system or {}).get(INSTALLATION, RELEASED) == RELEASED
+        return Setup(self.build, self.processor, self.device, released)
+
     def confirm(self, device: str | None) -> None:
         """Note that a GPU shows what dry CUDA found."""
         self.cuda, self.device, self.shows_dry = "gpu", device, True
@@ -59,6 +84,11 @@ class Bug:
     case: Case
     record: Record
     expected: Array | None = None
+
+    @property
+    def recorded_flavour(self) -> str:
+        """The wheels that the `releases` and `ranges` of its record are of. No other's results may go there."""
+        return "gpu" if self.finding.symptom.target.provider == CUDA.name or self.record.wheels == "gpu" else "cpu"
 
 
 def summary(finding: Finding, cuda: str | None) -> dict[str, Any]:

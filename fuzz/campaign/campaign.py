@@ -29,7 +29,6 @@ from ortfuzz.fuzz.campaign.tally import Tally
 from ortfuzz.fuzz.campaign.totals import totals
 from ortfuzz.fuzz.errors import Interrupted, OrtfuzzError
 from ortfuzz.fuzz.investigate.investigator import NOT_AGAIN
-from ortfuzz.fuzz.investigate.recheck import Recheck
 from ortfuzz.fuzz.store.crasher import Crasher
 from ortfuzz.fuzz.store.history import Entry, State
 from ortfuzz.fuzz.store.reading import Damaged
@@ -145,17 +144,13 @@ class Campaign:
         self._guide = Guide(self.plan, stored, self._menus)
 
     def _recheck_store(self) -> None:
-        def recheck_all(crashers: Sequence[Crasher]) -> list[Recheck]:
-            futures = [self._pool.submit("recheck", each.bare()) for each in crashers]
-            return list(map(self._awaited, futures))
-
         crashers, build = self.store.read().crashers, self.plan.runtime.name
-        for entry in replay(recheck_all, crashers, self.store, build):
+        for entry in replay(self._pool, crashers, self.store, build, self._awaited):
             if entry.state is State.KNOWN:
                 entry.state = State(self.progress.states.get(entry.crasher.id, entry.state))
             self._note(entry)
         shipped = [each for each in shipped_corpus() if each.id not in self.entries]
-        self.shipped = replay(recheck_all, shipped, self.store, build)
+        self.shipped = replay(self._pool, shipped, self.store, build, self._awaited)
         # The cause of a crasher that no longer shows is unknown again, so that another case of it is noticed.
         live = [entry.crasher for entry in self.entries.values() if entry.state not in (State.FIXED, State.SKIPPED)]
         for crasher in (each for leader in live for each in (leader, *leader.variants)):

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 
-from ortfuzz.fuzz.bug import Bug
+from ortfuzz.fuzz.bug import Bug, Setup
 from ortfuzz.fuzz.campaign import reach
 from ortfuzz.fuzz.campaign.batch import Batch, BatchResult
 from ortfuzz.fuzz.campaign.drawing import draw
@@ -25,13 +25,12 @@ from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.fuzz.harness.harness import OutOfTime
 from ortfuzz.fuzz.investigate.investigator import Investigator
 from ortfuzz.fuzz.investigate.isolate import Sighting
-from ortfuzz.fuzz.investigate.recheck import Recheck, recheck
+from ortfuzz.fuzz.investigate.recheck import Recheck, recheck, shows
 from ortfuzz.generators.case import Case
 from ortfuzz.generators.mixed_source import MixedSource, Rota
 from ortfuzz.generators.recipe import Recipe
 from ortfuzz.oracles.evidence import Evidence
 from ortfuzz.oracles.finding import Symptom
-from ortfuzz.oracles.outcome import Verdict
 from ortfuzz.oracles.registry import sightings
 
 # How long after the deadline a sighting is still looked into.
@@ -134,13 +133,17 @@ class Driver:
             if (shrunk := investigator.shrink(bug)) and bug.record.recipe:
                 shrunk = investigator.traced_to_a_node(shrunk)
         from_screen = shrunk and shrunk.record.cuda and investigator.examiner is self._screen
-        if shrunk and from_screen and self.recheck(shrunk).verdict is Verdict.FAILS:
+        if shrunk and from_screen and self.shows(shrunk):
             shrunk.record.confirm(self.plan.runtime.device)
         return shrunk
 
-    def recheck(self, bug: Bug) -> Recheck:
+    def shows(self, bug: Bug) -> bool:
         with self._confirming.impatient(bug.record.recipe is not None):
-            return recheck(self._confirming, bug)
+            return shows(self._confirming, bug)
+
+    def recheck(self, bug: Bug, shown_on: Sequence[Setup]) -> Recheck:
+        with self._confirming.impatient(bug.record.recipe is not None):
+            return recheck(self._confirming, bug, shown_on)
 
     def _why_untraced(self, batch: Batch) -> str:
         if batch.sought is None:
@@ -185,7 +188,7 @@ class Driver:
         bug = investigator.explain(sighting, lambda finding: is_known(finding, known))
         if not (bug and bug.record.recipe and sighting.recipe):
             return
-        if self._old and not is_known(bug.finding, known) and recheck(self._old, bug).verdict is Verdict.FAILS:
+        if self._old and not is_known(bug.finding, known) and shows(self._old, bug):
             investigator.discarded[_IN_BASELINE] += 1
             return
         known.update(ids_of(bug.finding))

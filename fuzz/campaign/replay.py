@@ -3,6 +3,7 @@
 import contextlib
 import math
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from dataclasses import replace
 
 from ortfuzz.fuzz.bug import Bug
@@ -17,15 +18,23 @@ from ortfuzz.generators.feeds import invent_feeds
 from ortfuzz.oracles.finding import Kind
 from ortfuzz.oracles.outcome import Verdict
 
-RecheckAll = Callable[[Sequence[Crasher]], list[Recheck]]
+Await = Callable[[Future[Recheck]], Recheck]
 
 
-def replay(recheck_all: RecheckAll, crashers: Sequence[Crasher], store: Store, build: str) -> list[Entry]:
+def _rechecked(pool: Pool, crashers: Sequence[Crasher], store: Store, awaited: Await = Future.result) -> list[Recheck]:
+    shown_on = store.history().shown_on
+    return [*map(awaited, [pool.submit("recheck", each.bare(), shown_on.get(each.id, ())) for each in crashers])]
+
+
+def replay(
+    pool: Pool, crashers: Sequence[Crasher], store: Store, build: str, awaited: Await = Future.result
+) -> list[Entry]:
     """A variant that outlives its group's fix has another cause, and becomes a crasher of its own."""
     history = store.history()
 
     def entries(chosen: Sequence[Crasher]) -> list[Entry]:
-        return [_entry(crasher, answer, history) for crasher, answer in zip(chosen, recheck_all(chosen), strict=True)]
+        answers = _rechecked(pool, chosen, store, awaited)
+        return [_entry(crasher, answer, history, build) for crasher, answer in zip(chosen, answers, strict=True)]
 
     found = entries(crashers)
     fixed = [entry for entry in found if entry.state is State.FIXED]
@@ -45,14 +54,14 @@ def replay(recheck_all: RecheckAll, crashers: Sequence[Crasher], store: Store, b
     return [*found, *(alive[crasher.id] for crasher in regrouped if crasher.id in alive)]
 
 
-def _entry(crasher: Crasher, answer: Recheck, history: History) -> Entry:
+def _entry(crasher: Crasher, answer: Recheck, history: History, build: str) -> Entry:
     if not answer.verdict.decisive:
         return Entry(crasher, State.SKIPPED, f"{answer.result}: {answer.detail}")
-    state = history.state_after(crasher.id, shows=answer.verdict is Verdict.FAILS)
-    return Entry(crasher, state, "" if answer.fires else answer.result)
+    state = history.state_after(crasher.id, answer.verdict is Verdict.FAILS, build)
+    return Entry(crasher, state, "" if answer.fires else answer.result, answer.shown_on)
 
 
-def record_stacks(recheck_all: RecheckAll, crashers: Sequence[Crasher], store: Store, build: str) -> list[Crasher]:
+def record_stacks(pool: Pool, crashers: Sequence[Crasher], store: Store, build: str) -> list[Crasher]:
     """For the crashes and hangs that have none. A stack is linked to its crasher's build, so it has to be that one."""
     bare = [
         each
@@ -62,7 +71,7 @@ def record_stacks(recheck_all: RecheckAll, crashers: Sequence[Crasher], store: S
     ]
     return [
         store.record_stack(crasher.path, answer.symptom)
-        for crasher, answer in zip(bare, recheck_all(bare), strict=True)
+        for crasher, answer in zip(bare, _rechecked(pool, bare, store), strict=True)
         if crasher.path and answer.verdict is Verdict.FAILS and answer.symptom and answer.symptom.stack
     ]
 
@@ -70,8 +79,8 @@ def record_stacks(recheck_all: RecheckAll, crashers: Sequence[Crasher], store: S
 def reduce_again(pool: Pool, crashers: Sequence[Crasher], store: Store, *, on_gpu: bool) -> int:
     """Returns how many were rewritten. One that does not show stays as it is, and so does a GPU's word without one."""
     chosen = [each.bare() for each in crashers if on_gpu or each.record.cuda != "gpu"]
-    answers = [pool.submit("recheck", each) for each in chosen]
-    shown = [each for each, answer in zip(chosen, answers, strict=True) if answer.result().verdict is Verdict.FAILS]
+    answers = [pool.submit("shows", each) for each in chosen]
+    shown = [each for each, answer in zip(chosen, answers, strict=True) if answer.result()]
     futures = [pool.submit("shrink", _with_inputs(each), math.inf) for each in shown]
     shrunk = [_as_apart_as(old, bug) for old, future in zip(shown, futures, strict=True) if (bug := future.result())]
     store.add(shrunk)

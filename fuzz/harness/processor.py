@@ -5,6 +5,7 @@ import platform
 from functools import cache
 from pathlib import Path
 
+from ortfuzz.fuzz.bug import INSTALLATION, RELEASED
 from ortfuzz.fuzz.builds.build import Build
 
 _EXTENSIONS = ("avx2", "avx_vnni", "avx512f", "avx512_vnni", "avx512_fp16", "amx_int8", "asimddp", "i8mm", "sve")
@@ -19,16 +20,19 @@ def processor() -> str:
     return platform.machine() + (f" ({', '.join(extensions)})" if extensions else "")
 
 
+def is_release(build: Build) -> bool:
+    return build.label.startswith(("cpu@", "gpu@"))
+
+
 def system(build: Build) -> dict[str, str]:
     """By the fields of ORT's template for bug reports."""
     try:
         version = platform.freedesktop_os_release()["PRETTY_NAME"]
     except OSError:
         version = platform.release()
-    released = build.label.startswith(("cpu@", "gpu@"))
     return {
         "Platform": platform.system(),
         "OS Version": version,
         "Architecture": {"x86_64": "X64", "aarch64": "ARM64"}.get(platform.machine(), platform.machine()),
-        "ONNX Runtime Installation": "Released Package" if released else "A local build or package",
+        INSTALLATION: RELEASED if is_release(build) else "A local build or package",
     }

@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 
 from ortfuzz.fuzz.bug import Record
 from ortfuzz.fuzz.examine.examiner import Examiner
+from ortfuzz.fuzz.harness.processor import processor
 from ortfuzz.fuzz.harness.runtime import Runtime
 from ortfuzz.generators.case import Case
 from ortfuzz.oracles.finding import Kind, Symptom
@@ -40,13 +41,13 @@ def reproductions(examiner: Examiner, case: Case, symptom: Symptom) -> tuple[int
 def passes_needed(runtime: Runtime, record: Record) -> int:
     """In how many fresh workers a case has to pass, for it to be unlikely that its bug was missed.
 
-    A bug that showed 5 times out of 5 may still hide one time in 7. On the release that it came from, a pass is hard
-    to believe, and there it takes the most.
+    A bug that showed 5 times out of 5 may still hide one time in 7. On the release and processor that it came from, a
+    pass is hard to believe, and there it takes the most.
     """
     shown, tries = record.reproduced
     if runtime.on_gpu:
         return 2
-    if record.build.endswith(f"@{runtime.version}"):
+    if record.build == runtime.name and record.processor in (None, processor()):
         return _MAX_TRIES
     miss = 1 - (shown + 1) / (tries + 2)
     return min(max(math.ceil(math.log(_MISS_RATE, miss)), 3), _MAX_TRIES)

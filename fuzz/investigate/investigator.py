@@ -123,6 +123,7 @@ class Investigator:
         finding, recipe = blame(self.examiner, sighting.case, sighting.symptom), sighting.recipe
         provider = self.examiner.runtime.provider(finding.symptom.target.provider)
         record = Record(self.examiner.runtime.name, provider.mode, provider.device, processor(), minimized=False)
+        record.system = system(self.examiner.runtime.build)
         if self.source and recipe:
             themes, words = self.source.origin(recipe, "" if finding.symptom.optimized else finding.operator)
             aims = set(map(code_of, self.source.aims(recipe)))

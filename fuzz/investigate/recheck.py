@@ -1,10 +1,12 @@
 """Asks another build, or the same one on another day, about a bug that is already known."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from ortfuzz.fuzz.bug import Bug
+from ortfuzz.fuzz.bug import Bug, Setup
 from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.fuzz.investigate.confirm import passes_needed
+from ortfuzz.fuzz.investigate.control import setup_of, why_unproven
 from ortfuzz.fuzz.providers.cuda import CUDA
 from ortfuzz.generators.case import Case, InvalidGraph
 from ortfuzz.generators.feeds import invent_feeds
@@ -22,17 +24,24 @@ from ortfuzz.oracles.workspace import rulings
 
 @dataclass(frozen=True)
 class Recheck:
-    """UNJUDGED means that another failure is in the way, and INVALID that the build is unusable."""
+    """UNJUDGED means that another failure is in the way, and INVALID that the build is unusable.
+
+    It is `unproven`, and UNSUPPORTED, if the bug does not show and nothing says that it could have shown.
+    `shown_on` is where it failed.
+    """
 
     verdict: Verdict
     detail: str = ""
     symptom: Symptom | None = None
     fires: bool = True
+    unproven: bool = False
+    shown_on: Setup | None = None
 
     @classmethod
     def of_result(cls, result: str) -> "Recheck | None":
         """From the words that a crasher stores. None for a build that was not tested."""
-        answers = (cls(verdict, fires=fires) for verdict in Verdict for fires in (True, False))
+        answers = [cls(verdict, fires=fires) for verdict in Verdict for fires in (True, False)]
+        answers.append(cls(Verdict.UNSUPPORTED, unproven=True))
         return next((each for each in answers if each.result == result), None)
 
     @property
@@ -41,13 +50,36 @@ class Recheck:
             Verdict.FAILS: "same bug",
             Verdict.CLEAN: "clean" if self.fires else "clean, the optimizer does not fire",
             Verdict.UNJUDGED: "another failure",
-            Verdict.UNSUPPORTED: "unsupported",
+            Verdict.UNSUPPORTED: "passes, but may not show here" if self.unproven else "unsupported",
             Verdict.INVALID: "unusable build",
         }[self.verdict]
 
 
-def recheck(examiner: Examiner, bug: Bug) -> Recheck:
-    """Any answer but the same bug has to hold in several fresh workers."""
+def recheck(examiner: Examiner, bug: Bug, shown_on: Sequence[Setup] = ()) -> Recheck:
+    """It is clean only where it could have failed. `shown_on` adds to the places that its record has."""
+    answer = _in_fresh_workers(examiner, bug)
+    if answer.verdict is Verdict.FAILS:
+        return replace(answer, shown_on=setup_of(examiner.runtime, bug.finding.symptom.target.provider))
+    if answer.verdict is not Verdict.CLEAN:
+        return answer
+    known = [bug.record.found_on, *shown_on, *_bad_releases(bug)]
+    doubt = why_unproven(examiner.runtime, bug, known, lambda control: shows(control, bug), fires=answer.fires)
+    return Recheck(Verdict.UNSUPPORTED, doubt, unproven=True) if doubt else answer
+
+
+def shows(examiner: Examiner, bug: Bug) -> bool:
+    return _in_fresh_workers(examiner, bug).verdict is Verdict.FAILS
+
+
+def _bad_releases(bug: Bug) -> list[Setup]:
+    """The newest first."""
+    answers = {version: Recheck.of_result(result) for version, result in reversed(bug.record.releases.items())}
+    bad = (version for version, answer in answers.items() if answer and answer.verdict is Verdict.FAILS)
+    return [Setup(f"{bug.recorded_flavour}@{version}") for version in bad]
+
+
+def _in_fresh_workers(examiner: Examiner, bug: Bug) -> Recheck:
+    """Any answer but the same bug has to hold in several of them."""
     runtime, wanted, found_with = examiner.runtime, bug.finding.symptom, bug.record.found_with
     if wanted.target.provider not in runtime.providers:
         name = wanted.target.provider

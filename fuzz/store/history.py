@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ortfuzz.fuzz import severity
-from ortfuzz.fuzz.bug import now
+from ortfuzz.fuzz.bug import Setup, now
 from ortfuzz.fuzz.errors import BadInput
 from ortfuzz.fuzz.files import json_bytes, write_atomically
 from ortfuzz.fuzz.store.crasher import Crasher, refuse_newer_format
@@ -16,6 +16,7 @@ from ortfuzz.fuzz.store.crasher import Crasher, refuse_newer_format
 _FORMAT = 1
 _BUILDS_KEPT = 50
 _RUNS_KEPT = 400
+_SETUPS_KEPT = 12
 
 
 class State(StrEnum):
@@ -36,6 +37,7 @@ class Entry:
     crasher: Crasher
     state: State
     detail: str = ""
+    shown_on: Setup | None = None
 
     @property
     def alarming(self) -> bool:
@@ -67,7 +69,8 @@ def read_state(path: Path, format_: int) -> dict[str, Any] | None:
 class History:
     """`crashers` maps an id to its states by build, the latest last. `runs` has a summary of each campaign.
 
-    `unreported` has the ids that a campaign saved as new, and that no run has yet ended with.
+    `unreported` has the ids that a campaign saved as new, and that no run has yet ended with. `shown_on` has
+    the latest build that showed each crasher, for each kind of wheel and machine.
     """
 
     def __init__(self, folder: Path) -> None:
@@ -75,6 +78,7 @@ class History:
         data = read_state(self._path, _FORMAT) or {}
         self.crashers: dict[str, dict[str, str]] = data.get("crashers", {})
         self.runs: list[dict[str, Any]] = data.get("runs", [])
+        self.shown_on = {name: [Setup(*each) for each in setups] for name, setups in data.get("shown_on", {}).items()}
         self.unreported: set[str] = set(data.get("unreported", ()))
         if "unreported" not in data:
             # The first release kept these in the checkpoint of the campaign that was killed.
@@ -89,24 +93,37 @@ class History:
         """Each in its latest state. One that no run has judged is known."""
         return [Entry(crasher, self.latest(crasher.id) or State.KNOWN) for crasher in crashers]
 
-    def state_after(self, crasher: str, shows: bool) -> State:
+    def state_after(self, crasher: str, shows: bool, build: str = "") -> State:
+        """A pass on another wheel of a release that has the bug was no fix, so nothing regresses from it."""
         if not shows:
             return State.FIXED
         if crasher in self.unreported:
             return State.NEW
-        return State.REGRESSED if self.latest(crasher) is State.FIXED else State.KNOWN
+        states = self.crashers.get(crasher, {})
+        bad = {build, *(name for name, state in states.items() if state != State.FIXED)}
+        passed, before = next(reversed(states.items()), ("", None))
+        sibling = f"{Setup(build).flavour}@{Setup(passed).version}"
+        return State.REGRESSED if before == State.FIXED and (sibling == passed or sibling not in bad) else State.KNOWN
 
     def record(self, build: str, entries: Iterable[Entry], run: dict[str, Any] | None = None) -> None:
-        for name, state in ((each.crasher.id, each.state) for each in entries if each.state is not State.SKIPPED):
+        for entry in (each for each in entries if each.state is not State.SKIPPED):
+            name = entry.crasher.id
             others = [item for item in self.crashers.get(name, {}).items() if item[0] != build]
-            self.crashers[name] = dict([*others, (build, state.value)][-_BUILDS_KEPT:])
+            self.crashers[name] = dict([*others, (build, entry.state.value)][-_BUILDS_KEPT:])
             self.unreported.discard(name)
+            if entry.shown_on:
+                self._note_setup(name, entry.shown_on)
         if run:
             self.runs = [*self.runs, {"ended": now(), **run}][-_RUNS_KEPT:]
 
+    def _note_setup(self, crasher: str, setup: Setup) -> None:
+        setups = (*self.shown_on.get(crasher, ()), setup)
+        latest = {(each.flavour, each.processor, each.device): each for each in setups}
+        self.shown_on[crasher] = [*latest.values()][-_SETUPS_KEPT:]
+
     def save(self) -> None:
         data = {"format": _FORMAT, "crashers": self.crashers, "runs": self.runs, "unreported": sorted(self.unreported)}
-        write_atomically(self._path, json_bytes(data))
+        write_atomically(self._path, json_bytes({**data, "shown_on": self.shown_on}))
 
 
 def in_order(entries: Iterable[Entry]) -> list[Entry]:

@@ -1,6 +1,5 @@
 """`ortfuzz replay`."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -14,8 +13,7 @@ from ortfuzz.fuzz.cli import options as o
 from ortfuzz.fuzz.cli.opening import open_build, requested
 from ortfuzz.fuzz.cli.output import Output
 from ortfuzz.fuzz.errors import BadInput, OrtfuzzError
-from ortfuzz.fuzz.investigate.recheck import Recheck
-from ortfuzz.fuzz.store.crasher import Crasher, is_crasher
+from ortfuzz.fuzz.store.crasher import is_crasher
 from ortfuzz.fuzz.store.history import LISTING_ORDER, Entry, State
 from ortfuzz.fuzz.store.reading import Contents, Damaged, read_folder
 from ortfuzz.fuzz.store.store import Store, shipped_corpus
@@ -43,10 +41,6 @@ def replay(
     output, entries, damaged = Output(as_json), list[Entry](), list[Damaged]()
     runtime = open_build(output, ort, cuda, named=requested(provider))
     with closing(LocalPool(Plan(runtime, 0), jobs or cores())) as pool:
-
-        def recheck_all(crashers: Sequence[Crasher]) -> list[Recheck]:
-            return [future.result() for future in [pool.submit("recheck", each) for each in crashers]]
-
         for folder in folders or [out]:
             store = Store.holding(folder) if is_crasher(folder) else Store(folder)
             contents = _read(folder, store)
@@ -57,12 +51,12 @@ def replay(
                 output.note(f"rewritten in {folder}: {rewritten} of {len(contents.all)}")
                 contents = _read(folder, store)
             if frames:
-                given = record_stacks(recheck_all, contents.all, store, runtime.name)
+                given = record_stacks(pool, contents.all, store, runtime.name)
                 output.note(f"stacks recorded in {folder}: {len(given)}")
                 contents = _read(folder, store)
             shipped = [] if folders else shipped_corpus()
             crashers = contents.crashers + [each for each in shipped if each.id not in {c.id for c in contents.all}]
-            entries += (replayed := replay_crashers(recheck_all, crashers, store, runtime.name))
+            entries += (replayed := replay_crashers(pool, crashers, store, runtime.name))
             damaged += contents.damaged
             try:
                 with store.changing_history() as history:
