@@ -21,21 +21,25 @@ def patient_with_races(examiner: Examiner, case: Case) -> AbstractContextManager
     return examiner.impatient(False) if "threads" in case.settings.steps else nullcontext()
 
 
-def _shows_afresh(examiner: Examiner, case: Case, symptom: Symptom) -> bool:
-    examiner.harness.refresh()
-    return bool(examiner.ask(case, symptom))
+def seen_afresh(examiner: Examiner, case: Case, symptom: Symptom, tries: int = 1) -> Symptom | None:
+    """The symptom as the first fresh worker to show it does."""
+    for _ in range(tries):
+        examiner.harness.refresh()
+        if seen := examiner.ask(case, symptom).symptom:
+            return seen
+    return None
 
 
 def confirmed(examiner: Examiner, case: Case, symptom: Symptom) -> bool:
     with patient_with_races(examiner, case):
-        return any(_shows_afresh(examiner, case, symptom) for _ in range(_CONFIRMING_TRIES))
+        return bool(seen_afresh(examiner, case, symptom, _CONFIRMING_TRIES))
 
 
 def reproductions(examiner: Examiner, case: Case, symptom: Symptom) -> tuple[int, int]:
     """How often the symptom showed, and out of how many tries. Where a try takes seconds, there are fewer."""
     tries = 1 if symptom.kind is Kind.HANG or examiner.runtime.on_gpu else TRIES
     with examiner.impatient(False):
-        return sum(_shows_afresh(examiner, case, symptom) for _ in range(tries)), tries
+        return sum(bool(seen_afresh(examiner, case, symptom)) for _ in range(tries)), tries
 
 
 def passes_needed(runtime: Runtime, record: Record) -> int:

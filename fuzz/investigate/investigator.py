@@ -12,16 +12,16 @@ from ortfuzz.fuzz.harness.harness import ERRORS
 from ortfuzz.fuzz.harness.processor import processor, system
 from ortfuzz.fuzz.investigate.blame import blame
 from ortfuzz.fuzz.investigate.conditions.choice import titled
-from ortfuzz.fuzz.investigate.confirm import confirmed, reproductions
+from ortfuzz.fuzz.investigate.confirm import TRIES, confirmed, reproductions, seen_afresh
 from ortfuzz.fuzz.investigate.description import outline, wiring
 from ortfuzz.fuzz.investigate.isolate import Sighting, isolated, resized
 from ortfuzz.fuzz.investigate.lone_nodes import failing_alone, lacks_a_kernel
 from ortfuzz.fuzz.investigate.same_finding import SameFinding
 from ortfuzz.fuzz.investigate.trigger import trigger
 from ortfuzz.fuzz.reduce import values
-from ortfuzz.fuzz.reduce.privacy_passes import anonymous
+from ortfuzz.fuzz.reduce.names import anonymous
 from ortfuzz.fuzz.reduce.problem import Problem, node_count
-from ortfuzz.fuzz.reduce.reducer import STOPPED_EARLY, Reduction, reduce
+from ortfuzz.fuzz.reduce.reducer import Reduction, concealed, reduce
 from ortfuzz.generators.case import Case
 from ortfuzz.generators.printing import graph_text
 from ortfuzz.generators.recipe import Recipe
@@ -38,6 +38,7 @@ from ortfuzz.oracles.registry import symptoms
 from ortfuzz.oracles.witnesses import expected_value
 
 NOT_AGAIN = "it did not show again"
+_INTERRUPTED = "The reduction was interrupted, so the repro still holds the original weights, attributes and inputs."
 # Above this, a model is slow to load, and is not described.
 DESCRIBED_NODES = 200
 
@@ -79,8 +80,8 @@ class Investigator:
         return None
 
     def shrink(self, bug: Bug, *, private: bool = False) -> Bug | None:
-        """None if the bug is gone. With `private`, the weights are a user's. Ctrl-C keeps the best case so far."""
-        best, notes = bug.case, [STOPPED_EARLY] * private
+        """None if the bug is gone. With `private`, its data are a user's. Ctrl-C keeps the best case so far."""
+        best, redrawn = bug.case, None
 
         def improved(case: Case) -> None:
             nonlocal best
@@ -92,17 +93,19 @@ class Investigator:
             best = bug.case
             # A bug that reads stale memory can pass a warm worker's test by luck.
             for fresh_workers in (False, True):
-                if shrunk := self._described(self._reduced(bug, private, fresh_workers, improved), bug):
+                reduction = self._reduced(bug, private, fresh_workers, improved)
+                redrawn = self._undescribed(bug, reduction) if private else None
+                if node_count(reduction.case) <= DESCRIBED_NODES:
+                    shrunk = self._described(reduction, bug)
+                else:
+                    # A reduction that was stopped early has left a large model. It has passed every test already.
+                    shrunk = redrawn if private else _unfinished(bug, reduction.case, reduction.notes)
+                if shrunk:
                     return shrunk
+            best, redrawn = bug.case, None
+            return self._unreduced(bug, private)
         except Interrupted:
-            return _unfinished(bug, anonymous(best), notes)
-        shown, tries = reproductions(self.examiner, bug.case, bug.finding.symptom)
-        if not shown:
-            self.discarded[NOT_AGAIN] += 1
-            return None
-        notes = ["The model is not reduced, because the bug does not show every time."]
-        record = replace(bug.record, minimized=True, notes=notes, reproduced=[shown, tries])
-        return self._with_expected(replace(bug, record=record))
+            return redrawn or _unfinished(bug, anonymous(best), [_INTERRUPTED] if private else [])
 
     def traced_to_a_node(self, bug: Bug) -> Bug:
         """The bug of the node that fails by itself, if a shrunk case has one. It keeps a stored bug's place."""
@@ -163,13 +166,39 @@ class Investigator:
         bold = not (bug.finding.pattern and bug.finding.symptom.kind is Kind.MISMATCH)
         return reduce(problem, private=private, bold=bold)
 
+    def _undescribed(self, bug: Bug, reduction: Reduction) -> Bug | None:
+        """With the reduced case's own symptom, since a message may quote the data of the first."""
+        if (seen := self.examiner.ask(reduction.case, bug.finding.symptom).symptom) is None:
+            return None
+        record = replace(bug.record, minimized=False, notes=list(reduction.notes))
+        return replace(
+            bug, finding=replace(bug.finding, symptom=seen), case=reduction.case, record=record, expected=None
+        )
+
+    def _unreduced(self, bug: Bug, private: bool) -> Bug | None:
+        """A bug that comes and goes keeps its graph, and loses a user's data all the same."""
+        examiner, symptom = self.examiner, bug.finding.symptom
+        shown, tries = reproductions(examiner, bug.case, symptom)
+        if not shown:
+            self.discarded[NOT_AGAIN] += 1
+            return None
+        same, seen = SameFinding(examiner, bug.case, bug.finding, fresh_workers=True), {bug.case: symptom}
+
+        def still_shows(case: Case) -> bool:
+            if any(same(case) for _ in range(TRIES)) and (again := seen_afresh(examiner, case, symptom, TRIES)):
+                seen[case] = again
+            return case in seen
+
+        left = concealed(Problem(bug.case, [still_shows], values.observe), private=private)
+        notes = ["The model is not reduced, because the bug does not show every time.", *left.notes]
+        record = replace(bug.record, minimized=True, notes=notes, reproduced=[shown, tries])
+        finding = replace(bug.finding, symptom=seen[left.case])
+        return self._with_expected(replace(bug, finding=finding, case=left.case, record=record))
+
     def _described(self, reduction: Reduction, first: Bug) -> Bug | None:
         """The shrunk case is confirmed and blamed afresh. None if it does not show in fresh workers."""
         case, examiner, symptom = reduction.case, self.examiner, first.finding.symptom
         record = replace(first.record, minimized=reduction.complete, notes=list(reduction.notes))
-        if node_count(case) > DESCRIBED_NODES:
-            # A reduction that was stopped early has left a large model. It has passed every test already.
-            return _unfinished(first, case, reduction.notes)
         record.reproduced = list(reproductions(examiner, case, symptom))
         evidence = examiner.examine(case, every_level=not (examiner.runtime.on_gpu and symptom.kind is Kind.CRASH))
         alike = (each for each in symptoms(evidence) if same_symptom(each, symptom))

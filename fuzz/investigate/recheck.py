@@ -10,6 +10,7 @@ from ortfuzz.fuzz.investigate.control import setup_of, why_unproven
 from ortfuzz.fuzz.providers.cuda import CUDA
 from ortfuzz.generators.case import Case, InvalidGraph
 from ortfuzz.generators.feeds import invent_feeds
+from ortfuzz.generators.refusals import why_refused
 from ortfuzz.oracles.evidence import OLDER_BUILD, Evidence
 from ortfuzz.oracles.finding import Finding, Kind, Symptom
 from ortfuzz.oracles.given import GIVEN
@@ -80,6 +81,8 @@ def _bad_releases(bug: Bug) -> list[Setup]:
 
 def _in_fresh_workers(examiner: Examiner, bug: Bug) -> Recheck:
     """Any answer but the same bug has to hold in several of them."""
+    if reason := why_refused(bug.case):
+        return Recheck(Verdict.UNSUPPORTED, f"it is not run: {reason}")
     runtime, wanted, found_with = examiner.runtime, bug.finding.symptom, bug.record.found_with
     if wanted.target.provider not in runtime.providers:
         name = wanted.target.provider

@@ -2,8 +2,10 @@
 
 import hashlib
 import itertools
+import math
 import operator
 import pickle
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from multiprocessing.pool import ThreadPool
 
@@ -58,9 +60,10 @@ class Problem:
             self._values = self._observe(self.best)
         return self._values
 
-    def go_on(self) -> None:
-        """Ignore any further request to stop."""
-        self._should_stop = lambda: False
+    def go_on(self, seconds: float = math.inf) -> None:
+        """Ignore any request to stop, for so long."""
+        deadline = time.monotonic() + seconds
+        self._should_stop = lambda: time.monotonic() > deadline
 
     def attempt(self, edit: Edit, *, any_size: bool = False) -> bool:
         return self.first_of([edit], any_size=any_size) is not None
@@ -104,6 +107,7 @@ class Problem:
                 continue
             if case is not None and case.model.graph.output and (any_size or size(case) < self.size):
                 feeds = fingerprint(list((case.feeds or {}).values()))
-                digest = hashlib.sha256(case.serialized + pickle.dumps((repr(case.settings), feeds))).digest()
+                rest = pickle.dumps((repr(case.settings), feeds, bool(case.expected)))
+                digest = hashlib.sha256(case.serialized + rest).digest()
                 if digest not in self._rejected:
                     yield position, case, digest

@@ -1,5 +1,6 @@
 """Runs the passes, in one order, until none of them helps."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -9,7 +10,8 @@ from ortfuzz.generators.case import Case
 
 Pass = Callable[[Problem], object]
 
-STOPPED_EARLY = "The reduction was stopped early, so the model still holds the original weights."
+# How long redrawing may take after a reduction was told to stop.
+_LATE_SECONDS = 5
 
 # These shrink a large graph quickly, and run until they stall before the finer ones start.
 COARSE: tuple[Pass, ...] = (
@@ -43,7 +45,7 @@ class Reduction:
 
 
 def reduce(problem: Problem, *, private: bool = False, bold: bool = True) -> Reduction:
-    """With `private`, weights and inputs are the user's, and are replaced wherever the bug allows."""
+    """With `private`, the data in the model and its inputs are the user's, and are replaced wherever the bug allows."""
     complete = True
     try:
         before = None
@@ -55,11 +57,16 @@ def reduce(problem: Problem, *, private: bool = False, bold: bool = True) -> Red
                 step(problem)
     except OutOfTime:
         complete = False
-    # Even a reduction that was cut short must not hand over the user's names and weights unannounced.
+    return concealed(problem, private=private, complete=complete)
+
+
+def concealed(problem: Problem, *, private: bool, complete: bool = True) -> Reduction:
+    """Even a reduction that was cut short must not hand over the user's names and data unannounced."""
     problem.go_on()
-    notes = [] if privacy_passes.strip_names(problem) else ["The original names are kept: the bug needs them."]
+    notes = privacy_passes.strip_names(problem)
+    if private:
+        problem.go_on(math.inf if complete else _LATE_SECONDS)
+        notes += privacy_passes.replace_data(problem)
     if private and not complete:
-        notes.append(STOPPED_EARLY)
-    elif private and (kept := privacy_passes.replace_values(problem)):
-        notes.append(f"The values of {', '.join(kept)} come from the original model: the bug needs them.")
+        notes.insert(0, "The reduction was stopped early. The original weights are redrawn, but for any named here.")
     return Reduction(problem.best, complete, tuple(notes))

@@ -5,14 +5,14 @@ from functools import partial
 
 import numpy as np
 import onnx
-import onnx.inliner
 
 from ortfuzz.fuzz.reduce.problem import Edit, Problem
-from ortfuzz.fuzz.reduce.surgery import drop_dead_nodes, edited, keep_only, rename, tidied
+from ortfuzz.fuzz.reduce.surgery import drop_dead_nodes, edited, keep_only, parts_of, rename, tidied
 from ortfuzz.fuzz.reduce.values import Values
 from ortfuzz.generators.case import Case
+from ortfuzz.generators.functions import inlined_model
 from ortfuzz.generators.model_types import case_types
-from ortfuzz.generators.protos import all_graphs, all_nodes, copy_of, reads, subgraphs
+from ortfuzz.generators.protos import all_graphs, copy_of, reads, subgraphs
 from ortfuzz.generators.tensor_type import TensorType
 from ortfuzz.generators.value import Array, Value
 
@@ -21,14 +21,14 @@ _MOST_TRIPS = 4
 
 def inlined(case: Case) -> Case | None:
     try:
-        return tidied(case, onnx.inliner.inline_local_functions(case.model), case.feeds or {})
+        return tidied(case, inlined_model(case.model), case.feeds or {})
     except (RuntimeError, ValueError, onnx.checker.ValidationError):
         return None
 
 
 def inline_functions(problem: Problem) -> None:
     def drop_uncalled(model: onnx.ModelProto, _: dict[str, Value]) -> None:
-        called = {node.op_type for node in all_nodes(model)}
+        called = {part.op_type for part in parts_of(model) if isinstance(part, onnx.NodeProto)}
         keep_only(model.functions, lambda function: function.name in called)
 
     if problem.best.model.functions:

@@ -1,7 +1,8 @@
 """Edits that every pass builds on: keeping part of a graph, and clearing away what nothing uses any more."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
+from typing import Any
 
 import onnx
 from onnx import numpy_helper
@@ -48,6 +49,16 @@ def keep_only(items: object, wanted: Callable[..., object]) -> None:
     if len(kept) < len(field):
         del field[:]
         field.extend(kept)
+
+
+def parts_of(message: Any) -> Iterator[Any]:
+    """A protobuf message and all those within it, wherever ONNX puts them. Each may be edited as it comes."""
+    yield message
+    # Listing a tensor's fields would copy its data.
+    for field, held in () if isinstance(message, onnx.TensorProto) else message.ListFields():
+        if field.message_type:
+            for inner in [held] if hasattr(held, "ListFields") else held:
+                yield from parts_of(inner)
 
 
 def shell(model: onnx.ModelProto) -> onnx.ModelProto:
@@ -110,7 +121,7 @@ def rename(graph: onnx.GraphProto, names: Mapping[str, str]) -> None:
             node.output[:] = [names.get(name, name) for name in node.output]
         for value in (*each.input, *each.output, *each.value_info):
             value.name = names.get(value.name, value.name)
-        for tensor in each.initializer:
+        for tensor in (*each.initializer, *(sparse.values for sparse in each.sparse_initializer)):
             tensor.name = names.get(tensor.name, tensor.name)
 
 
