@@ -115,6 +115,18 @@ def test_an_input_and_the_table_that_it_has_to_be_in_are_redrawn_together():
     assert ["a, LabelEncoder's keys_strings are redrawn" in each for each in left.notes] == [True]
 
 
+def test_no_draw_makes_a_tensor_huge():
+    text = "g () => (int64[?] y) <int64 a = {1700000000}, int64 b = {1700000009}, int64 c = {1}> { y = Range(a, b, c) }"
+    lengths = []
+
+    def never(case):
+        start, limit, delta = (numpy_helper.to_array(each) for each in case.model.graph.initializer)
+        lengths.append((limit - start) // delta)
+
+    hidden(case_of(text), never)
+    assert 0 < max(lengths) < 2**21
+
+
 def test_given_outputs_stay_only_as_the_one_witness_and_are_named():
     case = case_of("g (float[1] acme_x) => (float[1] acme_y) { acme_y = Abs(acme_x) }")
     case = replace(case, expected=GivenOutputs({"acme_y": np.float32([FLOAT])}))

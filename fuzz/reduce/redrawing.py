@@ -11,10 +11,13 @@ from ortfuzz.fuzz.reduce.data import data_of
 from ortfuzz.fuzz.reduce.draws import Likenesses, unrelated
 from ortfuzz.fuzz.reduce.problem import OutOfTime, Problem
 from ortfuzz.generators.case import Case
+from ortfuzz.generators.model_types import case_types
 from ortfuzz.generators.protos import copy_of
 from ortfuzz.generators.value import Array, fingerprint
 
-_DRAWS, _REDRAWS = 4, 32
+_DRAWS, _REDRAWS = 6, 32
+# Data can set a size, as the ends of a Range do. So many more elements may come of a draw.
+_GROWTH = 1 << 20
 # Of one array that the bug needs, so many parts are tried.
 _PARTS = 24
 
@@ -33,6 +36,7 @@ class Redrawing:
         self._data = data_of(copy_of(self._case.model), dict(self._case.feeds or {}))
         self._rng, self._drawn = np.random.default_rng(0), dict[int, Array]()
         self._kept, self._likened = set(range(len(self._data))), set[int]()
+        self._most_elements = _elements(self._case) + _GROWTH
         self.complete = False
 
     @property
@@ -106,12 +110,17 @@ class Redrawing:
     def _changes(self, drawn: Drawn) -> Drawn:
         return {at: array for at, array in drawn.items() if fingerprint(array) != fingerprint(self._data[at].array)}
 
-    def _with(self, drawn: Drawn) -> Case:
+    def _with(self, drawn: Drawn) -> Case | None:
         model, feeds = copy_of(self._case.model), dict(self._case.feeds or {})
         for at, datum in enumerate(data_of(model, feeds)):
             if at in drawn:
                 datum.put(drawn[at])
-        return Case(model, None if self._case.feeds is None else feeds, self._case.settings)
+        case = Case(model, None if self._case.feeds is None else feeds, self._case.settings)
+        return case if _elements(case) <= self._most_elements else None
 
     def _names(self, positions: Iterable[int]) -> list[str]:
         return list(dict.fromkeys(self._data[at].name for at in sorted(positions)))
+
+
+def _elements(case: Case) -> int:
+    return sum(abs(each.size) for each in case_types(case).types.values())
