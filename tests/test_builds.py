@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 import venv
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
@@ -137,3 +138,15 @@ def test_an_index_that_wants_credentials_is_named_as_the_cause(monkeypatch):
         with pytest.raises(BuildUnavailable, match="answers 401"):
             Index(f"http://127.0.0.1:{server.server_port}").versions("gpu", RUNNING)
         server.shutdown()
+
+
+def test_tensorrts_library_is_unpacked_and_an_entry_without_it_is_completed(cache, tmp_path):
+    library, wheel = "onnxruntime/capi/libonnxruntime_providers_tensorrt.so", tmp_path / "ort-1.0-py3-none-any.whl"
+    with zipfile.ZipFile(wheel, "w") as archive:
+        archive.writestr("onnxruntime/__init__.py", "")
+        archive.writestr(library, "code")
+        archive.writestr("ort-1.0.dist-info/RECORD", f"{library},,4")
+    unpacked = resolve_build(str(wheel)).package.parent / library
+    unpacked.unlink()
+    resolve_build(str(wheel))
+    assert unpacked.read_text() == "code"

@@ -3,7 +3,8 @@
 import hashlib
 import re
 import sys
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
 
 _LIBRARY = re.compile(r"\.(so|dll|dylib)\b")
@@ -13,13 +14,14 @@ _LIBRARY = re.compile(r"\.(so|dll|dylib)\b")
 class Build:
     """`label` is what `--ort` would take. `package` is the `onnxruntime` folder.
 
-    `paths` go before the interpreter's own module search path.
+    `paths` go before the interpreter's own module search path. `complete` fetches what the cached copy lacks.
     """
 
     label: str
     package: Path
     python: str = sys.executable
     paths: tuple[Path, ...] = ()
+    complete: Callable[[], None] | None = field(default=None, compare=False, repr=False)
 
     @property
     def cuda_provider(self) -> Path | None:

@@ -53,8 +53,19 @@ def remove(section: str, name: str) -> None:
 
 
 def is_unused(name: str) -> bool:
-    """A wheel's C library and TensorRT provider are never loaded through Python, and take 20 to 40 MB."""
-    return "capi/libonnxruntime.so" in name or "providers_tensorrt" in name
+    """A wheel's C library is never loaded through Python, and takes 20 to 40 MB."""
+    return "capi/libonnxruntime.so" in name
+
+
+def _recorded(folder: Path) -> dict[str, list[str]]:
+    """The digest and size of each file that an unpacked wheel is to have."""
+    rows = [row for record in folder.glob("*.dist-info/RECORD") for row in csv.reader(record.read_text().splitlines())]
+    return {row[0]: row[1:] for row in rows if len(row) == 3 and row[2] and not is_unused(row[0])}
+
+
+def absent_extras(folder: Path) -> list[str]:
+    """TensorRT's library, where an entry was filled without it. That is no damage, since no other provider needs it."""
+    return [name for name in _recorded(folder) if "providers_tensorrt" in name and not (folder / name).exists()]
 
 
 def verify(folder: Path, label: str, *, content: bool = False) -> None:
@@ -62,9 +73,8 @@ def verify(folder: Path, label: str, *, content: bool = False) -> None:
     if folder.name != _CONTENT or folder.parent.parent not in (cache_root() / "releases", cache_root() / "wheels"):
         return
     damaged = partial(DamagedBuild, label, entry=(folder.parent.parent.name, folder.parent.name))
-    rows = [row for record in folder.glob("*.dist-info/RECORD") for row in csv.reader(record.read_text().splitlines())]
-    files = {row[0]: row[1:] for row in rows if len(row) == 3 and row[2] and not is_unused(row[0])}
-    for name in ["onnxruntime/__init__.py", *files]:
+    files, absent = _recorded(folder), absent_extras(folder)
+    for name in ["onnxruntime/__init__.py", *(each for each in files if each not in absent)]:
         if not (path := folder / name).is_file():
             raise damaged(f"{name} is missing")
         digest, size = files.get(name, ("", ""))

@@ -4,6 +4,8 @@ import logging
 import tempfile
 import zipfile
 import zlib
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from packaging.version import Version
@@ -76,7 +78,18 @@ def _fetch(flavour: str, version: Version, index: Index, interpreter: Interprete
     folder = cache.entry(SECTION, "-".join([flavour, str(version), interpreter.tag, *index.cache_key]), fill)
     cache.verify(folder, f"{flavour}@{version}")
     paths = (folder, *needs(version, interpreter))
-    return Build(f"{flavour}@{version}", folder / "onnxruntime", interpreter.path, paths)
+    completing = partial(complete, folder, partial(index.download, flavour, version, interpreter))
+    return Build(f"{flavour}@{version}", folder / "onnxruntime", interpreter.path, paths, completing)
+
+
+def complete(folder: Path, wheel_in: Callable[[Path], Path]) -> None:
+    """Add the extras that an entry lacks, while others may be using it. `wheel_in` is given a folder to download to."""
+    if absent := cache.absent_extras(folder):
+        log.info("fetching %s", ", ".join(absent))
+        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+            unpack(wheel_in(Path(scratch)), Path(scratch))
+            for name in absent:
+                Path(scratch, name).replace(folder / name)
 
 
 def unpack(wheel: Path, folder: Path) -> None:

@@ -107,6 +107,7 @@ def _wheel(path: Path) -> Build:
     with path.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()[:16]
     folder = cache.entry("wheels", f"{version}-{digest}", lambda empty: releases.unpack(path, empty))
+    releases.complete(folder, lambda _: path)
     cache.verify(folder, str(path))
     return Build(str(path), folder / "onnxruntime", interpreter.path, (folder, *releases.needs(version, interpreter)))
 

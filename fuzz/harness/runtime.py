@@ -136,6 +136,8 @@ def open_runtime(build: Build, mode: str = "auto", named: Sequence[Named] = ()) 
                 "Give --ort a build that has it"
             )
     others = {each.name: each for each in named if each.name not in (CPU.name, cuda.CUDA.name)}
+    if build.complete and "tensorrt" in others:
+        build.complete()
     wants_cuda = any(each.name == cuda.CUDA.name for each in named)
     asked = [each.name for each in named] + ([cuda.CUDA.name] if mode in ("gpu", "dry") else [])
     runtime = _opened(build, "off" if named and mode == "auto" and not wants_cuda else mode)

@@ -62,6 +62,8 @@ def _fetch(output: Output, name: str, index: Index) -> None:
         output.note(f"{name} is damaged ({error.damage}), and is fetched again")
         cache.remove(*error.entry)
         build = resolve_build(name, index)
+    if build.complete:
+        build.complete()
     for section in _DERIVED_SECTIONS:
         for derived in (each for each in cache.entries(section) if each.startswith(build.fingerprint)):
             cache.remove(section, derived)
