@@ -8,11 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 import onnx
-from onnx import numpy_helper
 
 from ortfuzz.fuzz.errors import BadInput
 from ortfuzz.generators.dtypes import dtype_name, numpy_dtype
-from ortfuzz.generators.protos import all_tensors
+from ortfuzz.generators.protos import all_tensors, to_array
 from ortfuzz.generators.value import Array
 
 
@@ -64,9 +63,9 @@ def file_of(tensor: onnx.TensorProto, folder: Path) -> Path:
 def array_of(tensor: onnx.TensorProto, folder: Path) -> Array:
     """External data is mapped, and not read, wherever numpy lays the type out as ONNX does."""
     if not tensor.external_data:
-        return numpy_helper.to_array(tensor)
+        return to_array(tensor)
     path, dtype, (_, offset, length) = file_of(tensor, folder), numpy_dtype(tensor.data_type), extent(tensor)
     if length and dtype.isbuiltin == 1:
         return np.asarray(np.memmap(path, dtype, "r", offset, (math.prod(tensor.dims),))).reshape(tuple(tensor.dims))
     inline = onnx.TensorProto(data_type=tensor.data_type, dims=tensor.dims, raw_data=content(tensor, path))
-    return numpy_helper.to_array(inline)
+    return to_array(inline)

@@ -4,7 +4,7 @@ import contextlib
 import math
 import re
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -17,7 +17,7 @@ from ortfuzz.generators.lowering import leaf_data
 from ortfuzz.generators.model_types import ModelTypes, fed_types
 from ortfuzz.generators.operators.checking import operand_of, static_operand
 from ortfuzz.generators.operators.inventing import suitable_values
-from ortfuzz.generators.protos import domain_of, fed_inputs, opsets
+from ortfuzz.generators.protos import dimension_names, domain_of, fed_inputs, opsets
 from ortfuzz.generators.signature import attribute_values
 from ortfuzz.generators.tensor_type import Shape, TensorType
 from ortfuzz.generators.value import Array, Feeds, Value, parts, tensors_of
@@ -29,6 +29,7 @@ class _Sizes(NamedTuple):
     batch: int
     tokens: int
     past: int
+    total: int = 0
 
 
 # Of each row, the first with which every node's rules hold is taken.
@@ -60,27 +61,56 @@ def made_up(name: str, tensor: TensorType) -> Array:
     return leaf_data(Leaf(name, tensor.dtype, shape, "input", span=span), 0)
 
 
-def invent_feeds(model: onnx.ModelProto, shapes: Mapping[str, Shape]) -> tuple[dict[str, Value], ModelTypes]:
-    """`shapes` overrides the shape of an input, or the size of a symbolic dimension, by name."""
-    attempts = []
+class _Fixed(NamedTuple):
+    """What is not left to invention: the `shapes` of some inputs, and the `sizes` of some named dimensions."""
+
+    shapes: Mapping[str, Shape]
+    sizes: Mapping[str, int]
+
+    @classmethod
+    def of(cls, graph: onnx.GraphProto, shapes: Mapping[str, Shape], dimensions: Mapping[str, Any] | None) -> "_Fixed":
+        inputs = {value.name for value in graph.input}
+        own = {name: shape for name, shape in shapes.items() if name in inputs}
+        sizes = {name: shape[0] for name, shape in shapes.items() if name not in inputs}
+        return cls(
+            own, {**sizes, **named_sizes(graph, own), **{name: int(size) for name, size in (dimensions or {}).items()}}
+        )
+
+
+def named_sizes(graph: onnx.GraphProto, shapes: Mapping[str, Shape]) -> dict[str, int]:
+    """The size that these shapes of inputs give each of their named dimensions."""
+    axes = (zip(dimension_names(each), shapes[each.name], strict=False) for each in graph.input if each.name in shapes)
+    return {name: size for each in axes for name, size in each if name}
+
+
+def invent_feeds(
+    model: onnx.ModelProto, shapes: Mapping[str, Shape], dimensions: Mapping[str, Any] | None = None
+) -> tuple[dict[str, Value], ModelTypes]:
+    """`shapes` overrides the shape of an input, or else the size of a symbolic dimension, by name.
+
+    `dimensions` has the sizes of more of those, such as a session's free dimensions. One name gets one size.
+    """
+    attempts, fixed = [], _Fixed.of(model.graph, shapes, dimensions)
     for sizes in _SMALLEST:
-        feeds = _feeds(model, shapes, sizes)
+        feeds = _feeds(model, fixed, sizes)
         attempts.append((feeds, fed_types(model, feeds)))
         if attempts[-1][1].broken_rule is None or len(model.graph.node) > _MAX_RETRIED_NODES:
             return attempts[-1]
     return attempts[0]
 
 
-def other_shapes(model: onnx.ModelProto, shapes: Mapping[str, Shape], first: Feeds) -> Iterator[dict[str, Value]]:
+def other_shapes(
+    model: onnx.ModelProto, shapes: Mapping[str, Shape], first: Feeds, dimensions: Mapping[str, Any] | None = None
+) -> Iterator[dict[str, Value]]:
     """More feeds, where the model leaves sizes open. A size of 1 hides many a bug, and so do sizes that differ."""
-    seen, graph = [_shapes(first)], model.graph
+    seen, graph, fixed = [_shapes(first)], model.graph, _Fixed.of(model.graph, shapes, dimensions)
     if len(graph.node) > _MAX_RETRIED_NODES or all(TensorType.from_proto(e.type).static for e in fed_inputs(graph)):
         return
     declared = {value.name: TensorType.from_proto(value.type) for value in (*graph.value_info, *graph.output)}
     for alternatives in _OTHERS:
         for sizes in alternatives:
             with contextlib.suppress(InvalidGraph):
-                if _shapes(feeds := _feeds(model, shapes, sizes)) in seen:
+                if _shapes(feeds := _feeds(model, fixed, sizes)) in seen:
                     break
                 types, broken_rule = fed_types(model, feeds)
                 if not broken_rule and all(types[name].fits(declared[name]) for name in declared.keys() & types):
@@ -93,44 +123,59 @@ def _shapes(feeds: Feeds) -> list[Shape]:
     return [each.shape for each in parts(list(feeds.values()))]
 
 
-def _feeds(model: onnx.ModelProto, shapes: Mapping[str, Shape], sizes: _Sizes) -> dict[str, Value]:
-    inputs = fed_inputs(model.graph)
-    feeds = {value.name: _invented(value.name, value.type, shapes, sizes) for value in inputs}
+def _feeds(model: onnx.ModelProto, fixed: _Fixed, sizes: _Sizes) -> dict[str, Value]:
+    inputs, sizes = fed_inputs(model.graph), _following(fixed.sizes, sizes)
+    feeds = {value.name: _invented(value.name, value.type, fixed, sizes) for value in inputs}
     _fit_names(feeds)
     _fit_operators(model, feeds)
     fit_categories(model, feeds)
     if attention := [node for node in model.graph.node if node.op_type in (_GQA, "RotaryEmbedding")]:
-        free, tensors = {value.name: value for value in inputs if value.name not in shapes}, tensors_of(feeds)
-        _fit_attention(model, attention, tensors, sizes.past, free)
+        free, tensors = {value.name: value for value in inputs if value.name not in fixed.shapes}, tensors_of(feeds)
+        before = {name: array.shape for name, array in tensors.items()}
+        _fit_attention(model, attention, tensors, sizes.past, free, fixed.sizes)
+        resized = {name: array.shape for name, array in tensors.items() if array.shape != before[name]}
+        # Other inputs may share a name with the caches.
+        if more := {name: size for name, size in named_sizes(model.graph, resized).items() if name not in fixed.sizes}:
+            return _feeds(model, fixed._replace(sizes={**fixed.sizes, **more}), sizes)
         feeds.update(tensors)
     return feeds
 
 
-def _invented(name: str, declared: onnx.TypeProto, shapes: Mapping[str, Shape], sizes: _Sizes) -> Value:
+def _is_total(symbol: str) -> bool:
+    return "total" in symbol.lower() or "+" in symbol
+
+
+def _following(given: Mapping[str, int], sizes: _Sizes) -> _Sizes:
+    """A total length is the sum of its two parts, whichever of them are given."""
+    parts = {name.lower(): size for name, size in given.items() if not _is_total(name)}
+    past = next((size for name, size in parts.items() if "past" in name), sizes.past)
+    new = next((size for name, size in parts.items() if name.startswith("seq")), sizes.tokens)
+    return sizes._replace(past=past, total=past + new)
+
+
+def _invented(name: str, declared: onnx.TypeProto, fixed: _Fixed, sizes: _Sizes) -> Value:
     if declared.HasField("sequence_type"):
-        return [_invented(f"{name}{n}", declared.sequence_type.elem_type, shapes, sizes) for n in range(2)]
+        return [_invented(f"{name}{n}", declared.sequence_type.elem_type, fixed, sizes) for n in range(2)]
     if declared.HasField("optional_type"):
-        return _invented(name, declared.optional_type.elem_type, shapes, sizes)
+        return _invented(name, declared.optional_type.elem_type, fixed, sizes)
     if declared.HasField("map_type"):
         keys = made_up(name, TensorType(declared.map_type.key_type, ()))
         return {keys.item(): made_up(name, TensorType(declared.map_type.value_type.tensor_type.elem_type, ())).item()}
     tensor = declared.tensor_type
-    return made_up(
-        name, TensorType(tensor.elem_type, shapes[name] if name in shapes else _shape(tensor, shapes, sizes))
-    )
+    return made_up(name, TensorType(tensor.elem_type, fixed.shapes.get(name, _shape(tensor, fixed.sizes, sizes))))
 
 
-def _shape(tensor: onnx.TypeProto.Tensor, given: Mapping[str, Shape], sizes: _Sizes) -> Shape:
-    batch, tokens, past = sizes
+def _shape(tensor: onnx.TypeProto.Tensor, given: Mapping[str, int], sizes: _Sizes) -> Shape:
+    batch, tokens, past, total = sizes
 
     def size(axis: int, dim: onnx.TensorShapeProto.Dimension) -> int:
         symbol = dim.dim_param.lower()
         if dim.HasField("dim_value") and dim.dim_value >= 0:
             return dim.dim_value
         if dim.dim_param in given:
-            return given[dim.dim_param][0]
-        if "total" in symbol or "+" in symbol:
-            return past + tokens
+            return given[dim.dim_param]
+        if _is_total(symbol):
+            return total
         if symbol in ("height", "width"):
             return 32
         if "past" in symbol:
@@ -177,6 +222,7 @@ def _fit_attention(
     feeds: dict[str, Array],
     past: int,
     free: Mapping[str, onnx.ValueInfoProto],
+    given: Mapping[str, int],
 ) -> None:
     """Give the caches, lengths and positions that are fed the values that the queries imply."""
     types = fed_types(model, feeds).types
@@ -195,7 +241,8 @@ def _fit_attention(
         head_size = query[2] // max(heads if names[1] else heads + 2 * kv_heads, 1)
         for name in free.keys() & names[3:5]:
             declared = TensorType.from_proto(free[name].type).shape or (-1,) * 4
-            fitting = (query[0], kv_heads, past, head_size)
+            symbols = dimension_names(free[name]) or [""] * 4
+            fitting = map(given.get, symbols, (query[0], kv_heads, past, head_size))
             shape = tuple(size if size >= 0 else fit for size, fit in zip(declared, fitting, strict=False))
             feeds[name] = made_up(name, TensorType(types[name].dtype, shape))
         capacity = feeds[names[3]].shape[2] if names[3] in feeds and feeds[names[3]].ndim == 4 else 0

@@ -4,7 +4,11 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
+import numpy as np
 import onnx
+from onnx import numpy_helper
+
+from ortfuzz.generators.value import Array
 
 # The lowest that has 4-bit types, and that every release since 1.18 loads.
 IR_VERSION = 10
@@ -25,6 +29,7 @@ def all_graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
 
 def all_nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
     bodies = [model.graph, *(onnx.GraphProto(node=function.node) for function in model.functions)]
+    bodies += [graph for each in model.functions for graph in subgraphs(onnx.NodeProto(attribute=each.attribute_proto))]
     return (node for body in bodies for graph in all_graphs(body) for node in graph.node)
 
 
@@ -81,6 +86,13 @@ def fed_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
     """The inputs that have no initializer to fall back on."""
     defaults = {tensor.name for tensor in graph.initializer}
     return [value for value in graph.input if value.name not in defaults]
+
+
+def to_array(tensor: onnx.TensorProto) -> Array:
+    """onnx's own function drops the NULs at the end of a string."""
+    if tensor.data_type == onnx.TensorProto.STRING:
+        return np.array([each.decode() for each in tensor.string_data], object).reshape(tuple(tensor.dims))
+    return numpy_helper.to_array(tensor)
 
 
 def dimension_names(value: onnx.ValueInfoProto) -> list[str]:

@@ -18,7 +18,7 @@ from ortfuzz.fuzz.store.crasher import Crasher
 from ortfuzz.fuzz.store.templates import render
 from ortfuzz.generators.attributes import Member, applied, attribute_text
 from ortfuzz.generators.case import Case, InvalidGraph, Settings
-from ortfuzz.generators.protos import domain_of, opsets
+from ortfuzz.generators.protos import domain_of, opsets, to_array
 from ortfuzz.generators.signature import attribute_values
 from ortfuzz.generators.steps import STEPS, steps_taken
 from ortfuzz.generators.tensor_type import TensorType
@@ -62,7 +62,7 @@ def cpp_test(crasher: Crasher, case: Case) -> CppTest:
     """`case` is the crasher's, with inputs and with the outputs that are known to be right."""
     symptom, graph = crasher.finding.symptom, case.model.graph
     feeds = case.runs()[0] if case.feeds is not None else {}
-    weights = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
+    weights = {tensor.name: to_array(tensor) for tensor in graph.initializer}
     leaves, provider = weights | tensors_of(feeds), providers.described(symptom.target.provider)
     options = list(_options(case.settings))
     results = _results(case) if len(graph.node) == 1 and not symptom.optimized and not options else None

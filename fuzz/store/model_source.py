@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from onnx import helper
 
 from ortfuzz.generators.dtypes import onnx_dtype
+from ortfuzz.generators.protos import to_array
 from ortfuzz.generators.value import Array, Value
 
 # Larger tensors are read from the files beside the script.
@@ -59,7 +60,7 @@ def _call(function: str, *arguments: str) -> str:
 
 def _tensor(tensor: onnx.TensorProto) -> str:
     name = f", {tensor.name!a}" if tensor.name else ""
-    return f"numpy_helper.from_array({array_source(numpy_helper.to_array(tensor))}{name})"
+    return f"numpy_helper.from_array({array_source(to_array(tensor))}{name})"
 
 
 def _verbatim(message: Any) -> str:

@@ -5,7 +5,7 @@ import math
 import zipfile
 import zlib
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeGuard
 
 import numpy as np
 import onnx
@@ -14,6 +14,7 @@ from onnx import numpy_helper
 
 from ortfuzz.generators.case import split_step
 from ortfuzz.generators.dtypes import numpy_dtype
+from ortfuzz.generators.protos import to_array
 from ortfuzz.generators.value import Array, Feeds, Value
 
 MAX_BYTES = 2 << 30
@@ -26,12 +27,17 @@ def npz_bytes(feeds: Feeds) -> bytes:
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, value in feeds.items():
-            if not isinstance(value, np.ndarray):
+            if not suits_numpy(value):
                 archive.writestr(zipfile.ZipInfo(f"{name}.pb"), _message(value, onnx.TypeProto()).SerializeToString())
                 continue
             with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w") as member:
                 np.lib.format.write_array(member, _storable(value), allow_pickle=False)
     return buffer.getvalue()
+
+
+def suits_numpy(value: Value) -> TypeGuard[Array]:
+    """Whether numpy alone can read it back. Its Unicode arrays are padded with NULs, so their strings can hold none."""
+    return isinstance(value, np.ndarray) and not (value.dtype == object and any("\0" in each for each in value.flat))
 
 
 def _storable(array: Array) -> Array:
@@ -63,7 +69,8 @@ def _message(value: Value, declared: onnx.TypeProto) -> Any:
         return onnx.SequenceProto(elem_type=getattr(onnx.SequenceProto, kind.upper()), **items)
     if isinstance(value, dict):
         stated = declared.map_type.value_type.tensor_type.elem_type
-        entries = {key: np.array(item, numpy_dtype(stated) if stated else None) for key, item in value.items()}
+        dtype = numpy_dtype(stated) if stated else object if str in map(type, value.values()) else None
+        entries = {key: np.array(item, dtype) for key, item in value.items()}
         empty = onnx.MapProto(key_type=declared.map_type.key_type, values=numpy_helper.from_list([]))
         return numpy_helper.from_dict(entries) if entries else empty
     return onnx.SequenceProto() if value is None else numpy_helper.from_array(value)
@@ -82,7 +89,7 @@ def _value(message: Any) -> Value:
     if isinstance(message, onnx.TensorProto):
         if message.external_data:
             raise ValueError("its data is in another file")
-        return numpy_helper.to_array(message)
+        return _tensor(message)
     if isinstance(message, onnx.MapProto):
         keys = [key.decode() for key in message.string_keys] or message.keys
         items = (np.asarray(_value(each)).item() for each in message.values.tensor_values)
@@ -93,6 +100,14 @@ def _value(message: Any) -> Value:
     if not message.elem_type:
         raise ValueError("it holds no sequence")
     return [_value(item) for kind in _KINDS.values() for item in getattr(message, f"{kind}_values")]
+
+
+def _tensor(message: onnx.TensorProto) -> Array:
+    array, wider = to_array(message), message.int32_data or message.uint64_data
+    # A narrow integer is kept in a wider field, which onnx casts without a look.
+    if wider and array.dtype.kind in "iub" and array.ravel().tolist() != list(wider):
+        raise ValueError(f"it holds a value that {array.dtype} cannot hold")
+    return array
 
 
 def content_type(declared: onnx.TypeProto) -> onnx.TypeProto:
@@ -131,7 +146,7 @@ def read_npy(file: IO[bytes], name: str, size: int, declared: onnx.TypeProto) ->
 
 def _restored(array: Array, declared: int) -> Array:
     if array.dtype.kind in "US":
-        return array.astype(str).astype(object)
+        return (np.char.decode(array, "utf-8") if array.dtype.kind == "S" else array).astype(object)
     if array.dtype.kind == "V" and declared and numpy_dtype(declared).itemsize == array.itemsize:
         return array.view(numpy_dtype(declared))
     return array.astype(array.dtype.newbyteorder("="), copy=False)

@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ import onnx
 
 from ortfuzz.fuzz.errors import BadInput
 from ortfuzz.fuzz.store.npz import MAX_BYTES, NPZ_ERRORS, content_type, load_npz, read_npy
-from ortfuzz.generators.dtypes import numpy_dtype
+from ortfuzz.fuzz.triage.literals import map_of, tensor_of
 from ortfuzz.generators.protos import fed_inputs
 from ortfuzz.generators.value import Value
 
@@ -29,7 +30,7 @@ def read_feeds(path: Path, model: onnx.ModelProto) -> list[dict[str, Value]]:
         if path.stat().st_size > MAX_BYTES:
             raise ValueError(f"it is past the limit of {MAX_BYTES >> 30} GiB")
         if form == "JSON":
-            return _from_json(json.loads(path.read_bytes()), types)
+            return _from_json(json.loads(path.read_bytes(), parse_float=Decimal), types)
         if form == "an .npy file":
             name = _only_input(path, model.graph)
             return [{name: _from_npy(path, types[name])}]
@@ -67,9 +68,15 @@ def _from_json(data: Any, types: dict[str, onnx.TypeProto]) -> list[dict[str, Va
     if any(run.get("polygraphy_class") == "RunResults" for run in runs):
         raise ValueError("it holds Polygraphy's outputs. Save the inputs with --save-inputs")
     tables = (run["outputs"] if run.get("polygraphy_class") == "IterationResult" else run for run in runs)
-    return [
-        {name: _value(each, types.get(name, onnx.TypeProto())) for name, each in dict(run).items()} for run in tables
-    ]
+    return [{name: _named_value(name, each, types.get(name)) for name, each in dict(run).items()} for run in tables]
+
+
+def _named_value(name: str, data: Any, declared: onnx.TypeProto | None) -> Value:
+    """The caller refuses a name that is no input."""
+    try:
+        return None if declared is None else _value(data, declared)
+    except (ValueError, TypeError) as error:
+        raise ValueError(f"in {name!r}, {error}") from error
 
 
 def _value(data: Any, declared: onnx.TypeProto) -> Value:
@@ -78,12 +85,13 @@ def _value(data: Any, declared: onnx.TypeProto) -> Value:
             return _value(data["values"], declared)
         content = base64.b64decode(data["array"])
         return _as_declared(read_npy(io.BytesIO(content), "an array", len(content), declared), declared)
-    if declared.HasField("sequence_type"):
-        return [_value(item, declared.sequence_type.elem_type) for item in data]
-    if declared.HasField("map_type"):
-        is_text = declared.map_type.key_type == onnx.TensorProto.STRING
-        return {key if is_text else int(key): item for key, item in dict(data).items()}
     if data is None:
         return None
+    if declared.HasField("sequence_type"):
+        if not isinstance(data, list):
+            raise TypeError("a sequence has to be a list")
+        return [_value(item, declared.sequence_type.elem_type) for item in data]
+    if declared.HasField("map_type"):
+        return map_of(dict(data), declared.map_type)
     # Plain numbers have no type of their own.
-    return np.array(data, numpy_dtype(declared.tensor_type.elem_type or onnx.TensorProto.FLOAT))
+    return tensor_of(data, declared.tensor_type.elem_type or onnx.TensorProto.FLOAT)

@@ -12,6 +12,7 @@ from ortfuzz.fuzz.errors import BadInput
 from ortfuzz.fuzz.store.npz import content_type, parse_value
 from ortfuzz.fuzz.store.onnx_layout import data_sets, numbered_files, stated_tolerance
 from ortfuzz.fuzz.triage.input_files import UNREADABLE, read_feeds
+from ortfuzz.fuzz.triage.literals import check_held
 from ortfuzz.fuzz.triage.locating import inside
 from ortfuzz.generators.case import Case
 from ortfuzz.generators.dtypes import dtype_name, numpy_dtype
@@ -30,6 +31,10 @@ def read_data_sets(path: Path, model: onnx.ModelProto) -> dict[str, DataSet]:
     """By name, from a file, a folder of .npy files, a test_data_set folder, or a folder that holds some."""
     if not path.exists():
         raise BadInput(f"{path} does not exist")
+    if path.suffix.lower() == ".pb" and path.is_file():
+        feeds = _read_values(path, {0: path}, "input", fed_inputs(model.graph), model.graph.input)
+        _check(path, feeds, model.graph)
+        return {path.name: DataSet(feeds)}
     if not path.is_dir() or (any(path.glob("*.npy")) and not (any(path.glob("*.pb")) or data_sets(path))):
         runs = read_feeds(path, model)
         for feeds in runs:
@@ -41,11 +46,11 @@ def read_data_sets(path: Path, model: onnx.ModelProto) -> dict[str, DataSet]:
 
 
 def _read_data_set(folder: Path, graph: onnx.GraphProto, tolerance: Tolerance | None) -> DataSet:
-    feeds = _read_values(folder, "input", fed_inputs(graph), graph.input)
+    feeds = _read_values(folder, _files(folder, "input"), "input", fed_inputs(graph), graph.input)
     if not feeds and fed_inputs(graph):
         raise BadInput(f"{folder} holds no input_N.pb files")
     _check(folder, feeds, graph)
-    outputs = _read_values(folder, "output", graph.output, graph.output)
+    outputs = _read_values(folder, _files(folder, "output"), "output", graph.output, graph.output)
     declared = {value.name: value for value in graph.output}
     for name, value in outputs.items():
         if name not in declared:
@@ -54,12 +59,20 @@ def _read_data_set(folder: Path, graph: onnx.GraphProto, tolerance: Tolerance | 
     return DataSet(feeds, GivenOutputs(outputs, tolerance) if outputs else None)
 
 
+def _files(folder: Path, role: str) -> dict[int, Path]:
+    return {number: inside(folder, name, f"the {role}") for number, name in numbered_files(folder, role).items()}
+
+
 def _read_values(
-    folder: Path, role: str, in_order: Sequence[onnx.ValueInfoProto], declared: Sequence[onnx.ValueInfoProto]
+    folder: Path,
+    files: Mapping[int, Path],
+    role: str,
+    in_order: Sequence[onnx.ValueInfoProto],
+    declared: Sequence[onnx.ValueInfoProto],
 ) -> dict[str, Value]:
     by_name, values = {value.name: value for value in declared}, dict[str, Value]()
-    for number, file in numbered_files(folder, role).items():
-        path, placed = inside(folder, file, f"the {role}"), in_order[number] if number < len(in_order) else None
+    for number, path in files.items():
+        placed = in_order[number] if number < len(in_order) else None
         try:
             content = path.read_bytes()
             is_tensor = placed is None or placed.type.WhichOneof("value") in ("tensor_type", None)
@@ -95,7 +108,13 @@ def _check(path: Path, feeds: dict[str, Value], graph: onnx.GraphProto) -> None:
         ]
         raise BadInput(f"{path} {' and '.join(filter(None, problems))}. The model's inputs are {list(declared)[:12]}")
     for name, value in feeds.items():
+        if value is None and not declared[name].type.HasField("optional_type"):
+            raise BadInput(f"in {path}, {name!r} has no value, but it is no optional")
         _check_items(path, "", name, value, content_type(declared[name].type))
+        try:
+            check_held(value, content_type(declared[name].type))
+        except ValueError as error:
+            raise BadInput(f"in {path}, {name!r} is wrong: {error}") from error
     for name, array in tensors_of(feeds).items():
         wanted = TensorType.from_proto(content_type(declared[name].type))
         if not wanted.dtype:
@@ -142,12 +161,14 @@ def parse_shapes(texts: list[str], graph: onnx.GraphProto) -> dict[str, Shape]:
                 f"--shape {text!r} contradicts the model, which wants {list(inputs[name].dims)} (-1 is any size)"
             )
         shapes[name] = shape
+    given = [(name, shape[0]) for name, shape in shapes.items() if name not in inputs]
+    for value in graph.input:
+        given += zip(dimension_names(value), shapes.get(value.name, ()), strict=False)
+    sizes = dict(given)
+    for name, size in given:
+        if name and size != sizes[name]:
+            raise BadInput(f"--shape gives the dimension {name!r} two sizes, {size} and {sizes[name]}")
     return shapes
-
-
-def with_free_dimensions(shapes: Mapping[str, Shape], case: Case) -> dict[str, Shape]:
-    fixed: dict[str, Shape] = {name: (int(size),) for name, size in case.settings.free_dimensions.items()}
-    return {**fixed, **shapes}
 
 
 def check_free_dimensions(source: str, case: Case) -> None:

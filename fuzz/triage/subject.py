@@ -15,12 +15,12 @@ from ortfuzz.fuzz.external_data import byte_size, external_tensors
 from ortfuzz.fuzz.harness.process import Limits
 from ortfuzz.fuzz.store import onnx_layout
 from ortfuzz.fuzz.store.crasher import Crasher, is_crasher, load_crasher
+from ortfuzz.fuzz.triage.branches import other_branches
 from ortfuzz.fuzz.triage.inputs import (
     DataSet,
     check_free_dimensions,
     parse_shapes,
     read_data_sets,
-    with_free_dimensions,
 )
 from ortfuzz.fuzz.triage.locating import locate_model
 from ortfuzz.fuzz.triage.parsing import parse_model
@@ -150,7 +150,7 @@ def _model(request: Request, scratch: Path) -> Subject:
     if source := request.inputs or (folder if has_data_sets else None):
         subject.take_data_sets(source)
     else:
-        _invent(subject, with_free_dimensions(shapes, subject.case))
+        _invent(subject, shapes)
     if is_crasher(folder) and not source:
         subject.notes.append(f"this is a crasher's model alone. Give its folder, {folder}, for its inputs and settings")
     if subject.why_not_run:
@@ -187,15 +187,20 @@ def _with_its_weights(model: onnx.ModelProto, path: Path, scratch: Path) -> Subj
 
 
 def _invent(subject: Subject, shapes: Mapping[str, Shape]) -> None:
-    model = subject.case.model
+    model, dimensions = subject.case.model, subject.case.settings.free_dimensions
     try:
-        feeds, inferred = invent_feeds(model, shapes)
+        feeds, inferred = invent_feeds(model, shapes, dimensions)
     except InvalidGraph as error:
         subject.why_not_run = f"no inputs could be invented ({error})"
         return
     subject.case, subject.invented, subject.types = replace(subject.case, feeds=feeds), True, inferred.types
-    for each in [] if subject.why_not_run else [feeds, *other_shapes(model, shapes, feeds)]:
+    if subject.why_not_run:
+        return
+    usual = [feeds, *other_shapes(model, shapes, feeds, dimensions)]
+    for each in usual:
         subject.data_sets.setdefault(_shapes_of(each, model.graph), DataSet(each))
+    for each, changes in other_branches(model, usual, shapes, dimensions):
+        subject.data_sets.setdefault(f"{_shapes_of(each, model.graph)}, with {' and '.join(changes)}", DataSet(each))
 
 
 def _shapes_of(feeds: Feeds, graph: onnx.GraphProto) -> str:
