@@ -8,6 +8,7 @@ import numpy as np
 from ortfuzz.fuzz import providers
 from ortfuzz.fuzz.store.crasher import Crasher
 from ortfuzz.fuzz.store.model_source import MAX_LITERAL_ELEMENTS, array_source, model_source, value_source
+from ortfuzz.fuzz.store.npz import suits_numpy
 from ortfuzz.fuzz.store.templates import render
 from ortfuzz.generators.attributes import applied, python_source
 from ortfuzz.generators.case import Case, split_step
@@ -19,6 +20,17 @@ from ortfuzz.oracles.finding import Kind
 from ortfuzz.oracles.outcome import HOST, LEVEL_NAMES
 
 _MAX_LITERAL_NODES = 500
+_LACKS_A_CALL = ("has no attribute", "incompatible function arguments", "valid numpy type")
+_LACKS_THE_MODEL = (
+    "Unsupported model IR version",
+    "official released onnx opset",
+    "not a registered function/op",
+    "This is an invalid model",
+    "Invalid tensor data type",
+    "NOT_IMPLEMENTED",
+    "Failed to find kernel",
+    "Provider type for",
+)
 
 
 def repro_script(crasher: Crasher) -> str:
@@ -27,8 +39,7 @@ def repro_script(crasher: Crasher) -> str:
     weights = sum(tensor.ByteSize() for each in all_graphs(graph) for tensor in each.initializer)
     literal_model = len(graph.node) <= _MAX_LITERAL_NODES and weights <= 8 * MAX_LITERAL_ELEMENTS
     literal_feeds = all(array.size <= MAX_LITERAL_ELEMENTS for array in tensors_of(case.feeds).values())
-    # Only tensors can be read back from the .npz file with numpy alone.
-    literal_feeds |= len(tensors_of(case.feeds)) < len(case.feeds or {})
+    literal_feeds |= not all(map(suits_numpy, (case.feeds or {}).values()))
     runs = case.runs() if literal_feeds else []
     steps = [{name: value_source(value) for name, value in feeds.items()} for feeds in runs]
     provider = providers.described(symptom.target.provider)
@@ -42,6 +53,8 @@ def repro_script(crasher: Crasher) -> str:
     saved = next((name for name in taken if name in SAVED_FORMS), None)
     waited = re.search(r"within (\d+(\.\d+)?) s", symptom.message) if symptom.kind is Kind.HANG else None
     poisons_device = "poison" in taken and provider.memory != HOST
+    # For an optimizer's bug, the unoptimized session tells whether a release takes the model.
+    too_old = _LACKS_A_CALL if symptom.optimized else (*_LACKS_A_CALL, *_LACKS_THE_MODEL)
     imports = {
         "import copy": is_run and "overwrite" in taken,
         "import ctypes": (is_run and bound) or "poison" in taken,
@@ -56,6 +69,7 @@ def repro_script(crasher: Crasher) -> str:
         settings=settings,
         attributes={name: python_source(value) for name, value in applied(settings.attributes).items()},
         model=model_source(case.model) if literal_model else None,
+        too_old=[phrase for phrase in too_old if phrase not in symptom.message],
         runs=is_run,
         steps=steps,
         taken=taken,
