@@ -221,7 +221,7 @@ def test_what_patterns_and_earlier_releases_stored_is_harmless():
     assert [each.screened().refused for each in every if each.screened().refused] == []
 
 
-@pytest.mark.parametrize("command", ["export"])
+@pytest.mark.parametrize("command", ["replay", "export"])
 def test_a_store_with_a_refused_setting_overwrites_nothing(bug, tmp_path, command):
     (notes := tmp_path / "notes.txt").write_text("mine")
     received(tmp_path / "store", bug, {"config": {STATS: notes.name}})

@@ -7,7 +7,6 @@ from packaging.version import Version
 
 from ortfuzz.fuzz.bisect.candidates import Candidate, local_candidates, release_candidates
 from ortfuzz.fuzz.bisect.probe import Probe
-from ortfuzz.fuzz.bug import Bug
 from ortfuzz.fuzz.builds.index import Index
 from ortfuzz.fuzz.builds.resolve import default_flavour
 from ortfuzz.fuzz.providers.cuda import CUDA
@@ -39,15 +38,9 @@ class Scope:
         if self.flavour:
             return [self.flavour]
         if probe.bug:
-            return [recorded_flavour(probe.bug)]
+            return [probe.bug.recorded_flavour]
         if probe.named:
             return ["gpu" if any(each.name == CUDA.name for each in probe.named) else "cpu"]
         # A GPU wheel tests both providers, but is 15 times the size. It comes first only for ORT's own operators.
         own_operators = any(node.domain == "com.microsoft" for node in all_nodes(probe.case.model))
         return list(dict.fromkeys([*["cpu"] * (not own_operators), default_flavour()]))
-
-
-def recorded_flavour(bug: Bug) -> str:
-    """The wheels that the `releases` and `ranges` of its record are of. No other's results may go there."""
-    on_cuda = bug.finding.symptom.target.provider == CUDA.name
-    return "gpu" if on_cuda or bug.record.wheels == "gpu" else "cpu"

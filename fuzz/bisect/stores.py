@@ -12,8 +12,9 @@ from packaging.version import Version
 from ortfuzz.fuzz.bisect.bisection import NOT_TESTED, Bisection
 from ortfuzz.fuzz.bisect.candidates import Candidate, Tested
 from ortfuzz.fuzz.bisect.probe import Probe
-from ortfuzz.fuzz.bisect.scope import Scope, recorded_flavour
+from ortfuzz.fuzz.bisect.scope import Scope
 from ortfuzz.fuzz.bug import Record
+from ortfuzz.fuzz.builds.resolve import resolve_build
 from ortfuzz.fuzz.investigate.recheck import Recheck
 from ortfuzz.fuzz.store.crasher import Crasher
 from ortfuzz.fuzz.store.store import Store
@@ -36,7 +37,7 @@ class StoreBisection:
     def run(self) -> None:
         self._bisect(self._store.read().all)
         if not self._scope.flavour:
-            self._bisect(_move_to_gpu_wheels(self._store))
+            self._bisect(_move_to_gpu_wheels(self._store, self._probe_for))
         if self._unsaved:
             self.notes.append(
                 f"the results of the {self._scope.flavour} wheels are not saved in {len(self._unsaved)} of the "
@@ -56,7 +57,7 @@ class StoreBisection:
         for crasher in crashers:
             probe = self._probe_for(crasher)
             flavour = self._scope.flavours(probe)[0]
-            if flavour != recorded_flavour(crasher):
+            if flavour != crasher.recorded_flavour:
                 self._unsaved[crasher.id] = Record(crasher.record.build)
             alike[flavour, crasher.finding.symptom.target.provider][crasher] = probe
         for (flavour, _), probes in alike.items():
@@ -86,21 +87,25 @@ class StoreBisection:
             self._store.update(crasher.path, change)
 
 
-def _move_to_gpu_wheels(store: Store) -> list[Crasher]:
+def _move_to_gpu_wheels(store: Store, probe_for: Callable[[Crasher], Probe]) -> list[Crasher]:
     """Those of the CPU provider that a GPU wheel has, and the CPU wheel of that release lacks. Their ranges start anew.
 
     The two are built by different compilers.
     """
 
-    def is_clean_where_found(crasher: Crasher) -> bool:
+    def is_in_gpu_wheel_alone(crasher: Crasher) -> bool:
         flavour, _, version = crasher.record.build.partition("@")
-        clean = crasher.record.releases.get(version, "").startswith("clean")
-        return clean and flavour == "gpu" and crasher.finding.symptom.target.provider == HOST
+        answer = Recheck.of_result(crasher.record.releases.get(version, ""))
+        passes = answer is not None and (answer.unproven or answer.verdict is Verdict.CLEAN)
+        if not (passes and flavour == "gpu" and crasher.finding.symptom.target.provider == HOST):
+            return False
+        # On another processor, neither wheel may show it.
+        return probe_for(crasher)(partial(resolve_build, crasher.record.build)).verdict is Verdict.FAILS
 
     def move(record: Record) -> None:
         record.wheels, record.releases, record.ranges = "gpu", {}, []
 
-    chosen = [each for each in store.read().all if not each.record.wheels and is_clean_where_found(each)]
+    chosen = [each for each in store.read().all if not each.record.wheels and is_in_gpu_wheel_alone(each)]
     return [store.update(each.path, move) for each in chosen if each.path]
 
 

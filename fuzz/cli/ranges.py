@@ -9,7 +9,7 @@ from ortfuzz.fuzz.bisect import bisection
 from ortfuzz.fuzz.bisect.bisection import NOT_TESTED, Bisection
 from ortfuzz.fuzz.bisect.commits import bisect_commits
 from ortfuzz.fuzz.bisect.probe import Probe
-from ortfuzz.fuzz.bisect.scope import Scope, recorded_flavour
+from ortfuzz.fuzz.bisect.scope import Scope
 from ortfuzz.fuzz.bisect.stores import StoreBisection, note_results
 from ortfuzz.fuzz.bug import summary
 from ortfuzz.fuzz.cli.output import Output
@@ -29,7 +29,7 @@ def over_builds(output: Output, probe: Probe, scope: Scope) -> tuple[int, dict[s
     probe.vetting.conclude()
     ranges = result.ranges()
     crasher = probe.bug if isinstance(probe.bug, Crasher) and ranges and not scope.builds else None
-    may_save = crasher and flavour == recorded_flavour(crasher)
+    may_save = crasher and flavour == crasher.recorded_flavour
     if crasher and not may_save:
         notes.append(f"the results of the {flavour} wheels are not saved, as the record is of the other flavour")
     _show(output, result, notes)
