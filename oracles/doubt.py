@@ -7,8 +7,9 @@ from ortfuzz.generators.protos import domain_of
 from ortfuzz.generators.value import parts
 from ortfuzz.oracles import arbiter
 from ortfuzz.oracles.arbiter import REFERENCE
-from ortfuzz.oracles.evidence import Evidence
-from ortfuzz.oracles.finding import WITHOUT_STEPS, Symptom
+from ortfuzz.oracles.caveats import caveats_for, failed_operator
+from ortfuzz.oracles.evidence import OLDER_BUILD, Evidence
+from ortfuzz.oracles.finding import REFUSALS, WITHOUT_STEPS, Symptom
 from ortfuzz.oracles.lineage import operators_in, unspecified_source
 from ortfuzz.oracles.reference import control_flow
 from ortfuzz.oracles.witnesses import UNOPTIMIZED, witness_value
@@ -20,8 +21,8 @@ def about_result(evidence: Evidence, symptom: Symptom) -> str:
     # Where the same kernels agree with the reference until one thing changes, the tolerance has proved itself.
     if symptom.witness.endswith(WITHOUT_STEPS) or symptom.witness == f"{REFERENCE} and {UNOPTIMIZED}":
         return ""
-    if symptom.witness in (evidence.twins or ()):
-        return f"it rests on {symptom.witness}, which may be the one that is wrong"
+    if symptom.witness == OLDER_BUILD:
+        return f"it rests on {OLDER_BUILD}, which may be the one that is wrong"
     if symptom.witness == REFERENCE and (operator := unspecified_source(evidence.case.model, symptom.output)):
         return f"ONNX does not specify {operator}, and no second witness agrees with the reference"
     return f"the error is within {_MARGINAL_FACTOR} times the tolerance" if _is_marginal(evidence, symptom) else ""
@@ -37,10 +38,14 @@ def _is_marginal(evidence: Evidence, symptom: Symptom) -> bool:
     return symptom.tolerance < largest <= _MARGINAL_FACTOR * symptom.tolerance
 
 
-def about_refusal(evidence: Evidence) -> str:
+def about_failure(evidence: Evidence, symptom: Symptom) -> str:
     """Of a model that no session ran, whose validity rests on our own reading of the spec."""
+    if unknown := next((each for each in caveats_for(symptom, evidence) if each.is_ignorance), None):
+        return f"nothing shows that the inputs are valid: {unknown.reason}"
     model = evidence.case.model
-    for node in operators_in(model, list(model.graph.node)):
-        if entry_for(domain_of(node), node.op_type) is None and node.op_type not in control_flow.OPERATORS:
+    named = failed_operator(symptom, evidence)
+    for node in operators_in(model, list(model.graph.node)) if symptom.kind in REFUSALS else ():
+        unruled = entry_for(domain_of(node), node.op_type) is None and node.op_type not in control_flow.OPERATORS
+        if unruled and named in (None, node.op_type):
             return f"ortfuzz states no rules for {node.op_type}, so the model may break one"
     return ""

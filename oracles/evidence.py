@@ -1,7 +1,7 @@
 """Everything that is known of one case on one build, for the oracles to read."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from packaging.version import Version
@@ -12,7 +12,9 @@ from ortfuzz.generators.validator import known_part_error
 from ortfuzz.generators.value import Feeds
 from ortfuzz.oracles import intended
 from ortfuzz.oracles.arbiter import Arbiter, Judgement
+from ortfuzz.oracles.lineage import part_behind
 from ortfuzz.oracles.outcome import HOST, Outcome, Status, Target
+from ortfuzz.oracles.reference.inspection import Caveat, Inspector, Signatures
 from ortfuzz.oracles.reference.kernel import Undefined, Unevaluable
 
 OLDER_BUILD = "the older build"
@@ -26,8 +28,8 @@ class Evidence:
     an older build's unoptimized sessions, by provider, when two builds are compared. `bad_options` says that even a
     harmless model fails to load with the case's settings.
 
-    `without_steps` has the sessions of a case that has steps, tried again without them. `twins` has what each twin
-    says that the outputs are, by its name as a witness. It is None until twins have been looked for.
+    `without_steps` has the sessions of a case that has steps, tried again without them. `signatures` are the
+    build's own schemas.
     """
 
     case: Case
@@ -38,9 +40,8 @@ class Evidence:
     previous: dict[str, Outcome] = field(default_factory=dict)
     bad_options: bool = False
     without_steps: dict[Target, Outcome] = field(default_factory=dict)
-    twins: dict[str, Feeds] | None = None
-    failed_twins: list[Outcome] = field(default_factory=list)
     judgements: dict[Target, dict[str, Judgement]] = field(default_factory=dict)
+    signatures: Signatures = field(default_factory=dict)
 
     @cached_property
     def reference(self) -> Arbiter | Exception:
@@ -66,11 +67,6 @@ class Evidence:
         return self.case.expected or {}
 
     @property
-    def may_fail(self) -> bool:
-        """Whether nothing shows that the case has results. Given outputs do, where the reference lacks an operator."""
-        return self.meaningless or (bool(self.gaps) and not self.given)
-
-    @property
     def meaningless(self) -> bool:
         """Whether the feeds break a rule or lead to an undefined result, so that a run may rightly fail."""
         return any(isinstance(gap, InvalidGraph | Undefined) for gap in self.gaps)
@@ -81,11 +77,47 @@ class Evidence:
         return self.arbiter is not None and not self.gaps and not self.arbiter.overflows
 
     @cached_property
+    def inspection(self) -> Inspector | Exception:
+        return self._inspected(at_load=False)
+
+    @cached_property
+    def caveats(self) -> list[Caveat]:
+        """Why a run may rightly fail, node by node."""
+        return self._caveats(self.inspection)
+
+    @cached_property
+    def caveats_at_load(self) -> list[Caveat]:
+        """The same for a load, which checks the model as a whole, and all its subgraphs."""
+        by_checker = None if self.case.path else known_part_error(self.case)
+        return self._caveats(self._inspected(at_load=True)) + ([Caveat(InvalidGraph(by_checker))] if by_checker else [])
+
+    @property
     def broken_rule(self) -> str | None:
         """A rule that the model or its feeds can be shown to break."""
-        by_checker = None if self.case.path else known_part_error(self.case)
-        by_reference = next((str(gap) for gap in self.gaps if isinstance(gap, InvalidGraph)), None)
-        return by_checker or by_reference or case_types(self.case).broken_rule
+        broken = (each for each in self.caveats_at_load if isinstance(each.reason, InvalidGraph))
+        return next(map(str, broken), None) or case_types(self.case).broken_rule
+
+    def _inspected(self, *, at_load: bool) -> Inspector | Exception:
+        if self.case.feeds is None:
+            return self.gaps[0]
+        try:
+            return Inspector(self.case, intended.window_extra(self.version), self.signatures, at_load=at_load)
+        except (Unevaluable, InvalidGraph) as error:
+            return error
+
+    def _caveats(self, inspection: Inspector | Exception) -> list[Caveat]:
+        """Given outputs show that the case has results, where the reference lacks an operator."""
+        if isinstance(inspection, Inspector):
+            caveats = inspection.caveats
+        else:
+            rule = case_types(self.case).broken_rule
+            caveats = [Caveat(InvalidGraph(rule) if rule else inspection)]
+        return [each for each in caveats if not (self.given and each.is_ignorance)]
+
+    def behind(self, output: str) -> "Evidence":
+        """Of the nodes that an output comes from, with no session. What is amiss in any other excuses nothing there."""
+        part = part_behind(self.case, output)
+        return self if part is self.case else replace(self, case=part, outcomes={}, judgements={})
 
     @property
     def baselines(self) -> Mapping[str, Outcome]:

@@ -13,13 +13,13 @@ from ortfuzz.oracles.signatures import same
 def failures(evidence: Evidence) -> Iterator[Symptom]:
     for target, outcome in evidence.outcomes.items():
         baseline = evidence.outcomes.get(target.baseline)
-        if outcome.status is Status.OK or not baseline or not (outcome is baseline or _differs(outcome, baseline)):
+        if outcome.status is Status.OK or not baseline or not (outcome is baseline or differs(outcome, baseline)):
             continue
         symptom = symptom_of(outcome)
         if _is_due_to_steps(evidence, outcome):
             yield replace(symptom, witness=WITHOUT_STEPS)
-        elif outcome.status is Status.ERROR and not is_worse(outcome, baseline) and _never_ran(evidence):
-            yield replace(symptom, doubt=doubt.about_refusal(evidence))
+        elif not is_worse(outcome, baseline) and _never_ran(evidence) and not _dies_at_load(outcome):
+            yield replace(symptom, doubt=doubt.about_failure(evidence, symptom))
         else:
             yield symptom
 
@@ -39,13 +39,18 @@ def is_worse(optimized: Outcome, baseline: Outcome) -> bool:
     return baseline.status is Status.OK or (baseline.loaded and not optimized.loaded)
 
 
-def _differs(optimized: Outcome, baseline: Outcome) -> bool:
+def differs(optimized: Outcome, baseline: Outcome) -> bool:
     return is_worse(optimized, baseline) or not same(symptom_of(optimized).words, symptom_of(baseline).words)
 
 
 def _is_due_to_steps(evidence: Evidence, failed: Outcome) -> bool:
     plain = evidence.without_steps.get(failed.target)
     return plain is not None and (plain.status is Status.OK or (plain.loaded and not failed.loaded))
+
+
+def _dies_at_load(failed: Outcome) -> bool:
+    """No model gives ORT leave to do that."""
+    return not (failed.loaded or failed.refused)
 
 
 def _never_ran(evidence: Evidence) -> bool:

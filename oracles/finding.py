@@ -19,6 +19,8 @@ _MEMORY_ERROR = re.compile(
     r"SIGSEGV|SIGBUS|compute-sanitizer|AddressSanitizer|stack smashing|corrupted|double free"
     r"|(free|alloc|munmap_chunk)\(\): |< .*size\(\)|the run wrote (past|before)"
 )
+# The end of the message, which the output's name cannot stand in for.
+_WRONG_SHAPE = re.compile(r" has shape \[[\d, ]*\], not \[[\d, ]*\]$")
 # Operators that ORT implements with another's kernel.
 _SAME_KERNEL = {
     **dict.fromkeys(["RMSNormalization", "SimplifiedLayerNormalization"], "LayerNormalization"),
@@ -36,6 +38,9 @@ class Kind(StrEnum):
     RUN_FAILURE = "run-failure"
     MISMATCH = "mismatch"
     WORKSPACE = "workspace"
+
+
+REFUSALS = (Kind.LOAD_FAILURE, Kind.RUN_FAILURE)
 
 
 class Severity(StrEnum):
@@ -109,9 +114,13 @@ class Symptom:
         return Severity.LOW if self.kind is Kind.WORKSPACE else Severity.MEDIUM
 
     @property
+    def is_wrong_shape(self) -> bool:
+        return self.kind is Kind.MISMATCH and bool(_WRONG_SHAPE.search(self.message))
+
+    @property
     def is_wrong_value(self) -> bool:
         """A wrong result that says nothing of a shape."""
-        return self.kind is Kind.MISMATCH and "shape" not in self.message
+        return self.kind is Kind.MISMATCH and not self.is_wrong_shape
 
     @property
     def optimized(self) -> bool:
@@ -241,7 +250,7 @@ class Finding:
             Kind.HANG: "hangs",
             Kind.LOAD_FAILURE: "makes the model fail to load" if self.optimizers else "fails to load",
             Kind.RUN_FAILURE: "makes the model fail to run" if self.optimizers else "fails to run",
-            Kind.MISMATCH: "gives a wrong shape" if " has shape " in symptom.message else "gives a wrong result",
+            Kind.MISMATCH: "gives a wrong shape" if symptom.is_wrong_shape else "gives a wrong result",
         }[symptom.kind]
         if self.is_misinferred:
             effect = "gives another shape than was inferred"

@@ -2,7 +2,7 @@
 
 import onnx
 
-from ortfuzz.generators.case import split_step
+from ortfuzz.generators.case import Case, split_step
 from ortfuzz.generators.protos import domain_of, reads, subgraphs
 
 _RANDOM = ("Random", "Multinomial", "Bernoulli", "Sampling")
@@ -24,13 +24,31 @@ def operators_in(model: onnx.ModelProto, nodes: list[onnx.NodeProto]) -> list[on
     return found
 
 
-def ancestors(model: onnx.ModelProto, output: str) -> list[onnx.NodeProto]:
-    needed, nodes = {output, split_step(output)[0]}, []
-    for node in reversed(model.graph.node):
+def positions_behind(graph: onnx.GraphProto, output: str) -> list[int]:
+    """Those of the nodes that a value comes from, in order."""
+    needed, positions = {output, split_step(output)[0]}, []
+    for at, node in reversed(list(enumerate(graph.node))):
         if not needed.isdisjoint(node.output):
-            nodes.append(node)
+            positions.append(at)
             needed.update(reads(node))
-    return operators_in(model, nodes)
+    return positions[::-1]
+
+
+def ancestors(model: onnx.ModelProto, output: str) -> list[onnx.NodeProto]:
+    return operators_in(model, [model.graph.node[at] for at in positions_behind(model.graph, output)])
+
+
+def part_behind(case: Case, output: str) -> Case:
+    """Those nodes with their operands, for the reference alone. Where runs carry state, any node may have a part."""
+    graph = case.model.graph
+    nodes = [graph.node[at] for at in positions_behind(graph, output)]
+    if case.settings.carries or len(nodes) == len(graph.node):
+        return case
+    read = {output, *(name for node in nodes for name in reads(node))}
+    weights, outputs = [each for each in graph.initializer if each.name in read], [onnx.ValueInfoProto(name=output)]
+    model = onnx.ModelProto(opset_import=case.model.opset_import, functions=case.model.functions)
+    model.graph.CopyFrom(onnx.GraphProto(node=nodes, initializer=weights, output=outputs))
+    return Case(model, {name: value for name, value in (case.feeds or {}).items() if name in read}, case.settings)
 
 
 def random_source(model: onnx.ModelProto, output: str) -> str | None:

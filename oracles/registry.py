@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 
 from ortfuzz.oracles.evidence import Evidence
-from ortfuzz.oracles.excuses import INTENDED, OVERRULED, TWIN_FAILS, Excuse, excuse_for, is_unsupported
+from ortfuzz.oracles.excuses import INTENDED, OVERRULED, Excuse, excuse_for
 from ortfuzz.oracles.failure import failures
 from ortfuzz.oracles.finding import Symptom
 from ortfuzz.oracles.identity import same_symptom
@@ -48,9 +48,6 @@ def sightings(evidence: Evidence, discarded: Counter[str]) -> list[Symptom]:
         discarded[INTENDED.name] += 1
     if evidence.given and any(overrules_reference(evidence, outcome) for outcome in evidence.outcomes.values()):
         discarded[OVERRULED.name] += 1
-    # A twin that is refused at load has a type or a form that the operator does not take, which is nothing lost.
-    if not all(each.refused or is_unsupported(each.message) for each in evidence.failed_twins):
-        discarded[TWIN_FAILS.name] += 1
     return seen
 
 

@@ -6,7 +6,7 @@ from ortfuzz.generators.case import InvalidGraph
 from ortfuzz.generators.value import Array, Feeds, Value, fingerprint, parts
 from ortfuzz.oracles import arbiter, given, intended, peers
 from ortfuzz.oracles.arbiter import Arbiter, Judgement
-from ortfuzz.oracles.evidence import Evidence
+from ortfuzz.oracles.evidence import OLDER_BUILD, Evidence
 from ortfuzz.oracles.finding import WITHOUT_STEPS, Symptom
 from ortfuzz.oracles.given import GIVEN
 from ortfuzz.oracles.lineage import random_source
@@ -76,9 +76,9 @@ def witness_value(evidence: Evidence, symptom: Symptom) -> Array | None:
 def _outputs_of_witness(evidence: Evidence, symptom: Symptom) -> Feeds | None:
     if symptom.witness == GIVEN:
         return evidence.given
-    if evidence.twins and symptom.witness in evidence.twins:
-        return evidence.twins[symptom.witness]
-    if symptom.witness == WITHOUT_STEPS:
+    if symptom.witness == OLDER_BUILD:
+        session = evidence.previous.get(symptom.target.provider)
+    elif symptom.witness == WITHOUT_STEPS:
         session = evidence.without_steps.get(symptom.target)
     else:
         wrong = evidence.outcomes.get(symptom.target)
@@ -113,11 +113,24 @@ def _by_reference(evidence: Evidence, reference: Arbiter, outcome: Outcome, name
     trusted = verdict_of(evidence, peer, name) is Verdict.CLEAN
     own = trusted and (outcome.target.optimized or outcome.evaluated_by)
     judgement = reference.judge(name, actual, outcome.actors, theirs if own else None)
-    if judgement.verdict is Verdict.FAILS and not own and reference.overflows:
-        return Judgement(Verdict.UNJUDGED, "a value on the way overflows its type")
-    if judgement.verdict is Verdict.FAILS and not own and any(isinstance(gap, InvalidGraph) for gap in evidence.gaps):
-        return Judgement(Verdict.UNJUDGED, f"the model breaks a rule: {evidence.broken_rule}")
+    if judgement.verdict is Verdict.FAILS and not own and (reason := _why_no_ground(evidence, name)):
+        return Judgement(Verdict.UNJUDGED, reason)
+    if judgement.verdict is Verdict.UNJUDGED and intended.SATURATION in judgement.losses and outcome.target.optimized:
+        # The model's own kernel saturates alike in both sessions.
+        by_peer = _by_session(evidence, outcome, peer, name, UNOPTIMIZED)
+        return by_peer if by_peer and by_peer.verdict is Verdict.FAILS else judgement
     return judgement
+
+
+def _why_no_ground(evidence: Evidence, name: str) -> str:
+    """Why the reference alone cannot convict a kernel on this output."""
+    if not evidence.sound:
+        part = evidence.behind(name)
+        if part.arbiter and part.arbiter.overflows:
+            return "a value on the way overflows its type"
+        if broken := next((gap for gap in part.gaps if isinstance(gap, InvalidGraph)), None):
+            return f"the model breaks a rule: {broken}"
+    return ""
 
 
 def _without_reference(evidence: Evidence, outcome: Outcome, name: str, actual: Value) -> Judgement:
@@ -136,7 +149,7 @@ def _without_reference(evidence: Evidence, outcome: Outcome, name: str, actual: 
     if by_given:
         return _against_given(evidence, outcome, name, by_given, by_peer)
     unwitnessed = Judgement(Verdict.UNJUDGED, str(lacks_reference(evidence, name)), witness="")
-    return by_peer or _by_twins(evidence, outcome, name, actual) or unwitnessed
+    return by_peer or _by_older_build(evidence, outcome, name, actual) or unwitnessed
 
 
 def _nudged(evidence: Evidence, provider: str, name: str) -> list[Value]:
@@ -170,13 +183,9 @@ def _against_given(
     return by_peer if by_peer.verdict is Verdict.FAILS else unstable
 
 
-def _by_twins(evidence: Evidence, outcome: Outcome, name: str, actual: Value) -> Judgement | None:
-    """The first twin that disagrees, or else the first that agrees. One that cannot tell is no witness."""
-    twins = (evidence.twins or {}) if outcome.target == ON_HOST else {}
-    judgements = [
-        replace(peers.compared(name, actual, outputs[name], _nudged(evidence, HOST, name), twin=True), witness=witness)
-        for witness, outputs in twins.items()
-        if name in outputs
-    ]
-    decisive = [each for each in judgements if each.verdict.decisive]
-    return arbiter.worst(decisive) if decisive else None
+def _by_older_build(evidence: Evidence, outcome: Outcome, name: str, actual: Value) -> Judgement | None:
+    before = evidence.previous.get(HOST) if outcome.target == ON_HOST else None
+    if not (before and before.outputs and name in before.outputs):
+        return None
+    judgement = peers.compared(name, actual, before.outputs[name], _nudged(evidence, HOST, name), twin=True)
+    return replace(judgement, witness=OLDER_BUILD) if judgement.verdict.decisive else None

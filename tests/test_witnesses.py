@@ -1,4 +1,4 @@
-"""The witnesses beside the reference: given outputs and twins. And how sure a finding is."""
+"""The witnesses beside the reference: given outputs and an older build. And how sure a finding is."""
 
 import json
 from collections import Counter
@@ -26,7 +26,6 @@ from support import (
 from ortfuzz.fuzz.bug import summary
 from ortfuzz.fuzz.errors import BadInput
 from ortfuzz.fuzz.examine.examiner import Examiner
-from ortfuzz.fuzz.examine.twins import twins_of
 from ortfuzz.fuzz.investigate.diagnosis import diagnose
 from ortfuzz.fuzz.investigate.investigator import Investigator
 from ortfuzz.fuzz.investigate.recheck import recheck
@@ -143,43 +142,28 @@ def test_the_reference_alone_does_not_convict_what_agrees_with_the_given_outputs
     assert discarded["only the reference differs"] == 1 - findings
 
 
-@pytest.mark.parametrize(
-    ("text", "witness"),
-    [
-        ("g (float16[3] x) => (float16[3] y) { y = Sin(x) }", "the same case in float"),
-        ("g (float[3,2,2] x) => (float[3,2,2] y) { y = com.microsoft.FastGelu(x) }", "the same batch run in parts"),
-        (HARMLESS, "the same case with its inputs made constant"),
-        (HARMLESS, "the same case with its constants fed"),
-    ],
-)
-def test_a_twin_gives_the_cases_results(examiner, no_reference, text, witness):
-    evidence = examiner(NEW_CPU).examine(case_of(text))
-    np.testing.assert_allclose(evidence.twins[witness]["y"], evidence.outcomes[ON_HOST].outputs["y"], 1e-3)
-    assert (symptoms(evidence), independently_judged(evidence)) == ([], True)
-    assert next(iter(evidence.twins)) in assess(evidence).witnesses
+@pytest.mark.parametrize("text", ["g (float16[3] x) => (float16[3] y) { y = Sin(x) }", HARMLESS])
+def test_a_kernel_that_only_agrees_with_itself_is_not_clean(examiner, no_reference, text):
+    diagnosis = diagnose(Investigator([examiner(NEW_CPU)]), case_of(text))
+    assert (diagnosis.fault, "no output has a witness but ORT itself" in diagnosis.verdict) == ("unknown", True)
 
 
-def test_only_rows_that_are_independent_are_run_in_parts():
-    texts = [f"g (float[{s}] x) => (float[{s}] y) {{ y = com.microsoft.Inverse(x) }}" for s in ("2,2", "2,2,2")]
-    assert [any("batch" in twin.witness for twin in twins_of(case_of(text))) for text in texts] == [False, True]
-
-
-def test_a_random_operator_has_no_twin_and_no_given_output_convicts_it(examiner, no_reference):
+def test_no_given_output_convicts_a_random_operator(examiner, no_reference):
     case = replace(case_of(NEGATION.replace("Neg", "RandomUniformLike")), expected={"y": X})
     evidence = examiner(NEW_CPU).examine(case)
-    assert (evidence.twins, symptoms(evidence), independently_judged(evidence)) == ({}, [], False)
+    assert (symptoms(evidence), independently_judged(evidence)) == ([], False)
 
 
 def test_the_unoptimized_session_is_no_independent_witness(no_reference):
     evidence = evidence_of(negation(), gave(-X), gave(-X, Target("cpu", "all")))
-    assert (assess(evidence).verdict, independently_judged(evidence)) == ("clean", False)
+    assert (assess(evidence).verdict, independently_judged(evidence)) == ("unjudged", False)
 
 
 @pytest.mark.parametrize(("movement", "findings"), [(1e-6, 1), (0.1, 0)])
-def test_one_twin_that_differs_convicts_unless_nudging_moves_the_output_as_far(no_reference, movement, findings):
-    twins, nudged = {"agrees": {"y": -X}, "differs": {"y": 0.5 - X}}, {"cpu": [{"y": movement - X}]}
-    found = symptoms(evidence_of(negation(), gave(-X), twins=twins, nudged=nudged))
-    assert [(each.witness, each.confidence) for each in found] == [("differs", "low")] * findings
+def test_an_older_build_that_differs_convicts_unless_nudging_moves_the_output_as_far(no_reference, movement, findings):
+    previous, nudged = {"cpu": gave(0.5 - X)}, {"cpu": [{"y": movement - X}]}
+    found = symptoms(evidence_of(negation(), gave(-X), previous=previous, nudged=nudged))
+    assert [(each.witness, each.confidence) for each in found] == [("the older build", "low")] * findings
 
 
 def test_an_older_build_shows_a_regression(examiner, no_reference, tmp_path):

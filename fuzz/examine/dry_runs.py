@@ -8,8 +8,8 @@ from ortfuzz.fuzz.harness.harness import Harness
 from ortfuzz.generators import workspace_keys
 from ortfuzz.generators.steps import steps_taken
 from ortfuzz.oracles import logs
+from ortfuzz.oracles.declarations import is_unsupported
 from ortfuzz.oracles.evidence import Evidence
-from ortfuzz.oracles.excuses import is_unsupported
 from ortfuzz.oracles.outcome import Outcome, Status, Target
 
 THE_END, A_FAILURE, A_LIMIT = "the end", "a failure", "a declared limit"
@@ -39,7 +39,7 @@ def session(harness: Harness, evidence: Evidence, target: Target, severity: int,
     if placed and not stop and outcome.status is not Status.OK:
         # What the optimizers make of a graph can be judged even if a kernel declines it.
         if not target.optimized and outcome.status is Status.ERROR and is_unsupported(outcome.message):
-            return replace(outcome, status=Status.OK, message="", dry_run=A_LIMIT)
+            return replace(outcome, status=Status.OK, message="", dry_run=A_LIMIT, declined=outcome.message)
         return replace(outcome, dry_run=A_FAILURE)
     # Outputs are read after the last node, so an error of that names none.
     ended = not stop or (stop[1] == _READ and "while running" not in outcome.message)

@@ -12,7 +12,7 @@ from typing import Self
 import onnx
 from packaging.version import Version
 
-from ortfuzz.fuzz.examine import dry_results, dry_runs, twins, witnessing
+from ortfuzz.fuzz.examine import dry_results, dry_runs, witnessing
 from ortfuzz.fuzz.harness.canary import canary
 from ortfuzz.fuzz.harness.harness import ERRORS, INFO, VERBOSE
 from ortfuzz.fuzz.harness.process import Limits
@@ -20,9 +20,10 @@ from ortfuzz.fuzz.harness.runtime import Runtime
 from ortfuzz.generators import workspace_keys
 from ortfuzz.generators.case import Case
 from ortfuzz.oracles import intended
+from ortfuzz.oracles.allowance import Loss
 from ortfuzz.oracles.arbiter import RIGHT
-from ortfuzz.oracles.evidence import OLDER_BUILD, Evidence
-from ortfuzz.oracles.excuses import is_absent, is_unsupported
+from ortfuzz.oracles.declarations import is_absent, is_unsupported
+from ortfuzz.oracles.evidence import Evidence
 from ortfuzz.oracles.finding import WITHOUT_STEPS, Kind, Symptom
 from ortfuzz.oracles.identity import same_symptom
 from ortfuzz.oracles.optimizers import runtime_fusions
@@ -80,7 +81,7 @@ class Examiner:
 
     def evidence(self, case: Case) -> Evidence:
         """Blame asks about one case many times, and its reference is evaluated once."""
-        evidence, last = Evidence(case, self._version), self._last
+        evidence, last = Evidence(case, self._version, signatures=self.runtime.capabilities.signatures), self._last
         if last and last.case is case and "reference" in vars(last):
             evidence.reference = last.reference
         self._last = evidence
@@ -101,7 +102,6 @@ class Examiner:
             died = provider != HOST and self.runtime.on_gpu and baseline.status not in (Status.OK, Status.ERROR)
             if (baseline.refused or died) and not every_level:
                 continue
-            self._run_twins(evidence)
             highest = self.observe(evidence, Target(provider, "all", disabled))
             between = self.runtime.levels[1:-1]
             if not every_level and highest.status is Status.OK and not self._is_wrong(evidence, highest):
@@ -126,8 +126,6 @@ class Examiner:
             for provider in self.runtime.providers:
                 self.observe(evidence, Target(provider, "disable"))
             self.observe(evidence, Target(HOST, "all"))
-            if symptom.kind is Kind.MISMATCH and symptom.witness != WITHOUT_STEPS:
-                self._run_twins(evidence)
         elif not self.runs_kernels(target) and not symptom.at_load:
             self.observe(evidence, ON_HOST)
         self._complete(evidence)
@@ -191,6 +189,8 @@ class Examiner:
                 self._is_wrong(evidence, peer)
             if witnessing.unreferenced(evidence, outcome):
                 self._run_without_steps(evidence, outcome.target)
+                if outcome.target == ON_HOST:
+                    self._run_older(evidence, HOST)
                 witnessing.nudge_if_needed(self.harness, evidence, outcome)
             self._excuse_intended(evidence, outcome)
         return verdict_of(evidence, outcome) is Verdict.FAILS
@@ -198,34 +198,29 @@ class Examiner:
     def _run_without_steps(self, evidence: Evidence, target: Target) -> None:
         witnessing.run_without_steps(self.harness, evidence, target, run=self.runs_kernels(target))
 
-    def _run_twins(self, evidence: Evidence) -> None:
-        """If the host's unoptimized session has an output that nothing else can judge."""
-        baseline, case = evidence.outcomes.get(ON_HOST), evidence.case
-        if baseline is None or evidence.twins is not None:
-            return
-        evidence.twins = {}
-        if witnessing.unreferenced(evidence, baseline) - evidence.given.keys() and twins.is_small(case):
-            plain = twins.without_steps(case)
-            before = self.older.harness.session(plain, ON_HOST, severity=ERRORS).outputs if self.older else None
-            evidence.twins = ({OLDER_BUILD: before} if before else {}) | witnessing.run_twins(self.harness, evidence)
-            evidence.judgements.pop(ON_HOST, None)
+    def _run_older(self, evidence: Evidence, provider: str) -> None:
+        if self.older and provider in self.older.runtime.providers and provider not in evidence.previous:
+            before = self.older.evidence(evidence.case)
+            evidence.previous[provider] = self.older.observe(before, Target(provider, "disable"))
 
     def _excuse_intended(self, evidence: Evidence, outcome: Outcome) -> None:
         judgements, case, target = judged(evidence, outcome), evidence.case, outcome.target
 
-        def adopt(names: list[str], exact: Case, where: Target, acceptable: tuple[Verdict, ...]) -> None:
+        def adopt(names: list[str], exact: Case, where: Target, acceptable: tuple[Verdict, ...], *loss: Loss) -> None:
             other = self.evidence(exact)
             other.outcomes.update({each.target: each for each in evidence.baselines.values()})
             self._is_wrong(other, again := self.observe(other, where))
             # A dry session has no outputs if it leaves the graph as it was.
             for name in names if again.status is Status.OK else ():
                 if (each := judged(other, again).get(name, RIGHT)).verdict in acceptable:
-                    judgements[name] = replace(each, intended=True)
+                    first = judgements[name]
+                    losses = (*each.losses, *(loss or first.losses))
+                    judgements[name] = replace(each, intended=True, losses=losses, error=first.error)
 
         for row in intended.switches(outcome.fired, case.settings.config) if target.optimized else ():
             if wrong := [name for name, each in judgements.items() if each.verdict is Verdict.FAILS]:
                 settings = replace(case.settings, config={**case.settings.config, row.key: row.exact})
-                adopt(wrong, replace(case, settings=settings), target, (Verdict.CLEAN, Verdict.UNJUDGED))
+                adopt(wrong, replace(case, settings=settings), target, (Verdict.CLEAN, Verdict.UNJUDGED), row.loss)
         # An allowance so wide that it proves nothing excuses its own optimizers alone. The rest must be right.
         vague = [name for name, each in judgements.items() if each.intended and each.verdict is Verdict.UNJUDGED]
         if vague and (lossy := tuple(name for name in intended.lossy(outcome.fired) if name not in target.disabled)):
@@ -239,9 +234,13 @@ class Examiner:
                 self._run_without_steps(evidence, outcome.target)
         for provider, baseline in evidence.baselines.items():
             suspicious = baseline.status is Status.ERROR or self._is_wrong(evidence, baseline)
-            if suspicious and self.older and provider in self.older.runtime.providers:
-                evidence.previous[provider] = self.older.observe(self.older.evidence(case), baseline.target)
-            if baseline.refused and case.settings.config and not is_absent(baseline.message):
+            if suspicious:
+                self._run_older(evidence, provider)
+            if (
+                baseline.refused
+                and (case.settings.config or case.settings.cuda_options)
+                and not is_absent(baseline.message)
+            ):
                 harmless = Case(canary().model, None, case.settings)
                 evidence.bad_options |= self.harness.session(harmless, baseline.target, severity=ERRORS).refused
         if workspace_keys.BOUND in case.settings.config and device and evidence.unbounded is None:

@@ -1,16 +1,16 @@
-"""Runs the sessions that serve as witnesses: a case without its steps, its twins, and its nudged runs."""
+"""Runs the sessions that serve as witnesses: a case without its steps, and its nudged runs."""
 
 from dataclasses import replace
 
 import numpy as np
 
-from ortfuzz.fuzz.examine.twins import twins_of, without_steps
+from ortfuzz.fuzz.examine.twins import without_steps
 from ortfuzz.fuzz.harness.harness import ERRORS, INFO, Harness
 from ortfuzz.generators.dtypes import is_float
 from ortfuzz.generators.value import Array, Feeds, fingerprint, mapped
 from ortfuzz.oracles.arbiter import nudge
 from ortfuzz.oracles.evidence import Evidence
-from ortfuzz.oracles.outcome import HOST, ON_HOST, Outcome, Status, Target
+from ortfuzz.oracles.outcome import Outcome, Target
 from ortfuzz.oracles.witnesses import lacks_reference, peer_of, why_open
 
 _NUDGED_RUNS = 3
@@ -30,18 +30,6 @@ def run_without_steps(harness: Harness, evidence: Evidence, target: Target, *, r
         )
 
 
-def run_twins(harness: Harness, evidence: Evidence) -> dict[str, Feeds]:
-    """The results of those that run, on the host. The others' failures go into the evidence."""
-    results = {}
-    for twin in twins_of(without_steps(evidence.case)):
-        outcomes = [harness.session(case, ON_HOST, severity=ERRORS) for case in twin.cases]
-        evidence.failed_twins += [each for each in outcomes if each.status is not Status.OK][:1]
-        outputs = [each.outputs for each in outcomes if each.outputs is not None]
-        if len(outputs) == len(outcomes):
-            results[twin.witness] = twin.joined(outputs)
-    return results
-
-
 def nudge_if_needed(harness: Harness, evidence: Evidence, outcome: Outcome) -> None:
     """Without a reference, stability is measured on the unoptimized session itself, once a witness differs."""
     names, actual = unreferenced(evidence, outcome), outcome.outputs or {}
@@ -52,7 +40,8 @@ def nudge_if_needed(harness: Harness, evidence: Evidence, outcome: Outcome) -> N
     if peer := peer_of(evidence, outcome):
         witnesses.append((peer.target.provider, peer.outputs))
     elif not outcome.evaluated_by:
-        witnesses += [(provider, evidence.given), *((HOST, each) for each in (evidence.twins or {}).values())]
+        before = evidence.previous.get(provider)
+        witnesses += [(provider, evidence.given), (provider, before.outputs if before else None)]
     for nudged_on, theirs in witnesses:
         differs = theirs and any(
             fingerprint(actual[name]) != fingerprint(theirs[name]) for name in theirs.keys() & names

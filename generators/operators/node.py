@@ -35,6 +35,20 @@ class Operand(NamedTuple):
     items: tuple[Shape, ...] | None = None
 
 
+class Limit(NamedTuple):
+    """A form that the spec allows, and that ORT refuses on purpose. `source` is the file in ORT's tree that says so.
+
+    `provider` is the one whose kernel has the limit, or "" for all.
+    """
+
+    words: str
+    source: str
+    provider: str = ""
+
+    def __str__(self) -> str:
+        return f"ORT{f' on {self.provider.upper()}' if self.provider else ''} {self.words}, as {self.source} states"
+
+
 class Wanted(NamedTuple):
     """The arguments of `Node.tensor`."""
 
@@ -55,12 +69,18 @@ class Node(ABC):
     def __init__(self, op: str, domain: str, opset: int, signature: Signature | None) -> None:
         self.op, self.domain, self.opset, self.signature = op, domain, opset, signature
         self.results: dict[int, Operand] = {}
+        self.limits: list[Limit] = []
 
     # Rules
 
     def require(self, condition: object, rule: str) -> None:
         if not condition:
             raise InvalidGraph(rule)
+
+    def limit(self, beyond: object, words: str, source: str, on: str = "") -> None:
+        """A node that is `beyond` it is valid and is drawn, but ORT's refusal of it is no finding."""
+        if beyond:
+            self.limits.append(Limit(words, source, on))
 
     def assume(self, condition: object) -> None:
         """Draw only nodes for which it holds. A check of any other ends here, with no blame."""

@@ -10,11 +10,11 @@ from functools import cached_property, partial
 
 import numpy as np
 import onnx
-import onnx.inliner
 from onnx import numpy_helper
 
 from ortfuzz.generators.case import Case, InvalidGraph, at_step
 from ortfuzz.generators.dtypes import is_float
+from ortfuzz.generators.functions import inlined_model
 from ortfuzz.generators.protos import domain_of, opsets
 from ortfuzz.generators.script import Pass, Run
 from ortfuzz.generators.tensor_type import TensorType
@@ -63,7 +63,7 @@ class Interpreter:
     def __init__(self, case: Case, window_extra: int = 0) -> None:
         self._case, self._window_extra = case, window_extra
         try:
-            model = onnx.inliner.inline_local_functions(case.model) if case.model.functions else case.model
+            model = inlined_model(case.model) if case.model.functions else case.model
         except Exception as error:  # the inliner raises several of onnx's types
             raise Unevaluable(f"its functions cannot be inlined: {error}") from error
         self._graph = model.graph
