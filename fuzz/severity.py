@@ -59,7 +59,9 @@ def _odd_nodes(case: Case) -> str:
         "an operator is deprecated": any(each and each.deprecated for each in standard),
         'an output is named ""': any(not node.output[-1] for node in nodes if node.output),
         "an attribute is huge": any(isinstance(n, np.integer) and abs(int(n)) >= _LARGE_INTEGER for n in numbers),
-        "it takes a session setting": bool(case.settings.config or case.settings.environment),
+        "it takes a session setting": bool(
+            case.settings.config or case.settings.attributes or case.settings.environment
+        ),
     }
     return next((words for words, holds in oddities.items() if holds), "")
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import onnx
@@ -19,14 +20,24 @@ _TRAINING_MODE_SLOT = {"Dropout": 2, "BitmaskDropout": 2, "BiasDropout": 4, "Bit
 _TRIED_DIMENSIONS = 4
 
 
+class Need(NamedTuple):
+    """`lack` says why a case without it cannot take a step. It is empty if the step would have nothing to do there."""
+
+    holds: Callable[[Case], object]
+    lack: str = ""
+
+
 @dataclass(frozen=True)
 class SessionStep:
     """`words` is a clause for a finding's title. `procedure` tells a reader how to take the step, in Markdown."""
 
     words: str
     procedure: str
-    suits: Callable[[Case], bool]
+    needs: tuple[Need, ...] = ()
     needs_gpu: bool = False
+
+    def unmet(self, case: Case) -> Need | None:
+        return next((need for need in self.needs if not need.holds(case)), None)
 
 
 def _draws_random_numbers(node: onnx.NodeProto) -> bool:
@@ -34,82 +45,75 @@ def _draws_random_numbers(node: onnx.NodeProto) -> bool:
     return node.op_type in _RANDOM or (slot is not None and any(node.input[slot : slot + 1]))
 
 
-def _runs(case: Case) -> bool:
-    return case.feeds is not None
-
-
-def _repeats(case: Case) -> bool:
-    """Whether each run must give what the first one gave."""
-    return _runs(case) and not case.settings.carries and not any(map(_draws_random_numbers, all_nodes(case.model)))
-
-
-def _reshapes(case: Case) -> bool:
-    return _repeats(case) and other_feeds(case) is not None
-
-
-def _binds(case: Case) -> bool:
-    """ORT's Python interface binds only tensors of numbers."""
+def _has_only_numbers(case: Case) -> bool:
     types = (value.type.tensor_type.elem_type for value in (*case.model.graph.input, *case.model.graph.output))
-    return _repeats(case) and all(dtype not in (onnx.TensorProto.UNDEFINED, STRING) for dtype in types)
+    return all(dtype not in (onnx.TensorProto.UNDEFINED, STRING) for dtype in types)
 
 
 def _has_arrays(case: Case) -> bool:
     """Strings are always copied, so they leave nothing to overwrite."""
-    return _repeats(case) and any(array.size and array.dtype != object for array in tensors_of(case.feeds).values())
+    return any(array.size and array.dtype != object for array in tensors_of(case.feeds).values())
 
 
-def _saves(_: Case) -> bool:
-    return True
-
+_RUNS = Need(lambda case: case.feeds is not None, "the model has no inputs")
+# Each run must give what the first one gave.
+_REPEATS = (
+    _RUNS,
+    Need(lambda case: not case.settings.carries, "its runs carry state"),
+    Need(lambda case: not any(map(_draws_random_numbers, all_nodes(case.model))), "it draws random numbers"),
+)
+_BINDS = (*_REPEATS, Need(_has_only_numbers, "ORT's Python interface binds only tensors of numbers"))
+_RESHAPES = (
+    Need(lambda case: _free_axes(case)),
+    *_REPEATS,
+    Need(lambda case: other_feeds(case) is not None, "no other shape was found that suits it"),
+)
 
 # Poison comes first: what it shows every time, the others show by chance.
 STEPS: Mapping[str, SessionStep] = {
     "poison": SessionStep(
         "the arena is off and fresh memory is not zero",
         "Turn off the CPU arena, memory patterns and memory reuse, and fill what `malloc` or `cudaMalloc` returns.",
-        _runs,
+        (_RUNS,),
     ),
-    "again": SessionStep("the session is run again", "Run one session four times with the same inputs.", _repeats),
+    "again": SessionStep("the session is run again", "Run one session four times with the same inputs.", _REPEATS),
     "reshaped": SessionStep(
         "the session has run with other shapes",
         "Run with free dimensions doubled, and then with the first inputs. Do so in a used session and in a new one.",
-        _reshapes,
+        _RESHAPES,
     ),
     "threads": SessionStep(
         "it runs on several threads",
         "Set `intra_op_num_threads` to 4 and run many times, in turn and from four threads at once.",
-        _repeats,
+        _REPEATS,
     ),
     "binding": SessionStep(
         "the outputs are bound to preallocated buffers",
         "Bind the inputs and outputs to buffers with guard bytes on both sides, and fill the outputs before the run.",
-        _binds,
+        _BINDS,
     ),
     "captured": SessionStep(
         "it is replayed as a CUDA graph",
         "Set `enable_cuda_graph`, bind buffers on the device, run three times, fill the outputs, and run again.",
-        _binds,
+        _BINDS,
         needs_gpu=True,
     ),
     "overwrite": SessionStep(
         "the inputs are overwritten after the run",
         "Run, overwrite the input arrays in place, and only then read the outputs.",
-        _has_arrays,
+        (Need(_has_arrays), *_REPEATS),
     ),
     "onnx": SessionStep(
         "the model is saved and loaded again",
         "Set `optimized_model_filepath` to a `.onnx` file, and load that file with optimization off.",
-        _saves,
     ),
     "external": SessionStep(
         "the model is saved with external data and loaded again",
         "Save the optimized model with its larger initializers in a second file, and load it with optimization off.",
-        _saves,
     ),
     "ort": SessionStep(
         "the model is saved in ORT format and loaded again",
         "Set `optimized_model_filepath` to a `.ort` file, and load that file with optimization off.",
-        _saves,
     ),
 }
 
@@ -122,14 +126,14 @@ def with_step(case: Case, name: str) -> Case | None:
     """None if the step does not suit the case, or adds nothing to those that it has."""
     present = case.settings.steps
     redundant = name in present or (name in SAVED_FORMS and any(each in SAVED_FORMS for each in present))
-    if redundant or case.path or not STEPS[name].suits(case):
+    if redundant or case.path or STEPS[name].unmet(case):
         return None
     return replace(case, settings=replace(case.settings, steps=(*present, name)))
 
 
 def steps_taken(case: Case) -> list[str]:
     """A case that was edited, or has lost its feeds, may name steps that no longer suit it."""
-    return [name for name in case.settings.steps if STEPS[name].suits(case)]
+    return [name for name in case.settings.steps if not STEPS[name].unmet(case)]
 
 
 def other_feeds(case: Case) -> Feeds | None:

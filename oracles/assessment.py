@@ -1,27 +1,49 @@
 """The verdict on a case that shows no bug, with what it rests on and what it leaves untested."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
+from ortfuzz.generators.case import InvalidGraph
+from ortfuzz.generators.operators.node import Limit
 from ortfuzz.oracles import given
+from ortfuzz.oracles.allowance import Loss
 from ortfuzz.oracles.arbiter import Judgement
+from ortfuzz.oracles.caveats import caveats_for
+from ortfuzz.oracles.declarations import is_absent
 from ortfuzz.oracles.evidence import Evidence
-from ortfuzz.oracles.excuses import LIMITS, OPTIONS, is_absent, is_unsupported
+from ortfuzz.oracles.excuses import KNOWN_LIMIT, LIMITS, OPTIONS
 from ortfuzz.oracles.given import GIVEN
-from ortfuzz.oracles.outcome import HOST, LEVELS, Outcome, Status, Verdict
+from ortfuzz.oracles.grid import grid as grid
+from ortfuzz.oracles.outcome import HOST, LEVELS, Outcome, Status, Target, Verdict
 from ortfuzz.oracles.registry import screened
-from ortfuzz.oracles.witnesses import SAME_GRAPH, judged, verdict_of
+from ortfuzz.oracles.witnesses import SAME_GRAPH, judged
 
 _GIVEN_DIFFERS = "the given outputs seem wrong, since ORT and the reference agree with each other and not with them"
 
 
+class Lost(NamedTuple):
+    """An intended loss of precision in one value. `error` is a share of its largest right element."""
+
+    loss: Loss
+    value: str
+    target: Target
+    error: float
+
+
 @dataclass(frozen=True)
 class Assessment:
-    """`witnesses` has the outputs that each vouches for. `untested` has a reason for each output or provider."""
+    """`witnesses` has the outputs that each vouches for. `untested` has a reason for each thing that it names.
+
+    `providers` are those that were tested as far as this machine can.
+    """
 
     verdict: Verdict
     reason: str = ""
     witnesses: dict[str, list[str]] = field(default_factory=dict)
     untested: dict[str, str] = field(default_factory=dict)
+    providers: frozenset[str] = frozenset()
+    lost: tuple[Lost, ...] = ()
 
 
 def assess(evidence: Evidence) -> Assessment:
@@ -30,11 +52,17 @@ def assess(evidence: Evidence) -> Assessment:
         return _without_results(evidence)
     witnesses: dict[str, dict[str, None]] = {}
     untested = {f"output {value.name!r}": "ORT cannot hand it over" for value in evidence.case.model.graph.output}
+    lost = largest_losses(
+        Lost(loss, name, outcome.target, each.error)
+        for outcome in outcomes
+        for name, each in judged(evidence, outcome).items()
+        for loss in each.losses
+    )
     for name in dict.fromkeys(name for outcome in outcomes for name in outcome.outputs or ()):
         judgements = [judged(evidence, outcome)[name] for outcome in outcomes if name in (outcome.outputs or ())]
         witnessed = [each for each in judgements if each.witness]
         if doubt := next((each for each in witnessed if each.verdict is not Verdict.CLEAN), None):
-            return Assessment(Verdict.UNJUDGED, f"output {name!r} cannot be judged: {doubt.message}")
+            return Assessment(Verdict.UNJUDGED, f"output {name!r} cannot be judged: {doubt.message}", lost=lost)
         for each in witnessed:
             witnesses.setdefault(each.witness, {})[name] = None
         if witnessed and (agreement := _with_given(evidence, name)):
@@ -42,11 +70,22 @@ def assess(evidence: Evidence) -> Assessment:
                 witnesses.setdefault(GIVEN, {})[name] = None
             elif _refutes_given(evidence, name):
                 return Assessment(Verdict.UNJUDGED, f"{_GIVEN_DIFFERS}: {agreement.message} as given")
-        untested[f"output {name!r}"] = (witnessed or judgements)[0].message
+        independent = [each for each in witnessed if each.witness not in SAME_GRAPH]
+        untested[f"output {name!r}"] = (independent or judgements)[0].message
     untested = {what: why for what, why in {**untested, **untested_providers(evidence)}.items() if why}
-    if not witnesses:
-        return Assessment(Verdict.UNJUDGED, f"no output has a witness: {next(iter(untested.values()), '')}")
-    return Assessment(Verdict.CLEAN, "", {witness: list(names) for witness, names in witnesses.items()}, untested)
+    vouched = {witness: list(names) for witness, names in witnesses.items()}
+    if witnesses.keys() <= {*SAME_GRAPH}:
+        reason = f"no output has a witness{' but ORT itself' if witnesses else ''}: {next(iter(untested.values()), '')}"
+        return Assessment(Verdict.UNJUDGED, reason, vouched, untested)
+    return Assessment(Verdict.CLEAN, "", vouched, untested, tested_providers(evidence), lost)
+
+
+def largest_losses(losses: Iterable[Lost]) -> tuple[Lost, ...]:
+    """Where each kind of loss is largest, at the lowest level that has it so. The largest come first."""
+    largest: dict[Loss, Lost] = {}
+    for each in sorted(losses, key=lambda each: (-each.error, LEVELS.index(each.target.level))):
+        largest.setdefault(each.loss, each)
+    return tuple(largest.values())
 
 
 def independently_judged(evidence: Evidence) -> bool:
@@ -68,15 +107,22 @@ def _refutes_given(evidence: Evidence, name: str) -> bool:
     return reference is not None and reference.judge(name, evidence.given[name]).verdict is Verdict.FAILS
 
 
-def untested_providers(evidence: Evidence) -> dict[str, str]:
-    def gap(outcome: Outcome) -> str:
-        if outcome.status is not Status.OK:
-            return outcome.message
-        if outcome.target.provider != HOST and not outcome.placed:
-            return "no node was placed there"
-        return "its kernels did not run" if outcome.outputs is None or outcome.evaluated_by else ""
+def _why_untested(baseline: Outcome) -> str:
+    if baseline.status is not Status.OK:
+        return baseline.message
+    return baseline.declined if baseline.target.provider == HOST or baseline.placed else "no node was placed there"
 
-    gaps = {name.upper(): gap(outcome) for name, outcome in evidence.baselines.items()}
+
+def tested_providers(evidence: Evidence) -> frozenset[str]:
+    return frozenset(name for name, baseline in evidence.baselines.items() if not _why_untested(baseline))
+
+
+def untested_providers(evidence: Evidence) -> dict[str, str]:
+    gaps = {
+        name.upper(): _why_untested(each)
+        or ("its kernels did not run" if each.outputs is None or each.evaluated_by else "")
+        for name, each in evidence.baselines.items()
+    }
     for target, outcome in evidence.outcomes.items():
         if target.optimized and (outcome.status is not Status.OK or (outcome.evaluated_by and not outcome.outputs)):
             gaps.setdefault(f"{target.provider.upper()}'s optimizers", outcome.message or "their graph gave no result")
@@ -86,38 +132,24 @@ def untested_providers(evidence: Evidence) -> dict[str, str]:
 def _without_results(evidence: Evidence) -> Assessment:
     refusals = [(symptom, excuse) for symptom, excuse in screened(evidence) if not symptom.optimized]
     loads = next((each for each in evidence.baselines.values() if each.status is Status.OK and each.placed), None)
-    if not refusals or (loads and all(is_unsupported(symptom.message) for symptom, _ in refusals)):
+    if not refusals or (loads and all(excuse in LIMITS for _, excuse in refusals)):
         why = evidence.gaps[0] if evidence.case.feeds is None else "only a provider whose kernels do not run takes it"
         return Assessment(Verdict.UNJUDGED, f"it loads, and was not run: {why}")
     # What a build lacks says least about the model.
     symptom, excuse = min(refusals, key=lambda each: is_absent(each[0].message))
     if excuse is OPTIONS:
         return Assessment(Verdict.INVALID, f"ORT refuses its options: {symptom.message}")
+    caveats = [] if is_absent(symptom.message) else caveats_for(symptom, evidence)
+    if broken := next((each for each in caveats if isinstance(each.reason, InvalidGraph)), None):
+        return Assessment(Verdict.INVALID, str(broken))
+    if excuse is KNOWN_LIMIT:
+        limit = next(each for each in caveats if isinstance(each.reason, Limit))
+        return Assessment(Verdict.UNSUPPORTED, f"{limit}. {symptom.message}")
     if not is_absent(symptom.message) and evidence.broken_rule:
         return Assessment(Verdict.INVALID, evidence.broken_rule)
-    # A demand is a limit of ORT's only where the model is known to be valid.
-    if excuse in LIMITS and (is_unsupported(symptom.message) or not evidence.may_fail):
+    if excuse in LIMITS:
         return Assessment(Verdict.UNSUPPORTED, symptom.message)
-    return Assessment(Verdict.UNJUDGED, f"ORT fails on it, and nothing shows whether it is valid: {symptom.message}")
-
-
-def grid(evidence: Evidence) -> dict[str, dict[str, str]]:
-    """The provider × level table, in a word per cell."""
-    table: dict[str, dict[str, str]] = {}
-    for target in sorted(evidence.outcomes, key=lambda each: (each.provider, LEVELS.index(each.level))):
-        table.setdefault(target.provider, {})[target.level] = _cell(evidence, evidence.outcomes[target])
-    return table
-
-
-def _cell(evidence: Evidence, outcome: Outcome) -> str:
-    if outcome.status is Status.ERROR:
-        unsupported = not outcome.target.optimized and is_unsupported(outcome.message)
-        return "unsupported" if unsupported else "run fails" if outcome.loaded else "load fails"
-    if outcome.status is not Status.OK:
-        return outcome.status.value
-    if outcome.placement and not outcome.placed:
-        return "on the CPU"
-    if outcome.outputs is None:
-        return "loads"
-    words = {Verdict.CLEAN: "ok", Verdict.FAILS: "wrong", Verdict.UNJUDGED: "unstable", None: "runs"}
-    return words[verdict_of(evidence, outcome)]
+    why = f" ({caveats[0]})" if caveats else ""
+    return Assessment(
+        Verdict.UNJUDGED, f"ORT fails on it, and nothing shows whether it is valid{why}: {symptom.message}"
+    )

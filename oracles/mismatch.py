@@ -1,16 +1,22 @@
 """Wrong values, shapes or types, and which side has them."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ortfuzz.generators.value import Feeds
+import numpy as np
+
+from ortfuzz.generators.value import Feeds, Value, parts
 from ortfuzz.oracles import doubt
-from ortfuzz.oracles.arbiter import REFERENCE
+from ortfuzz.oracles.arbiter import REFERENCE, Arbiter, distance, magnitude
 from ortfuzz.oracles.evidence import OLDER_BUILD, Evidence
 from ortfuzz.oracles.finding import WITHOUT_STEPS, Kind, Symptom
 from ortfuzz.oracles.given import GIVEN
 from ortfuzz.oracles.outcome import HOST, Outcome, Verdict
 from ortfuzz.oracles.witnesses import UNOPTIMIZED, judged, peer_of, verdict_of
+
+# As shares of an output's largest element, and as a ratio of two such.
+_FAR_OFF, _DWARFING = 0.5, 8
 
 
 def mismatches(evidence: Evidence) -> Iterator[Symptom]:
@@ -32,7 +38,33 @@ def mismatches(evidence: Evidence) -> Iterator[Symptom]:
 def _is_inherited(evidence: Evidence, wrong: Outcome, name: str) -> bool:
     """Whether an unoptimized session has the fault, and reports it."""
     own = evidence.baselines.get(wrong.target.provider) if wrong.target.optimized else None
-    return Verdict.FAILS in (verdict_of(evidence, own, name), verdict_of(evidence, peer_of(evidence, wrong), name))
+    others = (each for each in (own, peer_of(evidence, wrong)) if each)
+    return any(verdict_of(evidence, e, name) is Verdict.FAILS and not _dwarfs(evidence, wrong, e, name) for e in others)
+
+
+def _dwarfs(evidence: Evidence, wrong: Outcome, other: Outcome, name: str) -> bool:
+    """Whether the reference finds one session so much further off than another that it has a fault of its own.
+
+    Two sessions that are both far off may only have read different garbage.
+    """
+    ours, theirs = (judged(evidence, each)[name] for each in (wrong, other))
+    if not (ours.witness == theirs.witness == REFERENCE and evidence.arbiter and wrong.outputs and other.outputs):
+        return False
+    mine, smaller = (_error(evidence.arbiter, name, each[name]) for each in (wrong.outputs, other.outputs))
+    return smaller < _FAR_OFF and mine > _DWARFING * smaller
+
+
+def _error(reference: Arbiter, name: str, actual: Value) -> float:
+    """The largest, as a share of the largest right element. Another shape is infinitely far off."""
+    errors = [0.0]
+    for at, tensor in enumerate(parts(actual)):
+        expected = reference.expected((name, at))
+        if expected is None or expected.shape != tensor.shape:
+            return math.inf
+        judged_there, values = ~np.ma.getmaskarray(expected), np.ma.getdata(expected)
+        largest = distance(tensor, values).max(initial=0, where=judged_there)
+        errors.append(float(largest) / (magnitude(values[judged_there]) or 1.0))
+    return max(errors)
 
 
 def _seconded(evidence: Evidence, wrong: Outcome, name: str) -> str | None:
@@ -45,7 +77,9 @@ def _seconded(evidence: Evidence, wrong: Outcome, name: str) -> str | None:
     if wrong.target.optimized:
         if (peer := peer_of(evidence, wrong)) is None:
             return f"{REFERENCE} on the original graph" if wrong.evaluated_by else None
-        return f"{REFERENCE} and {UNOPTIMIZED}" if verdict_of(evidence, peer, name) is Verdict.CLEAN else None
+        if verdict_of(evidence, peer, name) is Verdict.CLEAN:
+            return f"{REFERENCE} and {UNOPTIMIZED}"
+        return REFERENCE if verdict_of(evidence, peer, name) and _dwarfs(evidence, wrong, peer, name) else None
     for other in evidence.outcomes.values():
         if other.evaluated_by is None and verdict_of(evidence, other, name) is Verdict.CLEAN:
             return f"{REFERENCE} and {other.target.provider.upper()} at level {other.target.level}"
@@ -53,8 +87,8 @@ def _seconded(evidence: Evidence, wrong: Outcome, name: str) -> str | None:
     if before and _is_right(evidence, before.outputs, name):
         return f"{REFERENCE} and {OLDER_BUILD}"
     on_host = evidence.baselines.get(HOST)
-    if on_host is not wrong and verdict_of(evidence, on_host, name):
-        return None
+    if on_host and on_host is not wrong and verdict_of(evidence, on_host, name):
+        return REFERENCE if _dwarfs(evidence, wrong, on_host, name) else None
     return f"{REFERENCE} and {GIVEN}" if _is_right(evidence, evidence.given, name) else REFERENCE
 
 

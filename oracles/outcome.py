@@ -72,7 +72,7 @@ class Outcome:
     `placement` counts nodes by provider. Where kernels do not run, `optimized` is the saved graph, and `evaluated_by`
     says what computed `outputs` from it. A worker that died leaves its `stack`, and perhaps a sanitizer's `report`.
     `blocks` are those of ORT's code at which it met a breakpoint. `dry_run` says how far its kernels' host code
-    ran, if only that did.
+    ran, if only that did, and `declined` has ORT's words if that code does not support the case.
     """
 
     target: Target
@@ -88,6 +88,7 @@ class Outcome:
     report: str = ""
     blocks: frozenset[int] = NO_BLOCKS
     dry_run: str = ""
+    declined: str = ""
 
     @property
     def refused(self) -> bool:

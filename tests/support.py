@@ -32,6 +32,7 @@ from ortfuzz.oracles.registry import symptoms
 ROOT = Path(__file__).parents[1]
 KNOWN_BUGS = Path(os.environ.get("ORTFUZZ_KNOWN_BUGS") or ROOT.parent / "shared" / "known-bugs")
 MISJUDGED = KNOWN_BUGS.with_name("misjudged")
+VERDICTS = KNOWN_BUGS.with_name("verdicts")
 KERNEL_BUGS = KNOWN_BUGS.with_name("kernel-bugs")
 ORTFUZZ = [sys.executable, "-m", "ortfuzz.fuzz"]
 OLD, NEW, OLD_CPU, NEW_CPU = "gpu@1.27.0", "gpu@1.32.0", "cpu@1.27.0", "cpu@1.32.0"

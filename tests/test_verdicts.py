@@ -92,7 +92,11 @@ def test_clean_names_its_witnesses_and_what_is_untested(tmp_path):
     text = POOLED.format(outputs="float[1,1,3,3] y, float[1,1,2,2] r", more="r = RandomNormalLike(x)")
     run = ortfuzz("check", saved(tmp_path / "m.onnx", text), "--ort", NEW, "--cuda", "dry")
     assert (run.status, run.data["witnesses"]) == (0, {"the float64 reference": ["y"]})
-    assert run.data["untested"] == {"output 'r'": "RandomNormalLike is random", "CUDA": "its kernels did not run"}
+    assert run.data["untested"] == {
+        "output 'r'": "RandomNormalLike is random",
+        "CUDA": "its kernels did not run",
+        "the steps 'again', 'threads', 'binding', 'overwrite'": "it draws random numbers",
+    }
     assert "Untested: output 'r'" in run.text
 
 

@@ -96,7 +96,7 @@ class Output:
     def verdict(self, result: Mapping[str, Any]) -> None:
         self.say()
         self.discarded(result.get("discarded", {}))
-        self.say(result["verdict"][:1500])
+        self.say(result["verdict"][:4000])
 
     def discarded(self, counts: Mapping[str, int]) -> None:
         if counts:

@@ -4,11 +4,14 @@ import math
 from pathlib import Path
 from typing import Any
 
+import onnx
+
 from ortfuzz.fuzz.cli.output import Output
 from ortfuzz.fuzz.errors import BadInput
 from ortfuzz.fuzz.files import write_atomically
 from ortfuzz.fuzz.regions.place import Place
 from ortfuzz.fuzz.report.error_plot import error_line, error_svg
+from ortfuzz.generators.operators import all_entries
 
 _LISTED_NODES = 12
 
@@ -25,13 +28,19 @@ def show_place(output: Output, place: Place | None, plot: Path | None = None) ->
     )
     output.say(f"  along the graph, from 1e-8 to 10: |{error_line(place.curve)}|")
     if plot:
-        svg = error_svg(place.curve, place.position, ", ".join(place.operators[-_LISTED_NODES:]))
+        svg = error_svg(place.curve, place.position, ", ".join(map(_public, place.operators[-_LISTED_NODES:])))
         try:
             write_atomically(plot, svg.encode())
         except OSError as error:
             raise BadInput(f"cannot write {plot}: {error.strerror}") from error
         output.say(f"  plotted in {plot}")
     return {"place": place.summary(), "plot": plot and str(plot)}
+
+
+def _public(operator: str) -> str:
+    """A plot goes into the store, and the name of a user's own function must not."""
+    known = onnx.defs.has(operator) or any(operator == name for _, name in all_entries())
+    return operator if known else "a function"
 
 
 def _spelled(error: float) -> str:

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from ortfuzz.fuzz.bug import Bug
 from ortfuzz.fuzz.examine.examiner import Examiner
-from ortfuzz.fuzz.investigate.description import outline
 from ortfuzz.fuzz.investigate.investigator import Investigator
 from ortfuzz.fuzz.investigate.isolate import Sighting
+from ortfuzz.fuzz.investigate.peeling import explained, is_repeat
 from ortfuzz.fuzz.regions.errors import relative_error
 from ortfuzz.fuzz.regions.place import Place
 from ortfuzz.fuzz.regions.randomness import fed_operators, with_fed_randomness
@@ -19,9 +19,10 @@ from ortfuzz.fuzz.regions.survey import Inconclusive, Survey
 from ortfuzz.generators.case import Case
 from ortfuzz.oracles import given
 from ortfuzz.oracles.arbiter import REFERENCE
-from ortfuzz.oracles.assessment import Assessment, grid, untested_providers
+from ortfuzz.oracles.assessment import Assessment, largest_losses, tested_providers, untested_providers
 from ortfuzz.oracles.evidence import Evidence
 from ortfuzz.oracles.finding import Kind
+from ortfuzz.oracles.grid import LOADS, LOSSY, OK, WRONG, Grid, grid
 from ortfuzz.oracles.outcome import HOST, ON_HOST, Status, Target, Verdict
 from ortfuzz.oracles.registry import symptoms
 
@@ -35,7 +36,7 @@ class Regional:
     """`places` are by the id of a finding. It is `complete` if no region went unjudged."""
 
     assessment: Assessment
-    grid: dict[str, dict[str, str]]
+    grid: Grid
     bugs: list[Bug] = field(default_factory=list)
     places: dict[str, Place] = field(default_factory=dict)
     complete: bool = False
@@ -69,14 +70,16 @@ def by_regions(investigator: Investigator, case: Case) -> Regional:
             raise Inconclusive("it has a fault that is not in its values")
         result = Regional(Assessment(Verdict.FAILS), grid(evidence))
         for target, found in survey.findings.items():
-            if result.grid[target.provider][target.level] == "loads":
-                result.grid[target.provider][target.level] = "wrong" if found.wrong or found.wrong_again else "ok"
+            if result.grid[target.provider][target.level] == LOADS:
+                right = LOSSY if found.lost else OK
+                result.grid[target.provider][target.level] = WRONG if found.wrong or found.wrong_again else right
             for place, shown in found.wrong:
-                bug = investigator.explain(Sighting(*shown))
+                bug = explained(investigator, Sighting(*shown))
                 if bug is None:
                     raise Inconclusive(f"{place.output!r} was wrong, and not again in a fresh worker")
-                bug.finding = replace(bug.finding, outline=outline(bug.case.model))
-                if result.places.setdefault(bug.finding.id, place) is place:
+                # A wrong kernel shows again in each larger region that an optimizer makes around it.
+                again = not bug.finding.optimizers and any(is_repeat(bug, each) for each in result.bugs)
+                if not again and result.places.setdefault(bug.finding.id, place) is place:
                     result.bugs.append(bug)
         if not result.bugs:
             result.assessment = _assessment(survey, evidence, case)
@@ -99,22 +102,29 @@ def _assessment(survey: Survey, loads: Evidence, case: Case) -> Assessment:
             if (target.provider, operator, reason) not in said:
                 said.add((target.provider, operator, reason))
                 untested.setdefault(f"{count} × {operator} on {target.provider.upper()}", reason)
-    untested |= {what: why for what, why in untested_providers(replace(loads, outcomes=survey.outcomes)).items() if why}
+    ran = replace(loads, outcomes=survey.outcomes)
+    untested |= {what: why for what, why in untested_providers(ran).items() if why} | baseline.left_out
+    lost = largest_losses(each for found in survey.findings.values() for each in found.lost)
     witnesses = {BY_REGIONS: list(outputs), **({given.GIVEN: stated} if stated else {})}
     optimized = survey.outcomes[Target(HOST, "all")].outputs or {}
     moved = max(relative_error(optimized.get(name), value) for name, value in outputs.items())
-    remark = f"Optimizing moves the outputs by {moved:.2g} of their size: the model amplifies rounding."
-    return Assessment(Verdict.CLEAN, remark * (moved > _NOTICEABLE), witnesses, untested)
+    remark = (
+        f"Optimizing moves the outputs by {moved:.2g} of their size{'' if lost else ': the model amplifies rounding'}."
+    )
+    return Assessment(
+        Verdict.CLEAN, remark if moved > _NOTICEABLE else "", witnesses, untested, tested_providers(ran), lost
+    )
 
 
-def place_of(examiner: Examiner, bug: Bug) -> Place | None:
-    """Of a wrong result that was found in the model as a whole."""
+def place_of(examiner: Examiner, bug: Bug, whole: Case) -> Place | None:
+    """Of a wrong result that was not found by regions. The bug's case may be a part of the `whole`."""
     finding = bug.finding
     if finding.symptom.kind is not Kind.MISMATCH or not has_regions(bug.case):
         return None
-    target = finding.symptom.target
-    with contextlib.suppress(Inconclusive), _survey(examiner, bug.case, Counter(), target) as survey:
-        for place, shown in survey.findings[target].wrong:
-            if not finding.optimizers or examiner.ask(*shown, finding.to_disable).verdict is Verdict.CLEAN:
-                return place
+    target, written = finding.symptom.target, {name for node in bug.case.model.graph.node for name in node.output}
+    for case in [whole] if whole.model is bug.case.model else [whole, bug.case]:
+        with contextlib.suppress(Inconclusive), _survey(examiner, case, Counter(), target) as survey:
+            for place, shown in (each for each in survey.findings[target].wrong if each[0].output in written):
+                if not finding.optimizers or examiner.ask(*shown, finding.to_disable).verdict is Verdict.CLEAN:
+                    return place
     return None

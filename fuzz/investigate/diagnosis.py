@@ -11,25 +11,30 @@ from typing import Any
 
 from ortfuzz.fuzz.bug import Bug
 from ortfuzz.fuzz.investigate.by_regions import Regional, by_regions, has_regions
-from ortfuzz.fuzz.investigate.description import outline
+from ortfuzz.fuzz.investigate.cutting import can_be_cut, unconnected_parts
 from ortfuzz.fuzz.investigate.investigator import DESCRIBED_NODES, NOT_AGAIN, Investigator
-from ortfuzz.fuzz.investigate.isolate import Sighting
-from ortfuzz.fuzz.investigate.stepping import stepped
+from ortfuzz.fuzz.investigate.peeling import is_repeat, peel
+from ortfuzz.fuzz.investigate.stepping import Stepped, take_steps
+from ortfuzz.fuzz.investigate.verdict import in_words, loss_summary
 from ortfuzz.fuzz.regions.place import Place
 from ortfuzz.fuzz.regions.randomness import fed_operators
 from ortfuzz.fuzz.regions.survey import Inconclusive
 from ortfuzz.generators.case import Case
-from ortfuzz.oracles.assessment import Assessment, assess, grid
-from ortfuzz.oracles.evidence import Evidence
-from ortfuzz.oracles.finding import Finding, Symptom
-from ortfuzz.oracles.identity import same_symptom
-from ortfuzz.oracles.outcome import HOST, Status, Verdict
-from ortfuzz.oracles.registry import sightings
+from ortfuzz.generators.declared_shapes import misdeclared, undeclared
+from ortfuzz.generators.tensor_type import Shape
+from ortfuzz.generators.value import tensors_of
+from ortfuzz.oracles.assessment import Assessment, assess
+from ortfuzz.oracles.finding import Finding
+from ortfuzz.oracles.grid import Grid, grid, merged
+from ortfuzz.oracles.outcome import HOST, Verdict
+from ortfuzz.oracles.reference.tensor import Tensor
+from ortfuzz.oracles.untested import untested_parts
 
 log = logging.getLogger(__name__)
 
-_LISTED_OUTPUTS = 4
 _SMALL_BYTES = 16 << 20
+_MOST_PARTS = 32
+_NO_STEPS = {"the steps, such as a second run and threads": "the model is too large for them"}
 
 
 class Fault(StrEnum):
@@ -54,14 +59,17 @@ class Diagnosis:
     """`bugs` are not shrunk. `discarded` counts the symptoms that were let go, by reason.
 
     `steps` names those that the model was taken through, each on its own. `places` are by the id of a finding.
+    It is `partial` if the reference could not follow every node. `skipped` says why steps were not taken.
     """
 
     assessment: Assessment
-    grid: dict[str, dict[str, str]] = field(default_factory=dict)
+    grid: Grid = field(default_factory=dict)
     bugs: list[Bug] = field(default_factory=list)
     discarded: Counter[str] = field(default_factory=Counter)
     steps: list[str] = field(default_factory=list)
     places: dict[str, Place] = field(default_factory=dict)
+    partial: bool = False
+    skipped: dict[str, str] = field(default_factory=dict)
 
     @property
     def fault(self) -> Fault:
@@ -80,16 +88,7 @@ class Diagnosis:
     @property
     def verdict(self) -> str:
         """In words."""
-        reason, untested = self.assessment.reason, self.assessment.untested
-        witnesses = "; ".join(f"{who} on {_listed(names)}" for who, names in self.assessment.witnesses.items())
-        gaps = "".join(f" Untested: {what} ({why[:200]})." for what, why in list(untested.items())[:_LISTED_OUTPUTS])
-        return {
-            Verdict.FAILS: "ONNX Runtime is at fault.",
-            Verdict.CLEAN: f"Clean: every level agrees with {witnesses}.{f' {reason}' * bool(reason)}{gaps}",
-            Verdict.INVALID: f"The model, its inputs or its options are at fault: {reason}",
-            Verdict.UNSUPPORTED: f"Unsupported by this build, so it can't tell: {reason}",
-            Verdict.UNJUDGED: f"Unjudged: {reason}",
-        }[self.assessment.verdict]
+        return in_words(self.assessment)
 
     def summary(self) -> dict[str, Any]:
         evidence = {"witnesses": self.assessment.witnesses, "untested": self.assessment.untested, "grid": self.grid}
@@ -97,99 +96,105 @@ class Diagnosis:
             "fault": self.fault.value,
             "verdict": self.verdict,
             **evidence,
+            "intended_losses": [loss_summary(each) for each in self.assessment.lost],
             "steps": self.steps,
             "discarded": dict(self.discarded),
         }
 
 
-def _listed(names: list[str]) -> str:
-    return ", ".join(map(repr, names)) if len(names) <= _LISTED_OUTPUTS else f"{len(names)} outputs"
-
-
 def diagnose(investigator: Investigator, case: Case, *, invented: bool = False) -> Diagnosis:
     """`invented` says that the feeds are ours, so that a rule that they break is not the user's fault."""
-    small = len(case.model.graph.node) <= DESCRIBED_NODES and case.path is None and case.nbytes <= _SMALL_BYTES
-    if not small and has_regions(case):
+    shapes = _real_shapes(investigator, case)
+    rule = misdeclared(case.model.graph, shapes)
+    diagnosis = _with_its_parts(investigator, case)
+    if rule and diagnosis.fault is Fault.NONE:
+        remark = f"{diagnosis.assessment.reason} The model breaks a rule, which did no harm here: {rule}.".strip()
+        diagnosis.assessment = replace(diagnosis.assessment, reason=remark)
+    elif rule and diagnosis.fault is not Fault.MODEL:
+        # ORT may rely on what is declared. Only what it also does to a model that declares no such thing counts.
+        truthful = (
+            None if case.path else _with_its_parts(investigator, replace(case, model=undeclared(case.model, shapes)))
+        )
+        if truthful and truthful.fault is not Fault.NONE and (truthful.bugs or not diagnosis.bugs):
+            diagnosis = truthful
+        elif truthful or not any(each.symptom.at_load for each in diagnosis.findings):
+            diagnosis = Diagnosis(Assessment(Verdict.INVALID, rule), diagnosis.grid, discarded=diagnosis.discarded)
+    loads = any(row.get("disable") not in ("load fails", "unsupported") for row in diagnosis.grid.values())
+    if invented and loads and diagnosis.fault is Fault.MODEL:
+        reason = f"invented inputs do not suit it; give --inputs. ({diagnosis.assessment.reason})"
+        diagnosis.assessment = Assessment(Verdict.UNJUDGED, reason)
+    return diagnosis
+
+
+def _is_small(case: Case) -> bool:
+    return len(case.model.graph.node) <= DESCRIBED_NODES and case.path is None and case.nbytes <= _SMALL_BYTES
+
+
+def _real_shapes(investigator: Investigator, case: Case) -> dict[str, Shape]:
+    """Of the inputs, and in a small model's one run, of the values that the reference is sure of."""
+    shapes = {name: array.shape for name, array in tensors_of(case.runs()[0]).items()}
+    arbiter = investigator.examiner.evidence(case).arbiter if _is_small(case) and not case.settings.carries else None
+    values = arbiter.evaluation.values if arbiter and not arbiter.evaluation.gaps else {}
+    computed = (name for node in case.model.graph.node for name in node.output if name in values)
+    sure = (name for name in computed if isinstance(values[name], Tensor) and not values[name].arbitrary)
+    return {name: values[name].values.shape for name in sure} | shapes
+
+
+def _with_its_parts(investigator: Investigator, case: Case) -> Diagnosis:
+    """Nodes that are not connected are judged apart too, so that nothing about one can hide a bug in another."""
+    whole = _of_one(investigator, case)
+    parts = unconnected_parts(case) if _is_small(case) and can_be_cut(case) else []
+    quiet = replace(investigator, discarded=Counter())
+    failing = [each for part in parts[:_MOST_PARTS] if (each := _of_one(quiet, part)).bugs]
+    if not failing:
+        return whole
+    bugs: list[Bug] = []
+    for bug in (bug for each in (*failing, whole) for bug in each.bugs):
+        if not any(is_repeat(bug, earlier) for earlier in bugs):
+            bugs.append(bug)
+    places = {key: place for each in (whole, *failing) for key, place in each.places.items()}
+    cells = merged(each.grid for each in (whole, *failing))
+    return replace(whole, assessment=Assessment(Verdict.FAILS), grid=cells, bugs=bugs, places=places)
+
+
+def _of_one(investigator: Investigator, case: Case) -> Diagnosis:
+    if not _is_small(case) and has_regions(case):
         log.info("the model is large, so it is judged region by region")
         try:
-            return _of_regions(investigator, by_regions(investigator, case))
+            return _of_regions(investigator, by_regions(investigator, case), _NO_STEPS)
         except Inconclusive as reason:
             log.info("%s, so it is judged as a whole", reason)
-    whole = _as_a_whole(investigator, case, small, invented)
-    unjudged = whole.assessment.verdict is Verdict.UNJUDGED and not investigator.discarded[NOT_AGAIN]
-    if small and has_regions(case) and not whole.bugs and (unjudged or fed_operators(case)):
-        # A model that amplifies rounding, or draws random numbers, can still be judged in its parts.
+    missed = investigator.discarded[NOT_AGAIN]
+    whole = _as_a_whole(investigator, case)
+    unjudged = whole.assessment.verdict is Verdict.UNJUDGED
+    in_doubt = (unjudged or whole.partial or fed_operators(case)) and investigator.discarded[NOT_AGAIN] == missed
+    if in_doubt and _is_small(case) and has_regions(case) and not whole.bugs:
+        # A model that amplifies rounding, draws random numbers or has a node without a reference has other parts.
         with contextlib.suppress(Inconclusive):
             regional = by_regions(investigator, case)
-            if regional.bugs or (unjudged and regional.complete):
-                return replace(_of_regions(investigator, regional), steps=whole.steps)
+            if regional.bugs or (unjudged and (regional.complete or whole.assessment.witnesses)):
+                return replace(_of_regions(investigator, regional, whole.skipped), steps=whole.steps)
     return whole
 
 
-def _of_regions(investigator: Investigator, found: Regional) -> Diagnosis:
-    return Diagnosis(found.assessment, found.grid, found.bugs, investigator.discarded, places=found.places)
+def _of_regions(investigator: Investigator, found: Regional, skipped: dict[str, str]) -> Diagnosis:
+    assessment = replace(found.assessment, untested=found.assessment.untested | skipped)
+    return Diagnosis(assessment, found.grid, found.bugs, investigator.discarded, places=found.places)
 
 
-def _as_a_whole(investigator: Investigator, case: Case, small: bool, invented: bool) -> Diagnosis:
+def _as_a_whole(investigator: Investigator, case: Case) -> Diagnosis:
+    small, missed = _is_small(case), investigator.discarded[NOT_AGAIN]
     evidence = investigator.examiner.examine(case, every_level=small)
-    diagnosis = Diagnosis(Assessment(Verdict.FAILS), grid(evidence), discarded=investigator.discarded)
-    missed, seen = investigator.discarded[NOT_AGAIN], sightings(evidence, investigator.discarded)
-    _explain(investigator, diagnosis, evidence, seen, small)
-    refused: dict[str, str] = {}
-    if small and not seen:
-        seen, refused = _take_steps(investigator, diagnosis, evidence)
-    if diagnosis.bugs:
-        return diagnosis
-    if investigator.discarded[NOT_AGAIN] > missed:
+    peeled = peel(investigator, evidence)
+    stepped = take_steps(investigator, evidence) if small and not peeled.seen else Stepped(skipped=_NO_STEPS)
+    bugs, seen = peeled.bugs + stepped.bugs, peeled.seen + stepped.seen
+    if bugs:
+        assessment = Assessment(Verdict.FAILS)
+    elif investigator.discarded[NOT_AGAIN] > missed:
         assessment = Assessment(Verdict.UNJUDGED, f"a failure did not come back in fresh workers: {seen[0].message}")
     else:
-        assessment = Assessment(Verdict.UNSUPPORTED, seen[0].message) if seen else assess(evidence)
-    if invented and assessment.verdict is Verdict.INVALID and any(each.loaded for each in evidence.baselines.values()):
-        assessment = Assessment(
-            Verdict.UNJUDGED, f"invented inputs do not suit it; give --inputs. ({assessment.reason})"
-        )
-    return replace(diagnosis, assessment=replace(assessment, untested={**assessment.untested, **refused}))
-
-
-def _explain(
-    investigator: Investigator, diagnosis: Diagnosis, evidence: Evidence, seen: list[Symptom], small: bool
-) -> None:
-    for bug in filter(None, (investigator.explain(Sighting(evidence.case, each)) for each in seen)):
-        bug.finding = replace(bug.finding, outline=outline(evidence.case.model) if small else "")
-        if not diagnosis.bugs:
-            diagnosis.grid = grid(evidence)
-        if all(bug.finding.id != each.id for each in diagnosis.findings):
-            diagnosis.bugs.append(bug)
-
-
-def _take_steps(
-    investigator: Investigator, diagnosis: Diagnosis, plain: Evidence
-) -> tuple[list[Symptom], dict[str, str]]:
-    """Returns the symptoms that were seen, and why ORT refused the steps that it did, where that is no bug."""
-    seen: list[Symptom] = []
-    refused: dict[str, str] = {}
-    for name, evidence in stepped(investigator.examiner, plain):
-        diagnosis.steps.append(name)
-        if evidence is None:
-            continue
-        symptoms = sightings(evidence, investigator.discarded)
-        # Steps overlap: an output that is never written shows under several, and is one bug.
-        fresh = [each for each in symptoms if not any(_alike(each, known.symptom) for known in diagnosis.findings)]
-        _explain(investigator, diagnosis, evidence, fresh, True)
-        seen += symptoms
-        if not symptoms and (reason := _refusal(plain, evidence)):
-            refused[f"the step {name!r}"] = reason
-    return seen, refused
-
-
-def _alike(first: Symptom, second: Symptom) -> bool:
-    return same_symptom(first, second) and (first.output, first.target.provider) == (
-        second.output,
-        second.target.provider,
-    )
-
-
-def _refusal(plain: Evidence, after: Evidence) -> str:
-    worked = {target for target, each in plain.outcomes.items() if each.status is Status.OK}
-    failed = (each for target, each in after.outcomes.items() if target in worked and each.status is not Status.OK)
-    return next((each.message for each in failed), "")
+        assessment = Assessment(Verdict.UNSUPPORTED, seen[0].message) if seen else assess(peeled.telling)
+    if assessment.verdict is Verdict.CLEAN:
+        assessment = replace(assessment, untested=untested_parts(evidence) | assessment.untested | stepped.skipped)
+    cells, partial = merged([grid(evidence), *stepped.grids]), not evidence.sound
+    return Diagnosis(assessment, cells, bugs, investigator.discarded, stepped.taken, {}, partial, stepped.skipped)

@@ -1,19 +1,38 @@
 """Takes a case in which nothing has shown through each step that suits it, one step at a time."""
 
-from collections.abc import Iterator
+from dataclasses import dataclass, field
 
+from ortfuzz.fuzz.bug import Bug
 from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.fuzz.harness.harness import ERRORS
-from ortfuzz.generators.steps import SAVED_FORMS, steps_for, with_step
+from ortfuzz.fuzz.investigate.investigator import Investigator
+from ortfuzz.fuzz.investigate.isolate import Sighting
+from ortfuzz.fuzz.investigate.peeling import explained
+from ortfuzz.generators.steps import SAVED_FORMS, STEPS, steps_for, with_step
 from ortfuzz.generators.value import Feeds, fingerprint
 from ortfuzz.oracles.evidence import Evidence
+from ortfuzz.oracles.finding import Symptom
+from ortfuzz.oracles.grid import Grid, grid
+from ortfuzz.oracles.identity import same_symptom
 from ortfuzz.oracles.outcome import Outcome, Status
+from ortfuzz.oracles.registry import sightings
 
 _LEVELS = ("disable", "all")
 
 
-def stepped(examiner: Examiner, plain: Evidence) -> Iterator[tuple[str, Evidence | None]]:
-    """Each step that was taken, with its evidence. That is None if the step changed nothing, bit for bit."""
+@dataclass
+class Stepped:
+    """`skipped` says why steps were not taken, or were refused where that is no bug. Each bug brings a grid."""
+
+    taken: list[str] = field(default_factory=list)
+    skipped: dict[str, str] = field(default_factory=dict)
+    seen: list[Symptom] = field(default_factory=list)
+    bugs: list[Bug] = field(default_factory=list)
+    grids: list[Grid] = field(default_factory=list)
+
+
+def take_steps(investigator: Investigator, plain: Evidence) -> Stepped:
+    examiner, stepped, lacks = investigator.examiner, Stepped(), dict[str, list[str]]()
     working = [each for each in plain.outcomes.values() if each.status is Status.OK and each.target.level in _LEVELS]
     # Only a run shows a model to be valid, which a failure to load it again rests on.
     for name in steps_for(gpu=examiner.runtime.on_gpu) if plain.case.feeds is not None else ():
@@ -23,10 +42,43 @@ def stepped(examiner: Examiner, plain: Evidence) -> Iterator[tuple[str, Evidence
             for each in working
             if examiner.runs_kernels(each.target) or (name in SAVED_FORMS and each.target.optimized)
         ]
-        if outcomes and (case := with_step(plain.case, name)):
+        if (need := STEPS[name].unmet(plain.case)) and need.lack:
+            lacks.setdefault(need.lack, []).append(name)
+        elif outcomes and (case := with_step(plain.case, name)):
+            stepped.taken.append(name)
             evidence = examiner.evidence(case)
-            unchanged = all(_stays(examiner, evidence, each) for each in outcomes)
-            yield name, None if unchanged else examiner.examine(evidence, every_level=True)
+            if not all(_stays(examiner, evidence, each) for each in outcomes):
+                _look_into(investigator, name, plain, examiner.examine(evidence, every_level=True), stepped)
+    stepped.skipped |= {_named(names): lack for lack, names in lacks.items()}
+    return stepped
+
+
+def _named(steps: list[str]) -> str:
+    return f"the {'step' if len(steps) == 1 else 'steps'} {', '.join(map(repr, steps))}"
+
+
+def _look_into(investigator: Investigator, name: str, plain: Evidence, after: Evidence, stepped: Stepped) -> None:
+    symptoms = sightings(after, investigator.discarded)
+    stepped.seen += symptoms
+    # Steps overlap: an output that is never written shows under several, and is one bug.
+    fresh = [each for each in symptoms if not any(_alike(each, bug.finding.symptom) for bug in stepped.bugs)]
+    for bug in filter(None, (explained(investigator, Sighting(after.case, each)) for each in fresh)):
+        if all(bug.finding.id != each.finding.id for each in stepped.bugs):
+            stepped.bugs.append(bug)
+            stepped.grids.append(grid(after))
+    if not symptoms and (reason := _refusal(plain, after)):
+        stepped.skipped[_named([name])] = reason
+
+
+def _alike(first: Symptom, second: Symptom) -> bool:
+    in_one_place = first.output == second.output and first.target.provider == second.target.provider
+    return in_one_place and same_symptom(first, second)
+
+
+def _refusal(plain: Evidence, after: Evidence) -> str:
+    worked = {target for target, each in plain.outcomes.items() if each.status is Status.OK}
+    failed = (each for target, each in after.outcomes.items() if target in worked and each.status is not Status.OK)
+    return next((each.message for each in failed), "")
 
 
 def _stays(examiner: Examiner, evidence: Evidence, before: Outcome) -> bool:

@@ -46,7 +46,9 @@ class RegionJudge:
         for hops in _HOPS:
             with contextlib.suppress(InvalidGraph):
                 evidence = self._examiner.examine(self._graph.alone(region, values, hops), every_level=True)
-                wrong = (each for each in symptoms(evidence) if each.kind is Kind.MISMATCH)
+                wrong = [each for each in symptoms(evidence) if each.kind is Kind.MISMATCH]
+                # The kernel may have a fault of its own, beside the optimizer's.
+                wrong.sort(key=lambda each: each.optimized != target.optimized)
                 if symptom := next((each for each in wrong if each.target.provider == target.provider), None):
                     return Shown(evidence.case, symptom)
                 if not hops and (ruling := _if_alike(evidence, target, region, values)):

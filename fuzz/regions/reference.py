@@ -1,5 +1,6 @@
 """Sets a region's real outputs against the reference's, on its real inputs."""
 
+import contextlib
 import math
 from collections.abc import Iterator
 from dataclasses import replace
@@ -11,12 +12,15 @@ import psutil
 
 from ortfuzz.fuzz.regions.errors import relative_error, rounding
 from ortfuzz.fuzz.regions.graph import Graph, Region
-from ortfuzz.generators.case import Case, InvalidGraph
+from ortfuzz.generators.case import Case, InvalidGraph, Settings
+from ortfuzz.generators.protos import all_nodes, subgraphs
 from ortfuzz.generators.value import Feeds, Value, parts, tensors_of
 from ortfuzz.oracles.arbiter import RIGHT, Arbiter, Judgement, worst
 from ortfuzz.oracles.outcome import Verdict
+from ortfuzz.oracles.reference.inspection import Inspector
 from ortfuzz.oracles.reference.kernel import Unevaluable
 from ortfuzz.oracles.reference.tensor import Tensor
+from ortfuzz.oracles.untested import idle_subgraphs, open_elements
 
 # A larger weight is fed, which spares copying it into the region's model.
 _EMBEDDED_ELEMENTS = 256
@@ -31,10 +35,11 @@ _ELEMENTWISE = frozenset(
 
 
 class Ruling(NamedTuple):
-    """`error` is relative, and that of the output which is furthest off."""
+    """`error` is relative, and that of the output which is furthest off. `untested` names what the region left out."""
 
     judgement: Judgement
     error: float = 0.0
+    untested: tuple[tuple[str, str], ...] = ()
 
 
 def case_for_reference(graph: Graph, region: Region, values: Feeds) -> Case:
@@ -52,7 +57,7 @@ def case_for_reference(graph: Graph, region: Region, values: Feeds) -> Case:
             model.graph.initializer.append(graph.weights[name])
             model.graph.initializer[-1].name = name
     graph.embed(model)
-    return Case(model, feeds)
+    return Case(model, feeds, Settings(config=graph.case.settings.config))
 
 
 def ruling_on(graph: Graph, region: Region, values: Feeds, fired: tuple[str, ...], window_extra: int) -> Ruling:
@@ -60,7 +65,11 @@ def ruling_on(graph: Graph, region: Region, values: Feeds, fired: tuple[str, ...
         return _unwitnessed(f"ORT cannot hand over {missing!r}")
     case, outputs = case_for_reference(graph, region, values), {name: values[name] for name in region.outputs}
     rulings = [_ruling(*each, fired, window_extra) for each in _in_slices(case, outputs)]
-    return Ruling(worst(each.judgement for each in rulings), max(each.error for each in rulings))
+    untested = {what: why for each in rulings for what, why in each.untested}
+    if any(map(subgraphs, all_nodes(case.model))):
+        with contextlib.suppress(Unevaluable, InvalidGraph):
+            untested |= idle_subgraphs(Inspector(case, window_extra, {}))
+    return Ruling(worst(each.judgement for each in rulings), max(each.error for each in rulings), (*untested.items(),))
 
 
 def _in_slices(case: Case, outputs: Feeds) -> Iterator[tuple[Case, Feeds]]:
@@ -93,7 +102,7 @@ def _ruling(case: Case, outputs: Feeds, fired: tuple[str, ...], window_extra: in
     judgement = worst(each.judgement for each in rulings)
     if judgement.verdict is Verdict.FAILS and arbiter.evaluation.gaps:
         return _unwitnessed(str(arbiter.evaluation.gaps[0]))
-    return Ruling(judgement, max(each.error for each in rulings))
+    return Ruling(judgement, max(e.error for e in rulings), tuple(gap for e in rulings for gap in e.untested))
 
 
 def _of_output(arbiter: Arbiter, name: str, actual: Value, fired: tuple[str, ...]) -> Ruling:
@@ -103,7 +112,10 @@ def _of_output(arbiter: Arbiter, name: str, actual: Value, fired: tuple[str, ...
     # The arbiter makes this test too, and takes several times as long over it.
     error = relative_error(actual, expected.values)
     right = actual.dtype == expected.dtype and error <= rounding(actual) and expected.undefined is None
-    return Ruling(RIGHT if right else arbiter.judge(name, actual, fired), error)
+    if right:
+        return Ruling(RIGHT, error)
+    left_open = open_elements(arbiter, name)
+    return Ruling(arbiter.judge(name, actual, fired), error, ((f"the value {name!r}", left_open),) if left_open else ())
 
 
 def _unwitnessed(reason: str) -> Ruling:

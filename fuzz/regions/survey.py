@@ -6,6 +6,8 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import onnx
+
 from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.fuzz.regions.errors import agree, relative_error, rounding
 from ortfuzz.fuzz.regions.graph import Graph, Region
@@ -16,13 +18,16 @@ from ortfuzz.fuzz.regions.reference import Ruling
 from ortfuzz.fuzz.regions.traces import Trace, Tracer
 from ortfuzz.generators.case import Case
 from ortfuzz.oracles.arbiter import RIGHT
-from ortfuzz.oracles.excuses import is_unsupported
+from ortfuzz.oracles.assessment import Lost
+from ortfuzz.oracles.declarations import is_unsupported
 from ortfuzz.oracles.outcome import HOST, ON_HOST, Outcome, Status, Target, Verdict
 
 log = logging.getLogger(__name__)
 
 _PROGRESS_SECONDS = 3
 _MAX_UNEXPLAINED = 8
+# An error so many times a known one has another cause.
+_DWARFING = 8
 
 
 class Inconclusive(Exception):
@@ -33,7 +38,8 @@ class Inconclusive(Exception):
 class Findings:
     """Of one session. `untested` counts regions by their operators and the reason. `errors` are by value.
 
-    `wrong_again` counts the wrong regions that have the operators of one that was found before.
+    `wrong_again` counts the wrong regions that are like one that was found before. `left_out` names what regions that
+    were judged did not test, and `lost` has their intended losses.
     """
 
     outcome: Outcome
@@ -42,6 +48,8 @@ class Findings:
     wrong_again: int = 0
     untested: Counter[tuple[str, str]] = field(default_factory=Counter)
     errors: dict[str, float] = field(default_factory=dict)
+    left_out: dict[str, str] = field(default_factory=dict)
+    lost: list[Lost] = field(default_factory=list)
 
 
 class Progress:
@@ -65,7 +73,9 @@ class Survey:
         self.outcomes: dict[Target, Outcome] = {}
         self.findings: dict[Target, Findings] = {}
         # A model repeats its blocks, and one look at a block's bug is enough.
-        self._known_wrong: set[tuple[str, ...]] = set()
+        self._known_wrong: dict[tuple[bytes, ...], float] = {}
+        # The nodes at which the host's unoptimized session is wrong or imprecise.
+        self._suspect: set[int] = set()
 
     def run(self, only: Target | None = None) -> None:
         """Raises Inconclusive."""
@@ -81,7 +91,7 @@ class Survey:
                 traces.append(self._traced(only or Target(provider, "all"), baseline))
         for trace in traces:
             self._go_through(trace, None if trace is baseline else baseline)
-        for trace in traces if not (only or self._known_wrong) else ():
+        for trace in traces if not only else ():
             self._lower_levels(trace, baseline)
 
     def _traced(self, target: Target, baseline: Trace | None = None) -> Trace:
@@ -109,10 +119,14 @@ class Survey:
             self._keep(outcome := self._tracer.run(Target(provider, level)))
             if not ran:
                 continue
-            judged = (each.outcome.outputs for each in self.findings.values() if each.outcome.outputs)
             ours = outcome.outputs or {}
-            if any(all(agree(ours[name], theirs.get(name)) for name in ours) for theirs in judged):
-                self.findings[outcome.target] = Findings(outcome)
+            judged = (each for each in self.findings.values() if each.outcome.outputs)
+            alike = (each for each in judged if all(agree(ours[n], (each.outcome.outputs or {}).get(n)) for n in ours))
+            if like := next(alike, None):
+                lost = [each._replace(target=outcome.target) for each in like.lost]
+                self.findings[outcome.target] = Findings(
+                    outcome, wrong_again=len(like.wrong) + like.wrong_again, lost=lost
+                )
             else:
                 self._go_through(self._traced(outcome.target), baseline)
 
@@ -129,17 +143,22 @@ class Survey:
             alike = all(name in errors and errors[name] <= rounding(before[name]) for name in region.outputs)
             # The host's kernel has been judged for such a node, on much the same values.
             judged = len(region.nodes) == 1 and region.outputs[0] in trace.unchanged and target.provider == HOST
-            ruling = Ruling(RIGHT) if alike or judged else self._judge.by_reference(region, trace)
+            # To agree with a session that is wrong or imprecise here is to be so too.
+            cleared = (alike or judged) and self._suspect.isdisjoint(region.nodes)
+            ruling = Ruling(RIGHT) if cleared else self._judge.by_reference(region, trace)
             found.errors |= dict.fromkeys(region.outputs, ruling.error) | errors
-            operators = tuple(graph.nodes[at].op_type for at in region.nodes)
+            form = tuple(_form_of(graph.nodes[at]) for at in region.nodes)
             answer: Shown | Ruling | None = ruling
-            if ruling.judgement.verdict is Verdict.FAILS and operators in self._known_wrong:
+            if baseline is None and (ruling.judgement.verdict is Verdict.FAILS or ruling.judgement.losses):
+                self._suspect.add(region.nodes[-1])
+            known = form in self._known_wrong and ruling.error <= _DWARFING * self._known_wrong[form]
+            if ruling.judgement.verdict is Verdict.FAILS and known:
                 found.wrong_again += 1
                 continue
             if ruling.judgement.verdict is Verdict.FAILS or (baseline and not ruling.judgement.witness):
                 answer = self._judge.alone(region, trace, before)
             if isinstance(answer, Shown):
-                self._known_wrong.add(operators)
+                self._known_wrong[form] = ruling.error
                 wrong.append((region, answer))
             elif answer:
                 self._count(found, region, answer)
@@ -154,10 +173,17 @@ class Survey:
 
     def _count(self, found: Findings, region: Region, ruling: Ruling) -> None:
         last = self._graph.nodes[region.nodes[-1]]
+        judgement, target = ruling.judgement, found.outcome.target
+        found.lost += [Lost(each, region.outputs[0], target, judgement.error) for each in judgement.losses]
+        found.left_out.update(ruling.untested)
         if ruling.judgement.verdict is not Verdict.CLEAN:
             found.untested[last.op_type, ruling.judgement.message] += 1
         elif not last.name.startswith(STAND_IN):
             found.right += 1
+
+
+def _form_of(node: onnx.NodeProto) -> bytes:
+    return onnx.NodeProto(op_type=node.op_type, attribute=node.attribute).SerializeToString()
 
 
 def _named(target: Target) -> str:

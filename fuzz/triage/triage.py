@@ -8,9 +8,10 @@ from dataclasses import dataclass, replace
 from ortfuzz.fuzz.bug import Bug
 from ortfuzz.fuzz.errors import Interrupted
 from ortfuzz.fuzz.examine.examiner import Examiner
-from ortfuzz.fuzz.investigate.diagnosis import Diagnosis, Fault
+from ortfuzz.fuzz.investigate.diagnosis import Diagnosis
 from ortfuzz.fuzz.investigate.investigator import Investigator
 from ortfuzz.fuzz.investigate.isolate import Sighting
+from ortfuzz.fuzz.investigate.peeling import is_repeat
 from ortfuzz.fuzz.reduce.problem import node_count
 from ortfuzz.fuzz.regions.place import Place
 from ortfuzz.fuzz.store.crasher import Crasher
@@ -19,6 +20,7 @@ from ortfuzz.fuzz.store.store import Store, shipped_records
 from ortfuzz.fuzz.triage.data_sets import diagnose_each
 from ortfuzz.fuzz.triage.parts import MAX_WHOLE_BYTES, parts, with_weights, without_weights
 from ortfuzz.fuzz.triage.subject import Subject
+from ortfuzz.fuzz.triage.workaround import Workaround
 from ortfuzz.generators.case import Case
 from ortfuzz.generators.printing import size_in_words
 from ortfuzz.oracles.assessment import Assessment
@@ -35,6 +37,7 @@ MAX_BUGS = 8
 _MAX_SIDE_BUGS = 3
 _PROGRESS_SECONDS = 2
 _BY_PRODUCT = "it was met while reducing another bug of its optimizer"
+_TOO_MANY = "it is another bug, past the most that are listed"
 _NOT_FOLLOWED = "it was met while reducing, and not followed up"
 
 
@@ -67,8 +70,9 @@ class Triage:
         self.diagnosis = Diagnosis(Assessment(Verdict.FAILS), discarded=self._investigator.discarded)
         self.bugs: list[Saved] = []
         self.side_bugs: list[Saved] = []
-        self.disabled: tuple[str, ...] = ()
-        self.workaround_verified = False
+        self.workaround = Workaround()
+        self._met: list[Bug] = []
+        self._loads_at_last = False
 
     def run(self, favoured: frozenset[str] = frozenset()) -> None:
         """`favoured` are operators to look around first in a large model. Ctrl-C keeps what is saved by then."""
@@ -76,7 +80,7 @@ class Triage:
             if self._subject.is_large:
                 self._from_parts(favoured)
                 self._confirm_on_whole()
-            while not self.workaround_verified and self._wants_more() and self._from_whole():
+            while not self._loads_at_last and self._wants_more() and self._from_whole():
                 pass
             self._follow_others()
         except Interrupted:
@@ -87,29 +91,34 @@ class Triage:
         return len(self.bugs) < self._limit and not (self.bugs and self._should_stop())
 
     def _from_whole(self) -> bool:
-        """Examine the model with the known culprits disabled. Returns whether to go round again."""
-        if self.disabled:
+        """Examine the model with the workaround so far. Returns whether that has grown, and needs another round."""
+        if self.workaround:
             log.info("trying the whole model with the workaround")
-        diagnosis, data_sets = diagnose_each(self._investigator, self._subject, self.disabled)
+        diagnosis, data_sets = diagnose_each(self._investigator, self._subject, self.workaround.settings)
         for name, each in data_sets.items() if len(data_sets) > 1 or self._subject.invented else ():
             log.info("%s: %s", name, each.verdict[:300])
         self.diagnosis = self.diagnosis if self.bugs else diagnosis
-        fresh = [bug for bug in diagnosis.bugs if bug.finding.optimizers or not self.bugs]
-        self.workaround_verified = bool(self.disabled) and not fresh and diagnosis.fault is not Fault.MODEL
+        self.workaround.judged_by(diagnosis)
         # A pass that takes over from its disabled twin belongs in the workaround, and is no second bug.
-        twins, before = {each.finding.code for each in self.bugs}, self.disabled
-        for bug in fresh[: self._limit - len(self.bugs)]:
-            log.info("found: %s", bug.finding.title)
-            self.disabled = tuple(dict.fromkeys([*self.disabled, *bug.finding.to_disable]))
-            if bug.finding.code in twins:
+        blamed, grown = {each.finding.code for each in self.bugs if each.finding.optimizers}, False
+        for bug in diagnosis.bugs:
+            is_new = bug.finding.code not in blamed and not any(is_repeat(bug, each) for each in self._met)
+            if is_new and len(self.bugs) >= self._limit:
+                self._investigator.discarded[_TOO_MANY] += 1
                 continue
-            if bug.finding.optimizers and len(data_sets) > 1:
-                twins.add(bug.finding.code)
-            if small := self._in_memory(bug):
-                self._save(small, self.bugs, diagnosis.places.get(bug.finding.id))
-            else:
-                self.bugs.append(Saved(bug.finding))
-        return self.disabled != before
+            if is_new or bug.finding.optimizers:
+                grown |= self.workaround.extend(self._examiner, bug)
+            if is_new:
+                self._list(bug, diagnosis.places.get(bug.finding.id))
+        return grown
+
+    def _list(self, bug: Bug, place: Place | None) -> None:
+        log.info("found: %s", bug.finding.title)
+        self._met.append(bug)
+        if small := self._in_memory(bug):
+            self._save(small, self.bugs, place)
+        else:
+            self.bugs.append(Saved(bug.finding))
 
     def _in_memory(self, bug: Bug) -> Bug | None:
         if bug.case.path is None:
@@ -149,23 +158,26 @@ class Triage:
         for provider in dict.fromkeys(each.finding.symptom.target.provider for each in self.side_bugs):
             while len(self.bugs) < self._limit and not self._should_stop():
                 log.info(
-                    "loading the whole model on %s%s", provider.upper(), " with the workaround" * bool(self.disabled)
+                    "loading the whole model on %s%s", provider.upper(), " with the workaround" * bool(self.workaround)
                 )
-                whole = self._subject.case_without(self.disabled)
+                whole = self.workaround.applied_to(self._subject.case)
                 outcome = self._examiner.harness.session(whole, Target(provider, "all"), run=False)
                 loads = outcome.status is Status.OK
                 alike = (each for each in self.side_bugs if same_symptom(each.finding.symptom, symptom_of(outcome)))
                 if loads or (found := next(alike, None)) is None:
                     # A model that fits in memory can also be run, which is a better proof.
-                    self.workaround_verified = loads and bool(self.bugs and self._subject.why_not_run)
+                    self._loads_at_last = loads and bool(self.bugs and self._subject.why_not_run)
+                    if self._loads_at_last:
+                        self.workaround.outcome = f"It loads. Its outputs are untested: {self._subject.why_not_run}."
                     break
                 self.side_bugs.remove(found)
                 self.bugs.append(found)
-                self.disabled += found.finding.to_disable
+                assert found.crasher
+                self.workaround.extend(self._examiner, replace(found.crasher, finding=found.finding))
 
     def _save(self, bug: Bug, into: list[Saved], place: Place | None = None) -> None:
         """Two sightings that turn out to have one cause are listed once."""
-        shrunk = self._investigator.shrink(bug, private=self._subject.crasher is None)
+        shrunk = self._investigator.shrink(bug, private=not self._subject.crasher or bool(self._subject.data_sets))
         if shrunk is None:
             return
         ((stored, is_new),) = self._store.add([shrunk])

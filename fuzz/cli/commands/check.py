@@ -10,7 +10,7 @@ from ortfuzz.fuzz.cli import options as o
 from ortfuzz.fuzz.cli.opening import open_build, open_model, requested
 from ortfuzz.fuzz.cli.output import Output
 from ortfuzz.fuzz.cli.places import show_place
-from ortfuzz.fuzz.errors import ProviderUnavailable, UnusableBuild
+from ortfuzz.fuzz.errors import UnusableBuild
 from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.fuzz.examine.sanitizer import sanitize
 from ortfuzz.fuzz.investigate.diagnosis import Fault
@@ -49,11 +49,9 @@ def check(
             runtime = open_build(
                 output, ort, cuda, index_url, pre, named=requested(provider, subject.crasher), subject=subject
             )
-        except ProviderUnavailable:
-            raise
         except UnusableBuild as error:
             output.say(f"This build is unusable, so it can't tell: {error}")
-            output.result({"fault": "unknown", "verdict": str(error), "findings": []})
+            output.result({"fault": "unknown", "verdict": str(error), "error": str(error), "findings": []})
             return 125
         limits = subject.limits(timeout, memory)
         with Examiner(runtime, limits) as examiner:

@@ -18,6 +18,7 @@ from ortfuzz.fuzz.harness.runtime import Runtime
 from ortfuzz.fuzz.store.store import Store, shipped_records
 from ortfuzz.fuzz.triage.log_reading import read_log, read_text
 from ortfuzz.fuzz.triage.triage import Triage
+from ortfuzz.generators.attributes import applied, python_source
 
 
 def triage(
@@ -69,15 +70,24 @@ def triage(
 
 
 def _workaround(output: Output, result: Triage) -> dict[str, Any] | None:
-    if not result.disabled:
+    workaround, settings = result.workaround, result.workaround.settings
+    if not workaround:
         if result.bugs:
-            output.say("No workaround is known: no optimizer that can be disabled is to blame.")
+            output.say("No workaround is known: no optimizer is to blame, and no option for threads or memory helps.")
         return None
-    output.say(
-        f"Workaround, {'verified' if result.workaround_verified else 'NOT verified'} on the original model:", "bold"
-    )
-    output.say(f"  onnxruntime.InferenceSession(..., disabled_optimizers={list(result.disabled)!r})")
-    return {"disabled_optimizers": list(result.disabled), "verified": result.workaround_verified}
+    output.say(f"Workaround, {'verified' if workaround.verified else 'NOT verified'} on the original model:", "bold")
+    for name, value in applied(settings.attributes).items():
+        output.say(f"  session_options.{name} = {python_source(value)}")
+    if settings.disabled:
+        output.say(f"  onnxruntime.InferenceSession(..., disabled_optimizers={list(settings.disabled)!r})")
+    if not workaround.verified:
+        output.say(f"  {workaround.outcome[:1500]}")
+    return {
+        "disabled_optimizers": list(settings.disabled),
+        "session_options": dict(settings.attributes),
+        "verified": workaround.verified,
+        "outcome": workaround.outcome,
+    }
 
 
 def _explain_log(output: Output, runtime: Runtime, path: Path, store: Store) -> dict[str, Any]:

@@ -96,7 +96,7 @@ class Neighbourhood:
         for step in settings.steps:
             others = tuple(each for each in settings.steps if each != step)
             yield Neighbour(Condition(STEPS[step].words, ""), without(steps=others))
-        for group in ("config", "cuda_options", "environment"):
+        for group in ("config", "attributes", "cuda_options", "environment"):
             entries = getattr(settings, group)
             for key, value in entries.items():
                 rest = {other: entries[other] for other in entries if other != key}

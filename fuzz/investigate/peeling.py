@@ -1,0 +1,111 @@
+"""Finds each bug in a model in turn. A node that fails, or may rightly fail, is cut out so that it hides no other."""
+
+from collections import Counter
+from dataclasses import dataclass, field, replace
+
+from ortfuzz.fuzz.bug import Bug
+from ortfuzz.fuzz.investigate.cutting import Cuts, can_be_cut
+from ortfuzz.fuzz.investigate.description import outline
+from ortfuzz.fuzz.investigate.investigator import DESCRIBED_NODES, Investigator
+from ortfuzz.fuzz.investigate.isolate import Sighting
+from ortfuzz.fuzz.reduce.names import anonymous
+from ortfuzz.fuzz.reduce.problem import node_count
+from ortfuzz.generators.case import Case
+from ortfuzz.generators.protos import subgraphs
+from ortfuzz.oracles.caveats import caveats_for
+from ortfuzz.oracles.evidence import Evidence
+from ortfuzz.oracles.failure import failures
+from ortfuzz.oracles.finding import Kind, Symptom
+from ortfuzz.oracles.identity import same_symptom
+from ortfuzz.oracles.registry import sightings
+
+# Each cut takes several sessions, and the reference for each.
+_MOST_BYTES = 16 << 20
+
+
+@dataclass
+class Peeled:
+    """`telling` is the evidence of the smallest case that fails as the whole does. `seen` has every sighting."""
+
+    telling: Evidence
+    bugs: list[Bug] = field(default_factory=list)
+    seen: list[Symptom] = field(default_factory=list)
+
+
+def peel(investigator: Investigator, whole: Evidence) -> Peeled:
+    found = Peeled(whole)
+    evidence: Evidence | None = whole
+    while evidence:
+        rest = _without_doubtful_nodes(investigator, evidence)
+        # A failure that stays is none of those nodes' doing, and is judged where they are gone.
+        staying = [each for each in failures(evidence) if rest and _fails_alike(rest, each)]
+        if rest and staying and evidence is found.telling:
+            found.telling = rest
+        seen = sightings(evidence, Counter() if staying else investigator.discarded)
+        found.seen += (seen := [each for each in seen if each not in staying])
+        guilty = {at for each in seen for at in _follow(investigator, evidence, each, found.bugs)}
+        if guilty and not rest:
+            rest = _examined(investigator, Cuts(investigator.examiner, evidence).without(guilty))
+        evidence = rest
+    return found
+
+
+def _without_doubtful_nodes(investigator: Investigator, evidence: Evidence) -> Evidence | None:
+    """If a failure may be laid on one of them."""
+    excusable = [each for each in failures(evidence) if can_be_cut(evidence.case) and caveats_for(each, evidence)]
+    if not excusable:
+        return None
+    caveats = evidence.caveats_at_load if any(each.at_load for each in excusable) else evidence.caveats
+    positions = {each.position for each in caveats if each.node and not each.inherited}
+    case = Cuts(investigator.examiner, evidence).without(positions) if positions else None
+    return _examined(investigator, case)
+
+
+def _examined(investigator: Investigator, case: Case | None) -> Evidence | None:
+    return investigator.examiner.examine(case, every_level=node_count(case) <= DESCRIBED_NODES) if case else None
+
+
+def _fails_alike(evidence: Evidence, symptom: Symptom) -> bool:
+    own = (each for each in failures(evidence) if each.target.provider == symptom.target.provider)
+    return any(same_symptom(each, symptom) for each in own)
+
+
+def _follow(investigator: Investigator, evidence: Evidence, symptom: Symptom, bugs: list[Bug]) -> list[int]:
+    """Add a symptom's bug, if it is another. Returns the positions of the nodes to cut out for it."""
+    case = evidence.case
+    is_a_kernels = not symptom.optimized and symptom.kind not in (Kind.WORKSPACE, Kind.HANG)
+    narrows = is_a_kernels and can_be_cut(case) and node_count(case) > 1 and case.nbytes <= _MOST_BYTES
+    narrowed = Cuts(investigator.examiner, evidence).first_to_fail(symptom) if narrows else None
+    bug = explained(investigator, narrowed[0] if narrowed else Sighting(case, symptom))
+    repeated = bug is not None and any(is_repeat(bug, each) for each in bugs)
+    if bug and not repeated:
+        bugs.append(bug)
+    if narrowed is None:
+        return []
+    # A model repeats its blocks, and two looks at a block's bug are enough.
+    nodes, guilty = case.model.graph.node, narrowed[1]
+    alike = (
+        at for at, e in enumerate(nodes) if (e.op_type, e.attribute) == (nodes[guilty].op_type, nodes[guilty].attribute)
+    )
+    return list(alike) if repeated else [guilty]
+
+
+def explained(investigator: Investigator, sighting: Sighting) -> Bug | None:
+    """Its id and title rest on the graph without its names."""
+    bug = investigator.explain(sighting)
+    if bug and not bug.case.path and node_count(bug.case) <= DESCRIBED_NODES:
+        bug.finding = replace(bug.finding, outline=outline(anonymous(bug.case).model))
+    return bug
+
+
+def is_repeat(bug: Bug, earlier: Bug) -> bool:
+    """Two bugs with one culprit and effect are told apart only where each shows in a node of its own."""
+    ours, theirs = bug.finding, earlier.finding
+    alike = ours.places == theirs.places and ours.symptom.effect == theirs.symptom.effect
+    apart = not ours.optimizers and _is_one_node(bug.case) and _is_one_node(earlier.case)
+    return ours.id == theirs.id or (alike and not apart)
+
+
+def _is_one_node(case: Case) -> bool:
+    nodes = [node for node in case.model.graph.node if node.op_type != "Constant"]
+    return len(nodes) == 1 and not (subgraphs(nodes[0]) or case.model.functions)
