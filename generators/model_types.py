@@ -5,12 +5,11 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import onnx
-from onnx import numpy_helper
 
 from ortfuzz.generators.case import Case, InvalidGraph
 from ortfuzz.generators.dtypes import FLOAT
 from ortfuzz.generators.inference import Call, UnknownOperator, infer
-from ortfuzz.generators.protos import domain_of, opsets, subgraphs
+from ortfuzz.generators.protos import domain_of, opsets, subgraphs, to_array
 from ortfuzz.generators.tensor_type import MAX_TRACKED_ELEMENTS, TensorType
 from ortfuzz.generators.value import Feeds, tensors_of
 
@@ -27,7 +26,7 @@ def initializer_type(tensor: onnx.TensorProto) -> TensorType:
     if math.prod(shape) > MAX_TRACKED_ELEMENTS or tensor.external_data:
         return TensorType(tensor.data_type, shape)
     try:
-        return TensorType.of(numpy_helper.to_array(tensor))
+        return TensorType.of(to_array(tensor))
     except (ValueError, TypeError, KeyError):
         return TensorType(tensor.data_type, shape)
 

@@ -5,13 +5,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 import onnx
-from onnx import numpy_helper
 
 from ortfuzz.generators.case import InvalidGraph
 from ortfuzz.generators.dtypes import onnx_dtype
 from ortfuzz.generators.operators import entry_for
 from ortfuzz.generators.operators.node import Node, Operand, Place, Undescribed, Wanted
 from ortfuzz.generators.operators.shapes import ANY_SHAPE, Axes, Broadcast, Form, Size, fits, in_words
+from ortfuzz.generators.protos import to_array
 from ortfuzz.generators.signature import standard_signature
 from ortfuzz.generators.tensor_type import Shape, TensorType
 from ortfuzz.generators.value import Value
@@ -83,7 +83,7 @@ class Given(Node):
     ) -> Any:
         if self._is_attribute(place):
             value = self._attributes.get(str(place), self._default(place, default))
-            return numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value
+            return to_array(value) if isinstance(value, onnx.TensorProto) else value
         if not self.has(place):
             return default
         array = self.content(place)
