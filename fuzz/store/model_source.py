@@ -31,7 +31,7 @@ def _number(value: Any) -> str:
         return repr(bool(value))
     # str() of a numpy float is the shortest text that reads back as the same value.
     text = str(value) if isinstance(value, np.number) else repr(float(value)).removesuffix(".0")
-    return {"nan": "np.nan", "inf": "np.inf", "-inf": "-np.inf"}.get(text, text)
+    return {"nan": "np.nan", "inf": "np.inf", "-inf": "-np.inf", "-0": "-0.0"}.get(text, text)
 
 
 def array_source(array: Array) -> str:
