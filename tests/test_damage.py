@@ -173,7 +173,9 @@ def test_odd_names_leave_a_repro_like_any_others(tmp_path, odd):
     (finding,) = ortfuzz(
         "reduce", saved(tmp_path / "m.onnx", model), "--ort", NEW_CPU, "--out", tmp_path / "s"
     ).findings
-    assert (finding["kind"], finding["notes"]) == ("load-failure", [])
+    # The fusion needs the constant 1, and no name.
+    kept = "The values of c come from the original model or its inputs: the bug needs them."
+    assert (finding["kind"], finding["notes"]) == ("load-failure", [kept])
     assert [each.name for each in Path(finding["path"]).iterdir() if b"secret" in each.read_bytes()] == []
 
 

@@ -43,6 +43,7 @@ class Probe:
     ) -> None:
         self.case, self._cuda, self._limits, self.bug = case, cuda, limits, bug
         self._other_feeds, self.named, self.vetting = other_feeds, named, Vetting(typed)
+        self.has_own_options = typed not in (None, Settings())
         self.takes_doubtful = self.met_doubtful = False
 
     def __call__(self, fetch: Callable[[], Build]) -> Recheck:

@@ -29,6 +29,9 @@ def over_builds(output: Output, probe: Probe, scope: Scope) -> tuple[int, dict[s
     probe.vetting.conclude()
     ranges = result.ranges()
     crasher = probe.bug if isinstance(probe.bug, Crasher) and ranges and not scope.builds else None
+    if crasher and probe.has_own_options:
+        crasher = None
+        notes.append("the results are not saved, as they were made with other options than the crasher's")
     may_save = crasher and flavour == crasher.recorded_flavour
     if crasher and not may_save:
         notes.append(f"the results of the {flavour} wheels are not saved, as the record is of the other flavour")
