@@ -10,10 +10,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
-from ortfuzz.generators.case import Case, InvalidGraph
+from ortfuzz.generators.case import Case, InvalidGraph, split_step
 from ortfuzz.generators.dtypes import epsilon, is_float
+from ortfuzz.generators.protos import reads
 from ortfuzz.generators.value import Array, Feeds, Value, parts, tensors_of
 from ortfuzz.oracles.allowance import Allowance, Loss
 from ortfuzz.oracles.intended import SATURATION, allowances, can_saturate
@@ -38,6 +40,7 @@ _UNSTABLE_SHARE = 0.25
 # A difference between two sessions of this share is no rounding, whatever nudging does.
 _GROSS_SHARE = 0.01
 _ORDINARY = 2.0
+_DWARFING = 256.0
 _SMALLEST_NORMAL = 2.0**-126
 
 REFERENCE = "the float64 reference"
@@ -66,6 +69,7 @@ class Judgement:
 
 RIGHT = Judgement(Verdict.CLEAN)
 _UNSTABLE = Judgement(Verdict.UNJUDGED, "it changes with the last bit of the inputs")
+_OPEN = Judgement(Verdict.UNJUDGED, "the spec leaves every element open", witness="")
 _SATURATED = Judgement(Verdict.UNJUDGED, "its 8-bit products can saturate", intended=True, losses=(SATURATION,))
 
 
@@ -74,16 +78,36 @@ def precision(dtype: np.dtype[Any]) -> float:
     return max(epsilon(dtype), epsilon(np.dtype(np.float32)))
 
 
-def last_bits(dtype: np.dtype[Any], scale: float) -> float:
-    return _LAST_BITS[dtype.itemsize] * precision(dtype) * max(scale, 2.0**-10) if is_float(dtype) else 0.0
+def last_bits(dtype: np.dtype[Any], scale: Any) -> Any:
+    """Of a float, or of each in an array."""
+    return _LAST_BITS[dtype.itemsize] * precision(dtype) * np.maximum(scale, 2.0**-10) if is_float(dtype) else 0.0
+
+
+def _most_unexplained(dtype: np.dtype[Any], scale: float) -> float:
+    """However small an output is, a gross error in it has to be explained by nudging."""
+    if not is_float(dtype):
+        return 0.0
+    underflow = max(2 * float(ml_dtypes.finfo(dtype).smallest_subnormal), _SMALLEST_NORMAL)
+    return max(_GROSS_SHARE, last_bits(dtype, 1.0)) * scale + underflow
+
+
+def _scales(expected: Array, left_open: Array) -> Array | float:
+    """The size that each element's last bits go by: the largest one's, unless that dwarfs it as a mask does."""
+    largest = magnitude(expected[~left_open])
+    if largest < _DWARFING or expected.dtype != np.float64:
+        return largest
+    sizes = np.sort(np.maximum(np.abs(expected[~left_open & np.isfinite(expected)]), 1))
+    below = sizes[:-1][sizes[1:] >= _DWARFING * sizes[:-1]]
+    return np.where(np.abs(expected) <= below[0], below[0], largest) if below.size else largest
 
 
 def nudge(values: Array, dtype: np.dtype[Any], rng: np.random.Generator) -> Array:
     """Never past the type's limit."""
-    factors, limit = (
-        1 + _NUDGE_BITS[dtype.itemsize] * precision(dtype) * rng.uniform(-1, 1, values.shape),
-        largest_float(dtype),
-    )
+    return _moved(values, dtype, rng.uniform(-1, 1, values.shape))
+
+
+def _moved(values: Array, dtype: np.dtype[Any], direction: Array | float) -> Array:
+    factors, limit = 1 + _NUDGE_BITS[dtype.itemsize] * precision(dtype) * direction, largest_float(dtype)
     return np.asarray(values * np.where(np.abs(values) > limit / 2, np.minimum(factors, 1), factors))
 
 
@@ -204,6 +228,10 @@ class _MarkUndefined(Disturbance):
     undefined = float("nan")
 
 
+class _MarkAnyNumber(Disturbance):
+    any_number = float("nan")
+
+
 class _Survey(Disturbance):
     """Changes nothing, and notes the rows that give some node slack."""
 
@@ -254,7 +282,7 @@ class _Nudge(Disturbance):
     def _nudged(self, tensor: Tensor) -> Array:
         if self._direction is None:
             return nudge(tensor.values, tensor.dtype, self._rng)
-        return tensor.values * (1 + self._direction * _NUDGE_BITS[tensor.dtype.itemsize] * precision(tensor.dtype))
+        return _moved(tensor.values, tensor.dtype, self._direction)
 
     def _loosened(self, call: Invocation, operands: Operands, slot: int | None, values: Array) -> Array:
         for row in self._rows:
@@ -296,7 +324,7 @@ class Arbiter:
     def __init__(self, case: Case, window_extra: int = 0) -> None:
         self._interpreter = Interpreter(case, window_extra)
         self.evaluation = self._interpreter.evaluate()
-        self._expected, self._feeds, self._config = _flat(self.evaluation), case.feeds, case.settings.config
+        self._expected, self._case, self._config = _flat(self.evaluation), case, case.settings.config
         self._active: dict[tuple[str, ...], tuple[Allowance, ...]] = {}
         self._spreads: dict[tuple[Allowance, ...], list[dict[Part, Array]]] = {}
 
@@ -316,17 +344,32 @@ class Arbiter:
             if is_float(tensor.dtype) and not tensor.arbitrary
         )
 
-    @cached_property
-    def _largest_input(self) -> float:
-        return max((magnitude(each) for each in tensors_of(self._feeds).values() if is_float(each.dtype)), default=0)
+    def _largest_input(self, output: str) -> float:
+        """Of those that it depends on."""
+        needed = {output, split_step(output)[0]}
+        for node in reversed(self._case.model.graph.node):
+            if not needed.isdisjoint(node.output):
+                needed.update(reads(node))
+        fed = (each for key, each in tensors_of(self._case.feeds).items() if {key, split_step(key)[0]} & needed)
+        return max((magnitude(each) for each in fed if is_float(each.dtype)), default=0)
 
     @cached_property
     def _undefined(self) -> dict[Part, Array]:
         """The elements that the spec leaves undefined."""
-        marked = self._evaluated(_MarkUndefined())
+        return {part: moved | _open(self._expected[part]) for part, moved in self._marked(_MarkUndefined()).items()}
+
+    @cached_property
+    def _any_number(self) -> dict[Part, Array]:
+        """The elements that rounding leaves open, though the spec's formula gives a number."""
+        return self._marked(_MarkAnyNumber())
+
+    def _marked(self, marking: Disturbance) -> dict[Part, Array]:
+        marked = {part: tensor.values for part, tensor in self._evaluated(marking).items()}
         return {
-            part: _open(tensor) | (distance(marked[part].values, tensor.values) > 0 if part in marked else True)
-            for part, tensor in self._expected.items()
+            part: distance(marked[part], values) > 0
+            if part in marked and marked[part].shape == values.shape
+            else np.ones(values.shape, bool)
+            for part, (values, *_) in self._expected.items()
         }
 
     @cached_property
@@ -364,17 +407,20 @@ class Arbiter:
             return _UNSTABLE if shape_moves else wrong
         left_open = _open(self._expected[part])
         if left_open.size and left_open.all():
-            return Judgement(Verdict.UNJUDGED, "the spec leaves every element open", witness="")
-        floor, error = last_bits(dtype, magnitude(expected[~left_open])), distance(actual, expected)
+            return _OPEN
+        error, most = distance(actual, expected), _most_unexplained(dtype, magnitude(expected[~left_open]))
+        floor = np.minimum(last_bits(dtype, _scales(expected, left_open)), most)
         if (error <= floor).all() or (self._undefined[part] | (error <= floor)).all():
             return RIGHT
-        undefined = self._undefined[part]
+        undefined = self._undefined[part] | (self._any_number[part] & np.isfinite(error))
+        if undefined.all():
+            return _OPEN
         if baseline is None and dtype.itemsize > 2:
             # Terms of ordinary size may cancel, and leave their rounding on a result that is far smaller.
-            floor = max(floor, last_bits(dtype, min(self._largest_input, _ORDINARY)))
+            floor = np.maximum(floor, min(last_bits(dtype, min(self._largest_input(part[0]), _ORDINARY)), most))
         if baseline is not None and is_float(dtype):
             own = np.where(undefined, 0, distance(baseline, expected))
-            floor = max(floor, _BASELINE_FACTOR * float(own.max(initial=0, where=own < 16 * floor)))
+            floor = np.maximum(floor, _BASELINE_FACTOR * float(own.max(initial=0, where=own < 16 * floor)))
         ruling = partial(rule, actual, expected, np.where(undefined, np.inf, floor))
         judgement = self._with_fewest_rows(partial(self._ruled, part, ruling), fired)
         if baseline is not None:
@@ -430,7 +476,7 @@ class Arbiter:
         while len(spreads) <= trials:
             nudged = self._evaluated(_Round() if len(spreads) == _TRIALS else _Nudge(len(spreads) - 1, rows))
             spreads.append({key: _widened(spreads[-1][key], nudged.get(key), each) for key, each in expected.items()})
-        return _pooled(spreads[trials][part], expected[part])
+        return _pooled(spreads[trials][part], expected[part], self._undefined[part] | self._any_number[part])
 
 
 def _widened(spread: Array, nudged: Tensor | None, expected: Tensor) -> Array:
@@ -439,8 +485,9 @@ def _widened(spread: Array, nudged: Tensor | None, expected: Tensor) -> Array:
     return np.full((1,) * (expected.values.ndim + 1), np.inf)
 
 
-def _pooled(spread: Array, expected: Tensor) -> Array:
+def _pooled(spread: Array, expected: Tensor, left_open: Array) -> Array:
     """A dozen trials can leave one element nearly still by chance, so each gets at least the typical movement."""
-    if not (spread.size and is_float(expected.dtype)):
+    if spread.shape != left_open.shape or left_open.all() or not is_float(expected.dtype):
         return spread
-    return np.asarray(np.maximum(spread, np.sort(spread, axis=None)[(spread.size - 1) // 2]))
+    judged = np.sort(spread[~left_open])
+    return np.asarray(np.maximum(spread, judged[(judged.size - 1) // 2]))

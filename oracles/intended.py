@@ -11,16 +11,17 @@ from ortfuzz.generators.value import Array
 from ortfuzz.oracles import wgsl
 from ortfuzz.oracles.allowance import Allowance, Loss, Slack, values_of
 from ortfuzz.oracles.reference.kernel import KERNELS, Invocation
+from ortfuzz.oracles.reference.kernels.normalization import MOST_CANCELLED
 from ortfuzz.oracles.reference.kernels.quantized import FOLDING_ERROR, spread
 from ortfuzz.oracles.reference.tensor import Operands
 
 
 def _half_a_step(call: Invocation, operands: Operands) -> Array:
-    return spread(call, values_of(operands, 1), values_of(operands, 0)) / 2
+    return spread(call, np.abs(values_of(operands, 1)), values_of(operands, 0)) / 2
 
 
 def _folding(call: Invocation, operands: Operands) -> Array:
-    return FOLDING_ERROR * spread(call, values_of(operands, 1), values_of(operands, 0))
+    return FOLDING_ERROR * spread(call, np.abs(values_of(operands, 1)), values_of(operands, 0))
 
 
 def _int8_error(values: Array) -> float:
@@ -90,7 +91,8 @@ def _cancellation(call: Invocation, operands: Operands) -> Array | float:
     """The change in the input that moves a norm as far as rounding the mean of squares does."""
     x = np.atleast_1d(values_of(operands, 0) + (values_of(operands, 1) if call.op.startswith("Skip") else 0))
     rounding = 2 * np.finfo(np.float32).eps * np.square(x).mean(-1, keepdims=True)
-    return np.asarray(rounding / np.maximum(x.std(-1, keepdims=True), 1e-3))
+    deviation = np.maximum(x.std(-1, keepdims=True), 1e-3)
+    return np.asarray(np.minimum(rounding / deviation, MOST_CANCELLED / 2 * deviation))
 
 
 def _centring(call: Invocation, operands: Operands) -> Array | float:

@@ -21,9 +21,10 @@ class Specials(Enum):
     """What the spec says of NaN, infinities and floats near their type's limit. An open result is not judged."""
 
     DEFINED = "every result follows from IEEE arithmetic, or from moving values"
-    HUGE_OPEN = "NaN and infinities do too, but a result that depends on a huge float is open, as a sum's order is"
+    OVERFLOW_OPEN = "the same, until a sum of products of the inputs can overflow in some order. Then as HUGE_OPEN"
+    HUGE_OPEN = "NaN and infinities do too, but a result that depends on a float whose square may overflow is open"
     NAN_OPEN = "a result that depends on a NaN is open"
-    OPEN = "a result that depends on any of them is open"
+    OPEN = "a result that depends on a NaN or such a float is open. Beside an infinity, only finite results are judged"
     SPREAD = "with any of them, every result is open"
 
 

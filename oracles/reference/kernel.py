@@ -11,6 +11,8 @@ import numpy as np
 from ortfuzz.generators.value import Array
 
 _LAST_BITS = 2.0**-20
+# The share of a result that the rounding of many steps may add up to. It is the tolerance of ONNX's own tests.
+_MOST_DRIFT = 1e-3
 
 
 class Unevaluable(Exception):
@@ -34,7 +36,8 @@ class Invocation:
 
     `undefined` is the value to put where the spec defines none. `window_extra` is the number of keys beyond
     `local_window_size` that a windowed query sees. `tie` is the direction in which to break near ties, or 0.
-    With `scatter`, each element takes a direction of its own.
+    With `scatter`, each element takes a direction of its own. `any_number` is to be added where any finite value
+    will do, and NaN or infinity will not.
     """
 
     op: str
@@ -46,6 +49,7 @@ class Invocation:
     dtypes: Sequence[np.dtype[Any] | None] = ()
     tie: float = 0.0
     scatter: np.random.Generator | None = None
+    any_number: float = 0.0
 
     def get(self, name: str, default: Any = None) -> Any:
         return self.attributes.get(name, default)
@@ -57,6 +61,11 @@ class Invocation:
         direction = self.tie if self.scatter is None else self.scatter.uniform(-1, 1, np.shape(values))
         moved = values + direction * (np.abs(values) * _LAST_BITS + slack)
         return np.where(np.isfinite(moved), moved, values)
+
+
+def drift(share: Any) -> Array:
+    """The relative error of a long sum or product, which may grow with its length, but not until it is gross."""
+    return np.asarray(np.minimum(share, _MOST_DRIFT))
 
 
 def padded(inputs: Sequence[Array | None], count: int) -> list[Array | None]:

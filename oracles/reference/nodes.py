@@ -21,6 +21,7 @@ from ortfuzz.generators.value import Array, mapped
 from ortfuzz.oracles.reference import kernels
 from ortfuzz.oracles.reference.kernel import KERNELS, Arbitrary, Invocation, Kernel, Unevaluable
 from ortfuzz.oracles.reference.onnx_kernels import onnx_kernel
+from ortfuzz.oracles.reference.open_elements import followed
 from ortfuzz.oracles.reference.specials import left_open
 from ortfuzz.oracles.reference.tensor import Held, Operands, Tensor, tensors_in
 
@@ -33,6 +34,7 @@ class Disturbance:
     """Hooks for evaluating a model slightly differently. The base class changes nothing."""
 
     undefined = 0.0
+    any_number = 0.0
     tie = 0.0
     scatter: np.random.Generator | None = None
 
@@ -68,12 +70,16 @@ def evaluate_node(
     function, attributes = _prepare(op, domain, opset, serialized, tuple(map(bool, node.input)), outputs)
     operands = _only_tensors(held)
     dtypes = [tensor.dtype if tensor else None for tensor in operands]
-    rounding = disturbance.tie, disturbance.scatter
+    rounding = disturbance.tie, disturbance.scatter, disturbance.any_number
     call = Invocation(op, opset, attributes, outputs, disturbance.undefined, window_extra, dtypes, *rounding)
     entry = entry_for(domain, op) if disturbance.plain else None
     held = [tensor or other for tensor, other in zip(disturbance.operands(call, operands), held, strict=True)]
     compute = partial(_computed, function, call, disturbance)
-    return left_open(entry.specials, held, compute(held), compute) if entry else compute(held)
+
+    def with_specials(operands: list[Held]) -> list[Held]:
+        return left_open(entry.specials, operands, compute(operands), compute) if entry else compute(operands)
+
+    return followed(op, held, with_specials) if disturbance.plain else compute(held)
 
 
 def broken_rule(node: onnx.NodeProto, opset: int, held: list[Held]) -> InvalidGraph | None:

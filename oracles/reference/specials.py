@@ -1,16 +1,16 @@
 """Marks the results that depend on a NaN, an infinity or a huge float, where an operator's spec leaves them open."""
 
-from collections.abc import Callable
+import math
 from functools import cache
 from typing import Any
 
 import numpy as np
 
-from ortfuzz.generators.case import InvalidGraph
 from ortfuzz.generators.dtypes import is_float
 from ortfuzz.generators.operators import Specials
 from ortfuzz.generators.value import Array, mapped
-from ortfuzz.oracles.reference.kernel import Unevaluable, largest_float
+from ortfuzz.oracles.reference.kernel import largest_float
+from ortfuzz.oracles.reference.open_elements import Compute, open_where_changed, opened, replaced
 from ortfuzz.oracles.reference.tensor import Held, Tensor, depending, tensors_in
 
 _REASON = "the spec does not say what NaN, infinity or overflow gives here"
@@ -24,54 +24,46 @@ def _huge(dtype: np.dtype[Any]) -> float:
 
 
 def _special(tensor: Tensor, specials: Specials) -> Array:
+    """The elements that leave open what depends on them."""
     if not is_float(tensor.dtype):
         return np.zeros((), bool)
-    if specials is Specials.NAN_OPEN:
-        return np.isnan(tensor.values)
-    special = ~(np.abs(tensor.values) < _huge(tensor.dtype))
-    return special & np.isfinite(tensor.values) if specials is Specials.HUGE_OPEN else special
+    nan, huge = np.isnan(tensor.values), np.isfinite(tensor.values) & (np.abs(tensor.values) >= _huge(tensor.dtype))
+    if specials is Specials.SPREAD:
+        return np.asarray(huge | ~np.isfinite(tensor.values))
+    return np.asarray(nan if specials is Specials.NAN_OPEN else nan | huge if specials is Specials.OPEN else huge)
 
 
-def left_open(
-    specials: Specials, operands: list[Held], results: list[Held], compute: Callable[[list[Held]], list[Held]]
-) -> list[Held]:
+def _can_overflow(tensors: list[Tensor]) -> bool:
+    """The product of their sums of sizes bounds every sum of products, and leaves room for a factor such as alpha."""
+    sizes = (np.abs(each.values.astype(np.float64)) for each in tensors)
+    bound = 64 * math.prod(max(float(each.sum(where=np.isfinite(each))), 1) for each in sizes)
+    return any(bound > max(largest_float(each.dtype), 3e38) for each in tensors if is_float(each.dtype))
+
+
+def left_open(specials: Specials, operands: list[Held], results: list[Held], compute: Compute) -> list[Held]:
     """An element depends on the special values if it changes when others stand in for them."""
     if specials is Specials.DEFINED:
         return results
-    others: list[list[Tensor]] = []
-    if any(_special(tensor, specials).any() for tensor in tensors_in(operands)):
-        if specials is Specials.SPREAD:
-            return depending(results, _REASON)
-        try:
-            others = [tensors_in(compute(_replaced(operands, specials, stand_in))) for stand_in in _STAND_INS]
-        except (Unevaluable, InvalidGraph):
-            return depending(results, _REASON)
-    elif specials is Specials.HUGE_OPEN:
+    tensors = tensors_in(operands)
+    present = any(_special(tensor, specials).any() for tensor in tensors)
+    if specials is Specials.OVERFLOW_OPEN:
+        present = present and _can_overflow(tensors)
+    if not present and specials in (Specials.HUGE_OPEN, Specials.OVERFLOW_OPEN):
         return results
-    own = tensors_in(results)
-    if any([each.values.shape for each in other] != [each.values.shape for each in own] for other in others):
+    if present and specials is Specials.SPREAD:
         return depending(results, _REASON)
-    marked = {id(tensor): _marked(tensor, [other[at] for other in others], specials) for at, tensor in enumerate(own)}
-    return list(mapped(results, lambda tensor: marked[id(tensor)]))
+    # A NaN that such an operator makes itself, as from 0 / 0, is open too. So is an infinity beside the specials.
+    finite_only = specials is not Specials.NAN_OPEN and (present or any(map(_has_infinity, tensors)))
+    results = [mapped(each, lambda tensor: opened(tensor, _no_number(tensor, finite_only))) for each in results]
+    others = [replaced(operands, lambda tensor: _special(tensor, specials), each) for each in _STAND_INS if present]
+    return open_where_changed(results, others, compute, _REASON)
 
 
-def _replaced(operands: list[Held], specials: Specials, stand_in: float) -> list[Held]:
-    def replace(tensor: Tensor) -> Tensor:
-        special = _special(tensor, specials)
-        return tensor._replace(values=np.where(special, stand_in, tensor.values)) if special.any() else tensor
-
-    return list(mapped(operands, replace))
+def _has_infinity(tensor: Tensor) -> bool:
+    return is_float(tensor.dtype) and bool(np.isinf(tensor.values).any())
 
 
-def _marked(tensor: Tensor, others: list[Tensor], specials: Specials) -> Tensor:
-    """A NaN that such an operator makes itself, as from 0 / 0, is open too. So is an infinity beside the specials."""
-    undefined = np.asarray(tensor.values != tensor.values)
-    if others and specials is not Specials.NAN_OPEN and is_float(tensor.dtype):
-        undefined = ~np.isfinite(tensor.values)
-    for other in others:
-        undefined = undefined | (other.values != tensor.values)
-    if not undefined.any():
-        return tensor
-    return tensor._replace(
-        undefined=np.asarray(undefined if tensor.undefined is None else undefined | tensor.undefined)
-    )
+def _no_number(tensor: Tensor, finite_only: bool) -> Array:
+    if finite_only and is_float(tensor.dtype):
+        return np.asarray(~np.isfinite(tensor.values))
+    return np.asarray(tensor.values != tensor.values)

@@ -11,6 +11,8 @@ from ortfuzz.generators.dtypes import is_float
 from ortfuzz.generators.value import Array, Value, mapped
 from ortfuzz.oracles.reference.kernel import Undefined, Unevaluable
 
+DEPENDS_ON_OPEN = "it depends on a result that the spec leaves open"
+
 
 class Tensor(NamedTuple):
     """`values` is float64 for any float; `dtype` is the type that the model gives it.
@@ -53,8 +55,13 @@ def why_arbitrary(operands: Sequence[Held]) -> str:
     """Why whatever is computed from these is arbitrary, or ""."""
     for tensor in tensors_in(operands):
         if tensor.arbitrary or tensor.undefined is not None:
-            return tensor.arbitrary or "it depends on a result that the spec leaves open"
+            return tensor.arbitrary or DEPENDS_ON_OPEN
     return ""
+
+
+def why_wholly_arbitrary(operands: Sequence[Held]) -> str:
+    """The same, for a node that follows single open elements itself."""
+    return next((tensor.arbitrary for tensor in tensors_in(operands) if tensor.arbitrary), "")
 
 
 def depending(results: list[Held], arbitrary: str) -> list[Held]:

@@ -90,7 +90,7 @@ def own_gelu(n: Node) -> None:
         n.argument("alpha", *_COEFFICIENTS)
 
 
-@operator("com.microsoft.BiasGelu com.microsoft.FastGelu", specials=Specials.HUGE_OPEN)
+@operator("com.microsoft.BiasGelu com.microsoft.FastGelu", specials=Specials.DEFINED)
 def biased_gelu(n: Node) -> None:
     n.tensor(1, same_as_input(n, n.tensor(0, (Axes(1),)))[-1:])
 
@@ -107,7 +107,8 @@ def echo(n: Node) -> None:
     n.output(0, n.tensor(0))
 
 
-@operator("Affine ParametricSoftplus ScaledTanh", opsets=_RETIRED)
+@operator("ScaledTanh", specials=Specials.DEFINED, opsets=_RETIRED)
+@operator("Affine ParametricSoftplus", specials=Specials.OVERFLOW_OPEN, opsets=_RETIRED)
 def retired_with_coefficients(n: Node) -> None:
     same_as_input(n, n.tensor(0))
     for name in ("alpha", "beta"):
@@ -115,13 +116,13 @@ def retired_with_coefficients(n: Node) -> None:
         n.require(value is not None or n.op == "Affine", f"{name} has no default")
 
 
-@operator("Scale", opsets=_RETIRED)
+@operator("Scale", specials=Specials.DEFINED, opsets=_RETIRED)
 def scale(n: Node) -> None:
     same_as_input(n, n.tensor(0))
     n.argument("scale", *_COEFFICIENTS)
 
 
-@operator("ImageScaler", opsets=_RETIRED)
+@operator("ImageScaler", specials=Specials.OVERFLOW_OPEN, opsets=_RETIRED)
 def image_scaler(n: Node) -> None:
     channels = same_as_input(n, n.tensor(0, (ANY, ANY._replace(least=1, most=9), ANY, ANY)))[1]
     n.argument("scale", *_COEFFICIENTS)

@@ -8,7 +8,7 @@ from ortfuzz.generators.operators.node import Node
 from ortfuzz.generators.operators.shapes import Axes, Size
 
 
-@operator("com.microsoft.BiasSoftmax", specials=Specials.SPREAD)
+@operator("com.microsoft.BiasSoftmax", specials=Specials.NAN_OPEN)
 def bias_softmax(n: Node) -> None:
     """The schema asks only for a simple broadcast, so these are the forms that the fusion makes."""
     x = same_as_input(n, n.tensor(0, (Axes(1, least=2),)))
@@ -21,7 +21,7 @@ def bias_softmax(n: Node) -> None:
 
 @operator(
     "com.microsoft.BiasDropout com.microsoft.BitmaskBiasDropout com.microsoft.BitmaskDropout",
-    specials=Specials.HUGE_OPEN,
+    specials=Specials.OVERFLOW_OPEN,
 )
 def fused_dropout(n: Node) -> None:
     x = same_as_input(n, n.tensor(0, (Axes(int("Bias" in n.op)),)))
@@ -39,7 +39,7 @@ def fused_dropout(n: Node) -> None:
         n.output(1, x, BOOL)
 
 
-@operator("com.microsoft.SwiGLU", specials=Specials.OPEN)
+@operator("com.microsoft.SwiGLU")
 def clamped_swiglu(n: Node) -> None:
     apart = n.has(1)
     gate = n.tensor(0, (Axes(),) if apart else (Axes(), Size(multiple=2)))

@@ -32,14 +32,14 @@ def _image(n: Node) -> Shape:
     return n.tensor(0, (_BATCH, drawn_as(n.choose("channels", 16, 32, 48)), side, side), data=data)
 
 
-@operator(f"{_DOMAIN}.MaxPool {_DOMAIN}.AveragePool", specials=Specials.SPREAD, weight=3)
+@operator(f"{_DOMAIN}.MaxPool {_DOMAIN}.AveragePool", weight=3)
 def pool(n: Node) -> None:
     x = _image(n)
     n.output(0, (*x[:2], *pooled_sizes(n, x[2:])))
     n.flag("count_include_pad" if n.op == "AveragePool" else "storage_order")
 
 
-@operator(f"{_DOMAIN}.GlobalMaxPool {_DOMAIN}.GlobalAveragePool", specials=Specials.SPREAD, weight=1)
+@operator(f"{_DOMAIN}.GlobalMaxPool {_DOMAIN}.GlobalAveragePool", weight=1)
 def global_pool(n: Node) -> None:
     n.output(0, (*_image(n)[:2], 1, 1))
 
@@ -74,7 +74,7 @@ def reorder_output(n: Node) -> None:
     n.output(0, (x[0], *x[2:], count) if n.flag("channels_last") else (x[0], count, *x[2:]))
 
 
-@operator(f"{_DOMAIN}.Conv", specials=Specials.SPREAD, weight=4)
+@operator(f"{_DOMAIN}.Conv", weight=4)
 def conv(n: Node) -> None:
     side, data = _sides(n)
     # An input with fewer channels than a block has them first, as usual.

@@ -31,7 +31,7 @@ _ACTIVATIONS: dict[str, list[list[float]]] = {
 _MOST_OUTPUTS = 1 << 19
 
 
-@operator("Conv", specials=Specials.HUGE_OPEN, weight=20)
+@operator("Conv", specials=Specials.OVERFLOW_OPEN, weight=20)
 def conv(n: Node) -> None:
     shape = convolved_shape(n, n.tensor(0, image_form(n)))
     n.tensor(2, shape[1:2])
@@ -110,7 +110,7 @@ def _cropped(n: Node, sizes: Sequence[int], pads: Sequence[int]) -> list[int]:
     return left
 
 
-@operator("ConvTranspose", specials=Specials.HUGE_OPEN, weight=20)
+@operator("ConvTranspose", specials=Specials.OVERFLOW_OPEN, weight=20)
 def conv_transpose(n: Node) -> None:
     leading, sizes, same = _transposed(n, 2)
     given = padding(n, _crops(n, sizes))
@@ -122,7 +122,7 @@ def conv_transpose(n: Node) -> None:
     n.output(0, (*leading, *stated[-len(sizes) :]))
 
 
-@operator("com.microsoft.ConvTransposeWithDynamicPads", specials=Specials.HUGE_OPEN, weight=6)
+@operator("com.microsoft.ConvTransposeWithDynamicPads", specials=Specials.OVERFLOW_OPEN, weight=6)
 def conv_transpose_with_dynamic_pads(n: Node) -> None:
     leading, sizes, _ = _transposed(n, 3)
     n.output(0, (*leading, *[-1] * len(sizes)))
@@ -132,7 +132,7 @@ def conv_transpose_with_dynamic_pads(n: Node) -> None:
     n.output(0, (*leading, *_cropped(n, sizes, pads)))
 
 
-@operator("Col2Im", specials=Specials.HUGE_OPEN, weight=8)
+@operator("Col2Im", specials=Specials.OVERFLOW_OPEN, weight=8)
 def columns_to_image(n: Node) -> None:
     rank = n.choose("spatial axes", 2, 2, 2, 3, 3, 4)
     drawn = n.shape("image", (Size(least=1, most=(17, 6, 4)[rank - 2]),) * rank)

@@ -15,21 +15,21 @@ def _width(n: Node, *usual: int, multiple: int = 1) -> Size:
     return Size(multiple=multiple, least=width, most=width or None)
 
 
-@operator("com.microsoft.BiasAdd", specials=Specials.HUGE_OPEN)
+@operator("com.microsoft.BiasAdd", specials=Specials.OVERFLOW_OPEN)
 def bias_add(n: Node) -> None:
     x = same_as_input(n, n.tensor(0, (_FEW, _FEW, _width(n, 320, 640))))
     n.tensor(1, x[2:])
     n.tensor(2, x)
 
 
-@operator("com.microsoft.BiasSplitGelu", specials=Specials.OPEN)
+@operator("com.microsoft.BiasSplitGelu")
 def bias_split_gelu(n: Node) -> None:
     x = n.tensor(0, (_FEW, _FEW, _width(n, 2560, 2560, multiple=2)))
     n.tensor(1, x[2:])
     n.output(0, (*x[:2], x[2] // 2))
 
 
-@operator("com.microsoft.GroupNorm com.microsoft.SkipGroupNorm", specials=Specials.SPREAD)
+@operator("com.microsoft.GroupNorm com.microsoft.SkipGroupNorm")
 def group_norm(n: Node) -> None:
     groups, last = n.argument("groups", 32, 32, 16, 1, 2, 4), n.argument("channels_last", *[1] * 7, 0, default=1)
     n.require(groups > 0, "groups must be positive")
@@ -49,7 +49,7 @@ def group_norm(n: Node) -> None:
         n.output(1, x)
 
 
-@operator("com.microsoft.NhwcConv", specials=Specials.SPREAD)
+@operator("com.microsoft.NhwcConv")
 def channels_last_conv(n: Node) -> None:
     groups = n.argument("group", 1, 2, default=1)
     n.assume(groups > 0 and n.argument("auto_pad", "NOTSET", default="NOTSET") == "NOTSET")

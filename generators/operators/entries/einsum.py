@@ -72,7 +72,7 @@ def _sizes(n: Node, terms: Sequence[str], shapes: Sequence[Shape]) -> dict[str, 
     return sizes
 
 
-@operator("Einsum", specials=Specials.HUGE_OPEN, weight=24)
+@operator("Einsum", specials=Specials.OVERFLOW_OPEN, weight=24)
 def einsum(n: Node) -> None:
     slots = n.variadic(2, 2, 2, 1, 1, 3)
     left, arrow, right = n.argument("equation", _drawn_equation(n, len(slots))).replace(" ", "").partition("->")

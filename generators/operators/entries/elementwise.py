@@ -120,7 +120,7 @@ def bit_shift(n: Node) -> None:
 
 
 @operator("Max Min", specials=Specials.NAN_OPEN, exact=True, weight=8)
-@operator("Sum Mean", specials=Specials.HUGE_OPEN, weight=4)
+@operator("Sum Mean", specials=Specials.OVERFLOW_OPEN, weight=4)
 def variadic(n: Node) -> None:
     shapes = [numbers(n) if n.op in ("Max", "Min") else n.tensor(0)]
     for slot in n.variadic(2, 2, 1, 3, 3, 4, 9)[1:]:

@@ -152,7 +152,7 @@ def normalizer(n: Node) -> None:
     n.output(0, shape, FLOAT)
 
 
-@operator("ai.onnx.ml.Scaler", specials=Specials.HUGE_OPEN, weight=4)
+@operator("ai.onnx.ml.Scaler", specials=Specials.OVERFLOW_OPEN, weight=4)
 def scaler(n: Node) -> None:
     shape = n.tensor(0)
     count = n.choose("values", 1, shape[-1] if len(shape) in (1, 2) and 0 < shape[-1] < 2000 else 1)

@@ -25,7 +25,7 @@ def _streams(n: Node) -> tuple[Shape, Shape, int, int]:
     return x, x[:-2], x[-2], x[-1]
 
 
-@operator("com.microsoft.GatedAdd", specials=Specials.HUGE_OPEN)
+@operator("com.microsoft.GatedAdd", specials=Specials.OVERFLOW_OPEN)
 def gated_add(n: Node) -> None:
     x = same_as_input(n, n.tensor(0, (Axes(), SOME)))
     n.tensor(1, x)
@@ -51,7 +51,7 @@ def branchwise_rms_norm(n: Node) -> None:
     _epsilon(n)
 
 
-@operator("com.microsoft.EngramGate", specials=Specials.SPREAD)
+@operator("com.microsoft.EngramGate")
 def engram_gate(n: Node) -> None:
     # One special value in any of six inputs leaves every result open.
     span = (-2, 2) if n.choose("plain values", True, True, True, False) else None
@@ -64,7 +64,7 @@ def engram_gate(n: Node) -> None:
     _epsilon(n)
 
 
-@operator("com.microsoft.HyperConnectionPreMix", specials=Specials.HUGE_OPEN)
+@operator("com.microsoft.HyperConnectionPreMix", specials=Specials.OVERFLOW_OPEN)
 def pre_mix(n: Node) -> None:
     x, rows, branches, width = _streams(n)
     n.output(0, (*rows, width))
@@ -72,7 +72,7 @@ def pre_mix(n: Node) -> None:
     n.argument("reduction_scale", 0.25, 0.0, -2.0)
 
 
-@operator("com.microsoft.HyperConnectionPostMix", specials=Specials.HUGE_OPEN)
+@operator("com.microsoft.HyperConnectionPostMix", specials=Specials.OVERFLOW_OPEN)
 def post_mix(n: Node) -> None:
     x, rows, branches, width = _streams(n)
     same_as_input(n, x)
@@ -81,7 +81,7 @@ def post_mix(n: Node) -> None:
     n.tensor(3, (*rows, branches, branches))
 
 
-@operator("com.microsoft.HyperConnectionLowRankMix", specials=Specials.SPREAD)
+@operator("com.microsoft.HyperConnectionLowRankMix")
 def low_rank_mix(n: Node) -> None:
     branches, span = n.argument("num_branches", 4, 2, 1, 3), (-1, 1)
     n.require(branches > 0, "num_branches must be positive")
@@ -102,7 +102,7 @@ def low_rank_mix(n: Node) -> None:
     n.argument("epsilon", 1e-6, 1e-2, present=True)
 
 
-@operator("com.microsoft.RouterGateUpProj", specials=Specials.SPREAD)
+@operator("com.microsoft.RouterGateUpProj")
 def router_projection(n: Node) -> None:
     routes = n.argument("router_size", 16, 8, 1, 3, 64)
     n.require(routes > 0, "router_size must be positive")

@@ -42,13 +42,13 @@ def _swapped(shape: Shape) -> Shape:
     return (*shape[:-2], *shape[-2:][::-1])
 
 
-@operator("MatMul", specials=Specials.HUGE_OPEN, weight=14)
+@operator("MatMul", specials=Specials.OVERFLOW_OPEN, weight=14)
 def matmul(n: Node) -> None:
     a = n.tensor(0, *_STACKS)
     n.output(0, product_shape(n, a, _right_factor(n, a)))
 
 
-@operator("com.microsoft.FusedMatMul com.microsoft.TransposeMatMul", specials=Specials.HUGE_OPEN, weight=10)
+@operator("com.microsoft.FusedMatMul com.microsoft.TransposeMatMul", specials=Specials.OVERFLOW_OPEN, weight=10)
 def fused_matmul(n: Node) -> None:
     n.argument("alpha", 0.5, -2.0, 1.0, 0.0)
     moved_a, moved_b = (n.op == "FusedMatMul" and bool(n.argument(f"transBatch{side}", 1, 0, 0)) for side in ("A", "B"))
@@ -69,7 +69,7 @@ def fused_matmul(n: Node) -> None:
     n.output(0, product_shape(n, a, b))
 
 
-@operator("Gemm", specials=Specials.HUGE_OPEN, weight=14)
+@operator("Gemm", specials=Specials.OVERFLOW_OPEN, weight=14)
 def gemm(n: Node) -> None:
     _affine(n, None)
 
@@ -97,7 +97,7 @@ def fused_gemm(n: Node) -> None:
         n.require(value is not None, f"{activation} needs activation_{name}")
 
 
-@operator("GroupedMatMul", specials=Specials.HUGE_OPEN)
+@operator("GroupedMatMul", specials=Specials.OVERFLOW_OPEN)
 def grouped_matmul(n: Node) -> None:
     side, few = Size(most=65), Size(most=5)
     rows, inner = n.tensor("input", (side, side))
@@ -109,7 +109,7 @@ def grouped_matmul(n: Node) -> None:
     n.tensor("group_indices", (rows, few), within=(0, groups - 1))
 
 
-@operator("Det com.microsoft.Inverse", specials=Specials.SPREAD, weight=3)
+@operator("Det com.microsoft.Inverse", weight=3)
 def square(n: Node) -> None:
     side = drawn_as(n.size("side", Size(most=24)))
     shape = n.tensor(0, (Axes(most=3, each=Size(most=9)), side, side), data=_mostly_plain(n))

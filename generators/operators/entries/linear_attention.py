@@ -63,7 +63,7 @@ def linear_attention(n: Node) -> None:
     n.assume(tokens * math.prod(state) <= _STATE_ELEMENTS)
 
 
-@operator("com.microsoft.LinearAttentionGate")
+@operator("com.microsoft.LinearAttentionGate", specials=Specials.HUGE_OPEN)
 def gate(n: Node) -> None:
     a = n.tensor(0, (Axes(least=2, most=2), Size(1)))
     for slot in (1, 2):

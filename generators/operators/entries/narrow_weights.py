@@ -28,7 +28,7 @@ def block_scaled_product(n: Node) -> None:
     n.output(0, (*a[:-1], columns))
 
 
-@operator("com.microsoft.QuantizeWithOrder com.microsoft.DequantizeWithOrder", specials=Specials.OPEN)
+@operator("com.microsoft.QuantizeWithOrder com.microsoft.DequantizeWithOrder")
 def ordered_quantization(n: Node) -> None:
     quantizes = n.op == "QuantizeWithOrder"
     floats, integers = ("order_input", "order_output") if quantizes else ("order_output", "order_input")
@@ -40,7 +40,7 @@ def ordered_quantization(n: Node) -> None:
     n.output(0, x, INT8 if quantizes else n.argument("to", n.output_dtype(0, FLOAT, FLOAT16)))
 
 
-@operator("com.microsoft.QOrderedGelu", specials=Specials.OPEN)
+@operator("com.microsoft.QOrderedGelu")
 def ordered_gelu(n: Node) -> None:
     n.output(0, n.tensor(0, (Axes(), SOME)))
     for slot in (1, 2):

@@ -92,7 +92,7 @@ def matmul_nbits(n: Node) -> None:
     n.argument("weight_prepacked", 0)
 
 
-@operator("com.microsoft.MatMulBnb4", weight=6)
+@operator("com.microsoft.MatMulBnb4", specials=Specials.OVERFLOW_OPEN, weight=6)
 def matmul_bnb4(n: Node) -> None:
     depth, columns, block = n.argument("K", *_DEPTHS), n.argument("N", *_COLUMNS), _block_size(n, *_BLOCKS)
     n.require(n.argument("quant_type", 1, 0) in (0, 1), "quant_type must be 0 or 1")
@@ -119,7 +119,7 @@ def matmul_fp_q4(n: Node) -> None:
     n.tensor(1, (count * (20 + kind),), data=blob)
 
 
-@operator("com.microsoft.GatherBlockQuantized", specials=Specials.HUGE_OPEN, weight=14)
+@operator("com.microsoft.GatherBlockQuantized", specials=Specials.OVERFLOW_OPEN, weight=14)
 def gather_block_quantized(n: Node) -> None:
     names = ("uint8", "uint8", "int4", "uint4", "int4", "uint4", "float8e4m3fn", "float8e5m2", "float4e2m1")
     name = n.choose("the data's type", *names, "float8e4m3fnuz", "float8e5m2fnuz")

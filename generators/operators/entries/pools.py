@@ -12,7 +12,7 @@ from ortfuzz.generators.tensor_type import Shape
 from ortfuzz.generators.value import Array
 
 
-@operator("AveragePool", specials=Specials.HUGE_OPEN, weight=16)
+@operator("AveragePool", specials=Specials.OVERFLOW_OPEN, weight=16)
 def average_pool(n: Node) -> None:
     pooled_sizes(n, n.tensor(0, image_form(n))[2:])
     n.flag("count_include_pad")
@@ -28,15 +28,15 @@ def _order(n: Node) -> None:
     n.assume(n.argument("p", 1, 3, 2, 4, default=2) > 0)
 
 
-@operator("LpPool", weight=10)
+@operator("LpPool", specials=Specials.HUGE_OPEN, weight=10)
 def lp_pool(n: Node) -> None:
     pooled_sizes(n, n.tensor(0, image_form(n))[2:])
     _order(n)
 
 
-@operator("GlobalAveragePool", specials=Specials.HUGE_OPEN)
+@operator("GlobalAveragePool", specials=Specials.OVERFLOW_OPEN)
 @operator("GlobalMaxPool", specials=Specials.NAN_OPEN, exact=True)
-@operator("GlobalLpPool")
+@operator("GlobalLpPool", specials=Specials.HUGE_OPEN)
 def global_pool(n: Node) -> None:
     n.tensor(0, image_form(n))
     _order(n)

@@ -53,7 +53,7 @@ def linear_regressor(n: Node) -> None:
 def linear_classifier(n: Node) -> None:
     classes = len(class_labels(n, "classlabels_ints", n.choose("classes", 3, 2, 2, 4, 9, 17)))
     rows, features, probit = _examples(n, classes)
-    scores = 1 if classes == 2 and n.rarely("one score", 8) else classes
+    scores = 1 if classes == 2 and n.rarely("one score", 2) else classes
     weights = _weights(n, "coefficients", scores * features, 0.5 / features if probit else 1)
     intercepts = _offsets(n, "intercepts", scores, probit, present=not n.rarely("no intercepts"))
     n.require(len(weights) == (len(intercepts) or len(weights) // features) * features, "coefficients must fit X")

@@ -135,7 +135,7 @@ def quantize(n: Node) -> None:
     n.output(0, x, n.dtype(2) or named or UINT8)
 
 
-@operator("DequantizeLinear com.microsoft.DequantizeLinear", specials=Specials.HUGE_OPEN, weight=14)
+@operator("DequantizeLinear com.microsoft.DequantizeLinear", specials=Specials.OVERFLOW_OPEN, weight=14)
 def dequantize(n: Node) -> None:
     x = codes(n, 0)
     forms = _granularity(n, x)

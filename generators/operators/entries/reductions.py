@@ -34,19 +34,20 @@ def _axes(n: Node, shape: Shape) -> None:
 
 
 @operator("ReduceMax ReduceMin", specials=Specials.NAN_OPEN, exact=True, weight=10)
-@operator("ReduceSum ReduceMean", specials=Specials.HUGE_OPEN, weight=10)
-@operator("ReduceL1 ReduceL2 ReduceSumSquare", specials=Specials.HUGE_OPEN, weight=6)
+@operator("ReduceSum ReduceMean", specials=Specials.OVERFLOW_OPEN, weight=10)
+@operator("ReduceL1", specials=Specials.OVERFLOW_OPEN, weight=6)
+@operator("ReduceL2 ReduceSumSquare", specials=Specials.HUGE_OPEN, weight=6)
 def reduction(n: Node) -> None:
     # The squares of wide integers overflow.
     _axes(n, n.tensor(0) if n.op in ("ReduceL2", "ReduceSumSquare") else numbers(n))
 
 
-@operator("ReduceProd", specials=Specials.DEFINED, weight=6)
+@operator("ReduceProd", specials=Specials.DEFINED, exact=(0,), weight=6)
 def product(n: Node) -> None:
     _axes(n, _factors(n))
 
 
-@operator("ReduceLogSum", specials=Specials.HUGE_OPEN, weight=6)
+@operator("ReduceLogSum", specials=Specials.OVERFLOW_OPEN, weight=6)
 def log_sum(n: Node) -> None:
     _axes(n, n.tensor(0, span=(1, 9) if n.choose("positive terms", True, True, False) else None))
 
@@ -65,8 +66,8 @@ def arg_extreme(n: Node) -> None:
     n.flag("select_last_index")
 
 
-@operator("CumSum", specials=Specials.HUGE_OPEN, weight=6)
-@operator("CumProd", specials=Specials.DEFINED, weight=6)
+@operator("CumSum", specials=Specials.OVERFLOW_OPEN, weight=6)
+@operator("CumProd", specials=Specials.DEFINED, exact=(0,), weight=6)
 def cumulative(n: Node) -> None:
     x = _factors(n, 1) if n.op == "CumProd" else numbers(n, (Axes(1),))
     n.flag("exclusive")
@@ -97,7 +98,7 @@ def top_k(n: Node) -> None:
     n.argument("sorted", *((1, 0) if count[0] < 2 else (*[1] * 7, 0)))
 
 
-@operator("NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss", specials=Specials.HUGE_OPEN, weight=8)
+@operator("NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss", specials=Specials.OVERFLOW_OPEN, weight=8)
 def loss(n: Node) -> None:
     x = n.tensor(0, (ANY, Size(least=1), Axes(most=3)))
     classes = x[1]

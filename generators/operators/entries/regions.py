@@ -31,7 +31,7 @@ def grid_sample(n: Node) -> None:
     n.flag("align_corners")
 
 
-@operator("AffineGrid", specials=Specials.SPREAD)
+@operator("AffineGrid")
 def affine_grid(n: Node) -> None:
     theta = n.tensor("theta", (_BATCH, 2, 3), (_BATCH, 3, 4))
     side = _SIDE._replace(least=0 if n.rarely("any size") else 1 + n.flag("align_corners"))

@@ -27,7 +27,7 @@ def _rotated(n: Node, head_size: int, present: bool | None = None) -> int:
     return int(n.argument("rotary_embedding_dim", *choices, default=0, present=present))
 
 
-@operator("RotaryEmbedding", specials=Specials.HUGE_OPEN, weight=6)
+@operator("RotaryEmbedding", specials=Specials.OVERFLOW_OPEN, weight=6)
 def standard_rotary(n: Node) -> None:
     n.require(n.opset >= 23, "it needs opset 23")
     heads = n.argument("num_heads", 2, 1, 3, 4, default=0)
@@ -72,7 +72,7 @@ def _input_and_caches(n: Node) -> tuple[int, int, Shape]:
     return x[0], x[-2], cache
 
 
-@operator("com.microsoft.RotaryEmbedding", specials=Specials.HUGE_OPEN, weight=6)
+@operator("com.microsoft.RotaryEmbedding", specials=Specials.OVERFLOW_OPEN, weight=6)
 def contrib_rotary(n: Node) -> None:
     batch, tokens, (rows, _) = _input_and_caches(n)
 
@@ -84,7 +84,7 @@ def contrib_rotary(n: Node) -> None:
     n.require(((n.content(1) >= 0) & (n.content(1) <= last(ids))).all(), "the caches are too short")
 
 
-@operator("com.microsoft.MRotaryEmbedding", specials=Specials.HUGE_OPEN)
+@operator("com.microsoft.MRotaryEmbedding", specials=Specials.OVERFLOW_OPEN)
 def multimodal_rotary(n: Node) -> None:
     batch, tokens, (rows, pairs) = _input_and_caches(n)
     n.tensor(1, (3, batch, tokens), within=(0, rows - 1))
@@ -95,7 +95,7 @@ def multimodal_rotary(n: Node) -> None:
     n.require(n.argument("mrope_layout", 1, 0, default=0) in (0, 1), "mrope_layout must be 0 or 1")
 
 
-@operator("com.microsoft.GemmaRotaryEmbedding", specials=Specials.SPREAD)
+@operator("com.microsoft.GemmaRotaryEmbedding")
 def gemma_rotary(n: Node) -> None:
     batch, length, width = n.tensor(0, (ANY, ANY, ANY), span=(-8, 8))
     shape = n.tensor(1, (batch, ANY, length, width))

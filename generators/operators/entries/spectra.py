@@ -106,7 +106,7 @@ def inverse_real_transform(n: Node) -> None:
     n.output(0, (*x[:-2], 2 * x[-2] - 2))
 
 
-@operator("com.microsoft.ComplexMul com.microsoft.ComplexMulConj", specials=Specials.SPREAD)
+@operator("com.microsoft.ComplexMul com.microsoft.ComplexMulConj")
 def complex_product(n: Node) -> None:
     a = n.tensor(0, (Axes(), 2))
     b = n.tensor(1, a, Broadcast(a))

@@ -59,12 +59,16 @@ def _numbers(n: Node, name: str, values: list[float]) -> dict[str, Any]:
     return {name: values}
 
 
-def _listed_trees(n: Node, prefix: str, targets: int) -> int:
-    """The older operators list every node, leaves too, by the ids of its tree and itself. Returns the rows."""
+def _listed_trees(n: Node, prefix: str, targets: int, classes: int = 0) -> int:
+    """The older operators list every node, leaves too, by the ids of its tree and itself. Returns the rows.
+
+    Votes are drawn for `targets`, which may be fewer than the `classes`.
+    """
     rows, features, splits = _examples(n, DOUBLE, *((INT64, INT32) if prefix == "class" else ()))
-    probit = post_transform(n, targets)
+    probit = post_transform(n, classes or targets)
+    shares = probit or (targets < classes and n.choose("the leaves hold shares", False, True))
     votes = n.choose("votes of a leaf", *["one for each target", "one"] * 4, "any number")
-    grower = Grower(n, features, targets, splits, votes, probit)
+    grower = Grower(n, features, targets, splits, votes, shares)
     trees = _forest(n, grower)
     runs_on = prefix == "class" and n.rarely("node ids run on", 5)
     nodes = [(tree, node) for tree, members in enumerate(trees) for node in members]
@@ -85,7 +89,7 @@ def _listed_trees(n: Node, prefix: str, targets: int) -> int:
     table = _table(n, "nodes", columns)
     tested = zip(table["nodes_featureids"], table["nodes_modes"], strict=False)
     n.require(all(0 <= at < features for at, mode in tested if mode != "LEAF"), "nodes_featureids must be in range")
-    _votes(n, prefix, targets, [(tree, ids[node], *vote) for tree, node in nodes for vote in node.votes])
+    _votes(n, prefix, classes or targets, [(tree, ids[node], *vote) for tree, node in nodes for vote in node.votes])
     if not probit and n.rarely("base values", 3):
         _table(n, "targets", _numbers(n, "base_values", floats(n, "base values", targets)))
     return rows
@@ -110,8 +114,9 @@ def tree_regressor(n: Node) -> None:
 
 @operator("ai.onnx.ml.TreeEnsembleClassifier", specials=Specials.DEFINED, exact=(0,), weight=16)
 def tree_classifier(n: Node) -> None:
-    classes = len(class_labels(n, "classlabels_int64s", n.choose("classes", 3, 3, 3, 4, 4, 5, 9, 2)))
-    rows = _listed_trees(n, "class", classes)
+    classes = len(class_labels(n, "classlabels_int64s", n.choose("classes", 3, 3, 3, 4, 4, 5, 9, 2, 2, 2)))
+    one_score = classes == 2 and n.choose("one score", False, True, True)
+    rows = _listed_trees(n, "class", 1 if one_score else classes, classes)
     n.output(0, (rows,))
     n.output(1, (rows, classes), FLOAT)
 

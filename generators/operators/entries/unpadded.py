@@ -72,7 +72,7 @@ def restore_padding(n: Node) -> None:
     n.output(0, (*offsets.shape, width))
 
 
-@operator("com.microsoft.PackedAttention", specials=Specials.SPREAD)
+@operator("com.microsoft.PackedAttention")
 def packed_attention(n: Node) -> None:
     heads, (batch, longest, tokens) = _heads(n), _packing(n)
     _, width = n.tensor(0, (tokens, SOME), span=(-1, 1))
@@ -84,7 +84,7 @@ def packed_attention(n: Node) -> None:
     n.output(0, (tokens, sizes[2] if sizes else total // 3))
 
 
-@operator("com.microsoft.PackedMultiHeadAttention", specials=Specials.SPREAD)
+@operator("com.microsoft.PackedMultiHeadAttention")
 def packed_multi_head_attention(n: Node) -> None:
     heads, (batch, longest, tokens) = _heads(n), _packing(n)
     if n.has(1):
@@ -112,7 +112,7 @@ def relative_position_bias(n: Node) -> None:
     n.output(0, (1, heads, -1, -1))
 
 
-@operator("com.microsoft.GatedRelativePositionBias", specials=Specials.SPREAD)
+@operator("com.microsoft.GatedRelativePositionBias")
 def gated_relative_position_bias(n: Node) -> None:
     heads = _heads(n)
     n.assume(not n.has("token_offset", False))

@@ -17,6 +17,11 @@ def _unless_indeterminate(x: Array, result: Array) -> Array:
     return open_where(np.isinf(x) & np.isnan(result), result)
 
 
+def _overflows(call: Invocation, x: Array) -> Array:
+    """Of a value on the way, which a kernel may hold in the type of its input."""
+    return np.asarray(np.isfinite(x) & (np.abs(x) > largest_float(call.dtypes[0])))
+
+
 def near_unit(call: Invocation, values: Array) -> Array:
     """A factor such as a sigmoid, whose approximations are good to the last bit of 1."""
     return call.near(values, 2 * LAST_BIT_OF_ONE)
@@ -113,7 +118,7 @@ def _normal_cdf(call: Invocation, x: Array) -> Array:
 @kernel("Gelu", "com.microsoft:Gelu", "com.microsoft:BiasGelu", "com.microsoft:FastGelu")
 def gelu(call: Invocation, x: Array, bias: Array | None = None) -> Array:
     x = plus(x, bias)
-    return _unless_indeterminate(x, x * _normal_cdf(call, x))
+    return open_where(_overflows(call, x), _unless_indeterminate(x, x * _normal_cdf(call, x)))
 
 
 @kernel("Swish", "com.microsoft:QuickGelu")
@@ -170,7 +175,8 @@ def _bias_softmax(call: Invocation, x: Array, bias: Array) -> Array:
     rows, bias_rows = x.reshape(-1, width), bias.reshape(-1, width)
     numbers = np.arange(len(rows))
     paired = numbers // (len(rows) // len(bias_rows)) if call.get("is_inner_broadcast") else numbers % len(bias_rows)
-    return softmax(rows + bias_rows[paired]).reshape(x.shape)
+    logits = rows + bias_rows[paired]
+    return open_where(_overflows(call, logits.max(1, keepdims=True)), softmax(logits)).reshape(x.shape)
 
 
 @kernel("com.microsoft:BitmaskDropout")

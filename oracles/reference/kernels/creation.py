@@ -8,7 +8,7 @@ from onnx import numpy_helper
 
 from ortfuzz.generators.dtypes import FLOAT, epsilon, numpy_dtype
 from ortfuzz.generators.value import Array
-from ortfuzz.oracles.reference.kernel import Arbitrary, Invocation, Undefined, Unevaluable, kernel
+from ortfuzz.oracles.reference.kernel import Arbitrary, Invocation, Undefined, Unevaluable, drift, kernel
 from ortfuzz.oracles.reference.tensor import Tensor
 
 _LITERALS = {"value_float": np.float32, "value_int": np.int64, "value_string": object}
@@ -63,7 +63,8 @@ def _range(call: Invocation, first: Array, last: Array, step: Array | None = Non
         raise Arbitrary("the length of the range depends on rounding", values)
     # The operator's function body adds the delta up, with a rounding at each step.
     summed_in = dtype if dtype.itemsize > 2 else numpy_dtype(call.get("stash_type", FLOAT))
-    return call.near(values, steps * epsilon(summed_in) / 2 * max(abs(start), abs(limit)))
+    share = np.maximum(drift(steps * epsilon(summed_in) / 2), np.minimum(steps, 8) * epsilon(summed_in) / 2)
+    return call.near(values, share * max(abs(start), abs(limit)))
 
 
 @kernel("OneHot")

@@ -7,7 +7,7 @@ import numpy as np
 
 from ortfuzz.generators.dtypes import epsilon
 from ortfuzz.generators.value import Array
-from ortfuzz.oracles.reference.kernel import Invocation, Unevaluable, kernel, largest_float, open_where, padded
+from ortfuzz.oracles.reference.kernel import Invocation, Unevaluable, drift, kernel, largest_float, open_where, padded
 from ortfuzz.oracles.reference.kernels.activations import near_unit, swiglu
 from ortfuzz.oracles.reference.kernels.elementwise import sigmoid
 from ortfuzz.oracles.reference.kernels.reductions import LAST_BIT_OF_ONE
@@ -16,7 +16,7 @@ from ortfuzz.oracles.reference.kernels.reductions import LAST_BIT_OF_ONE
 def _rms_normalized(call: Invocation, x: Array) -> Array:
     mean = np.square(x).mean(-1, keepdims=True)
     # A long running sum drifts.
-    mean = call.near(mean, mean * x.shape[-1] * LAST_BIT_OF_ONE / 8)
+    mean = call.near(mean, mean * drift(x.shape[-1] * LAST_BIT_OF_ONE / 8))
     return np.asarray(x / np.sqrt(mean + call.get("epsilon", 1e-5)))
 
 

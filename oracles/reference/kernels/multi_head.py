@@ -8,7 +8,14 @@ import numpy as np
 from ortfuzz.generators.value import Array
 from ortfuzz.oracles.reference.kernel import Invocation, Undefined, Unevaluable, kernel, padded
 from ortfuzz.oracles.reference.kernels.rotary import join_heads, split_heads
-from ortfuzz.oracles.reference.kernels.scores import huge_to_nan, mask_bias, scores_of, weighted, weights_of
+from ortfuzz.oracles.reference.kernels.scores import (
+    any_weights,
+    huge_to_nan,
+    mask_bias,
+    scores_of,
+    weighted,
+    weights_of,
+)
 
 # CUDA's decoder kernels, which take only these head sizes, keep the cached keys in another order than the CPU's.
 _REORDERED_ON_CUDA = (32, 64, 128)
@@ -81,10 +88,10 @@ def _attend(call: Invocation, query: Array, key: Array, value: Array, context: _
         added = added + mask_bias(np.tri(tokens, total, total - tokens, dtype=bool))
     scores = scores_of(query, key, call.get("scale") or size**-0.5, dtype)
     logits = scores + added
-    if context.mask is not None and total:
-        # Some kernels add the filter, and others leave the key out. That differs for a score which outweighs it.
-        logits = np.where(~kept & (np.ptp(scores, -1, keepdims=True) > -_FILTER / 2), np.nan, logits)
     weights = np.where((logits == -np.inf).all(-1, keepdims=True), np.nan, weights_of(call, logits, dtype))
+    if context.mask is not None and call.get("mask_filter_value", _FILTER) < _FILTER / 100:
+        # Some kernels add the filter, and others leave the key out. That differs where no kept key outweighs it.
+        weights = any_weights(call, np.where(kept, 0, weights).sum(-1, keepdims=True) > 1e-9, weights)
     output = weighted(weights, value) + (0 if total else np.nan)
     # The docs do not say whether the scores that are put out include the mask and the bias.
     return [join_heads(output), present_key, present_value, np.where(added == 0, scores, np.nan)]

@@ -11,6 +11,11 @@ from ortfuzz.oracles.reference.kernels.elementwise import plus
 from ortfuzz.oracles.reference.kernels.reductions import LAST_BIT_OF_ONE
 from ortfuzz.oracles.reference.tensor import Tensor
 
+# The share of a variance that E[x²] - E[x]² may lose. More is a wrong result, since the formulas take E[(x - E[x])²].
+MOST_CANCELLED = 0.01
+# These run as their function bodies, which take the first form.
+_ONE_PASS_BY_SPEC = ("GroupNormalization", "MeanVarianceNormalization")
+
 
 def _mean(x: Array, axes: tuple[int, ...]) -> Array:
     """Of nothing it is NaN."""
@@ -32,16 +37,15 @@ def normalized(x: Array, axis: int, epsilon: float, *, centred: bool) -> tuple[A
 
 def _moments(call: Invocation, x: Array, axes: tuple[int, ...]) -> tuple[Array, Array]:
     """The mean and the variance, as far off as long sums in single precision and E[x²] - E[x]² can make them."""
-    mean, error = _mean(x, axes), _sum_error(x, axes)
-    squares = _mean(np.square(x), axes)
+    count, mean = math.prod(x.shape[at] for at in axes), _mean(x, axes)
+    error = LAST_BIT_OF_ONE * math.sqrt(max(count - 1, 0))
+    squares, variance = _mean(np.square(x), axes), _mean(np.square(x - mean), axes)
+    shift, slack = (error + LAST_BIT_OF_ONE) * np.abs(mean), error * squares
+    if call.op not in _ONE_PASS_BY_SPEC:
+        slack = np.minimum(slack, MOST_CANCELLED * (variance + call.get("epsilon", 1e-12)) + np.square(shift))
     # Where squares overflow, the variance is open even if every value is the mean.
-    variance = np.where(squares < 1e31, call.near(_mean(np.square(x - mean), axes), error * squares), np.nan)
-    return mean + call.tie * (error + LAST_BIT_OF_ONE) * np.abs(mean), np.maximum(variance, 0)
-
-
-def _sum_error(x: Array, axes: tuple[int, ...]) -> float:
-    count = math.prod(x.shape[at] for at in axes)
-    return LAST_BIT_OF_ONE * math.sqrt(max(count - 1, 0))
+    variance = np.where(count * squares < 1e38, call.near(variance, slack), np.nan)
+    return mean + call.tie * shift, np.maximum(variance, 0)
 
 
 def standardized(call: Invocation, x: Array, axes: tuple[int, ...], epsilon: float) -> tuple[Array, Array, Array]:
@@ -140,9 +144,7 @@ def _mean_variance_norm(call: Invocation, x: Array) -> Array:
         raise Unevaluable("there is no reference for the experimental MeanVarianceNormalization")
     axes = tuple({at % x.ndim for at in call.get("axes", (0, 2, 3))} or range(x.ndim))
     mean, variance = _moments(call, x, axes)
-    result = (x - mean) / (np.sqrt(variance) + call.get("epsilon", 1e-9))
-    # Before opset 29 the spec's own body takes the root of E[x²] - E[x]², which rounding can make negative.
-    return open_where((variance < 4 * _sum_error(x, axes) * np.square(mean)) & (call.opset < 29), result)
+    return np.asarray((x - mean) / (np.sqrt(variance) + call.get("epsilon", 1e-9)))
 
 
 @kernel("LpNormalization")

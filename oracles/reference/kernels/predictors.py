@@ -1,6 +1,8 @@
 """The linear models and support vector machines of ai.onnx.ml, and what its predictors do with their scores.
 
 The spec names the attributes of a support vector machine and no more. They are read as libsvm's, with rho added.
+Nor does it say how one score makes two classes. That is read as the converters of scikit-learn, LightGBM and XGBoost
+write it: the score is the second class's.
 """
 
 import itertools
@@ -10,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ortfuzz.generators.value import Array
-from ortfuzz.oracles.reference.kernel import Arbitrary, Invocation, Undefined, kernel
+from ortfuzz.oracles.reference.kernel import Arbitrary, Invocation, Undefined, kernel, open_where
 from ortfuzz.oracles.reference.kernels.elementwise import ACTIVATION_ERROR, sigmoid
 from ortfuzz.oracles.reference.kernels.reductions import softmax
 
@@ -64,10 +66,20 @@ def class_count(call: Invocation) -> int:
     return len(_labels(call))
 
 
-def undecided(call: Invocation, rows: int) -> Arbitrary:
-    scores = np.zeros((rows, class_count(call)), np.float32)
-    labels = np.asarray(top_class(call, scores))
-    return Arbitrary("the spec does not say how one score makes two classes", labels, scores)
+def refuse_one_class(call: Invocation, rows: int) -> None:
+    if class_count(call) < 2:
+        scores = np.zeros((rows, class_count(call)), np.float32)
+        raise Arbitrary("the spec does not say how to tell one class", np.asarray(top_class(call, scores)), scores)
+
+
+def two_classes(call: Invocation, score: Array, error: Array, *, is_share: bool = False) -> list[Array]:
+    """The label and both scores. A margin's complement is its negative, and a share's is what it lacks of 1."""
+    name = call.get("post_transform", "NONE")
+    is_share = name == "PROBIT" or (is_share and name == "NONE")
+    scores = np.hstack([is_share - score, score])
+    # What is no probability has no such complement.
+    beyond = is_share & (np.abs(score - 0.5) > 0.5 + error) & [True, False]
+    return [top_class(call, scores, error), open_where(beyond, transformed(call, scores, error)).astype(np.float32)]
 
 
 def _rows(x: Array) -> Array:
@@ -91,8 +103,11 @@ def _linear_regressor(call: Invocation, x: Array) -> Array:
 @kernel("ai.onnx.ml:LinearClassifier")
 def _linear_classifier(call: Invocation, x: Array) -> list[Array]:
     scores, error = _linear(call, x, call.get("intercepts") or [0.0])
-    if scores.shape[1] == 1:
-        raise undecided(call, len(scores))
+    refuse_one_class(call, len(scores))
+    if scores.shape[1] == 1 and class_count(call) == 2:
+        labels, both = two_classes(call, scores, error)
+        # With no transform, nothing tells a margin from a share.
+        return [labels, open_where([call.get("post_transform", "NONE") == "NONE", False], both)]
     if scores.shape[1] != class_count(call):
         raise Undefined("there is not one score for each class")
     return [top_class(call, scores, error), transformed(call, scores, error).astype(np.float32)]
@@ -151,8 +166,7 @@ def _pair_weights(call: Invocation, pairs: list[tuple[int, int]]) -> Array:
 @kernel("ai.onnx.ml:SVMClassifier")
 def _svm_classifier(call: Invocation, x: Array) -> list[Array]:
     classes, rows, has_vectors = class_count(call), len(_rows(x)), sum(call.get("vectors_per_class", []))
-    if classes < 2 or (classes == 2 and not (has_vectors and call.get("prob_a"))):
-        raise undecided(call, rows)
+    refuse_one_class(call, rows)
     if not has_vectors:
         if len({*call.get("rho")}) > 1:
             raise Undefined("the spec does not say which rho goes with which class")
@@ -164,7 +178,8 @@ def _svm_classifier(call: Invocation, x: Array) -> list[Array]:
     votes = np.eye(classes)[np.where(scores > 0, first, second)].sum(1)
     labels = np.ma.masked_where((np.abs(scores) <= error).any(1), top_class(call, votes))
     if not call.get("prob_a"):
-        return [labels, transformed(call, scores, error).astype(np.float32)]
+        shown = two_classes(call, scores, error)[1] if classes == 2 else transformed(call, scores, error)
+        return [labels, shown.astype(np.float32)]
     wins, count = np.zeros((rows, classes, classes)), len(pairs)
     chances = np.clip(sigmoid(-(scores * call.get("prob_a")[:count] + call.get("prob_b")[:count])), 1e-7, 1 - 1e-7)
     wins[:, first, second], wins[:, second, first] = chances, 1 - chances

@@ -66,7 +66,8 @@ def _quotient(call: Invocation, x: Array, scale: Array) -> Array:
 
 @kernel("QuantizeLinear", "com.microsoft:QuantizeLinear")
 def _quantize(call: Invocation, x: Array, scale: Array, zero: Array | None = None) -> Array:
-    positive(scale)
+    # The spec's formula holds for a negative scale too.
+    positive(np.abs(scale))
     dtype = numpy_dtype(call.get("output_dtype") or UINT8) if zero is None else zero.dtype
     quotient, offset = _quotient(call, x.astype(np.float64), spread(call, scale, x)), spread(call, zero, x)
     if not is_narrow_float(dtype):
@@ -79,9 +80,9 @@ def _quantize(call: Invocation, x: Array, scale: Array, zero: Array | None = Non
 def _dequantize(call: Invocation, x: Array, scale: Array, zero: Array | None = None) -> Array:
     if x.dtype == np.int32 and zero is not None and zero.any():
         raise Undefined("int32 has no zero point")
-    # Symmetric quantizers give single blocks a scale of zero, or a negative one.
+    # Symmetric quantizers give single blocks a scale of zero.
     if scale.size == 1 and not call.get("block_size"):
-        positive(scale)
+        positive(np.abs(scale))
     real = np.asarray((x.astype(np.float64) - spread(call, zero, x)) * spread(call, scale, x))
     # Nothing nudges integers, so without this, inexact arithmetic on them could meet a tie that looks exact.
     return call.near(real)

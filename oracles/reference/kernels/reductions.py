@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ortfuzz.generators.dtypes import integer_range, is_float
+from ortfuzz.generators.dtypes import epsilon, integer_range, is_float
 from ortfuzz.generators.value import Array
-from ortfuzz.oracles.reference.kernel import Arbitrary, Invocation, Undefined, kernel, open_where
+from ortfuzz.oracles.reference.kernel import Arbitrary, Invocation, Undefined, drift, kernel, open_where
 from ortfuzz.oracles.reference.kernels.casts import truncated
 from ortfuzz.oracles.reference.kernels.elementwise import has_wrapped, without_overflow
 
@@ -83,8 +83,8 @@ def _sum(call: Invocation, fold: Fold, x: Array) -> Array:
         return total
     # A running sum in single precision drifts with the number of its terms, and one way if they are alike.
     count, norm = fold(np.add, np.ones_like(x)), np.sqrt(fold(np.add, x * x))
-    drift = LAST_BIT_OF_ONE * (count * np.abs(total) / 8 + np.sqrt(count) * norm / 2)
-    return np.asarray(total + call.tie * np.nan_to_num(drift, posinf=0))
+    error = drift(LAST_BIT_OF_ONE * count / 8) * np.abs(total) + drift(LAST_BIT_OF_ONE * np.sqrt(count) / 2) * norm
+    return np.asarray(total + call.tie * np.nan_to_num(error, posinf=0))
 
 
 def _product(call: Invocation, fold: Fold, x: Array) -> Array:
@@ -97,7 +97,10 @@ def _product(call: Invocation, fold: Fold, x: Array) -> Array:
     small = fold(np.multiply, np.where((sizes > 0) & (sizes < 1), sizes, 1))
     # If the small factors underflow first, the large ones magnify the loss, and an infinity makes NaN of it.
     lost = (small < info.tiny) & (np.isinf(fold(np.add, sizes)) | (large * float(info.tiny) > 1e-12))
-    return open_where((large > info.max) | lost, product)
+    # A kernel may round to half precision at each step, which is allowed for the first few.
+    count, last_bit = fold(np.add, np.ones_like(x)), epsilon(call.dtypes[0] or x.dtype)
+    share = drift(LAST_BIT_OF_ONE * count / 2) + last_bit * np.minimum(count, 8) / 2
+    return open_where((large > info.max) | lost, call.near(product, share * np.abs(product)))
 
 
 def _total_of(call: Invocation, fold: Fold, x: Array) -> Array:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ortfuzz.generators.value import Array
-from ortfuzz.oracles.reference.kernel import Invocation, Undefined, Unevaluable, kernel, largest_float
+from ortfuzz.oracles.reference.kernel import Invocation, Unevaluable, kernel, largest_float, open_where
 
 
 def split_heads(x: Array, heads: int) -> Array:
@@ -29,11 +29,11 @@ def rotate(x: Array, cos: Array, sin: Array, interleaved: bool) -> Array:
 
 
 def _rotary(call: Invocation, x: Array, cos: Array, sin: Array, heads: int) -> Array:
+    split, interleaved = x if x.ndim == 4 else split_heads(x, heads), call.get("interleaved")
     # The spec's own function multiplies in the input's type.
-    largest = np.abs(x).max(initial=0) * max(np.abs(each).max(initial=0) for each in (cos, sin))
-    if np.isfinite(largest) and largest > largest_float(call.dtypes[0]):
-        raise Undefined("a product may overflow its type")
-    rotated = rotate(x if x.ndim == 4 else split_heads(x, heads), cos, sin, call.get("interleaved"))
+    products = np.abs([rotate(split, cos, 0 * sin, interleaved), rotate(split, 0 * cos, sin, interleaved)])
+    overflows = (np.isfinite(products) & (products > largest_float(call.dtypes[0]))).any(0)
+    rotated = open_where(overflows, rotate(split, cos, sin, interleaved))
     return rotated if x.ndim == 4 else join_heads(rotated)
 
 

@@ -11,7 +11,7 @@ from ortfuzz.generators.dtypes import epsilon
 from ortfuzz.generators.value import Array
 from ortfuzz.oracles.reference.kernel import Invocation, largest_float
 
-_LARGE, _HUGE = 256.0, 1e15
+_HUGE = 1e15
 # A logit this far below another has no weight to speak of.
 _DECISIVE = 30.0
 
@@ -49,19 +49,26 @@ def weights_of(call: Invocation, logits: Array, dtype: Any, sink: Array | float 
     A row in which every key is hidden has no weight.
     """
     rounding = max(epsilon(np.dtype(dtype)), epsilon(np.dtype(np.float32)))
-    if call.tie:
-        # Rounding a logit errs in proportion to its size, and only errors that differ along a row move the weights.
-        signs = np.random.default_rng(0).choice([-1.0, 1.0], logits.shape)
-        logits = logits * (1 + call.tie * signs * rounding)
     peak = np.maximum(logits.max(-1, keepdims=True, initial=-np.inf), sink)
     empty = peak == -np.inf
-    peak = np.where(empty, 0, peak)
+    overflows = ~empty & (np.abs(peak) > largest_float(dtype))
     # Large logits, as in a row that a finite mask hides, lose their differences, so only a clear winner is certain.
     rivals = (logits > peak - _DECISIVE - 8 * rounding * np.abs(peak)).sum(-1, keepdims=True)
-    uncertain = ((np.abs(peak) > _LARGE) & (rivals > 1)) | (np.abs(peak) > min(_HUGE, largest_float(dtype) / 2))
-    peak = np.where(uncertain, np.nan, peak)
+    uncertain = ((rounding * np.abs(peak) > 0.25) & (rivals > 1)) | (~empty & (peak < -largest_float(dtype) / 2))
+    if call.tie or call.scatter:
+        # Rounding a logit errs in proportion to its size, and only errors that differ along a row move the weights.
+        signs = (call.scatter or np.random.default_rng(0)).choice([-1.0, 1.0], logits.shape)
+        logits = logits * (1 + (call.tie or 1) * signs * rounding)
+        peak = np.maximum(logits.max(-1, keepdims=True, initial=-np.inf), sink)
+    peak = np.where(overflows, np.nan, np.where(empty, 0, peak))
     exponentials = np.exp(logits - peak)
-    return np.asarray(exponentials / (exponentials.sum(-1, keepdims=True) + np.exp(sink - peak) + empty))
+    weights = exponentials / (exponentials.sum(-1, keepdims=True) + np.exp(sink - peak) + empty)
+    return any_weights(call, uncertain, weights)
+
+
+def any_weights(call: Invocation, rows: Array, weights: Array) -> Array:
+    """In these rows any weights will do, as long as they are numbers."""
+    return np.where(rows, call.near(weights, 2.0) + call.any_number, weights)
 
 
 def weighted(weights: Array, values: Array) -> Array:

@@ -4,7 +4,7 @@ import numpy as np
 
 from ortfuzz.generators.dtypes import FLOAT, is_float, numpy_dtype
 from ortfuzz.generators.value import Array
-from ortfuzz.oracles.reference.kernel import Invocation, Undefined, kernel
+from ortfuzz.oracles.reference.kernel import Invocation, Undefined, drift, kernel
 
 _ANGLE_ERROR = np.pi * 2.0**-22
 _HUGE = 1e30
@@ -29,7 +29,7 @@ def _transformed(call: Invocation, signal: Array, length: int, axis: int, *, one
     size = np.linalg.norm(used, axis=axis, keepdims=True)[..., None]
     # Bluestein's method, for a length that is no power of two, rounds angles as large as pi times the length.
     is_chirped = length & (length - 1) and call.dtypes[0] != np.float64
-    error = size * _ANGLE_ERROR * (length if is_chirped else 1) / (length if inverse else 1)
+    error = size * drift(_ANGLE_ERROR * (length if is_chirped else 1)) / (length if inverse else 1)
     # A complex product mixes the parts, so that a special value reaches even those that do not depend on it.
     return np.ma.array(call.near(y, error), mask=np.broadcast_to(~(size < _HUGE), y.shape))
 

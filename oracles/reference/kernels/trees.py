@@ -11,8 +11,15 @@ from onnx import TensorProto, numpy_helper
 
 from ortfuzz.generators.case import InvalidGraph
 from ortfuzz.generators.value import Array
-from ortfuzz.oracles.reference.kernel import Invocation, Undefined, kernel
-from ortfuzz.oracles.reference.kernels.predictors import SUM_ERROR, class_count, top_class, transformed, undecided
+from ortfuzz.oracles.reference.kernel import Invocation, Undefined, drift, kernel, open_where
+from ortfuzz.oracles.reference.kernels.predictors import (
+    SUM_ERROR,
+    class_count,
+    refuse_one_class,
+    top_class,
+    transformed,
+    two_classes,
+)
 
 # In the order of TreeEnsemble's codes.
 _COMPARISONS: dict[str, Any] = {
@@ -131,7 +138,8 @@ def _scores(call: Invocation, forest: _Forest, x: Array, targets: int, aggregate
     base, share = _list(call, "base_values") or [0.0], len(forest.roots) if aggregate == "AVERAGE" else 1
     if len(base) != targets and any(base):
         raise Undefined("there is not one base value for each target")
-    return scores / share + base, SUM_ERROR * (sizes / share + np.abs(base)), voted
+    rounding = SUM_ERROR + drift(len(forest.roots) * 2.0**-25)
+    return scores / share + base, rounding * (sizes / share + np.abs(base)), voted
 
 
 def _target_count(call: Invocation) -> int:
@@ -156,12 +164,17 @@ def _tree_regressor(call: Invocation, x: Array) -> Array:
 
 @kernel("ai.onnx.ml:TreeEnsembleClassifier")
 def _tree_classifier(call: Invocation, x: Array) -> list[Array]:
-    classes = class_count(call)
-    if classes <= 2 and len({*call.get("class_ids")}) < 2:
-        raise undecided(call, len(np.atleast_2d(x)))
-    scores, error, voted = _scores(call, _listed_forest(call, "class"), x, classes, "SUM")
+    classes, ids, forest = class_count(call), {*call.get("class_ids")}, _listed_forest(call, "class")
+    refuse_one_class(call, len(np.atleast_2d(x)))
+    if classes == 2 and ids == {0} and len(_list(call, "base_values")) < 2:
+        score, error, voted = _scores(call, forest, x, 1, "SUM")
+        # A forest averages the shares of its leaves, where boosting sums margins of either sign.
+        results = two_classes(call, score, error, is_share=min(_list(call, "class_weights")) >= 0)
+        return [open_where(~voted[:, 0], results[0]), open_where(~voted, results[1])]
+    scores, error, voted = _scores(call, forest, x, classes, "SUM")
     if classes == 2:
-        scores[~voted.all(1)] = np.nan
+        # A lone score may be read as above, or as that of its own class.
+        scores[~voted if len(ids) == 1 else ~voted.all(1)] = np.nan
     # A class with no vote and no base value may have a score of 0, or be out of the running.
     unfounded = ~voted[np.arange(len(scores)), scores.argmax(1)] & (not _list(call, "base_values"))
     labels = np.ma.masked_where(unfounded, top_class(call, scores, error))
