@@ -97,7 +97,7 @@ def _scales(expected: Array, left_open: Array) -> Array | float:
     if largest < _DWARFING or expected.dtype != np.float64:
         return largest
     sizes = np.sort(np.maximum(np.abs(expected[~left_open & np.isfinite(expected)]), 1))
-    below = sizes[:-1][sizes[1:] >= _DWARFING * sizes[:-1]]
+    below = sizes[:-1][sizes[1:] / _DWARFING >= sizes[:-1]]
     return np.where(np.abs(expected) <= below[0], below[0], largest) if below.size else largest
 
 

@@ -166,6 +166,23 @@ def test_an_input_widens_the_tolerance_only_of_what_depends_on_it():
     assert verdicts(arbiter, [-0.01001]) == [FAILS]
 
 
+@pytest.mark.parametrize(
+    "then",
+    [
+        "y = Sigmoid(r)",
+        "t = Transpose(r)  y = Transpose(t)",
+        "y = Softmax(r)",
+        "y = MatMul(r, r2)",
+        "g = Greater(r, r2)  y = Cast<to = 1>(g)",
+    ],
+)
+def test_an_open_element_leaves_open_only_what_depends_on_it(then):
+    feeds = {"x": np.float32([[np.nan, 1], [2, 3]]), "r2": np.float32([[1, 2], [3, 4]])}
+    arbiter = arbiter_of(f"r = Relu(x)  {then}", **feeds)
+    y = right(arbiter)
+    assert verdicts(arbiter, with_element(y, (0, 0), 1), with_element(y, (1, 0), 0.5)) == [CLEAN, FAILS]
+
+
 def test_an_open_index_leaves_open_all_that_it_selects():
     arbiter = arbiter_of("i = ArgMax(x)  y = Gather(w, i)", x=np.float32([np.nan, 1]), w=np.float32([5, 6]))
     assert verdicts(arbiter, [5], [6]) == [UNJUDGED, UNJUDGED]
@@ -207,3 +224,8 @@ def test_one_score_makes_two_classes_as_converters_mean_it(node, labels, scores)
     by_label, by_score = (arbiter_of(f"{outputs} = {node}(x)", x=x) for outputs in ("y, p", "l, y"))
     assert verdicts(by_label, labels, [12 - labels[0], labels[1]]) == [CLEAN, FAILS]
     assert verdicts(by_score, scores, np.flip(scores, 1)) == [CLEAN, FAILS]
+
+
+def test_a_tied_vote_leaves_open_the_label_of_its_own_row():
+    arbiter = arbiter_of(f"l, p = {stump([0.5, 1.0], 'NONE')}(x)  y = Cast<to = 7>(l)", x=np.float32([[-1], [1]]))
+    assert verdicts(arbiter, [5, 7], [7, 7], [5, 5]) == [CLEAN, CLEAN, FAILS]

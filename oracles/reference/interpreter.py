@@ -24,7 +24,7 @@ from ortfuzz.oracles.reference.exactness import inexact_reads
 from ortfuzz.oracles.reference.kernel import Undefined, Unevaluable
 from ortfuzz.oracles.reference.kernels import gqa
 from ortfuzz.oracles.reference.nodes import Disturbance, broken_rule, evaluate_node, function_body
-from ortfuzz.oracles.reference.tensor import Held, Tensor, depending, tensors_in, why_arbitrary
+from ortfuzz.oracles.reference.tensor import Held, Tensor, depending, tensors_in, why_arbitrary, why_wholly_arbitrary
 
 _MOST_CALLS = 32
 
@@ -142,9 +142,8 @@ class Interpreter:
             if node.op_type in control_flow.OPERATORS and not domain_of(node):
                 enter = partial(self._enter, outer)
                 results = control_flow.OPERATORS[node.op_type](node, self._opsets[""], operands, enter)
-            else:
-                results = self._node(node, operands)
-            return depending(results, arbitrary)
+                return depending(results, arbitrary)
+            return depending(self._node(node, operands), why_wholly_arbitrary(operands))
         except Unevaluable as gap:
             self._evaluation.gaps.append(Undefined(arbitrary) if arbitrary else gap.with_traceback(None))
             return self._evaluation.gaps[-1:] * len(node.output)
