@@ -10,12 +10,11 @@ from functools import cached_property, partial
 
 import numpy as np
 import onnx
-from onnx import numpy_helper
 
 from ortfuzz.generators.case import Case, InvalidGraph, at_step
 from ortfuzz.generators.dtypes import is_float
 from ortfuzz.generators.functions import inlined_model
-from ortfuzz.generators.protos import domain_of, opsets
+from ortfuzz.generators.protos import domain_of, opsets, to_array
 from ortfuzz.generators.script import Pass, Run
 from ortfuzz.generators.tensor_type import TensorType
 from ortfuzz.generators.value import Array, mapped
@@ -116,7 +115,7 @@ class Interpreter:
         if graph.sparse_initializer or any(tensor.external_data for tensor in graph.initializer):
             raise Unevaluable("its weights are sparse or in another file")
         try:
-            return {tensor.name: Tensor.of(numpy_helper.to_array(tensor)) for tensor in graph.initializer}
+            return {tensor.name: Tensor.of(to_array(tensor)) for tensor in graph.initializer}
         except (ValueError, TypeError, KeyError) as error:
             raise InvalidGraph(f"an initializer is malformed: {error}") from error
 

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 import onnx
-from onnx import numpy_helper
 
 from ortfuzz.generators.dtypes import FLOAT, epsilon, numpy_dtype
+from ortfuzz.generators.protos import to_array
 from ortfuzz.generators.value import Array
 from ortfuzz.oracles.reference.kernel import Arbitrary, Invocation, Undefined, Unevaluable, drift, kernel
 from ortfuzz.oracles.reference.tensor import Tensor
@@ -15,7 +15,7 @@ _LITERALS = {"value_float": np.float32, "value_int": np.int64, "value_string": o
 
 
 def _dense(sparse: onnx.SparseTensorProto) -> Array:
-    values, indices = numpy_helper.to_array(sparse.values), numpy_helper.to_array(sparse.indices)
+    values, indices = to_array(sparse.values), to_array(sparse.indices)
     dense = np.full(tuple(sparse.dims), "" if values.dtype == object else 0, values.dtype)
     dense[np.unravel_index(indices, dense.shape) if indices.ndim == 1 else tuple(indices.T)] = values
     return dense
@@ -30,12 +30,12 @@ def _constant(call: Invocation) -> Array | list[Tensor]:
         return np.array(value, _LITERALS[name.removesuffix("s")])
     if value.external_data:
         raise Unevaluable("a Constant's value is in another file")
-    return numpy_helper.to_array(value)
+    return to_array(value)
 
 
 @kernel("ConstantOfShape")
 def _constant_of_shape(call: Invocation, shape: Array) -> Array:
-    value = np.zeros((), np.float32) if call.get("value") is None else numpy_helper.to_array(call.get("value"))
+    value = np.zeros((), np.float32) if call.get("value") is None else to_array(call.get("value"))
     return np.full(shape.tolist(), value.reshape(()), value.dtype)
 
 

@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto, numpy_helper
+from onnx import TensorProto
 
 from ortfuzz.generators.case import InvalidGraph
+from ortfuzz.generators.protos import to_array
 from ortfuzz.generators.value import Array
 from ortfuzz.oracles.reference.kernel import Arbitrary, Invocation, Undefined, Unevaluable, kernel
 from ortfuzz.oracles.reference.kernels.casts import to_integer
@@ -30,7 +31,7 @@ def _looked_up(x: Array, keys: Sequence[Any], values: Array, default: Any, *, la
 
 def _default(call: Invocation, dtype: np.dtype[Any]) -> Any:
     if call.get("default_tensor") is not None:
-        return numpy_helper.to_array(call.get("default_tensor")).item()
+        return to_array(call.get("default_tensor")).item()
     name, default = {"O": ("string", "_Unused"), "i": ("int64", -1), "f": ("float", -0.0)}[dtype.kind]
     return call.get(f"default_{name}", default)
 
@@ -48,7 +49,7 @@ def _category_mapper(call: Invocation, x: Array) -> Array:
 def _column(call: Invocation, role: str) -> Array:
     name, values = next(item for item in call.attributes.items() if item[0].startswith(role))
     if isinstance(values, TensorProto):
-        return numpy_helper.to_array(values)
+        return to_array(values)
     return np.array(values, _LIST_TYPES[name.removeprefix(role)])
 
 
