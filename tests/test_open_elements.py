@@ -229,3 +229,9 @@ def test_one_score_makes_two_classes_as_converters_mean_it(node, labels, scores)
 def test_a_tied_vote_leaves_open_the_label_of_its_own_row():
     arbiter = arbiter_of(f"l, p = {stump([0.5, 1.0], 'NONE')}(x)  y = Cast<to = 7>(l)", x=np.float32([[-1], [1]]))
     assert verdicts(arbiter, [5, 7], [7, 7], [5, 5]) == [CLEAN, CLEAN, FAILS]
+
+
+def test_an_infinity_hides_no_overflow():
+    feeds = {"x": np.float32([[3e38]]), "w": np.float32([[2]]), "c": np.float32([-np.inf])}
+    arbiter = arbiter_of('y = com.microsoft.FusedGemm<activation = "Relu">(x, w, c)', **feeds)
+    assert verdicts(arbiter, [[np.nan]]) == [UNJUDGED]

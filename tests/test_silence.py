@@ -106,7 +106,10 @@ def test_inputs_that_only_ort_can_compute_are_judged_at_the_node_that_gets_them(
 
 @pytest.mark.parametrize(
     ("node", "rule"),
-    [("com.microsoft.MurmurHash3(h)", "cannot be a tensor(float16)"), ("com.microsoft.BiasGelu(x, h)", "one element type")],
+    [
+        ("com.microsoft.MurmurHash3(h)", "cannot be a tensor(float16)"),
+        ("com.microsoft.BiasGelu(x, h)", "one element type"),
+    ],
 )
 def test_a_node_that_breaks_orts_own_schema_is_the_models_fault(diagnosed, node, rule):
     diagnosis = diagnosed(f"g (float[2] x, float16[2] h, int32[2] i) => (float[2] y) {{ y = {node} }}")

@@ -55,7 +55,9 @@ def left_open(specials: Specials, operands: list[Held], results: list[Held], com
     # A NaN that such an operator makes itself, as from 0 / 0, is open too. So is an infinity beside the specials.
     finite_only = specials is not Specials.NAN_OPEN and (present or any(map(_has_infinity, tensors)))
     results = [mapped(each, lambda tensor: opened(tensor, _no_number(tensor, finite_only))) for each in results]
-    others = [replaced(operands, lambda tensor: _special(tensor, specials), each) for each in _STAND_INS if present]
+    # An infinity can hide what the others do, and so goes with them.
+    kind = Specials.SPREAD if specials is Specials.OPEN else specials
+    others = [replaced(operands, lambda tensor: _special(tensor, kind), each) for each in _STAND_INS if present]
     return open_where_changed(results, others, compute, _REASON)
 
 

@@ -54,7 +54,7 @@ def fused_conv(n: Node) -> None:
     n.assume(math.prod(shape) <= _MOST_OUTPUTS)
 
 
-@operator("DeformConv", specials=Specials.SPREAD, weight=8)
+@operator("DeformConv", weight=8)
 def deformable_conv(n: Node) -> None:
     rank = n.choose("spatial axes", 1, 3) if n.rarely("any rank") else 2
     spatial = Axes(1, each=Size(least=1, most=12), least=rank, most=rank)

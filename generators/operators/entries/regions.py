@@ -14,7 +14,7 @@ _IMAGES = (_BATCH._replace(least=1), _CHANNELS, _SIDE, _SIDE)
 _COUNT = Size(most=9)
 
 
-@operator("GridSample com.microsoft.GridSample", specials=Specials.SPREAD, exact=(1,), weight=12)
+@operator("GridSample com.microsoft.GridSample", exact=(1,), weight=12)
 def grid_sample(n: Node) -> None:
     planar = n.opset < 20
     linear, cubic = ("bilinear", "bicubic") if planar else ("linear", "cubic")
@@ -68,7 +68,7 @@ def roi_align(n: Node) -> None:
     n.require(min(sizes) >= 0 and n.argument("sampling_ratio", 2, 1, 0, 3) >= 0, "no count may be negative")
 
 
-@operator("MaxRoiPool", specials=Specials.SPREAD, exact=True, weight=6)
+@operator("MaxRoiPool", exact=True, weight=6)
 def max_roi_pool(n: Node) -> None:
     x = n.tensor("X", _IMAGES)
     per_axis(n, "pooled_shape", n.picks("bins", 2, 2, 1, 3, 4, 7), 1, present=True)
@@ -81,7 +81,7 @@ def max_roi_pool(n: Node) -> None:
     n.require(all(0 <= image < x[0] for image in n.content("rois")[:, 0]), "each region must name an image")
 
 
-@operator("com.microsoft.CropAndResize", specials=Specials.SPREAD, exact=(1,), weight=6)
+@operator("com.microsoft.CropAndResize", exact=(1,), weight=6)
 def crop_and_resize(n: Node) -> None:
     x = n.tensor(0, _IMAGES)
     rois = n.tensor(1, (_COUNT, 4), data=_boxes(n, (1, 1), ordered=n.choose("corners in order", True, False)))

@@ -54,6 +54,7 @@ def _grid_sample(call: Invocation, x: Array, grid: Array) -> Array:
     axes = [_grid_axis(call, points[..., -1 - at], size) for at, size in enumerate(x.shape[2:])]
     result = gathered(x, [taps for taps, _ in axes]).reshape(shape)
     unsettled = np.any([each for _, each in axes], 0).reshape(len(x), 1, *shape[2:])
+    unsettled = unsettled | np.expand_dims(~np.isfinite(grid).all(-1), 1)
     return open_where(unsettled, result if x.dtype.kind == "f" else call.near(result).astype(x.dtype))
 
 
