@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from ortfuzz.fuzz.bug import Bug
+from ortfuzz.fuzz.campaign.backlog import Pending
 from ortfuzz.fuzz.campaign.failures import Failures
 from ortfuzz.fuzz.campaign.feedback import Reached
 from ortfuzz.fuzz.campaign.guide import Hand
@@ -27,11 +28,15 @@ class Batch:
 
 @dataclass
 class BatchResult:
-    """`bugs` are not shrunk, and some may be known. `blocks` were met in any session, unless it is `untraced`."""
+    """`bugs` are not shrunk, and some may be known. `blocks` were met in any session, unless it is `untraced`.
+
+    `cut_off` has the cases that went wrong, and that there was no time to look into.
+    """
 
     tally: Tally = field(default_factory=Tally)
     reached: list[Reached] = field(default_factory=list)
     bugs: list[Bug] = field(default_factory=list)
+    cut_off: list[Pending] = field(default_factory=list)
     complete: bool = True
     mutating: bool = False
     blocks: list[int] = field(default_factory=list)

@@ -7,17 +7,20 @@ import logging
 import math
 import re
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
 
 from ortfuzz.fuzz.bug import Bug
-from ortfuzz.fuzz.campaign import checkpoint
+from ortfuzz.fuzz.campaign import backlog, checkpoint
+from ortfuzz.fuzz.campaign.backlog import Pending
 from ortfuzz.fuzz.campaign.batch import Batch, BatchResult
 from ortfuzz.fuzz.campaign.checkpoint import Progress
 from ortfuzz.fuzz.campaign.dealing import Dealer
+from ortfuzz.fuzz.campaign.driver import Shrunk
 from ortfuzz.fuzz.campaign.failures import Failures
 from ortfuzz.fuzz.campaign.feedback import Feedback
 from ortfuzz.fuzz.campaign.guide import UNGUIDED, Guide, go_unguided
@@ -28,7 +31,6 @@ from ortfuzz.fuzz.campaign.replay import replay
 from ortfuzz.fuzz.campaign.tally import Tally
 from ortfuzz.fuzz.campaign.totals import totals
 from ortfuzz.fuzz.errors import Interrupted, OrtfuzzError
-from ortfuzz.fuzz.investigate.investigator import NOT_AGAIN
 from ortfuzz.fuzz.store.crasher import Crasher
 from ortfuzz.fuzz.store.history import Entry, State
 from ortfuzz.fuzz.store.reading import Damaged
@@ -55,6 +57,14 @@ class Budget:
     cases: int | None = None
 
 
+class _Shrinking(NamedTuple):
+    """`kept` is where the backlog has it, unless it is in the store already."""
+
+    bug: Bug
+    future: Future[Shrunk]
+    kept: Path | None
+
+
 class Campaign:
     """`entries` holds the crashers by id, with their states on this build.
 
@@ -65,13 +75,11 @@ class Campaign:
     def __init__(
         self, plan: Plan, store: Store, pool: Pool, budget: Budget, progress: Progress | None = None, spent: float = 0
     ) -> None:
-        # What an unfinished campaign had found is taken up, whether or not that one goes on.
-        self.plan, left = plan, checkpoint.load_progress(store, plan)
-        self.progress = progress or Progress(plan.seed, pending=left.pending if left else [])
+        self.plan, self.progress = plan, progress or Progress(plan.seed)
         self.entries: dict[str, Entry] = {}
         self.shipped: list[Entry] = []
         self.damaged: list[Damaged] = []
-        self.interrupted = False
+        self.interrupted, self.taken_up = False, 0
         self.store, self._pool, self._budget = store, pool, budget
         self._started = time.time() - self.progress.seconds - spent
         self._deadline = self._started + (math.inf if budget.seconds is None else budget.seconds)
@@ -90,7 +98,7 @@ class Campaign:
         self._dealer = Dealer(plan, budget.cases, self.progress.next_batch)
         self._waiting: deque[Batch] = deque()
         self._exploring: deque[Future[BatchResult]] = deque()
-        self._shrinking: deque[tuple[Bug, Future[Bug | None]]] = deque()
+        self._shrinking: deque[_Shrinking] = deque()
         self._saved_at = {"progress": time.time(), "corpus": time.time()}
 
     @property
@@ -106,6 +114,9 @@ class Campaign:
         self.interrupted = True
 
     def run(self, on_progress: Callable[[Campaign], None] = lambda campaign: None) -> None:
+        left = checkpoint.load_progress(self.store, self.plan)
+        for recipe in left.pending if left else ():
+            backlog.keep(self.store, Pending.on(self.plan.runtime, None, recipe))
         try:
             menus = self._pool.submit("menus")
             why_untraced = self._pool.submit("start_tracing") if self.plan.coverage else None
@@ -114,25 +125,38 @@ class Campaign:
                 self._start_guide(self._awaited(why_untraced))
             self._checkpoint(force=True)
             self._recheck_store()
+            self._take_up()
             self._deal()
             while not self.interrupted and self._submit():
-                busy: list[Future[Any]] = [*self._exploring, *(future for _, future in self._shrinking)]
+                busy: list[Future[Any]] = [*self._exploring, *(each.future for each in self._shrinking)]
                 wait([future for future in busy if not future.done()], _POLL_SECONDS, FIRST_COMPLETED)
                 self._collect()
                 self._checkpoint()
                 on_progress(self)
         except Interrupted:
             self.interrupted = True
+        except Exception:
+            self._keep_unmerged()
+            raise
         self._wind_up()
 
     def summary(self) -> dict[str, Any]:
         guidance = self._guide.summary() if self._guide else UNGUIDED
-        return {**totals(self.plan, self.progress.tally, self.seconds), **guidance, "interrupted": self.interrupted}
+        sightings = {"pending_sightings": len(backlog.waiting(self.store)), "sightings_taken_up": self.taken_up}
+        return {
+            **totals(self.plan, self.progress.tally, self.seconds),
+            **guidance,
+            **sightings,
+            "interrupted": self.interrupted,
+        }
 
-    def _awaited(self, future: Future[T]) -> T:
+    def _wait_for(self, future: Future[Any]) -> None:
         while not wait([future], _POLL_SECONDS).done:
             if self.interrupted:
                 raise Interrupted
+
+    def _awaited(self, future: Future[T]) -> T:
+        self._wait_for(future)
         return future.result()
 
     def _start_guide(self, why_not: str) -> None:
@@ -160,9 +184,21 @@ class Campaign:
         self._met = set(self._known)
         if self.plan.feedback and not self._resuming:
             self._met &= checkpoint.known_at_start(self.store, self.plan, self._known)
-        taken_up = list(map(self._awaited, [self._pool.submit("explain", *each) for each in self.progress.pending]))
-        self.progress.pending = []
-        self._take([bug for bug in taken_up if bug])
+
+    def _take_up(self) -> None:
+        """What earlier runs left comes first. However short the time, the oldest is looked into."""
+        left = {path: pending for path in backlog.waiting(self.store) if (pending := backlog.load(path))}
+        deadlines = itertools.chain([math.inf], itertools.repeat(self._deadline))
+        known = frozenset(self._met)
+        futures = [self._pool.submit("take_up", each, known, next(deadlines)) for each in left.values()]
+        for path, future in zip(left, futures, strict=True):
+            self._wait_for(future)
+            result = self._survived(future) or BatchResult(complete=False)
+            self.progress.tally.add(result.tally)
+            self._take(result.bugs)
+            if result.complete:
+                backlog.settle(self.store, path)
+                self.taken_up += 1
 
     def _note(self, entry: Entry) -> None:
         self.entries[entry.crasher.id] = entry
@@ -185,18 +221,18 @@ class Campaign:
             running += 1
         return bool(self._exploring or self._shrinking)
 
-    def _shrink(self, bug: Bug) -> None:
+    def _shrink(self, bug: Bug, kept: Path | None = None) -> None:
         unwritten = bug.bare() if isinstance(bug, Crasher) else bug
-        self._shrinking.append((bug, self._pool.submit("shrink", unwritten, self._deadline)))
+        self._shrinking.append(_Shrinking(bug, self._pool.submit("shrink", unwritten, self._deadline), kept))
 
     def _collect(self) -> None:
         while self._exploring and self._exploring[0].done():
             self._merge(self._survived(self._exploring.popleft()) or BatchResult())
-        ready = len(list(itertools.takewhile(lambda each: each[1].done(), self._shrinking)))
+        ready = len(list(itertools.takewhile(lambda each: each.future.done(), self._shrinking)))
         started = time.time()
         if ready and not self.interrupted and (started >= self._next_save or not self._exploring):
             self._save([self._shrinking.popleft() for _ in range(ready)])
-            # Each save reads the whole store, so a large one takes its bugs in groups. The checkpoint has them.
+            # Each save reads the whole store, so a large one takes its bugs in groups. The backlog has them.
             self._next_save = time.time() + _SAVE_PAUSE * (time.time() - started)
 
     def _survived(self, future: Future[T]) -> T | None:
@@ -222,6 +258,8 @@ class Campaign:
         self._learn(result)
         self._failures = self._failures.plus(result.bugs)
         self._take(result.bugs)
+        for pending in result.cut_off:
+            backlog.keep(self.store, pending)
         self._deal()
 
     def _learn(self, result: BatchResult) -> None:
@@ -244,30 +282,44 @@ class Campaign:
                 self._met.update(ids_of(bug.finding))
             if is_known(bug.finding, self._known):
                 self.progress.tally.discarded[KNOWN] += 1
-            elif bug.record.recipe:
-                self._known.update(ids_of(bug.finding))
-                self.progress.pending.append((Recipe.from_json(bug.record.recipe), bug.finding.symptom))
-                self._shrink(bug)
-                self._saved_at["progress"] = 0
+            else:
+                # Without a recipe, a bug that is not yet shrunk has too little to be known by.
+                self._known.update(ids_of(bug.finding) if bug.record.recipe else ())
+                self._shrink(bug, self._keep(bug))
 
-    def _save(self, taken: Sequence[tuple[Bug, Future[Bug | None]]]) -> None:
+    def _keep(self, bug: Bug) -> Path:
+        recipe = Recipe.from_json(bug.record.recipe) if bug.record.recipe else None
+        return backlog.keep(self.store, Pending.on(self.plan.runtime, bug.case, recipe))
+
+    def _keep_unmerged(self) -> None:
+        """Stop the drivers, and leave to the next run what their batches have seen so far."""
+        if self._exploring:
+            self._pool.close()
+        ended = (each for each in self._exploring if each.done() and not each.cancelled())
+        for result in (each.result() for each in ended if each.exception() is None):
+            for bug in (each for each in result.bugs if not is_known(each.finding, self._known)):
+                self._keep(bug)
+            for pending in result.cut_off:
+                backlog.keep(self.store, pending)
+
+    def _save(self, taken: Sequence[_Shrinking]) -> None:
         """Store the oldest bugs that were being shrunk. One whose shrinking has not ended is saved as it is."""
-        bugs = [bug for each in taken if (bug := self._shrunk(*each))]
+        bugs = [bug for each in taken if (bug := self._shrunk(each.bug, each.future))]
         for stored, is_new in self.store.add(bugs, to_report=True) if bugs else ():
             before = self.entries.get(stored.id)
             seen_before = before.state if before and before.state is not State.SKIPPED else State.KNOWN
             self._note(Entry(stored, State.NEW if is_new else seen_before))
             for variant in stored.variants:
                 self.entries.pop(variant.id, None)
-        del self.progress.pending[: sum(not isinstance(bug, Crasher) for bug, _ in taken)]
+        for kept in filter(None, (each.kept for each in taken)):
+            backlog.settle(self.store, kept)
 
-    def _shrunk(self, bug: Bug, future: Future[Bug | None]) -> Bug | None:
+    def _shrunk(self, bug: Bug, future: Future[Shrunk]) -> Bug | None:
         if not future.done() or isinstance(future.exception(), Interrupted):
             return bug
-        if future.exception() is None and future.result() is None:
-            self.progress.tally.discarded[NOT_AGAIN] += 1
-            return None
-        return self._survived(future) or bug
+        shrunk = self._survived(future) or Shrunk(bug, Counter())
+        self.progress.tally.discarded.update(shrunk.discarded)
+        return shrunk.bug
 
     def _checkpoint(self, *, force: bool = False) -> None:
         self.progress.seconds = self.seconds
@@ -282,6 +334,7 @@ class Campaign:
 
     def _wind_up(self) -> None:
         self._save(self._shrinking)
+        self._keep_unmerged()
         self._checkpoint(force=True)
         if not self.interrupted:
             self.progress.tally.add(self._past_the_break)

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
 from ortfuzz.fuzz.campaign import feedback
@@ -15,9 +15,6 @@ from ortfuzz.fuzz.store.coverage import Coverage
 from ortfuzz.fuzz.store.history import read_state
 from ortfuzz.fuzz.store.store import Store
 from ortfuzz.generators.recipe import Recipe
-from ortfuzz.oracles.finding import Kind, Symptom
-from ortfuzz.oracles.frames import Frame
-from ortfuzz.oracles.outcome import Target
 
 _FORMAT = 1
 _CORPUS, _STARTING_CORPUS = "corpus.json", "corpus-at-start.json"
@@ -26,16 +23,17 @@ _STARTING_COVERAGE, _STARTING_CAUSES = "coverage-at-start.json", "causes-at-star
 
 @dataclass
 class Progress:
-    """Batches before `next_batch` are counted in `tally`. `pending` has the bugs that are not in the store yet.
+    """Batches before `next_batch` are counted in `tally`.
 
-    `states` has the crashers that this campaign found to be new or regressed.
+    `states` has the crashers that this campaign found to be new or regressed. `pending` has the unsaved bugs of a
+    checkpoint that holds them itself, for the backlog to take over.
     """
 
     seed: int
     next_batch: int = 0
     seconds: float = 0.0
     tally: Tally = field(default_factory=Tally)
-    pending: list[tuple[Recipe, Symptom]] = field(default_factory=list)
+    pending: list[Recipe] = field(default_factory=list)
     states: dict[str, str] = field(default_factory=dict)
 
 
@@ -61,20 +59,14 @@ def load_progress(store: Store, plan: Plan) -> Progress | None:
     data = read_state(store.state / _file_name(plan), _FORMAT)
     if data is None:
         return None
-    pending = [(Recipe.from_json(each["recipe"]), _symptom(each["finding"]["symptom"])) for each in data["pending"]]
+    pending = [Recipe.from_json(each["recipe"]) for each in data["pending"]]
     return Progress(
         data["seed"], data["next_batch"], data["seconds"], Tally.from_json(data["tally"]), pending, data["states"]
     )
 
 
-def _symptom(data: dict[str, Any]) -> Symptom:
-    target, stack = Target(**{**data["target"], "disabled": ()}), tuple(map(Frame.from_json, data.get("stack", ())))
-    return Symptom(**{**data, "kind": Kind(data["kind"]), "target": target, "stack": stack})
-
-
 def save_progress(store: Store, plan: Plan, progress: Progress) -> None:
-    pending = [{"recipe": recipe.to_json(), "finding": {"symptom": asdict(seen)}} for recipe, seen in progress.pending]
-    data = {"format": _FORMAT, **vars(progress), "tally": progress.tally.to_json(), "pending": pending}
+    data = {"format": _FORMAT, **vars(progress), "tally": progress.tally.to_json(), "pending": []}
     with store.writing():
         write_atomically(store.state / _file_name(plan), json.dumps(data).encode())
 

@@ -6,29 +6,32 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 from ortfuzz.fuzz.bug import Bug, Setup
 from ortfuzz.fuzz.campaign import reach
+from ortfuzz.fuzz.campaign.backlog import Pending
 from ortfuzz.fuzz.campaign.batch import Batch, BatchResult
 from ortfuzz.fuzz.campaign.drawing import draw
 from ortfuzz.fuzz.campaign.features import features_of
 from ortfuzz.fuzz.campaign.feedback import Reached
 from ortfuzz.fuzz.campaign.plan import Plan
 from ortfuzz.fuzz.campaign.repeats import KNOWN, ids_of, is_known, why_a_repeat
-from ortfuzz.fuzz.campaign.screening import examine_all, screen_of
+from ortfuzz.fuzz.campaign.screening import examine_all, screen_of, went_wrong
 from ortfuzz.fuzz.campaign.sources import source_for
 from ortfuzz.fuzz.campaign.tally import Tally
 from ortfuzz.fuzz.campaign.tracing import Tracer
 from ortfuzz.fuzz.campaign.yields import cost_of
-from ortfuzz.fuzz.errors import Unavailable
+from ortfuzz.fuzz.errors import Interrupted, Unavailable
 from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.fuzz.harness.harness import OutOfTime
-from ortfuzz.fuzz.investigate.investigator import Investigator
+from ortfuzz.fuzz.investigate.investigator import NOT_AGAIN, Investigator
 from ortfuzz.fuzz.investigate.isolate import Sighting
 from ortfuzz.fuzz.investigate.recheck import Recheck, recheck, shows
 from ortfuzz.generators.case import Case
 from ortfuzz.generators.mixed_source import MixedSource, Rota
 from ortfuzz.generators.recipe import Recipe
+from ortfuzz.generators.refusals import why_refused
 from ortfuzz.oracles.evidence import Evidence
 from ortfuzz.oracles.finding import Symptom
 from ortfuzz.oracles.registry import sightings
@@ -36,7 +39,14 @@ from ortfuzz.oracles.registry import sightings
 # How long after the deadline a sighting is still looked into.
 _GRACE_SECONDS = 1
 _IN_BASELINE = "the baseline build has it too"
-OUT_OF_TIME = "time ran out before it was looked into"
+_MET_ON_THE_WAY = "it was met while reducing another bug, and not followed up"
+
+
+class Shrunk(NamedTuple):
+    """`bug` is None if it is gone. `discarded` counts what was let go on the way."""
+
+    bug: Bug | None
+    discarded: Counter[str]
 
 
 class Driver:
@@ -49,6 +59,9 @@ class Driver:
         # Confirming takes fresh workers. On a GPU, the one that explores has loaded kernels for seconds, and stays.
         on_gpu = plan.runtime.on_gpu
         self._confirming = Examiner(plan.runtime, plan.limits, slot, self._old) if on_gpu else self.examiner
+        self._opened = contextlib.ExitStack()
+        for examiner in filter(None, {self.examiner, self._confirming, self._old, self._screen}):
+            self._opened.enter_context(examiner)
         self._tracer: Tracer | None = None
         self._untraced = ""
         # Collecting at the default pace costs a tenth of the time. A stored exception holds arrays in a cycle, though,
@@ -56,16 +69,14 @@ class Driver:
         gc.set_threshold(50_000, 5, 2)
 
     def close(self) -> None:
-        for examiner in filter(None, {self.examiner, self._confirming, self._old, self._screen}):
-            examiner.harness.close()
-        if self._tracer:
-            self._tracer.close()
+        self._opened.close()
 
     def start_tracing(self) -> str:
         """Returns why this driver cannot, or nothing."""
         if not (self._tracer or self._untraced):
             try:
                 self._tracer = Tracer([*filter(None, [self._screen]), self.examiner])
+                self._opened.callback(self._tracer.close)
             except Unavailable as error:
                 self._untraced = str(error)
         return self._untraced
@@ -81,16 +92,24 @@ class Driver:
         return draw(self.plan, self.source, self.examiner, batch, tally)
 
     def explore(self, batch: Batch, deadline: float) -> BatchResult:
-        with self.examiner.impatient(), self._cheapest.impatient():
-            return self._explore(batch, deadline)
+        """Whatever ends it early, the result has each case that went wrong and was not looked into."""
+        result = BatchResult(complete=False, mutating=batch.hand.mutating, untraced=self._why_untraced(batch))
+        unsettled: dict[Evidence, Recipe] = {}
+        with contextlib.suppress(Interrupted), self.examiner.impatient(), self._cheapest.impatient():
+            self._explore(batch, deadline, result, unsettled)
+        suspects = ((each.case, recipe) for each, recipe in unsettled.items() if went_wrong(each))
+        result.cut_off = [Pending.on(self.plan.runtime, *each) for each in suspects]
+        return result
 
-    def _explore(self, batch: Batch, deadline: float) -> BatchResult:
-        result = BatchResult(mutating=batch.hand.mutating, untraced=self._why_untraced(batch))
+    def _explore(self, batch: Batch, deadline: float, result: BatchResult, unsettled: dict[Evidence, Recipe]) -> None:
         tracer, is_late = self._tracer if batch.sought and not result.untraced else None, _after(deadline)
-        sessions, drawn = self._sessions(), [] if is_late() else self.draw(batch, result.tally)
+        sessions, drawing = self._sessions(), Tally()
+        drawn = [] if is_late() else self.draw(batch, drawing)
+        unsettled.update((evidence, recipe) for recipe, evidence in drawn)
         with tracer.seeking(batch.sought) if tracer and batch.sought else contextlib.nullcontext():
-            if not drawn or not examine_all(self.examiner, self._screen, [each for _, each in drawn], is_late):
-                return BatchResult(complete=False)
+            if not drawn or not examine_all(self.examiner, self._screen, [*unsettled], is_late, drawing.discarded):
+                return
+        result.tally.add(drawing)
         symptoms = [sightings(evidence, result.tally.discarded) for _, evidence in drawn]
         result.tally.counts["sessions"] = self._sessions() - sessions
         # How many reruns coverage takes varies from run to run, so they are not counted as sessions.
@@ -110,32 +129,46 @@ class Driver:
             )
             cost = cost_of(evidence.case, failing=bool(seen))
             result.reached.append(Reached(recipe, features, drafted, steady[at], cost, replay))
-            for symptom in seen:
-                try:
-                    with self.examiner.harness.until(is_over), self._cheapest.harness.until(is_over):
-                        self._follow_up(Sighting(evidence.case, symptom, recipe), batch, result)
-                except OutOfTime:
-                    result.complete = False
-                    result.tally.discarded[OUT_OF_TIME] += 1
+            with contextlib.suppress(OutOfTime), self._until(is_over):
+                for symptom in seen:
+                    self._follow_up(Sighting(evidence.case, symptom, recipe), batch, result)
+                del unsettled[evidence]
         result.tally.counts["sessions"] += self._sessions() - sessions
+        result.complete = not unsettled
+
+    def take_up(self, pending: Pending, known: frozenset[str], deadline: float) -> BatchResult:
+        """Look into what an earlier run left. The result is not `complete` if that has to wait still."""
+        result, recipe = BatchResult(), pending.recipe
+        made = self.source.case(recipe) if recipe and recipe.pattern in self.source.menu else None
+        case = pending.case or made
+        if case is None or why_refused(case) or _after(deadline)():
+            return BatchResult(complete=False)
+        # Another campaign's sources may not make this case, and then it is shrunk as a user's model is.
+        recipe = recipe if made and made.serialized == case.serialized else None
+        with self.examiner.impatient(), self._cheapest.impatient():
+            evidence = self.examiner.evidence(made if made and recipe else case)
+            examine_all(self.examiner, self._screen, [evidence])
+            seen = sightings(evidence, result.tally.discarded)
+            for symptom in seen:
+                self._follow_up(Sighting(evidence.case, symptom, recipe), Batch(range(0), known), result)
+        if not (seen or pending.could_show_on(self.plan.runtime)):
+            return BatchResult(complete=False)
+        if not (seen or result.tally.discarded):
+            result.tally.discarded[NOT_AGAIN] += 1
         return result
 
-    def explain(self, recipe: Recipe, symptom: Symptom) -> Bug | None:
-        """Take up what an interrupted campaign had found."""
-        case = self.source.case(recipe)
-        with self.examiner.impatient():
-            return self._investigator(case, symptom).explain(Sighting(case, symptom, recipe)) if case else None
-
-    def shrink(self, bug: Bug, deadline: float) -> Bug | None:
+    def shrink(self, bug: Bug, deadline: float) -> Shrunk:
+        others: set[tuple[str, str]] = set()
         with self._confirming.impatient(bug.record.recipe is not None):
             investigator = self._investigator(bug.case, bug.finding.symptom, self._confirming)
             investigator.should_stop = _after(deadline)
+            investigator.on_other = lambda other: others.add((other.symptom.kind, other.symptom.signature))
             if (shrunk := investigator.shrink(bug)) and bug.record.recipe:
                 shrunk = investigator.traced_to_a_node(shrunk)
         from_screen = shrunk and shrunk.record.cuda and investigator.examiner is self._screen
         if shrunk and from_screen and self.shows(shrunk):
             shrunk.record.confirm(self.plan.runtime.device)
-        return shrunk
+        return Shrunk(shrunk, investigator.discarded + Counter({_MET_ON_THE_WAY: len(others)}))
 
     def shows(self, bug: Bug) -> bool:
         with self._confirming.impatient(bug.record.recipe is not None):
@@ -167,15 +200,14 @@ class Driver:
 
     def _follow_up(self, sighting: Sighting, batch: Batch, result: BatchResult) -> None:
         case, symptom, recipe = sighting
-        assert recipe
         investigator, failures = self._investigator(case, symptom), batch.failures.plus(result.bugs)
         known = {*batch.known, *(each for bug in result.bugs for each in ids_of(bug.finding))}
-        if reason := why_a_repeat(investigator.examiner, self.source, sighting, known):
+        if recipe and (reason := why_a_repeat(investigator.examiner, self.source, sighting, known)):
             result.tally.discarded[reason] += 1
             return
         # Where twists that are known to fail explain the symptom, isolating it again would only cost time.
-        rest = failures.avoided(recipe, self.source) if self.plan.feedback else recipe
-        if rest != recipe and (plainer := self.source.case(rest)):
+        rest = failures.avoided(recipe, self.source) if recipe and self.plan.feedback else recipe
+        if rest and rest != recipe and (plainer := self.source.case(rest)):
             if not investigator.examiner.ask(plainer, symptom):
                 result.tally.discarded[KNOWN] += 1
                 return
@@ -186,19 +218,24 @@ class Driver:
     def _causes(self, investigator: Investigator, sighting: Sighting, known: set[str]) -> Iterator[Bug]:
         """The cause of a symptom, and then of what the case does without it."""
         bug = investigator.explain(sighting, lambda finding: is_known(finding, known))
-        if not (bug and bug.record.recipe and sighting.recipe):
+        if not bug:
             return
         if self._old and not is_known(bug.finding, known) and shows(self._old, bug):
             investigator.discarded[_IN_BASELINE] += 1
             return
-        known.update(ids_of(bug.finding))
+        known.update(ids_of(bug.finding) if bug.record.recipe else ())
         yield bug
-        if self.source.seeks_edges(sighting.recipe):
+        if not (bug.record.recipe and sighting.recipe) or self.source.seeks_edges(sighting.recipe):
             return
         rest = sighting.recipe.without(Recipe.from_json(bug.record.recipe).twists)
         remainder = self.source.case(rest) if rest.twists and rest != sighting.recipe else None
-        for hidden in sightings(investigator.examiner.examine(remainder), Counter())[:1] if remainder else ():
+        for hidden in sightings(investigator.examiner.examine(remainder), investigator.discarded) if remainder else ():
             yield from self._causes(investigator, Sighting(remainder or sighting.case, hidden, rest), known)
+
+    @contextlib.contextmanager
+    def _until(self, is_over: Callable[[], bool]) -> Iterator[None]:
+        with self.examiner.harness.until(is_over), self._cheapest.harness.until(is_over):
+            yield
 
     def _sessions(self) -> int:
         return sum(examiner.harness.sessions for examiner in filter(None, (self.examiner, self._screen)))

@@ -82,7 +82,9 @@ def reduce_again(pool: Pool, crashers: Sequence[Crasher], store: Store, *, on_gp
     answers = [pool.submit("shows", each) for each in chosen]
     shown = [each for each, answer in zip(chosen, answers, strict=True) if answer.result()]
     futures = [pool.submit("shrink", _with_inputs(each), math.inf) for each in shown]
-    shrunk = [_as_apart_as(old, bug) for old, future in zip(shown, futures, strict=True) if (bug := future.result())]
+    shrunk = [
+        _as_apart_as(old, bug) for old, future in zip(shown, futures, strict=True) if (bug := future.result().bug)
+    ]
     store.add(shrunk)
     return len(shrunk)
 

@@ -1,5 +1,6 @@
 """Examines a batch of cases: one by one, or on a GPU after a screen under dry CUDA."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -14,6 +15,8 @@ from ortfuzz.oracles.evidence import Evidence
 from ortfuzz.oracles.outcome import Outcome, Status, Target
 from ortfuzz.oracles.registry import symptoms
 
+_ONLY_SHARED = "it showed only in a session that it shared with other cases"
+
 Sessions = dict[Target, Outcome]
 # A case, and its sessions under dry CUDA.
 Screened = tuple[Evidence, Sessions]
@@ -24,6 +27,7 @@ def examine_all(
     screen: Examiner | None,
     batch: Sequence[Evidence],
     should_stop: Callable[[], bool] = lambda: False,
+    discarded: Counter[str] | None = None,
 ) -> bool:
     """Fill in each case's evidence. Returns False if it was stopped first.
 
@@ -33,12 +37,22 @@ def examine_all(
     open_matrix(screen or examiner, batch, should_stop)
     if should_stop():
         return False
-    alone = [(each, {}) for each in batch] if screen is None else _screen_and_share(examiner, screen, batch)
+    suspects: set[Evidence] = set()
+    alone = [(each, {}) for each in batch] if screen is None else _screen_and_share(examiner, screen, batch, suspects)
     for evidence, dry in alone:
         if should_stop():
             return False
         _run_alone(examiner, evidence, dry)
+        if discarded is not None and evidence in suspects and not symptoms(evidence):
+            discarded[_ONLY_SHARED] += 1
     return True
+
+
+def went_wrong(evidence: Evidence) -> bool:
+    """As far as its sessions have come. Without its baseline, any failure may be a bug."""
+    if all(target.baseline in evidence.outcomes for target in evidence.outcomes):
+        return bool(evidence.outcomes and symptoms(evidence))
+    return any(each.status is not Status.OK for each in evidence.outcomes.values())
 
 
 def _run_alone(examiner: Examiner, evidence: Evidence, dry: Sessions) -> None:
@@ -50,8 +64,10 @@ def _run_alone(examiner: Examiner, evidence: Evidence, dry: Sessions) -> None:
     examiner.examine(evidence)
 
 
-def _screen_and_share(examiner: Examiner, screen: Examiner, batch: Sequence[Evidence]) -> list[Screened]:
-    """Returns the cases that still need GPU sessions of their own."""
+def _screen_and_share(
+    examiner: Examiner, screen: Examiner, batch: Sequence[Evidence], suspects: set[Evidence]
+) -> list[Screened]:
+    """Returns the cases that still need GPU sessions of their own. Those that looked wrong are added to `suspects`."""
     alone, sharing = list[Screened](), list[Screened]()
     for evidence in batch:
         if not symptoms(screen.examine(evidence)) and evidence.device and evidence.device.placed:
@@ -63,7 +79,10 @@ def _screen_and_share(examiner: Examiner, screen: Examiner, batch: Sequence[Evid
             (sharing if shares else alone).append((evidence, dry))
     _share(examiner, sharing)
     for evidence, dry in sharing:
-        if not dry.keys() <= evidence.outcomes.keys() or symptoms(evidence):
+        ran = dry.keys() <= evidence.outcomes.keys()
+        if ran and symptoms(evidence):
+            suspects.add(evidence)
+        if not ran or evidence in suspects:
             evidence.forget(CUDA.name)
             alone.append((evidence, dry))
     return alone

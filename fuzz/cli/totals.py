@@ -32,7 +32,16 @@ def show_totals(output: Output, campaign: Campaign, totals: dict[str, Any]) -> N
     _show_blocks(output, totals)
     if campaign.interrupted:
         output.say("Stopped early. --resume goes on from here.")
-    output.say(f"{new} new or regressed, in {campaign.store.root}" if new else "Nothing new.", "bold")
+    if totals["sightings_taken_up"]:
+        output.say(f"Sightings that earlier runs left, and that were looked into: {totals['sightings_taken_up']:,}")
+    show_pending(output, totals["pending_sightings"])
+    nothing = "Nothing new so far." if totals["pending_sightings"] else "Nothing new."
+    output.say(f"{new} new or regressed, in {campaign.store.root}" if new else nothing, "bold")
+
+
+def show_pending(output: Output, count: int) -> None:
+    if count:
+        output.say(f"Sightings not yet looked into: {count:,}. They are kept in the store for the next run.", "bold")
 
 
 def _show_operators(output: Output, totals: dict[str, Any]) -> None:
