@@ -14,7 +14,7 @@ NO_FILE = "No source file below ORT's generic code could be found for it."
 _IN_TREE = re.compile(
     r"(?:.*/)?((?:include|orttraining)/(?:onnxruntime|orttraining)/.+)|.*/(onnxruntime/(?:core|contrib_ops|python|lora)/.+)"
 )
-_IN_MESSAGE = re.compile(r"(/\S+\.(?:cc|h|cu|cuh|cpp)):(\d+)\b")
+_IN_MESSAGE = re.compile(r"([/\\]\S+\.(?:cc|h|cu|cuh|cpp))[:(](\d+)\b")
 # The code through which every kernel and optimizer is reached.
 _GENERIC = re.compile(
     r"(include/)?onnxruntime/(python|core/(session|common|platform|framework))/"
@@ -65,7 +65,7 @@ class Frame:
 
 def source_file(path: str) -> str | None:
     """The path in ORT's tree of a file that a build was compiled from, or None for another project's."""
-    found = _IN_TREE.fullmatch(posixpath.normpath(path))
+    found = _IN_TREE.fullmatch(posixpath.normpath(path.replace("\\", "/")))
     return found and (found[1] or found[2])
 
 

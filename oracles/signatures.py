@@ -5,6 +5,9 @@ import textwrap
 
 from ortfuzz.oracles.logs import without_colour
 
+# A whole signature, or a name alone, which has spaces only in its template arguments and after `operator`.
+_MSVC_FUNCTION = r"(?:[^\n(]*__cdecl [^\n]*?\)(?: ?const)?|(?:operator \(\)|[^\s<]|<[^\n]*?>(?=::| ))+)"
+_BEFORE_A_NAME = "does not exist|Missing Input|producing output"
 # Each rule removes one kind of noise. They apply in order.
 _NOISE = [
     # The status prefix repeats in nested errors, and its code changes between releases.
@@ -21,13 +24,14 @@ _NOISE = [
     (r"OpType: \w+(?=\s+is not output of)", ""),
     # These names come from the model, without quotes.
     (r"\S+(?= initializer name is not unique)|(?<=Deserialize tensor )\S+|(?<=mismatch for tensor: )\S+", "_"),
-    # Source locations move with every release, and C++ signatures with every compiler.
+    # Source locations move with every release, and C++ signatures with every compiler. MSVC's paths have backslashes.
+    (r"\S*\\\S+\.(?:cc|h|cu|cpp)(?::\d+|\(\d+\)):? (?:" + _MSVC_FUNCTION + " )?", ""),
     (r"\S+\.(?:cc|h|cu|cpp):\d+:? (?:[^\n]*?\)(?: const)?(?: \[with [^\n]*?\](?= ))? |\w+ )?", ""),
     # Names come from the model. The quoted condition of an assertion is kept, since it names the bug.
     (r"(?<!Assertion )'[^'\s]*'|\"[^\"\s]*\"|(?<!Assertion )(?<=[\s:(])'[^']*'(?!\w)", "_"),
     (r"\b(node|Node|arg|input|output|parameter|Name)[: ] ?\([^()]*\)", r"\1 _"),
     (r"\b(Node|node|name|Name|weight|scale|initializer):\s?\S*", r"\1 _"),
-    (r"(does not exist|Missing Input|producing output):.*|\S*/\S+/\S*", "_"),
+    (rf"({_BEFORE_A_NAME}):.*|\S*/\S+/\S*", "_"),
     # Types, shapes and sizes vary from case to case within one bug.
     (r"tensor\(\w+\)|(?<=from )\w+ to Float8\w+", "T"),
     (r"\{[-\d, ]*\}|\[[-\d, ]*\]", "S"),
@@ -36,7 +40,7 @@ _NOISE = [
 ]
 _COMPILED = [(re.compile(pattern), replacement) for pattern, replacement in _NOISE]
 # So many of the rules remove only what surrounds ORT's words.
-_WRAPPERS = 9
+_WRAPPERS = 10
 _PREAMBLE = (
     r"Non-zero status code returned while running \w+ node\. Name:'[^']*'|Node \([^()]*\) Op \(\w+\) \[\w+\]|ortfuzz: "
 )
@@ -63,12 +67,26 @@ def signature(message: str) -> str:
     return text.strip(" .")[:_LENGTH]
 
 
-def gist(message: str) -> str:
-    """ORT's own words, short enough for a title: the first sentence that is no wrapper and no line of C++."""
+def _unwrapped(message: str) -> str:
     text = without_colour(message)
     for pattern, replacement in _COMPILED[:_WRAPPERS]:
         text = pattern.sub(replacement, text)
-    before, _, after = re.sub(_PREAMBLE, "", text).partition(" was false.")
+    return re.sub(_PREAMBLE, "", text)
+
+
+def phrases(message: str) -> list[str]:
+    """ORT's own words, in the stretches between the names and numbers that vary."""
+    if missing := _MISSING_KERNEL.search(message):
+        return [missing[0]]
+    text = re.sub(rf"({_BEFORE_A_NAME}):.*|hostname=.*", r"\1", _unwrapped(message))
+    for pattern, replacement in _COMPILED[_WRAPPERS:]:
+        text = pattern.sub(replacement, text)
+    return re.split(r"\b[_NST]\b", text[:_LENGTH])
+
+
+def gist(message: str) -> str:
+    """ORT's own words, short enough for a title: the first sentence that is no wrapper and no line of C++."""
+    before, _, after = _unwrapped(message).partition(" was false.")
     sentence = re.split(r"\.(?:\s|$)| ; ", after.strip() or before.strip())[0]
     return textwrap.shorten(sentence, _GIST_LENGTH, placeholder=" ...")
 
