@@ -94,11 +94,26 @@ def test_jobs_change_nothing_and_every_script_shows_its_bug(tmp_path):
     assert models[0] == models[1]
     assert {each["kind"] for each in one.findings} >= {"crash", "mismatch", "load-failure"}
     for finding in one.findings:
-        assert run_repro(runtime_for(OLD_CPU), Path(finding["path"])).returncode not in (0, 2)
+        assert run_repro(runtime_for(OLD_CPU), Path(finding["path"])).returncode not in (0, 2, 125)
         assert (
             not finding["optimizers"]
             or run_repro(runtime_for(OLD_CPU), Path(finding["path"]), "--disable").returncode == 0
         )
+
+
+def test_a_campaign_finds_a_hang_and_its_script_ends(tmp_path):
+    """This release never returns from a padded Conv that has no input channels."""
+    (tmp_path / "mine.py").write_text(
+        "from ortfuzz.generators.patterns import pattern\n"
+        "@pattern()\n"
+        "def no_channels(g):\n"
+        "    return g.Conv(g.input('x', 1, 0, 3, 3), g.weight('w', 2, 0, 2, 2), pads=[1, 1, 1, 1])\n"
+    )
+    options = ("--patterns", tmp_path / "mine.py", "--generator", "no_channels", "--cases", 3, "--seed", 0)
+    run = ortfuzz("run", "--ort", OLD_CPU, *options, "--timeout", 1, "--no-coverage", "--out", tmp_path / "store")
+    (hang,) = (each for each in run.findings if each["kind"] == "hang")
+    assert (run.status, hang["operator"]) == (1, "Conv")
+    assert run_repro(runtime_for(OLD_CPU), Path(hang["path"])).returncode not in (0, 2, 125)
 
 
 def test_a_repeat_without_coverage_tries_the_same_cases(tmp_path):

@@ -9,8 +9,10 @@ from ortfuzz.fuzz.harness.processor import processor
 from ortfuzz.fuzz.store.reading import read_folder
 from ortfuzz.oracles.frames import NO_FILE
 
-# ORT picks some kernels and layouts for the processor, so another one may lack a few of the bugs.
-BY_PROCESSOR = 0.03
+# NchwcTransformer works in blocks of 8 channels with AVX2, as these have, and of 16 with AVX-512.
+NEED_BLOCKS_OF_8 = {"871cfa82", "19c27552"}
+# A bad memory access, which does not kill the process on every machine.
+MAY_SURVIVE = {"5ee648e1"}
 
 
 def test_the_committed_crashers_show_and_are_in_the_index(tmp_path):
@@ -21,10 +23,9 @@ def test_the_committed_crashers_show_and_are_in_the_index(tmp_path):
     gpu_only = {each.id for each in read_folder(store).crashers if each.record.found_with == "gpu"}
     not_shown = gpu_only - {each["id"] for each in run.data["findings"]}
     assert {each["id"] for each in run.data["skipped"] if each["detail"].endswith("it needs a GPU")} == not_shown
-    absent = {each["id"] for each in run.data["fixed"] + run.data["skipped"]} - gpu_only
-    found_on = {each.id: each.record.processor for each in read_folder(store).crashers}
-    assert [name for name in absent if found_on[name] == processor()] == []
-    assert len(absent) < BY_PROCESSOR * len(found_on)
+    has_blocks_of_8 = "avx2" in processor() and "avx512f" not in processor()
+    skipped = {each["id"] for each in run.data["skipped"]} - gpu_only - MAY_SURVIVE
+    assert (run.data["fixed"], skipped) == ([], set() if has_blocks_of_8 else NEED_BLOCKS_OF_8)
     assert (run.status, run.data["damaged"]) == (0, [])
 
 

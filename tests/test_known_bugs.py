@@ -8,6 +8,8 @@ import pytest
 from kernel_bugs import kernel_verdicts
 from support import KERNEL_BUGS, MISJUDGED, NEW, NEW_CPU, OLD, crasher_of, ortfuzz
 
+from ortfuzz.fuzz.campaign.pool import cores
+from ortfuzz.fuzz.harness.processor import processor
 from ortfuzz.fuzz.investigate.diagnosis import diagnose
 from ortfuzz.fuzz.investigate.investigator import Investigator
 from ortfuzz.fuzz.store.store import Store
@@ -79,10 +81,9 @@ def test_each_kernel_bug_gets_its_verdict_and_operator(examiner, build):
     if not KERNEL_BUGS.is_dir():
         pytest.skip(f"the folder of kernel bugs, {KERNEL_BUGS}, is absent")
     expected, actual = kernel_verdicts(examiner(build))
-    # A race may not show on a busy machine, and a fault in one instruction set's code shows only on such a host.
-    for name in ("scatternd_add_threads", "matmulinteger_u8u8_many_rows"):
-        expected[name] = actual[name] if actual[name] == "clean" else expected[name]
-    # On one core the race can show once and never again.
-    if actual["scatternd_add_threads"] == "unjudged":
-        expected["scatternd_add_threads"] = "unjudged"
-    assert actual == expected
+    allowed = {name: {verdict} for name, verdict in expected.items()}
+    # The threads of a race need not meet. On one core they may do so once, and never again.
+    allowed["scatternd_add_threads"] = {"fails", "clean"} if cores() > 1 else {"fails", "clean", "unjudged"}
+    if "amx_int8" not in processor():
+        allowed["matmulinteger_u8u8_many_rows"] = {"clean"}
+    assert {name: verdict for name, verdict in actual.items() if verdict not in allowed[name]} == {}

@@ -58,7 +58,9 @@ def of_crasher(crasher: Crasher, examiner: ExaminerOnDemand) -> TestCase:
     test, symptom = TestCase(_safe(crasher.folder_name), crasher.case, crasher.id), crasher.finding.symptom
     if test.case.feeds is None:
         with contextlib.suppress(InvalidGraph):
-            test.case = replace(test.case, feeds=invent_feeds(test.case.model, {})[0])
+            test.case = replace(
+                test.case, feeds=invent_feeds(test.case.model, {}, test.case.settings.free_dimensions)[0]
+            )
     release = re.search(r"@(\d+(\.\d+)*)", crasher.record.build)
     host_is_right = symptom.target != ON_HOST or symptom.witness == WITHOUT_STEPS
     _complete(test, Version(release[1]) if release else _NEWEST, examiner if host_is_right else None)

@@ -93,7 +93,8 @@ def _with_inputs(crasher: Crasher) -> Crasher:
     """A bug at load is stored without inputs. The reducer needs some, to keep the model one that runs."""
     if crasher.case.feeds is None:
         with contextlib.suppress(InvalidGraph):
-            return replace(crasher, case=replace(crasher.case, feeds=invent_feeds(crasher.case.model, {})[0]))
+            feeds, *_ = invent_feeds(crasher.case.model, {}, crasher.case.settings.free_dimensions)
+            return replace(crasher, case=replace(crasher.case, feeds=feeds))
     return crasher
 
 

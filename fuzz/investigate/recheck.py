@@ -140,7 +140,8 @@ def _is_same(examiner: Examiner, case: Case, symptom: Symptom, finding: Finding)
 
 def _at_run_time(examiner: Examiner, case: Case, finding: Finding) -> Symptom | None:
     try:
-        fed = case if case.feeds is not None else replace(case, feeds=invent_feeds(case.model, {})[0])
+        sizes = case.settings.free_dimensions
+        fed = case if case.feeds is not None else replace(case, feeds=invent_feeds(case.model, {}, sizes)[0])
     except InvalidGraph:
         return None
     seen = (each for each in symptoms(examiner.examine(fed)) if each.target.provider == finding.symptom.target.provider)

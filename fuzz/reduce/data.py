@@ -11,7 +11,7 @@ import onnx
 from onnx import numpy_helper
 
 from ortfuzz.fuzz.reduce.surgery import parts_of
-from ortfuzz.generators.protos import domain_of, opsets
+from ortfuzz.generators.protos import domain_of, opsets, to_array
 from ortfuzz.generators.signature import is_orts_own, standard_signature
 from ortfuzz.generators.value import Array, Value, parts
 
@@ -101,7 +101,7 @@ def _in_tensors(name: str, holder: onnx.TensorProto | onnx.SparseTensorProto) ->
 
     for tensor in parts_of(holder):
         if isinstance(tensor, onnx.TensorProto):
-            yield Datum(name, numpy_helper.to_array(tensor), partial(put, tensor))
+            yield Datum(name, to_array(tensor), partial(put, tensor))
 
 
 def _in_attribute(name: str, attribute: onnx.AttributeProto) -> Iterator[Datum]:

@@ -6,12 +6,11 @@ from functools import partial
 from typing import Any
 
 import onnx
-from onnx import numpy_helper
 
 from ortfuzz.fuzz.reduce.problem import Edit, Problem
 from ortfuzz.fuzz.reduce.surgery import drop_dead_nodes, edited, keep_only
 from ortfuzz.generators.case import Case
-from ortfuzz.generators.protos import all_nodes, domain_of, opsets
+from ortfuzz.generators.protos import all_nodes, domain_of, opsets, to_array
 from ortfuzz.generators.signature import attribute_values, standard_signature
 from ortfuzz.generators.tensor_type import TensorType
 from ortfuzz.generators.value import Value
@@ -56,7 +55,7 @@ def reset_attributes(problem: Problem) -> None:
 
 def feed_weight(index: int, model: onnx.ModelProto, feeds: dict[str, Value]) -> None:
     graph = model.graph
-    name, array = graph.initializer[index].name, numpy_helper.to_array(graph.initializer[index])
+    name, array = graph.initializer[index].name, to_array(graph.initializer[index])
     del graph.initializer[index]
     if name not in {value.name for value in graph.input}:
         graph.input.append(TensorType.of(array).declare(name))

@@ -11,7 +11,7 @@ from ortfuzz.fuzz.reduce.problem import Edit, Problem
 from ortfuzz.fuzz.reduce.surgery import edited
 from ortfuzz.fuzz.reduce.values import Values
 from ortfuzz.generators.case import Case, split_step
-from ortfuzz.generators.protos import all_graphs
+from ortfuzz.generators.protos import all_graphs, to_array
 from ortfuzz.generators.value import Array, Value, tensors_of
 
 Axis = tuple[str, int]
@@ -147,7 +147,7 @@ def _resize(resize: Resize, counts: Mapping[int, int], model: onnx.ModelProto, f
     for graph in all_graphs(model.graph):
         graph.ClearField("value_info")
         for tensor in graph.initializer:
-            tensor.CopyFrom(numpy_helper.from_array(cropped(tensor.name, numpy_helper.to_array(tensor)), tensor.name))
+            tensor.CopyFrom(numpy_helper.from_array(cropped(tensor.name, to_array(tensor)), tensor.name))
         for value in (*graph.input, *graph.output):
             for axis, dim in enumerate(value.type.tensor_type.shape.dim):
                 if dim.HasField("dim_value"):
