@@ -91,14 +91,16 @@ def _most_unexplained(dtype: np.dtype[Any], scale: float) -> float:
     return max(_GROSS_SHARE, last_bits(dtype, 1.0)) * scale + underflow
 
 
-def _scales(expected: Array, left_open: Array) -> Array | float:
+def scales(expected: Array, left_open: Array | bool = False) -> Array | float:
     """The size that each element's last bits go by: the largest one's, unless that dwarfs it as a mask does."""
-    largest = magnitude(expected[~left_open])
-    if largest < _DWARFING or expected.dtype != np.float64:
+    judged = ~np.broadcast_to(left_open, expected.shape)
+    largest = magnitude(expected[judged])
+    if largest < _DWARFING or not is_float(expected.dtype):
         return largest
-    sizes = np.sort(np.maximum(np.abs(expected[~left_open & np.isfinite(expected)]), 1))
-    below = sizes[:-1][sizes[1:] / _DWARFING >= sizes[:-1]]
-    return np.where(np.abs(expected) <= below[0], below[0], largest) if below.size else largest
+    sizes = np.abs(expected.astype(np.float64))
+    rising = np.sort(np.maximum(sizes[judged & np.isfinite(sizes)], 1))
+    below = rising[:-1][rising[1:] / _DWARFING >= rising[:-1]]
+    return np.where(sizes <= below[0], below[0], largest) if below.size else largest
 
 
 def nudge(values: Array, dtype: np.dtype[Any], rng: np.random.Generator) -> Array:
@@ -169,11 +171,10 @@ def unless_gross(judgement: Judgement, actual: Array, baseline: Array, ignored: 
     """A tolerance that lets two sessions differ grossly has proved nothing."""
     if judgement.verdict is not Verdict.CLEAN or baseline.shape != actual.shape or not is_float(actual.dtype):
         return judgement
-    gap = float(np.where(ignored, 0, distance(actual, baseline)).max(initial=0))
-    scale = magnitude(baseline)
-    if gap <= max(_GROSS_SHARE * scale, _BASELINE_FACTOR * last_bits(actual.dtype, scale)):
+    gap, scale = np.where(ignored, 0, distance(actual, baseline)), scales(baseline)
+    if (gap <= np.maximum(_GROSS_SHARE * scale, _BASELINE_FACTOR * last_bits(actual.dtype, scale))).all():
         return judgement
-    message = f"optimizing moves it by {gap:.2g}, but the model amplifies rounding as far"
+    message = f"optimizing moves it by {gap.max():.2g}, but the model amplifies rounding as far"
     return replace(judgement, verdict=Verdict.UNJUDGED, message=message)
 
 
@@ -409,7 +410,7 @@ class Arbiter:
         if left_open.size and left_open.all():
             return _OPEN
         error, most = distance(actual, expected), _most_unexplained(dtype, magnitude(expected[~left_open]))
-        floor = np.minimum(last_bits(dtype, _scales(expected, left_open)), most)
+        floor = np.minimum(last_bits(dtype, scales(expected, left_open)), most)
         if (error <= floor).all() or (self._undefined[part] | (error <= floor)).all():
             return RIGHT
         undefined = self._undefined[part] | (self._any_number[part] & np.isfinite(error))

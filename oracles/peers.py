@@ -25,7 +25,7 @@ def compared(name: str, actual: Value, expected: Value, nudged: Sequence[Value],
 
 def _tensors(actual: Array, expected: Array, nudged: list[Array], twin: bool) -> Judgement:
     misfit = arbiter.misfit(actual, expected.shape, expected.dtype)
-    floor = arbiter.last_bits(expected.dtype, arbiter.magnitude(expected))
+    floor = arbiter.last_bits(expected.dtype, arbiter.scales(expected))
     if not misfit and (arbiter.distance(actual, expected) <= floor).all():
         return RIGHT
     unnudged = actual if twin else expected

@@ -11,6 +11,7 @@ from ortfuzz.generators.case import Case, Settings
 from ortfuzz.oracles.arbiter import Arbiter
 from ortfuzz.oracles.intended import SATURATION
 from ortfuzz.oracles.outcome import ON_HOST, Verdict
+from ortfuzz.oracles.peers import compared
 from ortfuzz.oracles.reference.tensor import rounded
 
 CLEAN, FAILS, UNJUDGED = Verdict.CLEAN, Verdict.FAILS, Verdict.UNJUDGED
@@ -235,3 +236,9 @@ def test_an_infinity_hides_no_overflow():
     feeds = {"x": np.float32([[3e38]]), "w": np.float32([[2]]), "c": np.float32([-np.inf])}
     arbiter = arbiter_of('y = com.microsoft.FusedGemm<activation = "Relu">(x, w, c)', **feeds)
     assert verdicts(arbiter, [[np.nan]]) == [UNJUDGED]
+
+
+def test_without_a_reference_a_mask_vouches_for_no_other_element():
+    expected = np.float32([0.5, LOWEST])
+    judgements = (compared("y", np.float32([x, LOWEST]), expected, [expected * np.float32(0.999999)]) for x in (0.5, 1))
+    assert [each.verdict for each in judgements] == [CLEAN, UNJUDGED]
