@@ -17,9 +17,10 @@ NOT_SUPPORTED = re.compile(
     r"|(does not|doesn't|do not) support|[Oo]nly support|supports? only|(is|are) only (supported|available|implemented)"
     r"|\b[Oo]nly [^.]{1,40} (is|are) supported|is not handled| supports \w+=|not currently registered"
 )
+LIBRARY_STATUS = re.compile(r"\bCU(?:DA|DNN|BLAS|FFT|RAND|SPARSE)\w* (?:failure|error)|\bCU[A-Z]+_STATUS_|\bcudaError")
 _NOT_ORTS_WORDS = re.compile(
     # The status of a library that ORT called, and all that follows it.
-    r"(?:\bCU(?:DA|DNN|BLAS|FFT|RAND|SPARSE)\w* (?:failure|error)|\bCU[A-Z]+_STATUS_|\bcudaError).*"
+    rf"(?:{LIBRARY_STATUS.pattern}).*"
     # Names from the model.
     r"|(?<!\w)'[^']*'(?!\w)|\"[^\"]*\"|\b(?:[Nn]ode|arg|input|output|parameter):? ?\([^()]*\)"
     r"|(?<=Missing Input: ).*|(?<=with name ).*",

@@ -13,9 +13,10 @@ from ortfuzz.fuzz.investigate.recheck import recheck
 from ortfuzz.generators.case import Case
 from ortfuzz.generators.feeds import invent_feeds
 from ortfuzz.generators.recipe import Twist
+from ortfuzz.oracles.excuses import KNOWN_LIMIT
 from ortfuzz.oracles.finding import Finding
 from ortfuzz.oracles.outcome import Verdict
-from ortfuzz.oracles.registry import symptoms
+from ortfuzz.oracles.registry import screened, symptoms
 
 # The CPU alone has this MatMulInteger, so both devices read `a`.
 SPLIT_OVER_DEVICES = """g (uint8[1,1] a) => (int32[1,1] e, uint8[1,1] f) <uint8[1,1] a = {33}, uint8[1,1] b = {80}> {
@@ -139,10 +140,11 @@ def test_a_declared_limit_that_folding_only_uncovers_is_no_finding(examiner):
     assert [explained(on, each) for each in (empty, catalog_for(on).case(empty))] == [None, None]
 
 
-def test_a_kernels_demand_that_folding_only_uncovers_is_no_finding(examiner):
+def test_a_kernels_limit_that_folding_only_uncovers_is_no_finding(examiner):
     case = case_of('g () => (float[1] y) <float[1] a = {1}> { y = Cast<to = 1, round_mode = "nearest">(a) }', 25)
-    assert symptoms(examiner(NEW).examine(case))
-    assert explained(examiner(NEW), case) is None
+    # CUDA's kernel takes it, and folding runs the host's.
+    excused = {(each.target.provider, each.optimized): why for each, why in screened(examiner(NEW).examine(case))}
+    assert excused == {("cpu", False): KNOWN_LIMIT, ("cuda", True): KNOWN_LIMIT}
 
 
 def test_a_loop_that_a_crash_needs_is_blamed_and_not_a_node_of_its_body(examiner):

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+from packaging.version import Version
 
 from ortfuzz.generators.case import InvalidGraph
 from ortfuzz.generators.operators.shapes import ANY, ANY_SHAPE, Form, Size
@@ -38,15 +39,33 @@ class Operand(NamedTuple):
 class Limit(NamedTuple):
     """A form that the spec allows, and that ORT refuses on purpose. `source` is the file in ORT's tree that says so.
 
-    `provider` is the one whose kernel has the limit, or "" for all.
+    `provider` is the one whose kernel has the limit, or "" for all. `until` is the first release without it.
     """
 
     words: str
     source: str
     provider: str = ""
+    until: str = ""
+
+    def holds(self, provider: str, version: Version) -> bool:
+        lifted = self.until and version.release >= Version(self.until).release
+        return self.provider in ("", provider) and not lifted
 
     def __str__(self) -> str:
-        return f"ORT{f' on {self.provider.upper()}' if self.provider else ''} {self.words}, as {self.source} states"
+        who = ["ORT", self.until and f"before {self.until}", self.provider and f"on {self.provider.upper()}"]
+        return f"{' '.join(filter(None, who))} {self.words}, as {self.source} states"
+
+
+class Wiring(NamedTuple):
+    """What only the graph around a node tells, as the positions of its inputs. Limits may ask; rules may not.
+
+    Those in `fed` are no constants. Those in `unsized` are declared with an open size. Those in `shared` are bound to
+    one buffer with an output.
+    """
+
+    fed: frozenset[int] = frozenset()
+    unsized: frozenset[int] = frozenset()
+    shared: frozenset[int] = frozenset()
 
 
 class Wanted(NamedTuple):
@@ -70,6 +89,7 @@ class Node(ABC):
         self.op, self.domain, self.opset, self.signature = op, domain, opset, signature
         self.results: dict[int, Operand] = {}
         self.limits: list[Limit] = []
+        self.wiring = Wiring()
 
     # Rules
 
@@ -77,10 +97,10 @@ class Node(ABC):
         if not condition:
             raise InvalidGraph(rule)
 
-    def limit(self, beyond: object, words: str, source: str, on: str = "") -> None:
+    def limit(self, beyond: object, words: str, source: str, on: str = "", until: str = "") -> None:
         """A node that is `beyond` it is valid and is drawn, but ORT's refusal of it is no finding."""
         if beyond:
-            self.limits.append(Limit(words, source, on))
+            self.limits.append(Limit(words, source, on, until))
 
     def assume(self, condition: object) -> None:
         """Draw only nodes for which it holds. A check of any other ends here, with no blame."""

@@ -11,7 +11,7 @@ from ortfuzz.generators.case import Case, InvalidGraph
 from ortfuzz.generators.dtypes import onnx_dtype
 from ortfuzz.generators.operators import entry_for
 from ortfuzz.generators.operators.checking import Given
-from ortfuzz.generators.operators.node import Limit
+from ortfuzz.generators.operators.node import Limit, Wiring
 from ortfuzz.generators.protos import domain_of
 from ortfuzz.generators.schema_rules import check_against
 from ortfuzz.generators.signature import Signature, attribute_values, is_orts_own, standard_signature
@@ -70,6 +70,7 @@ class Inspector(Interpreter):
         super().__init__(case, window_extra)
         self._at_load = at_load
         self._signatures, self._positions = signatures, _positions(case.model.graph, self._graph)
+        self._wired = _wired(case, self._graph)
         self._open: list[onnx.NodeProto] = []
         self._path: Path = ()
         self._dormant, self._position = False, 0
@@ -115,6 +116,9 @@ class Inspector(Interpreter):
         key, opset = (domain_of(node), node.op_type), self._opsets.get(domain_of(node), 1)
         inputs = [_operand(held) if name else None for name, held in zip(node.input, operands, strict=True)]
         given = Given(node.op_type, key[0], opset, attribute_values(node), inputs, list(map(bool, node.output)))
+        given.wiring = Wiring(
+            *(frozenset(at for at, e in enumerate(node.input) if e in names) for names in self._wired)
+        )
         try:
             if signature := standard_signature(node.op_type, key[0], opset) or self._signatures.get(key):
                 check_against(signature, node, [onnx_dtype(e.dtype) if isinstance(e, Tensor) else 0 for e in operands])
@@ -145,6 +149,15 @@ class Inspector(Interpreter):
                     self._enter(outer, attribute.g, _first_arguments(node, operands, attribute.g))
         self._dormant = was_dormant
         del self._evaluation.gaps[gaps:]
+
+
+def _wired(case: Case, graph: onnx.GraphProto) -> tuple[set[str], set[str], set[str]]:
+    """The names of the values for each field of `Wiring`."""
+    fed = {each.name for each in graph.input}
+    fed.update(name for node in graph.node if node.op_type != "Constant" for name in node.output if name)
+    shapes = {each.name: each.type.tensor_type.shape.dim for each in graph.input}
+    unsized = {name for name, sizes in shapes.items() if not (sizes and all(e.HasField("dim_value") for e in sizes))}
+    return fed, unsized, {carry.input for carry in case.settings.carries if carry.shared}
 
 
 def _first_arguments(node: onnx.NodeProto, operands: list[Held], body: onnx.GraphProto) -> list[Held]:

@@ -14,6 +14,7 @@ from ortfuzz.generators.tensor_type import Shape
 from ortfuzz.generators.value import Array
 
 _TOKENS, _KEYS, _HEAD_SIZE = Size(most=65), Size(most=1025), Size(least=1, most=65)
+_ON_CPU, _ON_CUDA = "core/providers/cpu/llm/attention.cc", "core/providers/cuda/llm/attention.cc"
 
 
 @operator("Attention", specials=Specials.NAN_OPEN, weight=24)
@@ -27,14 +28,19 @@ def attention(n: Node) -> None:
         n.tensor("past_value", (*values[:2], past, values[3]))
         total += past
     masked = _mask(n, (batch, heads, tokens, total))
+    # There is no kernel for doubles, and the function body has no such limit.
+    empty = 0 in (batch, tokens, keys[2], keys[3], values[3]) and n.dtype("Q") != DOUBLE
+    n.limit(empty, "takes no empty batch, sequence or head", "core/providers/cpu/llm/attention_parameters.h")
     if n.has("nonpad_kv_seqlen", False if cached else None):
         n.require(not cached, "nonpad_kv_seqlen does not go with a past")
         n.tensor("nonpad_kv_seqlen", (batch,), within=(0, total), span=(0, min(masked, total)))
-    n.wants(2, n.wants(1, True if cached else False if n.has("nonpad_kv_seqlen") else None))
+    presents = n.wants(2, n.wants(1, True if cached else False if n.has("nonpad_kv_seqlen") else None))
+    n.limit(cached and not presents, "takes a past only with its present", _ON_CUDA, "cuda")
     n.flag("is_causal")
-    n.argument("scale", 0.5, 1.0, 0.01)
-    n.argument("softcap", 1.5, 30.0, 0.0)
-    n.argument("softmax_precision", FLOAT, DOUBLE, FLOAT16, BFLOAT16)
+    n.limit(n.argument("scale", 0.5, 1.0, 0.01, default=1) <= 0, "takes only a positive scale", _ON_CPU)
+    n.limit(n.argument("softcap", 1.5, 30.0, 0.0, default=0) < 0, "takes no negative softcap", _ON_CUDA, "cuda")
+    precision = n.argument("softmax_precision", FLOAT, DOUBLE, FLOAT16, BFLOAT16)
+    n.limit(precision == DOUBLE, "has no softmax in double precision", _ON_CUDA, "cuda")
     n.require(n.argument("qk_matmul_output_mode", 1, 2, 3, 0) in range(4), "qk_matmul_output_mode must be from 0 to 3")
     for name in ("left_window_size", "right_window_size"):
         n.require(n.argument(name, 1, 0, 2, 7, total, -1, default=-1) >= -1, f"{name} must be -1 or more")
@@ -88,6 +94,7 @@ def _mask(n: Node, scores: Shape) -> int:
     last = mask[-1] if mask else 1
     fits = broadcasts_to(mask[:-1], scores[:-1]) and (last in (1, total) or (n.opset >= 24 and last < total))
     n.require(fits, "the mask must broadcast to the scores")
+    n.limit(len(mask) < 2, "takes only a mask of two axes or more", "core/providers/cpu/llm/attention_helper.h")
     return last
 
 

@@ -56,10 +56,13 @@ def cast(n: Node) -> None:
     else:
         n.tensor(1, (Axes(most=2),), dtype=targets)
         to = n.dtype(1)
-    # The spec ignores these attributes for other types. ORT declines them there.
+    # The spec ignores these attributes for other types.
     needless = n.rarely("needless attributes", 16)
-    n.argument("saturate", 0, 0, 1, present=None if needless or to in _NARROW_FLOATS else False)
-    n.mode("round_mode", "up", "down", "nearest", present=None if needless or to == TensorProto.FLOAT8E8M0 else False)
+    saturate = n.argument("saturate", 0, 0, 1, present=None if needless or to in _NARROW_FLOATS else False)
+    rounds, source = to == TensorProto.FLOAT8E8M0, "core/providers/cpu/tensor/cast_op.cc"
+    rounding = n.mode("round_mode", "up", "down", "nearest", present=None if needless or rounds else False)
+    n.limit(saturate == 0 and "float8" not in dtype_name(to), "turns saturation off only for float8", source)
+    n.limit(rounding not in (None, "up") and not rounds, "takes a round_mode only for float8e8m0", source, "cpu")
 
 
 @operator("BitCast", specials=Specials.DEFINED, exact=True)

@@ -60,6 +60,9 @@ def deformable_conv(n: Node) -> None:
     spatial = Axes(1, each=Size(least=1, most=12), least=rank, most=rank)
     x = n.tensor("X", (Size(least=1, most=3), Size(least=1, most=12), spatial))
     shape = convolved_shape(n, x, span=(-2, 2))
+    source = "core/providers/cpu/nn/deform_conv_attributes.h"
+    n.limit(len(x) != 4, "deforms only along two spatial axes", source)
+    n.limit(0 in (x[1], shape[1]), "needs at least one channel and one filter", source)
     groups = n.argument("offset_group", *(count for count in (2, 3, x[1], 1) if count and x[1] % count == 0))
     n.require(groups > 0 and x[1] % groups == 0, "channels must fit the groups of offsets")
     taps = groups * math.prod(n.tensor("W")[2:])
@@ -147,4 +150,7 @@ def columns_to_image(n: Node) -> None:
     axes = slides({"pads": pads, "strides": strides, "dilations": per_axis(n, "dilations", gaps, 1)}, image, block)
     n.require(all(each.steps > 0 for each in axes), "the block must fit in the padded image")
     columns = Size(multiple=math.prod(block), most=5 * math.prod(block))
-    n.tensor("input", (ANY._replace(most=3), columns, math.prod(each.steps for each in axes)))
+    x = n.tensor("input", (ANY._replace(most=3), columns, math.prod(each.steps for each in axes)))
+    n.limit(
+        0 in (x[1], *image), "takes no empty image, nor one without channels", "core/providers/cpu/tensor/col2im.cc"
+    )

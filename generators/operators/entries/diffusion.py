@@ -25,6 +25,8 @@ def bias_add(n: Node) -> None:
 @operator("com.microsoft.BiasSplitGelu")
 def bias_split_gelu(n: Node) -> None:
     x = n.tensor(0, (_FEW, _FEW, _width(n, 2560, 2560, multiple=2)))
+    source = "contrib_ops/cuda/diffusion/bias_split_gelu.cc"
+    n.limit(x[2] not in (2560, 5120, 6144, 10240, 12288), "has kernels for five widths alone", source, "cuda")
     n.tensor(1, x[2:])
     n.output(0, (*x[:2], x[2] // 2))
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from ortfuzz.generators.dtypes import BOOL, FLOATS, INT64, integer_range, numpy_dtype
 from ortfuzz.generators.operators import Specials, operator
+from ortfuzz.generators.operators.entries.moving import strided
 from ortfuzz.generators.operators.entries.vocabulary import drawn_from
 from ortfuzz.generators.operators.node import Node
 from ortfuzz.generators.operators.shapes import ANY_SHAPE, Broadcast, Form
@@ -36,7 +37,7 @@ def numbers(n: Node, form: Form = ANY_SHAPE) -> Shape:
 def _broadcasting(n: Node, *shapes: Shape) -> Broadcast:
     # Until opset 7 an attribute said how to broadcast.
     n.assume(n.opset >= 7)
-    return Broadcast(np.broadcast_shapes(*shapes))
+    return Broadcast(strided(n, np.broadcast_shapes(*shapes)))
 
 
 @operator("Abs Neg", specials=Specials.DEFINED, exact=True)

@@ -2,7 +2,7 @@
 
 import math
 
-from ortfuzz.generators.dtypes import FLOAT, FLOAT16, UINT8
+from ortfuzz.generators.dtypes import BFLOAT16, FLOAT, FLOAT16, UINT8
 from ortfuzz.generators.operators import operator
 from ortfuzz.generators.operators.entries.quantization import WHOLE_RANGE, activations, scale
 from ortfuzz.generators.operators.node import Node
@@ -14,7 +14,7 @@ _WEIGHTS = (-0.5, 0.5)
 
 def _routing(n: Node, hidden_size: Size) -> tuple[tuple[int, int], int]:
     """The router's shape, which is tokens by experts, and the hidden size."""
-    # The CPU lists bfloat16, and refuses it for weights in the plain layout.
+    # The CPU takes bfloat16 only for weights in a layout of its own.
     dtypes = n.choose("the types to draw from", *[(FLOAT, FLOAT16)] * 7, ())
     x = activations(n, 0, (_TOKENS, hidden_size), (Size(most=3), _TOKENS, hidden_size), dtype=dtypes)
     n.output(0, x)
@@ -52,6 +52,10 @@ def mixture(n: Node) -> None:
     fused = _activation(n, "relu", "gelu", "silu", "identity", "swiglu", "swiglu")
     drawn = fused * n.size("the inner size", Size(1, most=65))
     rows = _first_weights(n, experts, drawn_as(drawn), hidden, _WEIGHTS)
+    sizes, step = (hidden, rows // fused), 4 if n.dtype(0) == FLOAT else 8
+    n.limit(min(sizes) < 16, "needs hidden and inner sizes of 16 or more", "contrib_ops/cuda/moe/moe.cc", "cuda")
+    source = "contrib_ops/cuda/llm/moe_gemm/moe_kernels.cu"
+    n.limit(any(size % step for size in sizes), "needs rows of weights in multiples of 16 bytes", source, "cuda")
     n.tensor(3, (experts, rows), span=_WEIGHTS)
     n.tensor(4, (experts, hidden, rows // fused), span=_WEIGHTS)
     n.tensor(5, (experts, hidden), span=_WEIGHTS)
@@ -80,16 +84,25 @@ def quantized_mixture(n: Node) -> None:
     router, hidden = _routing(n, drawn_as(hidden, 1))
     n.assume(n.argument("quant_type", "int", default="int") == "int")
     # Any other value leaves the layout to the provider.
-    n.argument("weights_prepacked", 0, present=True)
+    raw = n.argument("weights_prepacked", 0, present=True) == 0
+    source = "contrib_ops/cpu/moe/moe_quantization_cpu.cc"
+    n.limit(n.dtype(0) == BFLOAT16, "takes bfloat16 only with weights in its shared layout", source, "cpu")
     n.argument("accuracy_level", 0, 1, 4)
     fused = _activation(n, *["swiglu"] * 20, "relu", "gelu", "silu", "identity")
     bits = n.argument("expert_weight_bits", 4, 8, 8, 2, default=4)
+    n.limit(bits == 2, "has no weights of 2 bits", source, "cpu", until="1.27")
     mixed = n.rarely("the layers differ in their bits", 32)
     first, second = (n.argument(f"fc{at}_expert_weight_bits", 4, 8, 2, default=bits, present=mixed) for at in (1, 2))
     n.argument("fc3_expert_weight_bits", first, present=mixed)
     experts, drawn = router[1], fused * inner
     rows = _first_weights(n, experts, drawn_as(drawn), hidden * first // 8, WHOLE_RANGE)
     inner = rows // fused
+    source = "contrib_ops/cuda/moe/moe_quantization.cc"
+    if first == second != 2:
+        n.limit(hidden % 64 or inner % 64, "needs hidden and inner sizes in multiples of 64", source, "cuda")
+        n.limit(raw and n.wiring.fed & {2, 5}, "packs raw weights only if they are constants", source, "cuda")
+    else:
+        n.limit(block not in (16, 32, 64, 128, 256), "takes 2 bits or mixed widths only in blocks", source, "cuda")
     n.assume(not block or hidden % block == inner % block == 0)
     n.tensor(5, (experts, hidden, inner * second // 8), span=WHOLE_RANGE)
     _quantization(n, (3, 4, 11), (experts, rows, hidden), first, block)

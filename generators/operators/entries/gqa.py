@@ -22,6 +22,9 @@ from ortfuzz.generators.operators.shapes import Size, drawn_as
 
 _QUERY, _KEY, _VALUE, _PAST_KEY, _PAST_VALUE, _LAST, _TOTAL, _COS, _SIN, _POSITIONS = range(10)
 _BIAS, _SINK, _K_SCALE, _V_SCALE, _Q_NORM, _K_NORM, _FRESH = range(10, 17)
+_ON_CPU = "contrib_ops/cpu/bert/group_query_attention.cc"
+_ON_CUDA = "contrib_ops/cuda/bert/group_query_attention.cc"
+_CHECKS = "contrib_ops/cpu/bert/group_query_attention_helper.h"
 
 
 class _Step(NamedTuple):
@@ -55,7 +58,15 @@ def group_query_attention(n: Node) -> None:
     score_bias(n, _BIAS, (step.batch, step.heads, step.tokens, total))
 
     optional = not (padded or windowed or bits) and seldom(n, "a node without presents") is None
-    n.wants(2, n.wants(1, None if optional else True))
+    presents = n.wants(2, n.wants(1, None if optional else True))
+    for beyond, words in (
+        (not presents and (step.appends or bits), "needs the presents, unless it only reads a cache of floats"),
+        (windowed and capacity != window, "needs a windowed cache that is as long as the window"),
+        (windowed and not n.wiring.shared >= {_PAST_KEY, _PAST_VALUE}, "updates a windowed cache only in place"),
+    ):
+        n.limit(beyond, words, _ON_CUDA, "cuda")
+    unaligned = windowed and bits and stored % 16
+    n.limit(unaligned, "needs a windowed cache's rows in multiples of 16 bytes", _CHECKS)
     n.wants(3, bool(n.argument("qk_output", 1, 2, 0, present=False if windowed else None)))
     kept = capacity if windowed else max(capacity, total) if total >= 0 else -1
     n.output(0, (step.batch, step.tokens, step.heads * step.head_size))
@@ -112,7 +123,11 @@ def _scoring(n: Node, step: _Step, total: int, *, must_be_causal: bool, needs_wi
     causal = n.argument("causal", 1 if must_be_causal else 0, 1, default=1)
     windows = [size for size in (2, 1, 3, 8, 17, total // 2, total - 1, total, total + 1) if size > 0]
     present = True if needs_window else None if causal else False
-    return int(n.argument("local_window_size", *windows, default=-1, present=present))
+    window = int(n.argument("local_window_size", *windows, default=-1, present=present))
+    for on, source in (("cpu", "contrib_ops/cpu/bert/gqa_attention_base.h"), ("cuda", _ON_CUDA)):
+        n.limit(not causal and window != -1, "has a window only for causal attention", source, on)
+    n.limit(window == 0, "takes no window of 0", _ON_CUDA, "cuda")
+    return window
 
 
 def _cache(n: Node, step: _Step, capacity: int, bits: int) -> tuple[int, int]:
@@ -163,6 +178,8 @@ def _check_lengths(n: Node, step: _Step, total: int, capacity: int | None) -> No
         padded or tokens == total or lengths.max(initial=total * (not step.batch)) == total,
         "the total must be the longest length",
     )
+    short = capacity is None and not padded and (lengths < tokens).any()
+    n.limit(short, "takes no padded prompt into a windowed cache", _ON_CPU, "cpu")
     pasts = lengths - (fresh if fresh is not None else lengths if tokens == total else tokens)
     n.require((pasts >= 0).all(), "a length must count the new tokens")
     if capacity is not None:

@@ -70,7 +70,7 @@ def _factors(n: Node, slot: int) -> tuple[Shape, Shape]:
 
 
 def _per_row(a: Shape) -> list[Form]:
-    """ORT declares most of these unsupported."""
+    """ORT takes few of these."""
     if len(a) < 2:
         return list(ONE_VALUE)
     return [*ONE_VALUE * 12, a[:1] if len(a) == 2 else tolerated(a[-2]), (*a[:-1], 1)]
@@ -104,8 +104,10 @@ def _bias(n: Node, slot: int, form: Form, size: float, *, constant: bool = False
 def matmul_integer(n: Node) -> None:
     a, b = _factors(n, 1)
     product_shape(n, a, b)
-    zero_point(n, 2, n.dtype(0), *_per_row(a))
-    zero_point(n, 3, n.dtype(1), *_per_column(b))
+    per_row = zero_point(n, 2, n.dtype(0), *_per_row(a)) not in ONE_VALUE
+    per_column = zero_point(n, 3, n.dtype(1), *_per_column(b)) not in ONE_VALUE
+    n.limit(per_row, "takes one zero point for all of A", "core/providers/cpu/quantization/matmul_integer.cc")
+    n.limit(per_column, "takes one zero point for all of B", "core/providers/cuda/math/matmul_integer.cc", "cuda")
 
 
 @operator("com.microsoft.MatMulInteger16", weight=3)
@@ -122,9 +124,11 @@ def matmul_of_16_bits(n: Node) -> None:
 def qlinear_matmul(n: Node) -> None:
     a, b = _factors(n, 3)
     product_shape(n, a, b)
-    zero_point(n, 2, n.dtype(0), alike(scale(n, 1, *_per_row(a))))
+    per_row = zero_point(n, 2, n.dtype(0), alike(scale(n, 1, *_per_row(a)))) not in ONE_VALUE
     zero_point(n, 5, n.dtype(3), alike(scale(n, 4, *_per_column(b))))
-    result_scale(n, 6, _STEP**2 * _sum_size(n, a[-1], 0, 3), *ONE_VALUE, _ANY_BROADCAST, steps=80)
+    steps = result_scale(n, 6, _STEP**2 * _sum_size(n, a[-1], 0, 3), *ONE_VALUE, _ANY_BROADCAST, steps=80)
+    source = "core/providers/cpu/quantization/quantize_linear_matmul.cc"
+    n.limit(per_row or steps not in ONE_VALUE, "takes one scale for all of a, and one for the result", source)
     zero_point(n, 7, n.output_dtype(0, n.dtype(0)), *ONE_VALUE, _ANY_BROADCAST)
 
 

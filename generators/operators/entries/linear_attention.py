@@ -51,6 +51,7 @@ def linear_attention(n: Node) -> None:
     n.require(state_heads > 0 and state_heads % kv_heads == 0, "v_num_heads must be a multiple of kv_num_heads")
     batch, tokens, width = n.tensor(0, (BATCH, Size(most=65), joined(heads)))
     key_size = width // heads
+    n.limit(n.domain and not tokens, "takes no empty sequence", "contrib_ops/cuda/bert/linear_attention.cc", "cuda")
     n.tensor(1, *((batch, tokens, count * key_size) for count in divisors), span=_short(key_size) if delta else None)
     value_size = n.tensor(2, (batch, tokens, joined(state_heads)))[2] // state_heads
     n.tensor(4, (batch, tokens, state_heads), (batch, tokens, state_heads * key_size), span=_DECAY)

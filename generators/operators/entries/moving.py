@@ -9,6 +9,7 @@ from ortfuzz.generators.dtypes import FLOATS, INT8, INT16, INT32, INT64, UINT8, 
 from ortfuzz.generators.operators import Specials, operator
 from ortfuzz.generators.operators.node import Node, Place
 from ortfuzz.generators.operators.shapes import ANY
+from ortfuzz.generators.tensor_type import Shape
 
 T = TypeVar("T")
 NUMBERS = (*FLOATS, INT64, INT32, INT16, INT8, UINT16, UINT8, dtype_named("uint32"), dtype_named("uint64"))
@@ -41,3 +42,9 @@ def partition(n: Node, total: int, count: int) -> list[int]:
         even = total * at // count
         cuts.append(n.choose(f"cut {at}", even, even, even // 2, min(even + 1, total), min(1, total), 0, total))
     return [end - start for start, end in pairwise([0, *sorted(cuts), total])]
+
+
+def strided(n: Node, shape: Shape) -> Shape:
+    """A shape that CUDA's kernel is given as strides, in an array of a fixed size."""
+    n.limit(len(shape) > 8, "takes at most 8 axes", "core/providers/cuda/shared_inc/cuda_utils.h", "cuda")
+    return shape

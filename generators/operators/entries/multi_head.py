@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ortfuzz.generators.dtypes import INT8
+from ortfuzz.generators.dtypes import FLOAT, INT8
 from ortfuzz.generators.operators import Specials, operator
 from ortfuzz.generators.operators.entries.heads import (
     BATCH,
@@ -91,6 +91,9 @@ def attention(n: Node) -> None:
     n.require(equal or not n.has(4), "a past needs keys and values of one size")
     total = _filled(n, 6, past, tokens) if n.argument("past_present_share_buffer") else past + tokens
     score_bias(n, 5, (batch, heads, tokens, total), seldom(n, "a bias with a past", 12) if n.has(4) else None)
+    n.limit(
+        n.has(4) and n.has(5), "takes a past or an attention_bias, not both", "contrib_ops/cpu/bert/attention_base.h"
+    )
     _mask(n, 3, (batch, heads, tokens, total), "for all queries", "lengths", "ends and starts", "for each query")
 
 
@@ -103,9 +106,11 @@ def quantized_attention(n: Node) -> None:
     n.tensor(2, (columns,))
     n.output(0, (batch, tokens, columns // 3), n.dtype(2))
     n.tensor(3, *SCALAR, span=(0.002, 0.01))
-    n.tensor(4, *SCALAR, (columns,), span=(0.002, 0.01))
+    scales = n.tensor(4, *SCALAR, (columns,), span=(0.002, 0.01))
     n.tensor(6, *SCALAR, span=(0, 255))
-    n.tensor(7, *SCALAR, (columns,), span=(-128, 127) if n.dtype(1) == INT8 else (0, 255))
+    zeros = n.tensor(7, *SCALAR, (columns,), span=(-128, 127) if n.dtype(1) == INT8 else (0, 255))
+    source = "contrib_ops/cuda/quantization/attention_quantization.cc"
+    n.limit((columns,) in (scales, zeros), "takes one scale and zero point for all weights", source, "cuda")
     n.flag("unidirectional")
     _scoring(n)
     n.argument("do_rotary", 0)
@@ -189,6 +194,8 @@ def multi_head_attention(n: Node) -> None:
     _projection_bias(n, 3, keys, value_size, split)
     past = _pasts(n, 6, keys, value_size, _PAST)
     total = _filled(n, 8, past, keys[2]) if shared else past + keys[2]
+    unaligned, source = keys[3] % (2 if n.dtype(0) == FLOAT else 4), "contrib_ops/cuda/bert/attention_kv_cache.cu"
+    n.limit(shared and unaligned, "appends to a shared buffer only heads in multiples of 8 bytes", source, "cuda")
     _outputs(n, (batch, heads, tokens, total), past if shared else total, (keys[3], value_size))
     n.wants(2, n.wants(1, n.has(6) or (False if split else None)))
     beams = _beams(n, 9, batch, past, shared)
@@ -211,6 +218,8 @@ def decoder_attention(n: Node) -> None:
     else:
         keys, value_size = (batch, heads, 1, width // heads // 3), width // heads // 3
     _projection_bias(n, 10, keys, value_size, split)
+    source = "contrib_ops/cpu/bert/decoder_masked_multihead_attention.cc"
+    n.limit(value_size != keys[3], "needs keys and values of one head size", source)
     past = _pasts(n, 5, keys, value_size, _PAST._replace(least=1))
     shared = n.argument("past_present_share_buffer", 1, present=not split) and n.has(5)
     total = _filled(n, 7, past, 1) if shared else past + keys[2]

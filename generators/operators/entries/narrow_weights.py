@@ -1,5 +1,7 @@
 """Products with weights in float8 or float4, and the int8 operators that take cuBLASLt's layouts."""
 
+import math
+
 import numpy as np
 
 from ortfuzz.generators.dtypes import FLOAT, FLOAT16, INT8
@@ -36,6 +38,8 @@ def ordered_quantization(n: Node) -> None:
     order = n.argument(integers, _ROWS, _TILES_OF_32)
     n.assume(order in (_ROWS, _TILES_OF_32))
     x = n.tensor(0, (Axes(least=1, most=3), Size(multiple=32 if order == _TILES_OF_32 else 1)))
+    source = "contrib_ops/cuda/quantization/qordered_ops/qordered_qdq_impl.cu"
+    n.limit(math.prod(x) % 4, "converts elements only in fours", source, "cuda")
     n.tensor(1, (), span=_SCALE)
     n.output(0, x, INT8 if quantizes else n.argument("to", n.output_dtype(0, FLOAT, FLOAT16)))
 

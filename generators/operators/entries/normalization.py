@@ -1,5 +1,7 @@
 """Normalizations."""
 
+import math
+
 from ortfuzz.generators.dtypes import DOUBLE, FLOAT, FLOATS, INT32
 from ortfuzz.generators.operators import operator
 from ortfuzz.generators.operators.entries.pools import leading_ones
@@ -36,6 +38,7 @@ def batch_norm(n: Node) -> None:
 @operator("InstanceNormalization", weight=6)
 def instance_norm(n: Node) -> None:
     x = n.tensor(0, (_BATCH, _CHANNELS, Axes(least=1)))
+    n.limit(len(x) < 3, "needs a spatial axis", "core/providers/cpu/nn/instance_norm_helper.h")
     for slot in (1, 2):
         n.tensor(slot, x[1:2])
     _epsilon(n)
@@ -58,9 +61,13 @@ def group_norm(n: Node) -> None:
 def layer_norm(n: Node) -> None:
     x = n.tensor(0, (Axes(), ANY))
     axis = n.axis("axis", len(x), default=-1)
+    source = "core/providers/cpu/nn/layer_norm_helper.h"
+    n.limit(0 in x[axis:], "normalizes over no empty axis", source)
     dtype = () if n.rarely("a scale of any type") else n.dtype(0)
     for slot in (1, 2) if n.op == "LayerNormalization" else (1,):
-        n.tensor(slot, *[x[axis:]] * 3, Broadcast(x, one_way=True), dtype=() if slot == 2 else dtype)
+        shape = n.tensor(slot, *[x[axis:]] * 3, Broadcast(x, one_way=True), dtype=() if slot == 2 else dtype)
+        spread = n.has(slot) and math.prod(shape) != math.prod(x[axis:])
+        n.limit(spread, "broadcasts a scale or a bias only in a few ways", source, until="1.24")
     _epsilon(n)
     stash = n.argument("stash_type", FLOAT, *[DOUBLE] * (n.op == "RMSNormalization"), default=FLOAT)
     n.output(0, x, n.dtype(1))
@@ -86,7 +93,8 @@ def skip_layer_norm(n: Node) -> None:
 @operator("com.microsoft.EmbedLayerNormalization", weight=8)
 def embed_layer_norm(n: Node) -> None:
     rows = Size(least=1, most=33)
-    # ORT's shape inference has to know the hidden size of each.
+    unsized, source = n.wiring.unsized & {2, 3, 4, 5, 6}, "core/graph/contrib_ops/shape_inference_functions.cc"
+    n.limit(unsized, "has to know the sizes of the weights when it loads", source)
     constant = not n.rarely("weights may be fed")
     words, hidden = n.tensor(2, (rows, Size(least=1, most=257)), constant=constant)
     ids = n.tensor(0, (_BATCH, Size(most=33)), within=(0, words - 1))

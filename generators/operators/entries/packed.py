@@ -89,7 +89,9 @@ def matmul_nbits(n: Node) -> None:
     n.tensor(4, (depth,), (blocks * block,), within=(0, blocks - 1), present=reordered)
     n.tensor(5, (columns,), span=(-2, 2), constant=constant)
     n.argument("accuracy_level", 4, 4, 4, 1, 0, 2, 3)
-    n.argument("weight_prepacked", 0)
+    beyond = n.argument("weight_prepacked", 0) and n.dtype(0) == FLOAT
+    source = "contrib_ops/cuda/quantization/matmul_nbits.h"
+    n.limit(beyond, "takes prepacked weights only with half precision", source, "cuda")
 
 
 @operator("com.microsoft.MatMulBnb4", specials=Specials.OVERFLOW_OPEN, weight=6)
@@ -137,6 +139,8 @@ def gather_block_quantized(n: Node) -> None:
     else:
         along, blocked = n.axis("gather_axis", rank, default=0), n.axis("quantize_axis", rank, default=1)
     per_byte = 8 // bits if in_bytes else 1
+    source = "contrib_ops/cuda/quantization/gather_block_quantized.cc"
+    n.limit(blocked != rank - 1, "has blocks only along the last axis", source, "cuda")
     whole = (*data[:-1], data[-1] * per_byte)
     indices = n.tensor(1, _INDICES, span=(-data[along], data[along] - 1))
     blocks = tuple(-(-size // (block or max(size, 1))) if at == blocked else size for at, size in enumerate(whole))

@@ -5,22 +5,28 @@ import math
 import numpy as np
 
 from ortfuzz.generators.operators import Specials, operator
-from ortfuzz.generators.operators.entries.windows import alike_or_not, image_form, per_axis, pooled_sizes
+from ortfuzz.generators.operators.entries.windows import POOL_CHECKS, alike_or_not, image_form, per_axis, pooled_sizes
 from ortfuzz.generators.operators.node import Node
 from ortfuzz.generators.operators.shapes import SOME, Axes, Size, drawn_as
 from ortfuzz.generators.tensor_type import Shape
 from ortfuzz.generators.value import Array
 
 
+def _image(n: Node, *, last: bool = False) -> Shape:
+    x = n.tensor(0, image_form(n, last=last))
+    n.limit(x[0] and 0 in x, "pools an empty tensor only if its batch is empty", POOL_CHECKS)
+    return x
+
+
 @operator("AveragePool", specials=Specials.OVERFLOW_OPEN, weight=16)
 def average_pool(n: Node) -> None:
-    pooled_sizes(n, n.tensor(0, image_form(n))[2:])
+    pooled_sizes(n, _image(n)[2:])
     n.flag("count_include_pad")
 
 
 @operator("MaxPool", specials=Specials.NAN_OPEN, exact=True, weight=16)
 def max_pool(n: Node) -> None:
-    pooled_sizes(n, n.tensor(0, image_form(n))[2:])
+    pooled_sizes(n, _image(n)[2:])
     n.flag("storage_order")
 
 
@@ -30,7 +36,7 @@ def _order(n: Node) -> None:
 
 @operator("LpPool", specials=Specials.HUGE_OPEN, weight=10)
 def lp_pool(n: Node) -> None:
-    pooled_sizes(n, n.tensor(0, image_form(n))[2:])
+    pooled_sizes(n, _image(n)[2:])
     _order(n)
 
 
@@ -38,13 +44,13 @@ def lp_pool(n: Node) -> None:
 @operator("GlobalMaxPool", specials=Specials.NAN_OPEN, exact=True)
 @operator("GlobalLpPool", specials=Specials.HUGE_OPEN)
 def global_pool(n: Node) -> None:
-    n.tensor(0, image_form(n))
+    _image(n)
     _order(n)
 
 
 @operator("com.microsoft.NhwcMaxPool", exact=True, weight=8)
 def channels_last_max_pool(n: Node) -> None:
-    x = n.tensor(0, image_form(n, last=True))
+    x = _image(n, last=True)
     n.output(0, (x[0], *pooled_sizes(n, x[1:-1]), x[-1]))
 
 
@@ -55,7 +61,7 @@ def leading_ones(rng: np.random.Generator, shape: Shape) -> Array:
 
 @operator("com.microsoft.MaxpoolWithMask", specials=Specials.NAN_OPEN, exact=True)
 def masked_max_pool(n: Node) -> None:
-    x = n.tensor(0, image_form(n))
+    x = _image(n)
     n.output(0, (*x[:2], *pooled_sizes(n, x[2:])))
     n.flag("storage_order")
     if n.choose("a mask for each plane", False, False, False, True):
@@ -77,6 +83,8 @@ def max_unpool(n: Node) -> None:
     larger = [size + extra for size, extra in zip(sizes, n.picks("extra", rank, 1, 0, 2), strict=True)]
     shape = n.argument("output_shape", [*x[:2], *larger], default=[*x[:2], *sizes])
     n.require(len(shape) == len(x) and min(shape) >= 0, "the output needs a size for each axis")
+    source = "core/providers/cpu/nn/Unpool.cc"
+    n.limit(math.prod(shape) < math.prod([*x[:2], *sizes]), "takes no output_shape below the computed one", source)
     n.output(0, shape)
     count = math.prod(shape)
     repeats = n.choose("repeated indices", False, False, False, True) or count < math.prod(x)

@@ -1,7 +1,10 @@
 """ORT's operators that read and write 8-bit values, other than products."""
 
+import math
+
 from ortfuzz.generators.dtypes import FLOAT
 from ortfuzz.generators.operators import operator
+from ortfuzz.generators.operators.entries.heads import known
 from ortfuzz.generators.operators.entries.quantization import (
     ONE_VALUE,
     codes,
@@ -10,7 +13,7 @@ from ortfuzz.generators.operators.entries.quantization import (
     tolerated,
     zero_point,
 )
-from ortfuzz.generators.operators.entries.windows import image_form, pooled_sizes
+from ortfuzz.generators.operators.entries.windows import POOL_CHECKS, image_form, pooled_sizes
 from ortfuzz.generators.operators.node import Node
 from ortfuzz.generators.operators.shapes import ANY, ANY_SHAPE, SOME, Axes, Broadcast, Form
 from ortfuzz.generators.tensor_type import Shape
@@ -109,6 +112,15 @@ def concat(n: Node) -> None:
     n.output(0, (*first[:axis], sum(each[axis] for each in (first, *others)), *first[axis + 1 :]), n.dtype(1))
 
 
+def _averaging(n: Node, sizes: Shape) -> None:
+    """The limit of an average over a whole image."""
+    step, result_step = known(n, 1), known(n, 3)
+    if step is not None and result_step is not None:
+        divisor = result_step.item() * math.prod(sizes)
+        beyond = not divisor / 2**32 <= step.item() < divisor * 256
+        n.limit(beyond, "rescales a sum only by a factor from 2^-32 to 256", "core/mlas/lib/qlgavgpool.cpp")
+
+
 @operator("com.microsoft.QLinearGlobalAveragePool", weight=7)
 def global_average_pool(n: Node) -> None:
     last = n.flag("channels_last")
@@ -116,6 +128,7 @@ def global_average_pool(n: Node) -> None:
     ones = (1,) * (len(x) - 2)
     n.output(0, (x[0], *ones, x[-1]) if last else (*x[:2], *ones))
     _result(n, 3, n.dtype(0))
+    _averaging(n, x[1:-1] if last else x[2:])
 
 
 @operator("com.microsoft.QLinearAveragePool", weight=12)
@@ -126,3 +139,7 @@ def average_pool(n: Node) -> None:
     n.output(0, (x[0], *sizes, x[-1]) if last else (*x[:2], *sizes))
     n.flag("count_include_pad")
     _result(n, 3, n.dtype(0))
+    image = x[1:-1] if last else x[2:]
+    n.limit(x[0] and 0 in x, "pools an empty tensor only if its batch is empty", POOL_CHECKS)
+    if n.argument("kernel_shape") == list(image) and set(sizes) == {1}:
+        _averaging(n, image)

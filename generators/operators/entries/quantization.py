@@ -5,6 +5,7 @@ import numpy as np
 
 from ortfuzz.generators.dtypes import FLOAT, FLOAT16, INT32, UINT8, dtype_name, integer_range, numpy_dtype
 from ortfuzz.generators.operators import Specials, operator
+from ortfuzz.generators.operators.entries.heads import known
 from ortfuzz.generators.operators.node import Data, Node
 from ortfuzz.generators.operators.shapes import ANY_SHAPE, Axes, Form, Size
 from ortfuzz.generators.tensor_type import Shape
@@ -142,6 +143,9 @@ def dequantize(n: Node) -> None:
     scales = scale(n, 1, *forms, about=n.choose("the step", 0.03, 1.0, 2e-4, 100.0))
     n.output(0, x, n.dtype(1))
     zero_point(n, 2, n.dtype(0), alike(scales))
+    zeros, source = known(n, 2), "core/providers/cpu/quantization/quantize_linear.cc"
+    shifted = zeros is not None and is_narrow_float(n.dtype(0)) and zeros.any()
+    n.limit(shifted, "takes only a zero point of 0 for narrow floats", source, "cpu")
     if not n.domain and n.opset >= 23:
         named = n.choose("output_dtype names the type", False, False, True)
         dtype = n.output_dtype(0, *[n.dtype(1)] * (not named))

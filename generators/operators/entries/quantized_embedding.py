@@ -22,7 +22,9 @@ def _right_padded(rng: np.random.Generator, shape: Shape) -> Array:
 
 @operator("com.microsoft.QEmbedLayerNormalization", weight=4)
 def quantized_embedding(n: Node) -> None:
-    # ORT refuses tables whose shapes are not known at load.
+    unsized = n.wiring.unsized.intersection(range(_WORDS, _BETA + 1))
+    source = "core/graph/contrib_ops/shape_inference_functions.cc"
+    n.limit(unsized, "has to know the sizes of the weights when it loads", source)
     words, hidden = n.tensor(_WORDS, (Size(least=1, most=33), Size(1, most=130)), span=_ANY_BYTE, constant=True)
     ids = n.tensor(0, (BATCH, Size(most=33)), within=(0, words - 1))
     n.tensor(_POSITIONS, (Size(ids[1], most=ids[1] + 3), hidden), span=_ANY_BYTE, constant=True)

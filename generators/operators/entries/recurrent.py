@@ -3,8 +3,11 @@
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from ortfuzz.generators.dtypes import FLOAT, FLOAT16, INT8, UINT8
 from ortfuzz.generators.operators import operator
+from ortfuzz.generators.operators.entries.heads import known
 from ortfuzz.generators.operators.entries.vocabulary import floats
 from ortfuzz.generators.operators.node import Node
 from ortfuzz.generators.operators.shapes import Size
@@ -109,9 +112,12 @@ def quantized_lstm(n: Node) -> None:
         scales = n.tensor(6 + 2 * slot, per_tensor, per_channel, span=(largest / 4, largest))
         low, high = middle - 20, middle + 20
         if len(scales) == 2:
-            # The kernel takes one zero point for all channels, and 0 if they are signed.
             low = high = 0 if signed else n.choose(f"zero point {slot}", 128, 100, 140)
         n.tensor(7 + 2 * slot, scales, span=(low, high))
+        if len(scales) == 2 and (zeros := known(n, 7 + 2 * slot)) is not None:
+            beyond = zeros.any() if n.dtype(slot) == INT8 else np.unique(zeros).size > 1
+            source = "contrib_ops/cpu/quantization/dynamic_quantize_lstm.cc"
+            n.limit(beyond, "takes one zero point for all channels, and only 0 if they are signed", source)
     _optional_inputs(n, layer, 4)
 
 
@@ -130,3 +136,5 @@ def attention_lstm(n: Node) -> None:
     n.tensor(2, (directions, 4 * hidden, hidden), span=_span(hidden))
     n.tensor(12, (layer.batch,), within=(1, memory_steps))
     _optional_inputs(n, layer, 4)
+    empty = (lengths := known(n, 4)) is not None and not lengths.all()
+    n.limit(empty, "takes no sequence of length 0", "contrib_ops/cpu/attnlstm/deep_cpu_attn_lstm.cc")

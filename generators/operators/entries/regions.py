@@ -27,6 +27,7 @@ def grid_sample(n: Node) -> None:
     span = n.choose("grid", (-1, 1), (-1, 1), (-2, 2), (-0.5, 0.5), (-6, 6), None)
     grid = n.tensor(1, (x[0], *[side._replace(least=0)] * (len(x) - 2), len(x) - 2), span=span)
     n.output(0, (*x[:2], *grid[1:-1]))
+    n.limit(0 in x[2:], "samples from no empty image", "core/providers/cpu/tensor/grid_sample.cc")
     n.mode("padding_mode", "border", "reflection", "zeros")
     n.flag("align_corners")
 

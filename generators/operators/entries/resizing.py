@@ -83,7 +83,12 @@ def _sampling(n: Node, mode: str) -> str:
     roundings = "floor", "ceil", "round_prefer_ceil", "round_prefer_floor"
     n.mode("nearest_mode", *roundings, present=where(mode == "nearest"))
     antialias = n.argument("antialias", 1, 1, 0, present=where(mode != "nearest"))
-    n.argument("exclude_outside", 1, 0, present=where(mode == "cubic" or bool(antialias)))
+    filters = mode == "cubic" or bool(antialias)
+    excludes, source = (
+        n.argument("exclude_outside", 1, 0, present=where(filters)),
+        "core/providers/cpu/tensor/upsamplebase.h",
+    )
+    n.limit(excludes and not filters, "takes exclude_outside only with cubic mode or antialiasing", source)
     n.argument("cubic_coeff_a", -0.5, -1.0, 0.0, present=where(mode == "cubic"))
     n.argument("extrapolation_value", 10.0, 3.0, present=where(transformation == _CROP))
     return transformation

@@ -36,6 +36,8 @@ def standard_rotary(n: Node) -> None:
     batch, tokens, head_size = x[0], x[-2], x[3] if len(x) == 4 else x[2] // heads
     rotated = _rotated(n, head_size) or head_size
     n.require(rotated % 2 == 0 and 0 < rotated <= head_size, "an even number of channels must be rotated")
+    source = "core/providers/cuda/llm/rotary_embedding_impl.cu"
+    n.limit(head_size > 1024, "takes heads of at most 1,024 channels", source, "cuda")
     n.flag("interleaved")
     if n.has("position_ids"):
         rows = Size(least=1 if seldom(n, "a cache shorter than the input") is None else max(tokens, 1), most=130)
@@ -57,6 +59,8 @@ def _input_and_caches(n: Node) -> tuple[int, int, Shape]:
     n.output(0, x)
     width = x[3] if len(x) == 4 else x[2] // (heads or 1)
     rotated = _rotated(n, width, None if heads else False)
+    source = "contrib_ops/cuda/bert/rotary_embedding_impl.cu"
+    n.limit((heads or len(x) == 4) and width > 1024, "takes heads of at most 1,024 channels", source, "cuda")
     n.require(heads or not rotated, "partial rotation needs num_heads")
     n.require(rotated <= width and (rotated or width) % 2 == 0, "an even number of channels must be rotated")
     half: int | Size = (rotated or width) // 2

@@ -3,7 +3,7 @@
 import math
 
 from ortfuzz.generators.dtypes import DOUBLE, FLOAT, INT32, INT64
-from ortfuzz.generators.operators.entries.moving import either_way, moves, shuffled, vector
+from ortfuzz.generators.operators.entries.moving import either_way, moves, shuffled, strided, vector
 from ortfuzz.generators.operators.node import Node
 from ortfuzz.generators.operators.shapes import ANY, ANY_SHAPE, Axes, Broadcast, Form, Size, fits
 from ortfuzz.generators.tensor_type import Shape
@@ -104,7 +104,7 @@ def expand_dims(n: Node) -> None:
 
 @moves("Transpose", weight=9)
 def transpose(n: Node) -> None:
-    axes = list(range(len(n.tensor(0, ANY_SHAPE, (Axes(least=3),)))))
+    axes = list(range(len(strided(n, n.tensor(0, ANY_SHAPE, (Axes(least=3),))))))
     perm = n.argument("perm", shuffled(n, "order", axes), present=n.choose("with perm", False, *[bool(axes)] * 5))
     n.require(perm is None or sorted(perm) == axes, "perm must name each axis once")
 

@@ -102,7 +102,6 @@ def _border(n: Node, name: str, size: int, mode: str, *, wide: bool, crops: bool
 def _drawn_pads(n: Node, sizes: Sequence[int], mode: str) -> list[int]:
     # Trailing axes with no border are copied as one run.
     padded = len(sizes) - n.choose("trailing axes left alone", 0, 0, 0, 1, 2)
-    # ORT declines a reflection that is as wide as the axis.
     wide = mode != "reflect" or n.rarely("with wide reflections", 4)
     crops = n.choose("with cropping", False, False, True)
     pairs = [
@@ -114,11 +113,13 @@ def _drawn_pads(n: Node, sizes: Sequence[int], mode: str) -> list[int]:
 
 def _padded(n: Node, shape: Shape, axes: Sequence[int], pads: Sequence[int], mode: str) -> Shape:
     n.require(len(pads) == 2 * len(axes), "there must be two pads for each axis")
-    result = list(shape)
+    result, wide = list(shape), False
     for axis, before, after in zip(axes, pads, pads[len(axes) :], strict=False):
         kept, result[axis] = shape[axis] + min(before, 0) + min(after, 0), shape[axis] + before + after
         repeats = mode != "constant" and max(before, after) > 0
         n.require(kept > 0 if repeats else result[axis] >= 0, "there must be something to pad with")
+        wide |= mode == "reflect" and repeats and max(before, after) >= kept
+    n.limit(wide and all(result), "reflects by less than the size of the axis", "core/providers/cpu/tensor/pad.cc")
     return tuple(result)
 
 

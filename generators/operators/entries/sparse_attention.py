@@ -39,6 +39,10 @@ def sparse_attention(n: Node) -> None:
     n.argument("scale", 0.5)
 
     block = head_count(n, "sparse_block_size", 16, 32)
+    apart, words = not n.wiring.shared >= {3, 4}, "needs each past bound to one buffer with its present"
+    n.limit(apart, words, "contrib_ops/cpu/sparse/sparse_attention.cc", "cpu")
+    # With a smaller block, the kernel is not even made.
+    n.limit(apart and block >= 64, words, "contrib_ops/cuda/sparse/sparse_attention.cc", "cuda")
     rows, columns = block_layouts(n.rng("layouts"), n.choose("layouts", 1, heads), -(-cache[2] // block))
     layouts, starts = n.tensor(5, (drawn_as(len(rows), 1), drawn_as(rows.shape[1], 2)), data=filled_with(rows))
     n.require(heads % layouts == 0, "the layouts must go round the heads")

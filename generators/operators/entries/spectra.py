@@ -32,6 +32,8 @@ def fourier_transform(n: Node) -> None:
     n.require(length >= 0 or not size, "dft_length must not be negative")
     result = [*shape[:-1], 1 if onesided and inverse else 2]
     result[axis] = length // 2 + 1 if onesided and not inverse else length
+    n.limit(not size and all(result), "makes no spectrum of an empty signal", "core/providers/cpu/signal/dft.cc")
+    n.limit(onesided and inverse, "has no inverse of a one-sided transform", "onnx/defs/math/defs.cc", until="1.25")
     n.output(0, tuple(result))
 
 

@@ -85,6 +85,7 @@ def term_frequencies(n: Node) -> None:
     dtype = n.choose("tokens", INT64, INT32, STRING)
     tokens = ["a", "é", ""] if dtype == STRING else [1, 0, -2 if dtype == INT32 else 2**32 + 1]
     shape = n.tensor(0, _ROW, _ROWS, dtype=dtype, data=drawn_from(*tokens, *tokens, "b" if dtype == STRING else 7))
+    n.limit(shape[:-1] == (0,), "takes no empty batch", "core/providers/cpu/nn/tfidfvectorizer.cc")
     longest = n.choose("longest in the pool", 2, 1, 3, 4)
     counts = [*n.picks("grams", longest - 1, 2, 0, 3), n.choose("longest grams", 3, 1, 9)]
     groups = [

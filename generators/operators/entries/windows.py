@@ -9,6 +9,7 @@ from ortfuzz.generators.operators.shapes import Axes, Form, Size, drawn_as
 from ortfuzz.generators.tensor_type import Shape
 
 _MOST_TAPS = 150
+POOL_CHECKS = "core/providers/cpu/nn/pool_attributes.h"
 
 
 class Slide(NamedTuple):
@@ -129,6 +130,8 @@ def pooled_sizes(n: Node, sizes: Shape) -> Shape:
     """States a pool's attributes, given the input's spatial sizes, and returns the output's."""
     result = sliding(n, sizes, lambda drawn: per_axis(n, "kernel_shape", drawn, 1, present=True), pool=True)
     n.require(all(max(each.before, each.after) < each.reach for each in result), "no window may be padding alone")
+    wide = n.argument("pads") and any(max(each.before, each.after) >= each.taps for each in result)
+    n.limit(wide, "pads by less than kernel_shape, whatever the dilation", POOL_CHECKS)
     return tuple(max(each.steps, 0) for each in result)
 
 
