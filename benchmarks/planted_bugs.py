@@ -14,7 +14,7 @@ import onnx
 from common import KNOWN_BUGS, ortfuzz
 from onnx import TensorProto, helper, numpy_helper, version_converter
 
-from ortfuzz.fuzz.reduce.surgery import rename
+from ortfuzz.generators.editing import rename
 from ortfuzz.generators.protos import opsets
 
 PREFIX = "/planted/"

@@ -98,7 +98,7 @@ def summary(finding: Finding, cuda: str | None) -> dict[str, Any]:
         "id": finding.id,
         "title": finding.title,
         "kind": symptom.kind.value,
-        "message": symptom.message,
+        "message": symptom.named or symptom.message,
         "optimizers": list(finding.optimizers),
         "provider": symptom.target.provider,
         "level": symptom.target.level,

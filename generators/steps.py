@@ -131,6 +131,10 @@ def with_step(case: Case, name: str) -> Case | None:
     return replace(case, settings=replace(case.settings, steps=(*present, name)))
 
 
+def without_steps(case: Case) -> Case:
+    return replace(case, settings=replace(case.settings, steps=()))
+
+
 def steps_taken(case: Case) -> list[str]:
     """A case that was edited, or has lost its feeds, may name steps that no longer suit it."""
     return [name for name in case.settings.steps if not STEPS[name].unmet(case)]

@@ -14,7 +14,6 @@ from ortfuzz.oracles.declarations import is_absent
 from ortfuzz.oracles.evidence import Evidence
 from ortfuzz.oracles.excuses import KNOWN_LIMIT, LIMITS, OPTIONS
 from ortfuzz.oracles.given import GIVEN
-from ortfuzz.oracles.grid import grid as grid
 from ortfuzz.oracles.outcome import HOST, LEVELS, Outcome, Status, Target, Verdict
 from ortfuzz.oracles.registry import screened
 from ortfuzz.oracles.witnesses import SAME_GRAPH, judged

@@ -57,6 +57,7 @@ class Symptom:
     """`witness` says what it rests on, and `part` which of an output's tensors is wrong.
 
     `doubt` is the reason, if there is one, why it may be no bug. `stack` and `report` are its outcome's.
+    Where the case has lost a user's names, `named` is the message that had them.
     """
 
     kind: Kind
@@ -70,6 +71,7 @@ class Symptom:
     doubt: str = ""
     stack: tuple[Frame, ...] = field(default=(), compare=False)
     report: str = field(default="", compare=False)
+    named: str = field(default="", compare=False)
 
     @property
     def frames(self) -> tuple[Frame, ...]:

@@ -18,10 +18,10 @@ from ortfuzz.fuzz.builds.resolve import resolve_build
 from ortfuzz.fuzz.harness.runtime import open_runtime
 from ortfuzz.fuzz.investigate.investigator import Investigator
 from ortfuzz.fuzz.investigate.isolate import Sighting
-from ortfuzz.fuzz.reduce.surgery import rename
 from ortfuzz.fuzz.store.store import Store
 from ortfuzz.generators.case import Case
 from ortfuzz.generators.catalog import Catalog
+from ortfuzz.generators.editing import rename
 from ortfuzz.generators.feeds import invent_feeds
 from ortfuzz.generators.pattern_source import PatternSource
 from ortfuzz.generators.patterns import all_patterns

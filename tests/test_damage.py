@@ -26,10 +26,10 @@ from support import (
     saved,
 )
 
-from ortfuzz.fuzz.reduce.surgery import rename
 from ortfuzz.fuzz.store import reading
 from ortfuzz.fuzz.store.merging import merge_stores
 from ortfuzz.fuzz.store.store import Store
+from ortfuzz.generators.editing import rename
 
 RUN = ("run", "--ort", OLD_CPU, "--generator", "padded_window", "--seed", 1, "--timeout", 3)
 FILES = ["finding.json", "model.onnx", "inputs.npz", "repro.py", "README.md"]

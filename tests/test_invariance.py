@@ -10,7 +10,7 @@ from support import HARMLESS, HOSTILE, INTEGER_RECIPROCAL, NEW_CPU, case_of
 
 from ortfuzz.fuzz.investigate.diagnosis import diagnose
 from ortfuzz.fuzz.investigate.investigator import Investigator
-from ortfuzz.fuzz.reduce.surgery import rename
+from ortfuzz.generators.editing import rename
 from ortfuzz.generators.protos import all_graphs, copy_of, defined_in
 
 OPSET = 20
@@ -20,6 +20,7 @@ MODELS = {
     "a crash": 'g (float[1,1,1] a) => (float[?,?,?] b) { b = DFT(a, "", "") }',
     "a refusal": 'g (float[1,1,8] a) => (float[?,?,?] b) { b = MaxPool<auto_pad = "SAME_UPPER", kernel_shape = [1], strides = [2]>(a) }',
     "a refusal to load": 'g (int8[2] a) => (int8[?] b) <float s = {0.5}> { b = com.microsoft.QLinearAdd(a, s, "", a, s, "", s, "") }',
+    "a refusal that names a value": "g (float[1,2] x, int64[0] y) => (float[?,?] z) { z = ai.onnx.ml.ArrayFeatureExtractor(x, y) }",
     "a wrong value": "g () => (int64[1] p) <int64[1] a = {7}, int64[1] b = {19}> { p = Pow(a, b) }",
     "a wrong shape": "g (float f) => (int64[?,?] n) { a = Exp(f)  n = NonZero(a) }",
     "a bug in a step": "g (float[1,1,2] x) => (float[?,?,?] y) { y = MaxPool<kernel_shape = [1], strides = [2], ceil_mode = 1>(x) }",
@@ -76,7 +77,7 @@ def plain(examiner, name):
 
 def test_the_models_are_of_every_status_and_the_bystanders_of_none_that_blames(examiner):
     on = examiner(NEW_CPU)
-    assert [plain(on, name)[1][0] for name in MODELS] == [0, 1, 1, 1, 1, 1, 1, 1, 125, 2]
+    assert [plain(on, name)[1][0] for name in MODELS] == [0, *[1] * 8, 125, 2]
     assert {outcome(on, case_of(text, OPSET))[0] for text in BYSTANDERS} <= {0, 125}
 
 

@@ -11,10 +11,10 @@ from support import NEW_CPU, case_of, explained, model_of, ortfuzz, saved, store
 from ortfuzz.fuzz.investigate.investigator import Investigator
 from ortfuzz.fuzz.reduce.problem import Problem
 from ortfuzz.fuzz.reduce.reducer import concealed
-from ortfuzz.fuzz.reduce.scope_passes import inlined
 from ortfuzz.fuzz.reduce.values import observe
 from ortfuzz.fuzz.store.npz import npz_bytes
 from ortfuzz.generators.case import Case
+from ortfuzz.generators.flattening import inlined
 from ortfuzz.generators.signature import attribute_values
 from ortfuzz.generators.validator import checker_error
 from ortfuzz.oracles.given import GivenOutputs

@@ -2,7 +2,7 @@
 
 import pytest
 
-from ortfuzz.oracles.excuses import is_unsupported
+from ortfuzz.oracles.declarations import is_unsupported
 from ortfuzz.oracles.logs import interrupted_transformers
 from ortfuzz.oracles.signatures import signature, similar
 

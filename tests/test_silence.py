@@ -157,6 +157,12 @@ def test_a_provider_that_was_asked_for_has_to_be_tested(tmp_path, node, status):
     assert ortfuzz("check", model, "--ort", NEW, "--cuda", "dry").status == status
 
 
+def test_a_provider_that_gets_no_node_is_not_compared(tmp_path):
+    model = saved(tmp_path / "m.onnx", "g (float[3] x) => (float[?] y) { y = ai.onnx.ml.Binarizer(x) }")
+    run = ortfuzz("compare", model, "--ort", NEW, "--cuda", "dry", "--provider", "cuda")
+    assert (run.status, "got no node" in run.data["error"]) == (2, True)
+
+
 def test_a_provider_that_this_build_lacks_cannot_tell(tmp_path):
     run = ortfuzz("check", saved(tmp_path / "m.onnx", HARMLESS), "--ort", NEW_CPU, "--cuda", "gpu")
     assert (run.status, "no CUDA provider" in run.data["verdict"]) == (125, True)

@@ -8,7 +8,7 @@ from ortfuzz.generators.case import Case
 from ortfuzz.generators.protos import all_nodes, copy_of, domain_of, opset_lists, opsets
 from ortfuzz.generators.signature import schema
 from ortfuzz.generators.validator import checker_error
-from ortfuzz.oracles.excuses import TOO_NEW
+from ortfuzz.oracles.declarations import TOO_NEW
 
 _OLDEST_OPSET = 7
 _OLDEST_IR = 7

@@ -17,7 +17,6 @@ from ortfuzz.fuzz.campaign.plan import Plan
 from ortfuzz.fuzz.campaign.sources import source_for
 from ortfuzz.fuzz.errors import BadInput, OrtfuzzError
 from ortfuzz.fuzz.examine.examiner import Examiner
-from ortfuzz.fuzz.examine.twins import without_steps
 from ortfuzz.fuzz.files import staged_folder
 from ortfuzz.fuzz.store.coverage import load_coverage
 from ortfuzz.fuzz.store.crasher import Crasher
@@ -27,6 +26,7 @@ from ortfuzz.generators.case import Case, InvalidGraph
 from ortfuzz.generators.dtypes import is_float, numpy_dtype
 from ortfuzz.generators.feeds import invent_feeds
 from ortfuzz.generators.recipe import Recipe
+from ortfuzz.generators.steps import without_steps
 from ortfuzz.generators.tensor_type import TensorType
 from ortfuzz.generators.value import Value, parts
 from ortfuzz.oracles.arbiter import REFERENCE, magnitude

@@ -7,13 +7,13 @@ from dataclasses import replace
 import onnx
 
 from ortfuzz.fuzz.harness.harness import ERRORS, Harness
-from ortfuzz.fuzz.reduce.surgery import rename
 from ortfuzz.generators.attention_backends import ATTENTION_OPERATORS
 from ortfuzz.generators.case import Case, Settings
 from ortfuzz.generators.dtypes import STRING
+from ortfuzz.generators.editing import rename
 from ortfuzz.generators.protos import all_graphs, all_nodes, copy_of, opsets
 from ortfuzz.generators.signature import schema
-from ortfuzz.oracles.excuses import is_unsupported
+from ortfuzz.oracles.declarations import is_unsupported
 from ortfuzz.oracles.outcome import Outcome, Status, Target
 
 BATCH_CASES = 128

@@ -16,7 +16,7 @@ from ortfuzz.generators.case import Case
 from ortfuzz.generators.drafting.kernels import Kernels
 from ortfuzz.generators.operator_source import Aim, OperatorSource
 from ortfuzz.generators.operators import Key
-from ortfuzz.oracles.excuses import is_absent
+from ortfuzz.oracles.declarations import is_absent
 from ortfuzz.oracles.outcome import Outcome, Target
 
 log = logging.getLogger(__name__)

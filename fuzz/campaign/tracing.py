@@ -9,12 +9,12 @@ import numpy as np
 
 from ortfuzz.fuzz.errors import Unavailable
 from ortfuzz.fuzz.examine.examiner import Examiner
-from ortfuzz.fuzz.examine.twins import without_steps
 from ortfuzz.fuzz.harness.breakpoints import Breakpoints
 from ortfuzz.fuzz.harness.canary import canary
 from ortfuzz.fuzz.harness.harness import Traced
 from ortfuzz.fuzz.store.coverage import unpacked
 from ortfuzz.generators.case import Case
+from ortfuzz.generators.steps import without_steps
 from ortfuzz.generators.value import Array
 from ortfuzz.oracles.outcome import Status, Target
 

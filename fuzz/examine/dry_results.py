@@ -9,8 +9,8 @@ from ortfuzz.fuzz.harness.harness import ERRORS, Harness
 from ortfuzz.generators.case import Case, InvalidGraph, Settings
 from ortfuzz.generators.protos import all_graphs, all_nodes, defined_in
 from ortfuzz.oracles import intended
+from ortfuzz.oracles.declarations import is_unsupported
 from ortfuzz.oracles.evidence import Evidence
-from ortfuzz.oracles.excuses import is_unsupported
 from ortfuzz.oracles.outcome import ON_HOST, Outcome, Status, Verdict
 from ortfuzz.oracles.reference.interpreter import Evaluation, Interpreter
 from ortfuzz.oracles.reference.kernel import Unevaluable

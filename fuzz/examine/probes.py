@@ -8,7 +8,7 @@ from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.fuzz.harness.harness import ERRORS
 from ortfuzz.generators.case import Case
 from ortfuzz.generators.drafting.kernels import Kernels
-from ortfuzz.oracles.excuses import is_absent
+from ortfuzz.oracles.declarations import is_absent
 from ortfuzz.oracles.outcome import Target
 
 

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from ortfuzz.fuzz.examine.twins import without_steps
 from ortfuzz.fuzz.harness.harness import ERRORS, INFO, Harness
 from ortfuzz.generators.dtypes import is_float
+from ortfuzz.generators.steps import without_steps
 from ortfuzz.generators.value import Array, Feeds, fingerprint, mapped
 from ortfuzz.oracles.arbiter import nudge
 from ortfuzz.oracles.evidence import Evidence

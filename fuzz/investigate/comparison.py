@@ -21,7 +21,7 @@ from ortfuzz.fuzz.regions.traces import Trace, Tracer
 from ortfuzz.generators.case import Case
 from ortfuzz.generators.value import Feeds, Value, parts
 from ortfuzz.oracles.lineage import random_source
-from ortfuzz.oracles.outcome import ON_HOST, Outcome, Status, Target, Verdict
+from ortfuzz.oracles.outcome import HOST, ON_HOST, Outcome, Status, Target, Verdict
 
 NEW, OLD, BOTH = "new", "old", "both"
 # A whole model may be off by several kernels' rounding.
@@ -37,6 +37,13 @@ class Side(NamedTuple):
     @property
     def name(self) -> str:
         return f"{self.examiner.runtime.name} on {self.provider.upper()}"
+
+    def is_idle(self, case: Case) -> bool:
+        """Whether the provider leaves every node to the host."""
+        if self.provider == HOST:
+            return False
+        outcome = self.examiner.observe(self.examiner.evidence(case), Target(self.provider, "disable"), run=False)
+        return outcome.loaded and not outcome.placed
 
 
 @dataclass

@@ -11,10 +11,11 @@ import onnx
 from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.fuzz.harness.harness import ERRORS
 from ortfuzz.fuzz.investigate.isolate import Sighting
-from ortfuzz.fuzz.reduce.scope_passes import _hoist, inlined
-from ortfuzz.fuzz.reduce.surgery import Cutter, edited, keep_only
+from ortfuzz.fuzz.reduce.surgery import Cutter
 from ortfuzz.fuzz.reduce.values import Values
 from ortfuzz.generators.case import Case, InvalidGraph
+from ortfuzz.generators.editing import edited, keep_only
+from ortfuzz.generators.flattening import hoist, inlined
 from ortfuzz.generators.model_types import case_types
 from ortfuzz.generators.protos import reads, subgraphs
 from ortfuzz.generators.value import Array, tensors_of
@@ -32,12 +33,12 @@ def can_be_cut(case: Case) -> bool:
 
 
 def unconnected_parts(case: Case) -> list[Case]:
-    """The groups of nodes that have an output, and share no computed value. There are none if it is all one."""
+    """The groups of nodes that have an output, and share no value. There are none if it is all one."""
     graph, groups = case.model.graph, list[tuple[set[str], list[int]]]()
     for at, node in enumerate(graph.node):
         joined = [each for each in groups if not each[0].isdisjoint(reads(node))]
         groups = [each for each in groups if each not in joined]
-        names = {*filter(None, node.output), *(name for each, _ in joined for name in each)}
+        names = {*reads(node), *filter(None, node.output), *(name for each, _ in joined for name in each)}
         groups.append((names, sorted([at, *(position for _, each in joined for position in each)])))
     outputs = {each.name for each in graph.output}
     wanted = [set(positions) for names, positions in groups if names & outputs and len(groups) > 1]
@@ -116,7 +117,7 @@ class Cuts:
         else:
             return None
         with contextlib.suppress(InvalidGraph, KeyError):
-            return edited(self._case, partial(_hoist, at, which, self._values, arguments))
+            return edited(self._case, partial(hoist, at, which, self._values.array, arguments))
         return None
 
     def _ask_ort_for(self, at: int) -> None:

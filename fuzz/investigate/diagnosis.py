@@ -149,9 +149,10 @@ def _with_its_parts(investigator: Investigator, case: Case) -> Diagnosis:
     if not failing:
         return whole
     bugs: list[Bug] = []
-    for bug in (bug for each in (*failing, whole) for bug in each.bugs):
+    for bug in (bug for each in failing for bug in each.bugs):
         if not any(is_repeat(bug, earlier) for earlier in bugs):
             bugs.append(bug)
+    bugs += [bug for bug in whole.bugs if all(bug.finding.places != each.finding.places for each in bugs)]
     places = {key: place for each in (whole, *failing) for key, place in each.places.items()}
     cells = merged(each.grid for each in (whole, *failing))
     return replace(whole, assessment=Assessment(Verdict.FAILS), grid=cells, bugs=bugs, places=places)

@@ -27,10 +27,10 @@ from ortfuzz.generators.printing import graph_text
 from ortfuzz.generators.recipe import Recipe
 from ortfuzz.generators.source import Source
 from ortfuzz.generators.value import Feeds
-from ortfuzz.oracles.assessment import grid
 from ortfuzz.oracles.evidence import Evidence
 from ortfuzz.oracles.excuses import NO_KERNEL, UNCOVERED, is_uncovered_limit
 from ortfuzz.oracles.finding import Finding, Kind, Symptom
+from ortfuzz.oracles.grid import grid
 from ortfuzz.oracles.identity import same_symptom
 from ortfuzz.oracles.optimizers import code_of
 from ortfuzz.oracles.outcome import ON_HOST

@@ -7,17 +7,17 @@ from collections.abc import Iterator
 
 from ortfuzz.fuzz.examine.dry_results import saved_case
 from ortfuzz.fuzz.examine.examiner import Examiner
-from ortfuzz.fuzz.examine.twins import without_steps
 from ortfuzz.fuzz.investigate.isolate import Sighting
 from ortfuzz.fuzz.reduce.problem import node_count
-from ortfuzz.fuzz.reduce.scope_passes import hoistings, inlined
+from ortfuzz.fuzz.reduce.scope_passes import hoistings
 from ortfuzz.fuzz.reduce.surgery import Cutter
 from ortfuzz.fuzz.reduce.values import observe
 from ortfuzz.generators.case import Case, InvalidGraph
+from ortfuzz.generators.flattening import inlined
 from ortfuzz.generators.protos import copy_of, reads, subgraphs
 from ortfuzz.generators.signature import is_orts_own
-from ortfuzz.generators.steps import with_step
-from ortfuzz.oracles.excuses import is_absent
+from ortfuzz.generators.steps import with_step, without_steps
+from ortfuzz.oracles.declarations import is_absent
 from ortfuzz.oracles.finding import WITHOUT_STEPS, Finding, Kind, Symptom
 from ortfuzz.oracles.identity import same_damage
 from ortfuzz.oracles.optimizers import is_enabler

@@ -17,7 +17,7 @@ from ortfuzz.oracles.evidence import Evidence
 from ortfuzz.oracles.failure import failures
 from ortfuzz.oracles.finding import Kind, Symptom
 from ortfuzz.oracles.identity import same_symptom
-from ortfuzz.oracles.registry import sightings
+from ortfuzz.oracles.registry import sightings, symptoms
 
 # Each cut takes several sessions, and the reference for each.
 _MOST_BYTES = 16 << 20
@@ -91,10 +91,15 @@ def _follow(investigator: Investigator, evidence: Evidence, symptom: Symptom, bu
 
 
 def explained(investigator: Investigator, sighting: Sighting) -> Bug | None:
-    """Its id and title rest on the graph without its names."""
-    bug = investigator.explain(sighting)
-    if bug and not bug.case.path and node_count(bug.case) <= DESCRIBED_NODES:
-        bug.finding = replace(bug.finding, outline=outline(anonymous(bug.case).model))
+    """ORT's messages quote names, so a failure is blamed and described in the case without them."""
+    case, symptom, _ = sighting
+    if case.path or node_count(case) > DESCRIBED_NODES:
+        return investigator.explain(sighting)
+    nameless = anonymous(case)
+    seen = symptoms(investigator.examiner.ask(nameless, symptom).evidence) if symptom.words else []
+    again = next((each for each in seen if (each.kind, each.target) == (symptom.kind, symptom.target)), None)
+    if bug := investigator.explain(Sighting(nameless, replace(again, named=symptom.message)) if again else sighting):
+        bug.finding = replace(bug.finding, outline=outline(nameless.model))
     return bug
 
 

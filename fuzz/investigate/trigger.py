@@ -12,9 +12,9 @@ from ortfuzz.fuzz.examine.dry_results import saved_case
 from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.fuzz.harness.harness import ERRORS
 from ortfuzz.fuzz.reduce.detail_passes import drop_attribute
-from ortfuzz.fuzz.reduce.surgery import Change, edited
 from ortfuzz.generators.case import Case
 from ortfuzz.generators.dtypes import FLOATS
+from ortfuzz.generators.editing import Change, edited
 from ortfuzz.generators.protos import copy_of
 from ortfuzz.generators.validator import static_promises
 from ortfuzz.generators.value import Value

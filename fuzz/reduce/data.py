@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from ortfuzz.fuzz.reduce.surgery import parts_of
+from ortfuzz.generators.editing import parts_of
 from ortfuzz.generators.protos import domain_of, opsets, to_array
 from ortfuzz.generators.signature import is_orts_own, standard_signature
 from ortfuzz.generators.value import Array, Value, parts

@@ -8,8 +8,8 @@ from typing import Any
 import onnx
 
 from ortfuzz.fuzz.reduce.problem import Edit, Problem
-from ortfuzz.fuzz.reduce.surgery import drop_dead_nodes, edited, keep_only
 from ortfuzz.generators.case import Case
+from ortfuzz.generators.editing import drop_dead_nodes, edited, keep_only
 from ortfuzz.generators.protos import all_nodes, domain_of, opsets, to_array
 from ortfuzz.generators.signature import attribute_values, standard_signature
 from ortfuzz.generators.tensor_type import TensorType

@@ -8,8 +8,9 @@ from typing import Any
 
 import onnx
 
-from ortfuzz.fuzz.reduce.surgery import keep_only, parts_of, shell, tidied
+from ortfuzz.fuzz.reduce.surgery import shell
 from ortfuzz.generators.case import Case, at_step, split_step
+from ortfuzz.generators.editing import keep_only, parts_of, tidied
 from ortfuzz.generators.operators import all_entries
 from ortfuzz.generators.protos import all_graphs, domain_of, opset_lists
 from ortfuzz.generators.value import Feeds

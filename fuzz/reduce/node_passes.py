@@ -6,8 +6,9 @@ from functools import partial
 import onnx
 
 from ortfuzz.fuzz.reduce.problem import Edit, Problem
-from ortfuzz.fuzz.reduce.surgery import Cutter, drop_dead_nodes, edited, keep_only, rename
+from ortfuzz.fuzz.reduce.surgery import Cutter
 from ortfuzz.generators.case import Case
+from ortfuzz.generators.editing import drop_dead_nodes, edited, keep_only, rename
 from ortfuzz.generators.protos import reads
 from ortfuzz.generators.value import Value
 

@@ -10,8 +10,8 @@ from ortfuzz.fuzz.reduce.names import anonymous as anonymous
 from ortfuzz.fuzz.reduce.names import without_metadata
 from ortfuzz.fuzz.reduce.problem import OutOfTime, Problem
 from ortfuzz.fuzz.reduce.redrawing import Redrawing
-from ortfuzz.fuzz.reduce.surgery import edited
 from ortfuzz.generators.case import Case
+from ortfuzz.generators.editing import edited
 from ortfuzz.generators.protos import all_graphs
 from ortfuzz.generators.value import Value
 

@@ -3,27 +3,17 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 
-import numpy as np
 import onnx
 
 from ortfuzz.fuzz.reduce.problem import Edit, Problem
-from ortfuzz.fuzz.reduce.surgery import drop_dead_nodes, edited, keep_only, parts_of, rename, tidied
 from ortfuzz.fuzz.reduce.values import Values
 from ortfuzz.generators.case import Case
-from ortfuzz.generators.functions import inlined_model
-from ortfuzz.generators.model_types import case_types
-from ortfuzz.generators.protos import all_graphs, copy_of, reads, subgraphs
-from ortfuzz.generators.tensor_type import TensorType
-from ortfuzz.generators.value import Array, Value
+from ortfuzz.generators.editing import drop_dead_nodes, edited, keep_only, parts_of, rename
+from ortfuzz.generators.flattening import hoist, inlined
+from ortfuzz.generators.protos import all_graphs, subgraphs
+from ortfuzz.generators.value import Value
 
 _MOST_TRIPS = 4
-
-
-def inlined(case: Case) -> Case | None:
-    try:
-        return tidied(case, inlined_model(case.model), case.feeds or {})
-    except (RuntimeError, ValueError, onnx.checker.ValidationError):
-        return None
 
 
 def inline_functions(problem: Problem) -> None:
@@ -48,52 +38,7 @@ def hoistings(case: Case, values: Callable[[], Values]) -> Iterator[Edit]:
             names = {value.name for value in body.input}
             trips = [call for call in values().calls if call and call.keys() == names][:_MOST_TRIPS]
             for arguments in trips or [{}]:
-                yield partial(edited, case, partial(_hoist, index, which, values(), [*arguments.values()]))
-
-
-def _hoist(
-    index: int, which: int, values: Values, arguments: list[Array], model: onnx.ModelProto, feeds: dict[str, Value]
-) -> None:
-    graph, nodes = model.graph, list(model.graph.node)
-    node, body = nodes[index], subgraphs(nodes[index])[which]
-    own = [*(name for inner in body.node for name in inner.output if name), *(each.name for each in body.initializer)]
-    names = {name: f"{name}.{node.output[0]}" for name in [*own, *(value.name for value in body.input)]}
-    if node.op_type == "If":
-        names.update(
-            {inner.name: outer for inner, outer in zip(body.output, node.output, strict=False) if inner.name in own}
-        )
-    rename(body, names)
-    graph.initializer.extend(body.initializer)
-    if node.op_type == "If":
-        nodes[index : index + 1] = body.node
-    else:
-        # One trip stands for the loop: the body's inputs are fed, and its results are the model's.
-        nodes[index:] = body.node
-        for slot, value in enumerate(body.input):
-            array = arguments[slot] if arguments else _first_argument(node, slot, value, values)
-            graph.input.append(TensorType.of(array).declare(value.name))
-            feeds[value.name] = np.asarray(array)
-        graph.ClearField("output")
-        graph.output.extend({value.name: value for value in body.output[node.op_type == "Loop" :]}.values())
-    del graph.node[:]
-    graph.node.extend(nodes)
-    _expose_unread(body, model, feeds)
-    drop_dead_nodes(graph)
-
-
-def _expose_unread(body: onnx.GraphProto, model: onnx.ModelProto, feeds: dict[str, Value]) -> None:
-    """ORT loads and runs a body's node even if nothing reads its result."""
-    read = {*(name for node in body.node for name in reads(node)), *(value.name for value in body.output)}
-    if unread := [node.output[0] for node in body.node if node.output and read.isdisjoint(filter(None, node.output))]:
-        types = case_types(Case(copy_of(model), feeds)).types
-        known = (name for name in unread if name in types and types[name].dtype and types[name].shape is not None)
-        model.graph.output.extend(types[name].declare(name, sizes=False) for name in known)
-
-
-def _first_argument(node: onnx.NodeProto, slot: int, formal: onnx.ValueInfoProto, values: Values) -> Array:
-    if node.op_type == "Loop" and 1 < slot < len(node.input):
-        return values.array(node.input[slot])
-    return Values({formal.name: TensorType.from_proto(formal.type)}, {}).array(formal.name)
+                yield partial(edited, case, partial(hoist, index, which, values().array, [*arguments.values()]))
 
 
 def shrink_subgraphs(problem: Problem) -> None:

@@ -8,9 +8,9 @@ import onnx
 from onnx import numpy_helper
 
 from ortfuzz.fuzz.reduce.problem import Edit, Problem
-from ortfuzz.fuzz.reduce.surgery import edited
 from ortfuzz.fuzz.reduce.values import Values
 from ortfuzz.generators.case import Case, split_step
+from ortfuzz.generators.editing import edited
 from ortfuzz.generators.protos import all_graphs, to_array
 from ortfuzz.generators.value import Array, Value, tensors_of
 

@@ -4,11 +4,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ortfuzz.fuzz.external_data import byte_size, external_tensors
-from ortfuzz.fuzz.reduce.surgery import Cutter, keep_only
+from ortfuzz.fuzz.reduce.surgery import Cutter
 from ortfuzz.fuzz.reduce.values import Values
 from ortfuzz.fuzz.triage.neighbourhoods import Neighbourhoods
 from ortfuzz.fuzz.triage.subject import MAX_EMBEDDED_BYTES, Subject
 from ortfuzz.generators.case import Case, InvalidGraph
+from ortfuzz.generators.editing import keep_only
 from ortfuzz.generators.model_types import case_types
 from ortfuzz.generators.protos import copy_of
 from ortfuzz.generators.tensor_type import TensorType

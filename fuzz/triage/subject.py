@@ -86,13 +86,14 @@ class Subject:
         feeds, outputs = next(iter(self.data_sets.values()))
         self.case = replace(self.case, feeds=feeds, expected=outputs)
 
-    def case_without(self, optimizers: tuple[str, ...]) -> Case:
-        settings = replace(self.case.settings, disabled=self.case.settings.disabled + optimizers)
-        return replace(self.case, settings=settings) if optimizers else self.case
+    @property
+    def is_private(self) -> bool:
+        """Whether any of its data is a user's own."""
+        return self.crasher is None or bool(self.data_sets)
 
-    def cases(self, disabled: tuple[str, ...] = ()) -> dict[str, Case]:
-        """One for each data set, with more optimizers `disabled`."""
-        first = self.case_without(disabled)
+    def cases(self) -> dict[str, Case]:
+        """One for each data set."""
+        first = self.case
         if self.why_not_run:
             return {"": replace(first, feeds=None)}
         name, *names = self.data_sets or ["its inputs"]

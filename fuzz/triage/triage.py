@@ -177,7 +177,7 @@ class Triage:
 
     def _save(self, bug: Bug, into: list[Saved], place: Place | None = None) -> None:
         """Two sightings that turn out to have one cause are listed once."""
-        shrunk = self._investigator.shrink(bug, private=not self._subject.crasher or bool(self._subject.data_sets))
+        shrunk = self._investigator.shrink(bug, private=self._subject.is_private)
         if shrunk is None:
             return
         ((stored, is_new),) = self._store.add([shrunk])

@@ -18,7 +18,7 @@ from ortfuzz.fuzz.investigate.diagnosis import diagnose
 from ortfuzz.fuzz.investigate.investigator import Investigator
 from ortfuzz.fuzz.store.store import Store
 from ortfuzz.generators.case import Case
-from ortfuzz.oracles.excuses import is_absent
+from ortfuzz.oracles.declarations import is_absent
 from ortfuzz.oracles.outcome import HOST
 
 
@@ -63,12 +63,14 @@ def compare(
         vet(subject.typed, newer, older)
         with Examiner(newer, limits) as first, Examiner(older, limits) as second:
             sides = {NEW: Side(first, providers[0]), OLD: Side(second, providers[1])}
+            if idle := next((side for side in sides.values() if side.is_idle(subject.case)), None):
+                raise BadInput(f"they cannot be compared: {idle.name} got no node of the model")
             data_set, result = _first_to_differ(output, cases, sides, invented=subject.invented)
             names = {key: side.name for key, side in sides.items()}
             data = show_comparison(output, result, names, out and out / "divergence.svg")
             for (key, bug), finding in zip(result.bugs.items(), data["findings"], strict=True):
                 investigator = Investigator([sides[key].examiner])
-                if store and (shrunk := investigator.shrink(bug, private=subject.crasher is None)):
+                if store and (shrunk := investigator.shrink(bug, private=subject.is_private)):
                     stored = store.add([shrunk])[0][0]
                     finding |= {"id": stored.id, "path": str(stored.path)}
                     output.say(f"Its repro is {stored.path}")

@@ -140,9 +140,14 @@ def run(
     output.result({**totals, **listing})
     if any(entry.alarming for entry in entries):
         return 1
+    idle = [
+        name.upper() for name, own in totals["providers"].items() if name in plan.runtime.asked and not own["cases"]
+    ]
     if not totals["valid_cases"]:
         output.note("error: no valid case was run, so nothing was tested")
-    return 2 if campaign.damaged or not totals["valid_cases"] else 0
+    elif idle:
+        output.note(f"error: no case was placed on {' or '.join(idle)}, so that was not tested")
+    return 2 if campaign.damaged or idle or not totals["valid_cases"] else 0
 
 
 def _shard(text: str) -> tuple[int, int]:

@@ -13,10 +13,10 @@ from ortfuzz.fuzz.investigate.conditions.oddities import emptiness
 from ortfuzz.fuzz.investigate.conditions.values import tamed
 from ortfuzz.fuzz.investigate.conditions.wording import ASKED_FOR, GIVEN, NAMES_A_TYPE, UNNAMED, Condition, Names
 from ortfuzz.fuzz.reduce.detail_passes import drop_attribute, drop_slot, feed_weight
-from ortfuzz.fuzz.reduce.surgery import Change, edited, keep_only
 from ortfuzz.generators.capabilities import Capabilities
 from ortfuzz.generators.case import Case, Settings
 from ortfuzz.generators.dtypes import FLOAT, INT8, INT32, INT64, dtype_name, is_float, numpy_dtype, onnx_dtype
+from ortfuzz.generators.editing import Change, edited, keep_only
 from ortfuzz.generators.model_types import case_types
 from ortfuzz.generators.protos import all_nodes, copy_of, domain_of, opsets, subgraphs
 from ortfuzz.generators.signature import attribute_values
