@@ -18,10 +18,10 @@ from ortfuzz.generators.operators.node import Limit
 from ortfuzz.oracles.caveats import caveats_for
 from ortfuzz.oracles.declarations import is_absent
 from ortfuzz.oracles.excuses import KNOWN_LIMIT
-from ortfuzz.oracles.finding import REFUSALS
 from ortfuzz.oracles.outcome import HOST
 from ortfuzz.oracles.registry import screened
 from ortfuzz.oracles.signatures import failing_operator, gist, signature
+from ortfuzz.oracles.symptom import REFUSALS
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--ort", default="gpu@1.32.0")

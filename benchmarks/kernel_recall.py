@@ -18,7 +18,7 @@ from ortfuzz.fuzz.store.reading import read_folder
 from ortfuzz.fuzz.triage.subject import Request, open_subject
 from ortfuzz.generators.protos import all_nodes
 from ortfuzz.generators.steps import SAVED_FORMS
-from ortfuzz.oracles.identity import same_words
+from ortfuzz.oracles.likeness import same_words
 from ortfuzz.oracles.outcome import Verdict
 
 FOLDER = KNOWN_BUGS.with_name("kernel-bugs")

@@ -14,10 +14,11 @@ import numpy as np
 import onnx
 
 from ortfuzz.fuzz.builds.resolve import resolve_build
+from ortfuzz.fuzz.cause.sighting import Sighting
 from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.fuzz.examine.probes import kernels_of
 from ortfuzz.fuzz.harness.runtime import open_runtime
-from ortfuzz.fuzz.investigate.isolate import Sighting, isolated
+from ortfuzz.fuzz.investigate.isolate import isolated
 from ortfuzz.generators.operator_source import OperatorSource
 from ortfuzz.generators.operators import key_of, name_of
 from ortfuzz.generators.operators.checking import Given, operand_of

@@ -14,7 +14,7 @@ from ortfuzz.fuzz.investigate.diagnosis import diagnose
 from ortfuzz.fuzz.investigate.investigator import Investigator
 from ortfuzz.fuzz.investigate.recheck import recheck
 from ortfuzz.fuzz.store.reading import read_folder
-from ortfuzz.oracles.identity import same_words
+from ortfuzz.oracles.likeness import same_words
 from ortfuzz.oracles.outcome import Verdict
 
 RELEASES = ("1.20.1", "1.23.2", "1.27.0")

@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 from ortfuzz.fuzz.builds.resolve import resolve_build
+from ortfuzz.fuzz.cause.finding import Finding
 from ortfuzz.fuzz.errors import BadInput, OrtfuzzError
 from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.fuzz.harness.runtime import open_runtime
@@ -14,7 +15,6 @@ from ortfuzz.fuzz.store.crasher import Crasher
 from ortfuzz.fuzz.store.store import Store
 from ortfuzz.fuzz.triage.data_sets import diagnose_each
 from ortfuzz.fuzz.triage.subject import Request, open_subject
-from ortfuzz.oracles.finding import Finding
 
 __all__ = ["Crasher", "Diagnosis", "Fault", "Finding", "OrtfuzzError", "check", "crashers"]
 

@@ -67,14 +67,11 @@ class MixedSource:
     def resized(self, recipe: Recipe) -> Iterator[Recipe]:
         return self._of(recipe).resized(recipe)
 
-    def lacking(self, recipe: Recipe, theme: str) -> Recipe:
-        return self._of(recipe).lacking(recipe, theme)
-
     def aims(self, recipe: Recipe) -> Sequence[str]:
         return self._of(recipe).aims(recipe)
 
-    def origin(self, recipe: Recipe, kernel: str = "") -> Origin:
-        return self._of(recipe).origin(recipe, kernel)
+    def origin(self, recipe: Recipe) -> Origin:
+        return self._of(recipe).origin(recipe)
 
     def seeks_edges(self, recipe: Recipe) -> bool:
         return self._of(recipe).seeks_edges(recipe)

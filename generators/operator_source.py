@@ -35,9 +35,6 @@ class OperatorSource(DraftingSource):
     def is_wanted(self, kind: str, case: Case) -> bool:
         return key_of(kind) not in self._aim.operators or self._aim.placed(case)
 
-    def operators_named_by(self, kind: str) -> list[str]:
-        return [kind]
-
     def make(self, kind: str, choices: Choices) -> Case:
         key = key_of(kind)
         opsets = [_USUAL_OPSET] if key[0] else self.kernels.opsets(key) or [_USUAL_OPSET]

@@ -2,13 +2,11 @@
 
 import random
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 from ortfuzz.generators.attention_backends import UNBOUND_BACKENDS
 from ortfuzz.generators.case import Case
 from ortfuzz.generators.catalog import Catalog, Draft
-from ortfuzz.generators.graph import Node
-from ortfuzz.generators.recipe import Note, Recipe, Twist
+from ortfuzz.generators.recipe import Recipe, Twist
 from ortfuzz.generators.source import Origin, Steering
 from ortfuzz.generators.strategies import Menu, Sampler, recipes
 
@@ -60,17 +58,11 @@ class PatternSource:
         draft = self._draft(recipe)
         return (recipe.plus(each) for each in self.catalog.offers(draft, "option") if not draft.knobs[each.where].theme)
 
-    def lacking(self, recipe: Recipe, theme: str) -> Recipe:
-        return recipe.without([twist for twist, note in self._draft(recipe).notes.items() if note.theme == theme])
-
     def aims(self, recipe: Recipe) -> Sequence[str]:
         return self.catalog.library[recipe.pattern].optimizers
 
-    def origin(self, recipe: Recipe, kernel: str = "") -> Origin:
+    def origin(self, recipe: Recipe) -> Origin:
         draft = self._draft(recipe)
-        if node := next((node for node in draft.graph.nodes if node.op == kernel and not node.domain), None):
-            # Whatever else was twisted only served to bring a standard operator into the graph.
-            draft = replace(draft, notes=_notes_on(draft, node))
         return Origin(draft.themes, tuple(draft.words))
 
     def seeks_edges(self, recipe: Recipe) -> bool:
@@ -80,18 +72,6 @@ class PatternSource:
         draft = self.catalog.draft(recipe)
         assert draft, "the recipe has given a case"
         return draft
-
-
-def _notes_on(draft: Draft, node: Node) -> dict[Twist, Note]:
-    """Those of the twists that bear on one node."""
-    slots = (draft.graph.slot_name(node, slot) for slot in range(len(node.inputs)))
-    themes = {f"attribute {name}" for name in (*dict(node.attributes), *slots)}
-    sites = (node.name, *node.inputs)
-    return {
-        twist: note
-        for twist, note in draft.notes.items()
-        if twist.where in sites or twist.kind in _PERVASIVE or note.theme in themes
-    }
 
 
 def _simpler(catalog: Catalog, recipe: Recipe) -> Iterator[Recipe]:

@@ -54,14 +54,11 @@ class ScriptedSource:
     def resized(self, recipe: Recipe) -> Iterator[Recipe]:
         return (each.plus(*_steps(recipe)) for each in self.inner.resized(_plain(recipe)))
 
-    def lacking(self, recipe: Recipe, theme: str) -> Recipe:
-        return self.inner.lacking(_plain(recipe), theme).plus(*(each for each in _steps(recipe) if each.where != theme))
-
     def aims(self, recipe: Recipe) -> Sequence[str]:
         return self.inner.aims(_plain(recipe))
 
-    def origin(self, recipe: Recipe, kernel: str = "") -> Origin:
-        themes, words = self.inner.origin(_plain(recipe), kernel)
+    def origin(self, recipe: Recipe) -> Origin:
+        themes, words = self.inner.origin(_plain(recipe))
         names = [step.where for step in _steps(recipe)]
         return Origin(tuple(sorted({*themes, *names})), (*(STEPS[name].words for name in names), *words))
 

@@ -52,14 +52,11 @@ class Source(Protocol):
     def resized(self, recipe: Recipe) -> Iterator[Recipe]:
         """Cases with the same changes and other sizes."""
 
-    def lacking(self, recipe: Recipe, theme: str) -> Recipe:
-        """Without the changes that have one of its origin's themes."""
-
     def aims(self, recipe: Recipe) -> Sequence[str]:
         """The optimizers that the case is meant to make fire."""
 
-    def origin(self, recipe: Recipe, kernel: str = "") -> Origin:
-        """With a `kernel`, only what bears on its node."""
+    def origin(self, recipe: Recipe) -> Origin:
+        """Its twists that have an effect."""
 
     def seeks_edges(self, recipe: Recipe) -> bool:
         """Whether the case is about a kernel's corners. If not, it is about an optimizer, and needs tame values."""

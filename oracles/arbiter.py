@@ -19,7 +19,7 @@ from ortfuzz.generators.protos import reads
 from ortfuzz.generators.value import Array, Feeds, Value, parts, tensors_of
 from ortfuzz.oracles.allowance import Allowance, Loss
 from ortfuzz.oracles.intended import SATURATION, allowances, can_saturate
-from ortfuzz.oracles.outcome import Verdict
+from ortfuzz.oracles.outcome import Verdict, Witness
 from ortfuzz.oracles.reference.interpreter import Evaluation, Interpreter
 from ortfuzz.oracles.reference.kernel import Invocation, Unevaluable, largest_float
 from ortfuzz.oracles.reference.nodes import Disturbance
@@ -43,7 +43,6 @@ _ORDINARY = 2.0
 _DWARFING = 256.0
 _SMALLEST_NORMAL = 2.0**-126
 
-REFERENCE = "the float64 reference"
 # An output, and the position of one of its tensors among its `parts`.
 Part = tuple[str, int]
 
@@ -61,7 +60,8 @@ class Judgement:
     message: str = ""
     tolerance: float = 0.0
     part: int = 0
-    witness: str = REFERENCE
+    witness: Witness | None = Witness.REFERENCE
+    misshapen: bool = False
     intended: bool = False
     losses: tuple[Loss, ...] = ()
     error: float = 0.0
@@ -69,7 +69,7 @@ class Judgement:
 
 RIGHT = Judgement(Verdict.CLEAN)
 _UNSTABLE = Judgement(Verdict.UNJUDGED, "it changes with the last bit of the inputs")
-_OPEN = Judgement(Verdict.UNJUDGED, "the spec leaves every element open", witness="")
+_OPEN = Judgement(Verdict.UNJUDGED, "the spec leaves every element open", witness=None)
 _SATURATED = Judgement(Verdict.UNJUDGED, "its 8-bit products can saturate", intended=True, losses=(SATURATION,))
 
 
@@ -138,7 +138,7 @@ def misfit(actual: Array, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Judge
     if actual.dtype != dtype:
         return Judgement(Verdict.FAILS, f"has type {actual.dtype}, not {dtype}")
     if actual.shape != shape:
-        return Judgement(Verdict.FAILS, f"has shape {list(actual.shape)}, not {list(shape)}")
+        return Judgement(Verdict.FAILS, f"has shape {list(actual.shape)}, not {list(shape)}", misshapen=True)
     return None
 
 
@@ -390,7 +390,7 @@ class Arbiter:
         """`baseline` is the output of an unoptimized session that was judged right; its own error is allowed too."""
         held = self.evaluation.outputs[name]
         if isinstance(held, Unevaluable):
-            return Judgement(Verdict.UNJUDGED, str(held), witness="")
+            return Judgement(Verdict.UNJUDGED, str(held), witness=None)
         own = dict(enumerate(parts(baseline) if baseline is not None else ()))
         return of_parts(name, actual, len(parts(held)), lambda at, x: self._judge((name, at), x, fired, own.get(at)))
 
@@ -402,7 +402,7 @@ class Arbiter:
     def _judge(self, part: Part, actual: Array, fired: tuple[str, ...], baseline: Array | None) -> Judgement:
         expected, dtype, arbitrary, _ = self._expected[part]
         if arbitrary:
-            return Judgement(Verdict.UNJUDGED, arbitrary, witness="")
+            return Judgement(Verdict.UNJUDGED, arbitrary, witness=None)
         if wrong := misfit(actual, expected.shape, dtype):
             shape_moves = actual.dtype == dtype and self._spread(part, self._rows(fired)).shape != expected.shape
             return _UNSTABLE if shape_moves else wrong

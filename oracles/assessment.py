@@ -13,8 +13,7 @@ from ortfuzz.oracles.caveats import caveats_for
 from ortfuzz.oracles.declarations import is_absent
 from ortfuzz.oracles.evidence import Evidence
 from ortfuzz.oracles.excuses import KNOWN_LIMIT, LIMITS, OPTIONS
-from ortfuzz.oracles.given import GIVEN
-from ortfuzz.oracles.outcome import HOST, LEVELS, Outcome, Status, Target, Verdict
+from ortfuzz.oracles.outcome import HOST, LEVELS, Outcome, Status, Target, Verdict, Witness
 from ortfuzz.oracles.registry import screened
 from ortfuzz.oracles.witnesses import SAME_GRAPH, judged
 
@@ -62,11 +61,11 @@ def assess(evidence: Evidence) -> Assessment:
         witnessed = [each for each in judgements if each.witness]
         if doubt := next((each for each in witnessed if each.verdict is not Verdict.CLEAN), None):
             return Assessment(Verdict.UNJUDGED, f"output {name!r} cannot be judged: {doubt.message}", lost=lost)
-        for each in witnessed:
-            witnesses.setdefault(each.witness, {})[name] = None
+        for witness in (each.witness for each in witnessed if each.witness):
+            witnesses.setdefault(witness, {})[name] = None
         if witnessed and (agreement := _with_given(evidence, name)):
             if agreement.verdict is Verdict.CLEAN:
-                witnesses.setdefault(GIVEN, {})[name] = None
+                witnesses.setdefault(Witness.GIVEN, {})[name] = None
             elif _refutes_given(evidence, name):
                 return Assessment(Verdict.UNJUDGED, f"{_GIVEN_DIFFERS}: {agreement.message} as given")
         independent = [each for each in witnessed if each.witness not in SAME_GRAPH]
@@ -91,7 +90,7 @@ def independently_judged(evidence: Evidence) -> bool:
     """Whether a kernel that ran was found right on some output, by more than another session of the same graph."""
     ran = (outcome for outcome in evidence.outcomes.values() if not outcome.evaluated_by)
     judgements = (each for outcome in ran for each in judged(evidence, outcome).values())
-    return any(each.verdict is Verdict.CLEAN and each.witness not in ("", *SAME_GRAPH) for each in judgements)
+    return any(each.verdict is Verdict.CLEAN and each.witness not in (None, *SAME_GRAPH) for each in judgements)
 
 
 def _with_given(evidence: Evidence, name: str) -> Judgement | None:

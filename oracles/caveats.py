@@ -10,7 +10,6 @@ from ortfuzz.generators.protos import all_nodes, domain_of, opsets
 from ortfuzz.generators.signature import has_body
 from ortfuzz.oracles.declarations import LIBRARY_STATUS
 from ortfuzz.oracles.evidence import Evidence
-from ortfuzz.oracles.finding import REFUSALS, Symptom
 from ortfuzz.oracles.outcome import HOST
 from ortfuzz.oracles.reference.inspection import Caveat
 from ortfuzz.oracles.signatures import (
@@ -21,6 +20,7 @@ from ortfuzz.oracles.signatures import (
     same,
     signature,
 )
+from ortfuzz.oracles.symptom import REFUSALS, Symptom
 
 # Where ORT and its copy of onnx infer shapes. Every other source is a kernel's.
 _SCHEMAS = ("core/graph/", "onnx/defs/")

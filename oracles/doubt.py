@@ -6,24 +6,26 @@ from ortfuzz.generators.operators import entry_for
 from ortfuzz.generators.protos import domain_of
 from ortfuzz.generators.value import parts
 from ortfuzz.oracles import arbiter
-from ortfuzz.oracles.arbiter import REFERENCE
 from ortfuzz.oracles.caveats import caveats_for, failed_operator
-from ortfuzz.oracles.evidence import OLDER_BUILD, Evidence
-from ortfuzz.oracles.finding import REFUSALS, WITHOUT_STEPS, Symptom
+from ortfuzz.oracles.evidence import Evidence
 from ortfuzz.oracles.lineage import operators_in, unspecified_source
+from ortfuzz.oracles.outcome import Witness
 from ortfuzz.oracles.reference import control_flow
-from ortfuzz.oracles.witnesses import UNOPTIMIZED, witness_value
+from ortfuzz.oracles.symptom import REFUSALS, Symptom
+from ortfuzz.oracles.witnesses import witness_value
 
 _MARGINAL_FACTOR = 8
 
 
 def about_result(evidence: Evidence, symptom: Symptom) -> str:
     # Where the same kernels agree with the reference until one thing changes, the tolerance has proved itself.
-    if symptom.witness.endswith(WITHOUT_STEPS) or symptom.witness == f"{REFERENCE} and {UNOPTIMIZED}":
+    if Witness.WITHOUT_STEPS in symptom.witnesses or symptom.witnesses == (Witness.REFERENCE, Witness.UNOPTIMIZED):
         return ""
-    if symptom.witness == OLDER_BUILD:
-        return f"it rests on {OLDER_BUILD}, which may be the one that is wrong"
-    if symptom.witness == REFERENCE and (operator := unspecified_source(evidence.case.model, symptom.output)):
+    if symptom.rests_on == Witness.OLDER_BUILD:
+        return f"it rests on {Witness.OLDER_BUILD}, which may be the one that is wrong"
+    if symptom.witnesses == (Witness.REFERENCE,) and (
+        operator := unspecified_source(evidence.case.model, symptom.output)
+    ):
         return f"ONNX does not specify {operator}, and no second witness agrees with the reference"
     return f"the error is within {_MARGINAL_FACTOR} times the tolerance" if _is_marginal(evidence, symptom) else ""
 

@@ -17,8 +17,6 @@ from ortfuzz.oracles.outcome import HOST, Outcome, Status, Target
 from ortfuzz.oracles.reference.inspection import Caveat, Inspector, Signatures
 from ortfuzz.oracles.reference.kernel import Undefined, Unevaluable
 
-OLDER_BUILD = "the older build"
-
 
 @dataclass(eq=False)
 class Evidence:

@@ -20,12 +20,12 @@ from ortfuzz.oracles.declarations import is_absent as is_absent
 from ortfuzz.oracles.declarations import is_unsupported as is_unsupported
 from ortfuzz.oracles.evidence import Evidence
 from ortfuzz.oracles.failure import is_worse, symptom_of
-from ortfuzz.oracles.finding import REFUSALS, WITHOUT_STEPS, Finding, Kind, Symptom
 from ortfuzz.oracles.lineage import ancestors
 from ortfuzz.oracles.optimizers import RULES, is_enabler
-from ortfuzz.oracles.outcome import HOST, Status
+from ortfuzz.oracles.outcome import HOST, Status, Witness
 from ortfuzz.oracles.reference.inspection import Caveat
 from ortfuzz.oracles.signatures import is_shape_conflict, signature, similar
+from ortfuzz.oracles.symptom import REFUSALS, Effect, Kind, Symptom
 
 _SMALL_BYTES = 1 << 16
 # Shape inference says that it reads no external tensor, and the step saves smaller ones that way than ORT would.
@@ -42,9 +42,9 @@ class Excuse:
     applies: Callable[[Symptom, Evidence], object] = lambda symptom, evidence: False
 
 
-def is_uncovered_limit(finding: Finding) -> bool:
-    tidying = bool(finding.optimizers) and all(is_enabler(name) or name in RULES for name in finding.optimizers)
-    return tidying and declines(finding.symptom.message)
+def is_uncovered_limit(symptom: Symptom, optimizers: tuple[str, ...]) -> bool:
+    tidying = bool(optimizers) and all(is_enabler(name) or name in RULES for name in optimizers)
+    return tidying and declines(symptom.message)
 
 
 def _plain_refusal(symptom: Symptom, evidence: Evidence) -> bool:
@@ -114,14 +114,14 @@ def _is_second_refusal(symptom: Symptom, evidence: Evidence) -> bool:
     """Whether such a failure is a bug of its own: a valid model is refused for a reason that is new, and no limit."""
     first = symptom_of(evidence.baselines[symptom.target.provider])
     new = not (is_unsupported(symptom.message) or similar(first.words, symptom.words))
-    valid = symptom.witness == WITHOUT_STEPS or not caveats_for(symptom, evidence)
+    valid = symptom.rests_on == Witness.WITHOUT_STEPS or not caveats_for(symptom, evidence)
     return symptom.kind is Kind.RUN_FAILURE and not first.at_load and new and valid
 
 
 def _would_fail_anyway(symptom: Symptom, evidence: Evidence) -> bool:
     if _fails_in_other_words(symptom, evidence):
         return not _is_second_refusal(symptom, evidence)
-    if symptom.witness == WITHOUT_STEPS:
+    if symptom.rests_on == Witness.WITHOUT_STEPS:
         return False
     if symptom.kind is not Kind.LOAD_FAILURE or not symptom.optimized:
         return False
@@ -139,7 +139,7 @@ def _outgrows_its_limits(symptom: Symptom, evidence: Evidence) -> bool:
 
 def _declines_a_step(symptom: Symptom, evidence: Evidence) -> bool:
     declined = declines(symptom.message) or _EXTERNAL_SHAPE in symptom.message
-    return symptom.witness == WITHOUT_STEPS and symptom.kind in REFUSALS and declined
+    return symptom.rests_on == Witness.WITHOUT_STEPS and symptom.kind in REFUSALS and declined
 
 
 def _dies_on_invalid_feeds(symptom: Symptom, evidence: Evidence) -> bool:
@@ -179,7 +179,7 @@ def _met(symptom: Symptom, whole: Evidence) -> Iterator[Array]:
 
 
 def _spread_by_a_transform(symptom: Symptom, evidence: Evidence) -> bool:
-    if not symptom.is_wrong_value or symptom.target.provider == HOST:
+    if symptom.effect is not Effect.WRONG_VALUE or symptom.target.provider == HOST:
         return False
     convolves = any("Conv" in node.op_type for node in ancestors(evidence.case.model, symptom.output))
     return convolves and not all(np.isfinite(each).all() for each in _met(symptom, evidence) if is_float(each.dtype))
@@ -187,7 +187,9 @@ def _spread_by_a_transform(symptom: Symptom, evidence: Evidence) -> bool:
 
 def _reorders_a_division_by_zero(symptom: Symptom, evidence: Evidence) -> bool:
     """Whether an optimizer only turns the NaN of such a division into an infinity, or the other way round."""
-    if not (symptom.is_wrong_value and symptom.optimized and _divides_by_zero(evidence.behind(symptom.output))):
+    if not (
+        symptom.effect is Effect.WRONG_VALUE and symptom.optimized and _divides_by_zero(evidence.behind(symptom.output))
+    ):
         return False
     sessions = evidence.outcomes.get(symptom.target), evidence.baselines.get(symptom.target.provider)
     outputs = [each.outputs.get(symptom.output) if each and each.outputs else None for each in sessions]
@@ -235,5 +237,5 @@ _WITH_STEPS = (_STEP_LIMIT, replace(_INPUTS, applies=_dies_on_invalid_feeds), _A
 
 
 def excuse_for(symptom: Symptom, evidence: Evidence) -> Excuse | None:
-    rows = _WITH_STEPS if symptom.witness == WITHOUT_STEPS else EXCUSES
+    rows = _WITH_STEPS if symptom.rests_on == Witness.WITHOUT_STEPS else EXCUSES
     return next((row for row in rows if row.applies(symptom, evidence)), None)

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from ortfuzz.oracles import doubt
 from ortfuzz.oracles.evidence import Evidence
-from ortfuzz.oracles.finding import WITHOUT_STEPS, Kind, Symptom
-from ortfuzz.oracles.outcome import Outcome, Status
+from ortfuzz.oracles.outcome import Outcome, Status, Witness
 from ortfuzz.oracles.signatures import same
+from ortfuzz.oracles.symptom import Kind, Symptom
 
 
 def failures(evidence: Evidence) -> Iterator[Symptom]:
@@ -17,7 +17,7 @@ def failures(evidence: Evidence) -> Iterator[Symptom]:
             continue
         symptom = symptom_of(outcome)
         if _is_due_to_steps(evidence, outcome):
-            yield replace(symptom, witness=WITHOUT_STEPS)
+            yield replace(symptom, witnesses=(Witness.WITHOUT_STEPS,))
         elif not is_worse(outcome, baseline) and _never_ran(evidence) and not _dies_at_load(outcome):
             yield replace(symptom, doubt=doubt.about_failure(evidence, symptom))
         else:

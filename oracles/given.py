@@ -9,7 +9,6 @@ from ortfuzz.generators.value import Array, Feeds, Value, parts
 from ortfuzz.oracles import arbiter
 from ortfuzz.oracles.arbiter import Judgement
 
-GIVEN = "the given outputs"
 # A tolerance of a thousandth is less than the last bit of a half precision number.
 _LAST_BITS = 2
 

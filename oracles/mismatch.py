@@ -8,12 +8,11 @@ import numpy as np
 
 from ortfuzz.generators.value import Feeds, Value, parts
 from ortfuzz.oracles import doubt
-from ortfuzz.oracles.arbiter import REFERENCE, Arbiter, distance, magnitude
-from ortfuzz.oracles.evidence import OLDER_BUILD, Evidence
-from ortfuzz.oracles.finding import WITHOUT_STEPS, Kind, Symptom
-from ortfuzz.oracles.given import GIVEN
-from ortfuzz.oracles.outcome import HOST, Outcome, Verdict
-from ortfuzz.oracles.witnesses import UNOPTIMIZED, judged, peer_of, verdict_of
+from ortfuzz.oracles.arbiter import Arbiter, distance, magnitude
+from ortfuzz.oracles.evidence import Evidence
+from ortfuzz.oracles.outcome import HOST, Outcome, Verdict, Witness
+from ortfuzz.oracles.symptom import Kind, Symptom
+from ortfuzz.oracles.witnesses import judged, peer_of, verdict_of
 
 # As shares of an output's largest element, and as a ratio of two such.
 _FAR_OFF, _DWARFING = 0.5, 8
@@ -24,13 +23,22 @@ def mismatches(evidence: Evidence) -> Iterator[Symptom]:
         for name, each in judged(evidence, outcome).items():
             if each.verdict is not Verdict.FAILS:
                 continue
-            if each.witness == REFERENCE:
-                witness = _seconded(evidence, outcome, name)
+            if each.witness == Witness.REFERENCE:
+                seconds = _seconded(evidence, outcome, name)
+                witnesses = () if seconds is None else (Witness.REFERENCE, *seconds)
             else:
-                witness = None if _is_inherited(evidence, outcome, name) else each.witness
-            if witness:
+                witnesses = () if _is_inherited(evidence, outcome, name) or not each.witness else (each.witness,)
+            if witnesses:
                 seen = Symptom(
-                    Kind.MISMATCH, outcome.target, each.message, False, witness, name, each.tolerance, each.part
+                    Kind.MISMATCH,
+                    outcome.target,
+                    each.message,
+                    False,
+                    witnesses,
+                    name,
+                    each.tolerance,
+                    each.part,
+                    each.misshapen,
                 )
                 yield replace(seen, doubt=doubt.about_result(evidence, seen))
 
@@ -48,7 +56,9 @@ def _dwarfs(evidence: Evidence, wrong: Outcome, other: Outcome, name: str) -> bo
     Two sessions that are both far off may only have read different garbage.
     """
     ours, theirs = (judged(evidence, each)[name] for each in (wrong, other))
-    if not (ours.witness == theirs.witness == REFERENCE and evidence.arbiter and wrong.outputs and other.outputs):
+    if not (
+        ours.witness == theirs.witness == Witness.REFERENCE and evidence.arbiter and wrong.outputs and other.outputs
+    ):
         return False
     mine, smaller = (_error(evidence.arbiter, name, each[name]) for each in (wrong.outputs, other.outputs))
     return smaller < _FAR_OFF and mine > _DWARFING * smaller
@@ -67,29 +77,29 @@ def _error(reference: Arbiter, name: str, actual: Value) -> float:
     return max(errors)
 
 
-def _seconded(evidence: Evidence, wrong: Outcome, name: str) -> str | None:
+def _seconded(evidence: Evidence, wrong: Outcome, name: str) -> tuple[Witness, ...] | None:
     """What sides with the reference against a wrong output. None if another session has the fault, and reports it."""
     if wrong.target.optimized and _is_inherited(evidence, wrong, name):
         return None
     plain = evidence.without_steps.get(wrong.target)
     if plain and _is_right(evidence, plain.outputs, name, plain.fired):
-        return f"{REFERENCE} and {WITHOUT_STEPS}"
+        return (Witness.WITHOUT_STEPS,)
     if wrong.target.optimized:
         if (peer := peer_of(evidence, wrong)) is None:
-            return f"{REFERENCE} on the original graph" if wrong.evaluated_by else None
+            return (Witness.ORIGINAL_GRAPH,) if wrong.evaluated_by else None
         if verdict_of(evidence, peer, name) is Verdict.CLEAN:
-            return f"{REFERENCE} and {UNOPTIMIZED}"
-        return REFERENCE if verdict_of(evidence, peer, name) and _dwarfs(evidence, wrong, peer, name) else None
+            return (Witness.UNOPTIMIZED,)
+        return () if verdict_of(evidence, peer, name) and _dwarfs(evidence, wrong, peer, name) else None
     for other in evidence.outcomes.values():
         if other.evaluated_by is None and verdict_of(evidence, other, name) is Verdict.CLEAN:
-            return f"{REFERENCE} and {other.target.provider.upper()} at level {other.target.level}"
+            return (Witness.OTHER_SESSION,)
     before = evidence.previous.get(wrong.target.provider)
     if before and _is_right(evidence, before.outputs, name):
-        return f"{REFERENCE} and {OLDER_BUILD}"
+        return (Witness.OLDER_BUILD,)
     on_host = evidence.baselines.get(HOST)
     if on_host and on_host is not wrong and verdict_of(evidence, on_host, name):
-        return REFERENCE if _dwarfs(evidence, wrong, on_host, name) else None
-    return f"{REFERENCE} and {GIVEN}" if _is_right(evidence, evidence.given, name) else REFERENCE
+        return () if _dwarfs(evidence, wrong, on_host, name) else None
+    return (Witness.GIVEN,) if _is_right(evidence, evidence.given, name) else ()
 
 
 def _is_right(evidence: Evidence, outputs: Feeds | None, name: str, fired: tuple[str, ...] = ()) -> bool:

@@ -58,6 +58,19 @@ class Verdict(StrEnum):
         return self in (Verdict.FAILS, Verdict.CLEAN)
 
 
+class Witness(StrEnum):
+    """What a result is set against. `ORIGINAL_GRAPH` seconds the reference where only a saved graph was evaluated."""
+
+    REFERENCE = "the float64 reference"
+    GIVEN = "the given outputs"
+    UNOPTIMIZED = "the unoptimized session"
+    ON_THE_HOST = "the CPU provider"
+    OLDER_BUILD = "the older build"
+    WITHOUT_STEPS = "the same case without its steps"
+    OTHER_SESSION = "another provider or level"
+    ORIGINAL_GRAPH = "the original graph"
+
+
 class Status(StrEnum):
     OK = "ok"
     ERROR = "error"

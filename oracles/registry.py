@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator
 from ortfuzz.oracles.evidence import Evidence
 from ortfuzz.oracles.excuses import INTENDED, OVERRULED, Excuse, excuse_for
 from ortfuzz.oracles.failure import failures
-from ortfuzz.oracles.finding import Symptom
-from ortfuzz.oracles.identity import same_symptom
+from ortfuzz.oracles.likeness import same_symptom
 from ortfuzz.oracles.mismatch import mismatches
 from ortfuzz.oracles.outcome import HOST, LEVELS, Verdict
+from ortfuzz.oracles.symptom import Symptom
 from ortfuzz.oracles.witnesses import judged, overrules_reference
 from ortfuzz.oracles.workspace import broken_promises
 

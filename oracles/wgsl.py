@@ -7,9 +7,9 @@ import numpy as np
 
 from ortfuzz.generators.value import Array
 from ortfuzz.oracles.allowance import Allowance, values_of
-from ortfuzz.oracles.finding import Symptom
 from ortfuzz.oracles.reference.kernel import Invocation
 from ortfuzz.oracles.reference.tensor import Operands
+from ortfuzz.oracles.symptom import Effect, Symptom
 
 _PROVIDER = "webgpu"
 _REMEDY = "Run the node on another provider than WebGPU."
@@ -90,7 +90,7 @@ ALLOWANCES = (
 
 def is_indeterminate(symptom: Symptom, values: Iterable[Array]) -> bool:
     """`values` are those that the case holds and computes. A product of two large ones may overflow in a shader."""
-    if not symptom.is_wrong_value or symptom.target.provider != _PROVIDER:
+    if symptom.effect is not Effect.WRONG_VALUE or symptom.target.provider != _PROVIDER:
         return False
     overflowed = re.search(r"is -?(inf|nan)\b", symptom.message)
     for each in (each for each in values if each.dtype in (np.float16, np.float32)):

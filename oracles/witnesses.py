@@ -6,17 +6,14 @@ from ortfuzz.generators.case import InvalidGraph
 from ortfuzz.generators.value import Array, Feeds, Value, fingerprint, parts
 from ortfuzz.oracles import arbiter, given, intended, peers
 from ortfuzz.oracles.arbiter import Arbiter, Judgement
-from ortfuzz.oracles.evidence import OLDER_BUILD, Evidence
-from ortfuzz.oracles.finding import WITHOUT_STEPS, Symptom
-from ortfuzz.oracles.given import GIVEN
+from ortfuzz.oracles.evidence import Evidence
 from ortfuzz.oracles.lineage import random_source
-from ortfuzz.oracles.outcome import HOST, ON_HOST, Outcome, Verdict
+from ortfuzz.oracles.outcome import HOST, ON_HOST, Outcome, Verdict, Witness
 from ortfuzz.oracles.reference.kernel import Undefined, Unevaluable
+from ortfuzz.oracles.symptom import Symptom
 
-UNOPTIMIZED = "the unoptimized session"
-ON_THE_HOST = f"the {HOST.upper()} provider"
 # These run the same graph on the same inputs, mostly through the same kernels.
-SAME_GRAPH = (UNOPTIMIZED, WITHOUT_STEPS)
+SAME_GRAPH = (Witness.UNOPTIMIZED, Witness.WITHOUT_STEPS)
 
 
 def judged(evidence: Evidence, outcome: Outcome) -> dict[str, Judgement]:
@@ -59,7 +56,7 @@ def expected_value(evidence: Evidence, symptom: Symptom) -> Array | None:
 
     None where the witness is an unoptimized session of the same case, which a script can run for itself.
     """
-    if not symptom.output or symptom.witness in (UNOPTIMIZED, ON_THE_HOST):
+    if not symptom.output or symptom.rests_on in (Witness.UNOPTIMIZED, Witness.ON_THE_HOST):
         return None
     return witness_value(evidence, symptom)
 
@@ -74,22 +71,26 @@ def witness_value(evidence: Evidence, symptom: Symptom) -> Array | None:
 
 
 def _outputs_of_witness(evidence: Evidence, symptom: Symptom) -> Feeds | None:
-    if symptom.witness == GIVEN:
+    if symptom.rests_on == Witness.GIVEN:
         return evidence.given
-    if symptom.witness == OLDER_BUILD:
+    if symptom.rests_on == Witness.OLDER_BUILD:
         session = evidence.previous.get(symptom.target.provider)
-    elif symptom.witness == WITHOUT_STEPS:
+    elif symptom.rests_on == Witness.WITHOUT_STEPS:
         session = evidence.without_steps.get(symptom.target)
     else:
         wrong = evidence.outcomes.get(symptom.target)
-        session = peer_of(evidence, wrong) if wrong and symptom.witness in (UNOPTIMIZED, ON_THE_HOST) else None
+        session = (
+            peer_of(evidence, wrong)
+            if wrong and symptom.rests_on in (Witness.UNOPTIMIZED, Witness.ON_THE_HOST)
+            else None
+        )
     return session.outputs if session else None
 
 
 def overrules_reference(evidence: Evidence, outcome: Outcome) -> bool:
     """Whether the reference calls an output wrong, and stands alone against ORT and the given outputs."""
     reference, outputs = evidence.arbiter, outcome.outputs or {}
-    spared = (name for name, each in judged(evidence, outcome).items() if each.witness == GIVEN)
+    spared = (name for name, each in judged(evidence, outcome).items() if each.witness == Witness.GIVEN)
     return reference is not None and any(
         reference.judge(name, outputs[name], outcome.actors).verdict is Verdict.FAILS for name in spared
     )
@@ -101,7 +102,7 @@ def _judge(evidence: Evidence, outcome: Outcome, name: str, actual: Value) -> Ju
     judgement = _by_reference(evidence, evidence.arbiter, outcome, name, actual)
     if judgement.verdict is not Verdict.CLEAN and name in evidence.given:
         agreement = given.judge(evidence.given, name, actual, strict=True)
-        return replace(agreement, witness=GIVEN) if agreement.verdict is Verdict.CLEAN else judgement
+        return replace(agreement, witness=Witness.GIVEN) if agreement.verdict is Verdict.CLEAN else judgement
     return judgement
 
 
@@ -117,7 +118,7 @@ def _by_reference(evidence: Evidence, reference: Arbiter, outcome: Outcome, name
         return Judgement(Verdict.UNJUDGED, reason)
     if judgement.verdict is Verdict.UNJUDGED and intended.SATURATION in judgement.losses and outcome.target.optimized:
         # The model's own kernel saturates alike in both sessions.
-        by_peer = _by_session(evidence, outcome, peer, name, UNOPTIMIZED)
+        by_peer = _by_session(evidence, outcome, peer, name, Witness.UNOPTIMIZED)
         return by_peer if by_peer and by_peer.verdict is Verdict.FAILS else judgement
     return judgement
 
@@ -134,21 +135,23 @@ def _why_no_ground(evidence: Evidence, name: str) -> str:
 
 
 def _without_reference(evidence: Evidence, outcome: Outcome, name: str, actual: Value) -> Judgement:
-    by_given = replace(given.judge(evidence.given, name, actual), witness=GIVEN) if name in evidence.given else None
+    by_given = (
+        replace(given.judge(evidence.given, name, actual), witness=Witness.GIVEN) if name in evidence.given else None
+    )
     if by_given and by_given.verdict is Verdict.CLEAN:
         return by_given
     if reason := why_open(evidence, name):
-        return Judgement(Verdict.UNJUDGED, reason, witness="")
+        return Judgement(Verdict.UNJUDGED, reason, witness=None)
     plain = evidence.without_steps.get(outcome.target)
-    by_plain = _by_session(evidence, outcome, plain, name, WITHOUT_STEPS)
+    by_plain = _by_session(evidence, outcome, plain, name, Witness.WITHOUT_STEPS)
     if by_plain and by_plain.verdict is Verdict.FAILS:
         return by_plain
     peer = peer_of(evidence, outcome)
     elsewhere = peer and peer.target.provider != outcome.target.provider and not outcome.evaluated_by
-    by_peer = _by_session(evidence, outcome, peer, name, ON_THE_HOST if elsewhere else UNOPTIMIZED)
+    by_peer = _by_session(evidence, outcome, peer, name, Witness.ON_THE_HOST if elsewhere else Witness.UNOPTIMIZED)
     if by_given:
         return _against_given(evidence, outcome, name, by_given, by_peer)
-    unwitnessed = Judgement(Verdict.UNJUDGED, str(lacks_reference(evidence, name)), witness="")
+    unwitnessed = Judgement(Verdict.UNJUDGED, str(lacks_reference(evidence, name)), witness=None)
     return by_peer or _by_older_build(evidence, outcome, name, actual) or unwitnessed
 
 
@@ -157,11 +160,11 @@ def _nudged(evidence: Evidence, provider: str, name: str) -> list[Value]:
 
 
 def _by_session(
-    evidence: Evidence, outcome: Outcome, other: Outcome | None, name: str, witness: str
+    evidence: Evidence, outcome: Outcome, other: Outcome | None, name: str, witness: Witness
 ) -> Judgement | None:
     if not (outcome.outputs and other and other.outputs and name in other.outputs):
         return None
-    lossy = witness != WITHOUT_STEPS and intended.lossy(outcome.fired)
+    lossy = witness != Witness.WITHOUT_STEPS and intended.lossy(outcome.fired)
     nudged = [] if lossy else _nudged(evidence, other.target.provider, name)
     return replace(peers.compared(name, outcome.outputs[name], other.outputs[name], nudged), witness=witness)
 
@@ -188,4 +191,4 @@ def _by_older_build(evidence: Evidence, outcome: Outcome, name: str, actual: Val
     if not (before and before.outputs and name in before.outputs):
         return None
     judgement = peers.compared(name, actual, before.outputs[name], _nudged(evidence, HOST, name), twin=True)
-    return replace(judgement, witness=OLDER_BUILD) if judgement.verdict.decisive else None
+    return replace(judgement, witness=Witness.OLDER_BUILD) if judgement.verdict.decisive else None

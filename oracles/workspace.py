@@ -7,9 +7,9 @@ from ortfuzz.generators import workspace_keys as keys
 from ortfuzz.generators.signature import attribute_values
 from ortfuzz.generators.value import tensors_of
 from ortfuzz.oracles.evidence import Evidence
-from ortfuzz.oracles.finding import Kind, Symptom
 from ortfuzz.oracles.outcome import HOST, Outcome, Verdict
 from ortfuzz.oracles.reference.tensor import rounded
+from ortfuzz.oracles.symptom import Kind, Symptom
 
 _FIRST_RELEASE = (1, 31)
 _INT32_MAX = 2**31 - 1

@@ -15,9 +15,9 @@ from ortfuzz.fuzz.builds import cache as build_cache
 from ortfuzz.fuzz.builds.index import Index
 from ortfuzz.fuzz.builds.interpreters import RUNNING
 from ortfuzz.fuzz.builds.resolve import resolve_build
+from ortfuzz.fuzz.cause.sighting import Sighting
 from ortfuzz.fuzz.harness.runtime import open_runtime
 from ortfuzz.fuzz.investigate.investigator import Investigator
-from ortfuzz.fuzz.investigate.isolate import Sighting
 from ortfuzz.fuzz.store.store import Store
 from ortfuzz.generators.case import Case
 from ortfuzz.generators.catalog import Catalog

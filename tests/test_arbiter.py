@@ -167,7 +167,7 @@ def test_without_a_reference_the_unoptimized_session_judges(examiner, inverse_un
     text = """g (float[1,1,2,2] x) => (float[1,1,3,3] y) <int64[8] p = {0,0,1,1,0,0,1,1}> {
         i = com.microsoft.Inverse(x)  a = Abs(i)  n = Neg(a)  t = Pad(n, p)  y = MaxPool<kernel_shape = [2, 2]>(t) }"""
     (symptom,) = symptoms(examiner(OLD_CPU).examine(case_of(text)))
-    assert symptom.witness == "the unoptimized session"
+    assert symptom.rests_on == "the unoptimized session"
     assert symptoms(examiner(NEW_CPU).examine(case_of(text))) == []
 
 

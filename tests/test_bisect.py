@@ -28,8 +28,8 @@ from support import (
 )
 
 from ortfuzz.fuzz.bisect.search import next_probes, spans
-from ortfuzz.fuzz.bug import Record
-from ortfuzz.fuzz.investigate.confirm import passes_needed
+from ortfuzz.fuzz.cause.bug import Record
+from ortfuzz.fuzz.cause.confirm import passes_needed
 from ortfuzz.fuzz.store.store import Store
 from ortfuzz.oracles.outcome import Verdict
 

@@ -6,15 +6,15 @@ import numpy as np
 import onnx.parser
 from support import NEW, NEW_CPU, OLD_CPU, PADDED_MAX_POOL, case_of, catalog_for, crasher_of, explained, recipe
 
-from ortfuzz.fuzz.bug import Bug, Record
+from ortfuzz.fuzz.cause.blame import blame
+from ortfuzz.fuzz.cause.bug import Bug, Record
+from ortfuzz.fuzz.cause.finding import Finding
 from ortfuzz.fuzz.examine.examiner import Answer
-from ortfuzz.fuzz.investigate.blame import blame
 from ortfuzz.fuzz.investigate.recheck import recheck
 from ortfuzz.generators.case import Case
 from ortfuzz.generators.feeds import invent_feeds
 from ortfuzz.generators.recipe import Twist
 from ortfuzz.oracles.excuses import KNOWN_LIMIT
-from ortfuzz.oracles.finding import Finding
 from ortfuzz.oracles.outcome import Verdict
 from ortfuzz.oracles.registry import screened, symptoms
 

@@ -8,17 +8,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import NEW, NEW_CPU, OLD_CPU, PADDED_MAX_POOL, case_of, crasher_of, stored
 
-from ortfuzz.fuzz.bug import Bug, Record
+from ortfuzz.fuzz.cause.bug import Bug, Record
+from ortfuzz.fuzz.cause.finding import Finding
+from ortfuzz.fuzz.cause.severity import rated
 from ortfuzz.fuzz.examine.probes import kernels_of
 from ortfuzz.fuzz.investigate.conditions.departures import still_there
 from ortfuzz.fuzz.investigate.conditions.neighbours import Neighbourhood
-from ortfuzz.fuzz.severity import rated
 from ortfuzz.generators.case import Case
 from ortfuzz.generators.operator_source import OperatorSource
 from ortfuzz.generators.steps import with_step
 from ortfuzz.generators.value import fingerprint
-from ortfuzz.oracles.finding import Finding, Kind, Symptom
 from ortfuzz.oracles.outcome import ON_HOST
+from ortfuzz.oracles.symptom import Kind, Symptom
 
 RELU = "g (float[2] x) => (float[2] y) { y = Relu(x) }"
 EMPTY = "g (float[0] x) => (float[0] y) { y = Relu(x) }"

@@ -20,8 +20,8 @@ from ortfuzz.fuzz.campaign.feedback import Reached
 from ortfuzz.fuzz.campaign.guide import Guide
 from ortfuzz.fuzz.campaign.plan import Plan
 from ortfuzz.fuzz.campaign.tracing import Sought, Tracer
+from ortfuzz.fuzz.cause.confirm import confirmed
 from ortfuzz.fuzz.harness.breakpoints import Breakpoints
-from ortfuzz.fuzz.investigate.confirm import confirmed
 from ortfuzz.fuzz.store.coverage import Coverage, Kept, load_coverage, packed
 from ortfuzz.fuzz.store.store import Store
 from ortfuzz.generators.mixed_source import Rota

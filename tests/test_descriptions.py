@@ -8,14 +8,15 @@ import pytest
 from support import NEW, NEW_CPU, ROOT, case_of, crasher_of, model_of, ortfuzz
 
 from ortfuzz.fuzz.campaign.repeats import ids_of
+from ortfuzz.fuzz.cause.finding import Finding
 from ortfuzz.fuzz.store.reading import read_folder
 from ortfuzz.generators.case import Case, Settings
 from ortfuzz.generators.validator import known_part_error
 from ortfuzz.oracles.arbiter import Arbiter
-from ortfuzz.oracles.finding import Finding, Kind, Symptom
-from ortfuzz.oracles.identity import Variant, groups
+from ortfuzz.oracles.likeness import Variant, groups
 from ortfuzz.oracles.outcome import ON_HOST
 from ortfuzz.oracles.registry import symptoms
+from ortfuzz.oracles.symptom import Kind, Symptom
 
 STRINGS_IN_A_LOOP = """g (float[2] f, string[2] s) => (float[2] g, string[2] t) <int64 n = {2}> {
     g, t = Loop<body = b (int64 i, bool c, float[2] a, string[2] u) => (bool d, float[2] e, string[2] v) {

@@ -21,17 +21,18 @@ from support import (
     stored,
 )
 
-from ortfuzz.fuzz.bug import Bug, Record
 from ortfuzz.fuzz.campaign.gpu_batch import can_share_a_session, run_together
-from ortfuzz.fuzz.examine.sanitizer import find_sanitizer
+from ortfuzz.fuzz.cause.bug import Bug, Record
+from ortfuzz.fuzz.cause.finding import Finding
+from ortfuzz.fuzz.investigate.sanitizer import find_sanitizer
 from ortfuzz.fuzz.store.crasher import load_crasher
 from ortfuzz.generators.recipe import Recipe, Twist
 from ortfuzz.generators.steps import with_step
 from ortfuzz.oracles.arbiter import Arbiter
-from ortfuzz.oracles.finding import Finding, Kind, Symptom
 from ortfuzz.oracles.logs import attention_backends
 from ortfuzz.oracles.outcome import Target, Verdict
 from ortfuzz.oracles.registry import symptoms
+from ortfuzz.oracles.symptom import Kind, Symptom
 from ortfuzz.oracles.witnesses import verdict_of
 
 BUILD = os.environ.get("ORTFUZZ_GPU_BUILD", NEW)

@@ -19,15 +19,16 @@ from support import (
     stored,
 )
 
-from ortfuzz.fuzz.bug import Bug, Record
+from ortfuzz.fuzz.cause.bug import Bug, Record
+from ortfuzz.fuzz.cause.finding import Finding
 from ortfuzz.fuzz.store.merging import merge_stores
 from ortfuzz.fuzz.store.store import Store
 from ortfuzz.oracles.evidence import Evidence
-from ortfuzz.oracles.finding import Finding, Kind, Symptom
 from ortfuzz.oracles.frames import Frame
-from ortfuzz.oracles.identity import Variant, groups
+from ortfuzz.oracles.likeness import Variant, groups
 from ortfuzz.oracles.outcome import Outcome, Status, Target
 from ortfuzz.oracles.registry import sightings
+from ortfuzz.oracles.symptom import Kind, Symptom
 
 COUNT = "This is an invalid model. The sum of input arg count is not equal to size of input defs in node ({})"
 DANGLING = "Invalid model. Node input 'd' is not a graph input, initializer, or output of a previous node."

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from support import INTEGER_RECIPROCAL, NEW_CPU, case_of, crasher_of
 
+from ortfuzz.fuzz.cause.sighting import Sighting
 from ortfuzz.fuzz.investigate.investigator import Investigator
-from ortfuzz.fuzz.investigate.isolate import Sighting
 from ortfuzz.fuzz.store.store import Store
 from ortfuzz.generators.case import Case
 from ortfuzz.oracles.registry import symptoms

@@ -16,8 +16,8 @@ from ortfuzz.fuzz.providers.provider import Named
 from ortfuzz.oracles import wgsl
 from ortfuzz.oracles.arbiter import Arbiter
 from ortfuzz.oracles.excuses import excuse_for
-from ortfuzz.oracles.finding import Kind, Symptom
 from ortfuzz.oracles.outcome import Target, Verdict
+from ortfuzz.oracles.symptom import Kind, Symptom
 
 EMPTY_POOL = "g (float[0,1,2,2] x) => (float[?,?,?,?] y) { y = MaxPool<kernel_shape = [2, 2]>(x) }"
 RELU = "g (float[4] x) => (float[4] y) { y = Relu(x) }"

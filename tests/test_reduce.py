@@ -22,7 +22,7 @@ from support import (
     source_for,
 )
 
-from ortfuzz.fuzz.investigate.blame import blame
+from ortfuzz.fuzz.cause.blame import blame
 from ortfuzz.fuzz.investigate.isolate import resized
 from ortfuzz.fuzz.investigate.same_finding import SameFinding
 from ortfuzz.fuzz.reduce.problem import Problem, node_count, size

@@ -8,8 +8,8 @@ from support import NEW_CPU
 from ortfuzz.fuzz.campaign.plan import Plan
 from ortfuzz.fuzz.campaign.repeats import KNOWN, ids_of, why_a_repeat
 from ortfuzz.fuzz.campaign.sources import source_for
+from ortfuzz.fuzz.cause.sighting import Sighting
 from ortfuzz.fuzz.investigate.investigator import Investigator
-from ortfuzz.fuzz.investigate.isolate import Sighting
 from ortfuzz.oracles.registry import symptoms
 
 

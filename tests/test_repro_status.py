@@ -10,8 +10,8 @@ import pytest
 from support import INTEGER_RECIPROCAL, NEW, NEW_CPU, OLD_CPU, case_of, crasher_of, run_repro, runtime_for, stored
 
 from ortfuzz.generators.protos import copy_of
-from ortfuzz.oracles.finding import Kind
 from ortfuzz.oracles.outcome import ON_HOST, Target
+from ortfuzz.oracles.symptom import Kind
 
 THREE_AXES = "g (float[1,2,2] x) => (float[?,?,?] y) { y = LRN<size = 3>(x) }"
 

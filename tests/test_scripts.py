@@ -24,15 +24,16 @@ from support import (
     stored,
 )
 
-from ortfuzz.fuzz.bug import Bug, Record
 from ortfuzz.fuzz.campaign.gpu_batch import can_share_a_session
+from ortfuzz.fuzz.cause.blame import blame
+from ortfuzz.fuzz.cause.bug import Bug, Record
+from ortfuzz.fuzz.cause.finding import Finding
 from ortfuzz.fuzz.errors import DamagedCrasher, OrtfuzzError
-from ortfuzz.fuzz.examine.sanitizer import find_sanitizer, sanitize
 from ortfuzz.fuzz.harness.process import Limits
-from ortfuzz.fuzz.investigate.blame import blame
 from ortfuzz.fuzz.investigate.diagnosis import Fault, diagnose
 from ortfuzz.fuzz.investigate.investigator import Investigator
 from ortfuzz.fuzz.investigate.recheck import recheck
+from ortfuzz.fuzz.investigate.sanitizer import find_sanitizer, sanitize
 from ortfuzz.fuzz.store.crasher import load_crasher
 from ortfuzz.fuzz.triage.subject import Request, open_subject
 from ortfuzz.generators import steps
@@ -41,9 +42,9 @@ from ortfuzz.generators.dtypes import numpy_dtype
 from ortfuzz.generators.script import STEP_NAMES
 from ortfuzz.generators.steps import STEPS, other_feeds, steps_for, with_step
 from ortfuzz.oracles.failure import symptom_of
-from ortfuzz.oracles.finding import WITHOUT_STEPS, Finding, Kind, Symptom
-from ortfuzz.oracles.outcome import ON_HOST, Status, Target, Verdict
+from ortfuzz.oracles.outcome import ON_HOST, Status, Target, Verdict, Witness
 from ortfuzz.oracles.registry import symptoms
+from ortfuzz.oracles.symptom import Kind, Symptom
 
 OLDEST, OLDER = "cpu@1.20.1", "cpu@1.23.2"
 KERNEL_BUGS = KNOWN_BUGS.with_name("kernel-bugs")
@@ -202,7 +203,7 @@ def test_an_output_that_the_model_misdeclares_is_not_bound(examiner):
 
 
 def test_two_steps_in_one_operator_are_two_bugs(examiner):
-    symptom = Symptom(Kind.MISMATCH, ON_HOST, "wrong", witness=WITHOUT_STEPS, output="y")
+    symptom = Symptom(Kind.MISMATCH, ON_HOST, "wrong", witness=Witness.WITHOUT_STEPS, output="y")
     found = [blame(examiner(NEW_CPU), with_step(case_of(HARMLESS), name), symptom) for name in ("again", "binding")]
     assert found[0].culprit == found[1].culprit
     assert set(found[0].keys).isdisjoint(found[1].keys)

@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 from support import NEW, NEW_CPU, OLD, OLD_CPU, PADDED_MAX_POOL, ROOT, case_of, crasher_of, ortfuzz, stored
 
-from ortfuzz.fuzz.bug import INSTALLATION
+from ortfuzz.fuzz.harness.processor import INSTALLATION
 from ortfuzz.fuzz.investigate.recheck import recheck
 from ortfuzz.fuzz.store.crasher import load_crasher
 from ortfuzz.fuzz.store.store import Store

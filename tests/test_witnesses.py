@@ -23,7 +23,8 @@ from support import (
     stored,
 )
 
-from ortfuzz.fuzz.bug import summary
+from ortfuzz.fuzz.cause.bug import summary
+from ortfuzz.fuzz.cause.finding import Finding
 from ortfuzz.fuzz.errors import BadInput
 from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.fuzz.investigate.diagnosis import diagnose
@@ -35,12 +36,12 @@ from ortfuzz.fuzz.triage.subject import Request, open_subject
 from ortfuzz.generators.case import Case, Settings
 from ortfuzz.oracles.assessment import assess, independently_judged
 from ortfuzz.oracles.evidence import Evidence
-from ortfuzz.oracles.finding import Finding, Kind, Symptom
 from ortfuzz.oracles.given import GivenOutputs, Tolerance
 from ortfuzz.oracles.outcome import ON_HOST, Outcome, Status, Target
 from ortfuzz.oracles.reference.interpreter import Interpreter
 from ortfuzz.oracles.reference.kernel import Unevaluable
 from ortfuzz.oracles.registry import sightings, symptoms
+from ortfuzz.oracles.symptom import Kind, Symptom
 from ortfuzz.oracles.witnesses import expected_value
 
 KERNEL_BUGS = KNOWN_BUGS.with_name("kernel-bugs")
@@ -123,7 +124,7 @@ def test_a_bad_output_file_is_refused_by_name(tmp_path, files, words):
 def test_without_a_reference_the_given_outputs_decide(examiner, no_reference, factor, fault):
     diagnosis = diagnose(Investigator([examiner(NEW_CPU)]), negation({"y": -X * np.float32(factor)}))
     assert diagnosis.fault == fault
-    assert [each.symptom.witness for each in diagnosis.findings] == ["the given outputs"] * (fault == "ort")
+    assert [each.symptom.rests_on for each in diagnosis.findings] == ["the given outputs"] * (fault == "ort")
 
 
 def test_a_crasher_keeps_the_given_outputs_that_it_rests_on_and_an_edit_drops_them(examiner, no_reference, tmp_path):
@@ -176,7 +177,7 @@ def test_an_older_build_shows_a_regression(examiner, no_reference, tmp_path):
     assert [run_repro(runtime_for(each), folder).returncode for each in ("cpu@1.26.0", NEW_CPU)] == [1, 0]
     assert recheck(examiner("cpu@1.26.0"), bug).result == "unsupported"
     (right,) = np.load(KERNEL_BUGS / "clip_int64_bit31.expected.npz").values()
-    assert (symptom.witness, bool(answer)) == ("the older build", True)
+    assert (symptom.rests_on, bool(answer)) == ("the older build", True)
     np.testing.assert_array_equal(expected_value(answer.evidence, symptom), right)
 
 

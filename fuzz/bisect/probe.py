@@ -4,14 +4,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from ortfuzz.fuzz.bisect.equivalents import is_too_new, lowest_equivalent
-from ortfuzz.fuzz.bug import Bug
 from ortfuzz.fuzz.builds.build import Build
+from ortfuzz.fuzz.cause.bug import Bug
+from ortfuzz.fuzz.cause.confirm import reproductions
 from ortfuzz.fuzz.errors import BuildUnavailable, ProviderUnavailable, UnusableBuild
 from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.fuzz.harness.process import Limits
 from ortfuzz.fuzz.harness.runtime import open_runtime
 from ortfuzz.fuzz.harness.vetting import Vetting
-from ortfuzz.fuzz.investigate.confirm import reproductions
 from ortfuzz.fuzz.investigate.diagnosis import Diagnosis, diagnose
 from ortfuzz.fuzz.investigate.investigator import Investigator
 from ortfuzz.fuzz.investigate.recheck import Recheck, recheck

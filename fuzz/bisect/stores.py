@@ -13,8 +13,8 @@ from ortfuzz.fuzz.bisect.bisection import NOT_TESTED, Bisection
 from ortfuzz.fuzz.bisect.candidates import Candidate, Tested
 from ortfuzz.fuzz.bisect.probe import Probe
 from ortfuzz.fuzz.bisect.scope import Scope
-from ortfuzz.fuzz.bug import Record
 from ortfuzz.fuzz.builds.resolve import resolve_build
+from ortfuzz.fuzz.cause.bug import Record
 from ortfuzz.fuzz.investigate.recheck import Recheck
 from ortfuzz.fuzz.store.crasher import Crasher
 from ortfuzz.fuzz.store.store import Store

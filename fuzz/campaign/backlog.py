@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import onnx
 
-from ortfuzz.fuzz.bug import Setup
+from ortfuzz.fuzz.cause.bug import Setup
 from ortfuzz.fuzz.errors import BadInput
 from ortfuzz.fuzz.files import write_atomically
 from ortfuzz.fuzz.harness.runtime import Runtime

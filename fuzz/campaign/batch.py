@@ -1,35 +1,54 @@
 """What a campaign hands to a driver, and what it gets back."""
 
+import pickle
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import lru_cache
 
-from ortfuzz.fuzz.bug import Bug
 from ortfuzz.fuzz.campaign.backlog import Pending
-from ortfuzz.fuzz.campaign.failures import Failures
 from ortfuzz.fuzz.campaign.feedback import Reached
 from ortfuzz.fuzz.campaign.guide import Hand
 from ortfuzz.fuzz.campaign.tally import Tally
 from ortfuzz.fuzz.campaign.tracing import Sought
+from ortfuzz.fuzz.cause.bug import Bug
+from ortfuzz.fuzz.cause.finding import Finding
+
+
+@dataclass(frozen=True)
+class Causes:
+    """The findings that a store has. Every batch carries them, so they stay pickled until a driver needs them."""
+
+    _pickled: tuple[bytes, ...] = ()
+
+    def plus(self, findings: Iterable[Finding]) -> "Causes":
+        return Causes((*self._pickled, pickle.dumps(list(findings))))
+
+    @property
+    def findings(self) -> list[Finding]:
+        return [finding for each in self._pickled for finding in _unpickled(each)]
+
+
+@lru_cache(maxsize=1024)
+def _unpickled(data: bytes) -> list[Finding]:
+    return list(pickle.loads(data))
 
 
 @dataclass(frozen=True)
 class Batch:
-    """Cases to try, with all that the campaign knew when it dealt them. The result depends on nothing else.
-
-    `known` has the id that each known key gives. A finding with one of these is a repro that the store has already.
-    """
+    """Cases to try, with the causes that the campaign knew when it dealt them. The result depends on nothing else."""
 
     indices: range
-    known: frozenset[str] = frozenset()
+    known: Causes = Causes()
     hand: Hand = field(default_factory=Hand)
     tried: bytes = b""
-    failures: Failures = field(default_factory=Failures)
     sought: Sought | None = None
 
 
 @dataclass
 class BatchResult:
-    """`bugs` are not shrunk, and some may be known. `blocks` were met in any session, unless it is `untraced`.
+    """`bugs` are not shrunk, and no known cause explains them as they are.
 
+    `blocks` were met in any session, unless it is `untraced`.
     `cut_off` has the cases that went wrong, and that there was no time to look into.
     """
 

@@ -7,36 +7,31 @@ import logging
 import math
 import re
 import time
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
-from ortfuzz.fuzz.bug import Bug
 from ortfuzz.fuzz.campaign import backlog, checkpoint
 from ortfuzz.fuzz.campaign.backlog import Pending
 from ortfuzz.fuzz.campaign.batch import Batch, BatchResult
+from ortfuzz.fuzz.campaign.casebook import Casebook
 from ortfuzz.fuzz.campaign.checkpoint import Progress
 from ortfuzz.fuzz.campaign.dealing import Dealer
-from ortfuzz.fuzz.campaign.driver import Shrunk
-from ortfuzz.fuzz.campaign.failures import Failures
 from ortfuzz.fuzz.campaign.feedback import Feedback
 from ortfuzz.fuzz.campaign.guide import UNGUIDED, Guide, go_unguided
 from ortfuzz.fuzz.campaign.plan import Plan
 from ortfuzz.fuzz.campaign.pool import Pool
-from ortfuzz.fuzz.campaign.repeats import KNOWN, ids_of, is_known
-from ortfuzz.fuzz.campaign.replay import replay
+from ortfuzz.fuzz.campaign.replay import give_conditions, replay
 from ortfuzz.fuzz.campaign.tally import Tally
 from ortfuzz.fuzz.campaign.totals import totals
+from ortfuzz.fuzz.cause.bug import Bug
 from ortfuzz.fuzz.errors import Interrupted, OrtfuzzError
-from ortfuzz.fuzz.store.crasher import Crasher
 from ortfuzz.fuzz.store.history import Entry, State
 from ortfuzz.fuzz.store.reading import Damaged
 from ortfuzz.fuzz.store.store import Store, shipped_corpus
 from ortfuzz.generators.mixed_source import Rota
-from ortfuzz.generators.recipe import Recipe
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +41,6 @@ _MAX_INTERNAL_ERRORS = 20
 _POLL_SECONDS = 0.1
 _CHECKPOINT_SECONDS = 2
 _CORPUS_SECONDS = 30
-_SAVE_PAUSE = 30
 
 
 @dataclass(frozen=True)
@@ -55,14 +49,6 @@ class Budget:
 
     seconds: float | None = None
     cases: int | None = None
-
-
-class _Shrinking(NamedTuple):
-    """`kept` is where the backlog has it, unless it is in the store already."""
-
-    bug: Bug
-    future: Future[Shrunk]
-    kept: Path | None
 
 
 class Campaign:
@@ -90,15 +76,12 @@ class Campaign:
         self._coverage_file, self._resuming = checkpoint.CoverageFile(store), progress is not None
         self._untraced: set[str] = set()
         self._menus: Rota[Sequence[str]] = Rota(())
-        # The causes that the store has, and those that count as met. A repeat of a campaign meets its own anew.
-        self._known, self._met = set[str](), set[str]()
-        self._failures = Failures()
-        self._unbroken, self._next_save = True, 0.0
+        self._unbroken = True
+        self._casebook = Casebook(plan, store, pool, self._deadline, self._survived)
         self._past_the_break = Tally()
         self._dealer = Dealer(plan, budget.cases, self.progress.next_batch)
         self._waiting: deque[Batch] = deque()
         self._exploring: deque[Future[BatchResult]] = deque()
-        self._shrinking: deque[_Shrinking] = deque()
         self._saved_at = {"progress": time.time(), "corpus": time.time()}
 
     @property
@@ -128,7 +111,7 @@ class Campaign:
             self._take_up()
             self._deal()
             while not self.interrupted and self._submit():
-                busy: list[Future[Any]] = [*self._exploring, *(each.future for each in self._shrinking)]
+                busy: list[Future[Any]] = [*self._exploring, *self._casebook.under_way]
                 wait([future for future in busy if not future.done()], _POLL_SECONDS, FIRST_COMPLETED)
                 self._collect()
                 self._checkpoint()
@@ -173,23 +156,21 @@ class Campaign:
             if entry.state is State.KNOWN:
                 entry.state = State(self.progress.states.get(entry.crasher.id, entry.state))
             self._note(entry)
+        give_conditions(self._pool, [*self.entries.values()], self.store, self._awaited)
         shipped = [each for each in shipped_corpus() if each.id not in self.entries]
         self.shipped = replay(self._pool, shipped, self.store, build, self._awaited)
         # The cause of a crasher that no longer shows is unknown again, so that another case of it is noticed.
         live = [entry.crasher for entry in self.entries.values() if entry.state not in (State.FIXED, State.SKIPPED)]
-        for crasher in (each for leader in live for each in (leader, *leader.variants)):
-            self._known.update(ids_of(crasher.finding, crasher.record.keys))
-            if not crasher.record.minimized:
-                self._shrink(crasher)
-        self._met = set(self._known)
-        if self.plan.feedback and not self._resuming:
-            self._met &= checkpoint.known_at_start(self.store, self.plan, self._known)
+        repros = [each for leader in live for each in (leader, *leader.variants)]
+        self._casebook.know(repros)
+        for crasher in (each for each in repros if not each.record.minimized):
+            self._casebook.take(crasher)
 
     def _take_up(self) -> None:
         """What earlier runs left comes first. However short the time, the oldest is looked into."""
         left = {path: pending for path in backlog.waiting(self.store) if (pending := backlog.load(path))}
         deadlines = itertools.chain([math.inf], itertools.repeat(self._deadline))
-        known = frozenset(self._met)
+        known = self._casebook.causes
         futures = [self._pool.submit("take_up", each, known, next(deadlines)) for each in left.values()]
         for path, future in zip(left, futures, strict=True):
             self._wait_for(future)
@@ -199,6 +180,7 @@ class Campaign:
             if result.complete:
                 backlog.settle(self.store, path)
                 self.taken_up += 1
+        self._casebook.advance(late_too=True)
 
     def _note(self, entry: Entry) -> None:
         self.entries[entry.crasher.id] = entry
@@ -208,32 +190,26 @@ class Campaign:
     def _deal(self) -> None:
         """This happens only when a result is merged, and so at fixed points."""
         guide = self._guide if self.plan.feedback else None
-        self._dealer.plan_ahead(self.progress.next_batch, self._menus, self._feedback, guide, self._failures)
-        self._waiting += self._dealer.deal(self.progress.next_batch, frozenset(self._met))
+        self._dealer.plan_ahead(self.progress.next_batch, self._menus, self._feedback, guide)
+        self._waiting += self._dealer.deal(self.progress.next_batch, self._casebook.causes)
 
     def _submit(self) -> bool:
         """Keep every driver busy. Returns whether anything is still under way."""
         running = sum(not future.done() for future in self._exploring)
-        while self._waiting and running < self._pool.jobs + 1 + self._pool.jobs // 4 and time.time() < self._deadline:
+        most = 0 if self._casebook.is_full else self._pool.jobs + 1 + self._pool.jobs // 4
+        while self._waiting and running < most and time.time() < self._deadline:
             # A block goes to the first case in the order of merging, so fewer breakpoints only spare work.
             batch = replace(self._waiting.popleft(), sought=self._guide.sought() if self._guide else None)
             self._exploring.append(self._pool.submit("explore", batch, self._deadline))
             running += 1
-        return bool(self._exploring or self._shrinking)
-
-    def _shrink(self, bug: Bug, kept: Path | None = None) -> None:
-        unwritten = bug.bare() if isinstance(bug, Crasher) else bug
-        self._shrinking.append(_Shrinking(bug, self._pool.submit("shrink", unwritten, self._deadline), kept))
+        return bool(self._exploring or self._casebook.under_way)
 
     def _collect(self) -> None:
         while self._exploring and self._exploring[0].done():
             self._merge(self._survived(self._exploring.popleft()) or BatchResult())
-        ready = len(list(itertools.takewhile(lambda each: each.future.done(), self._shrinking)))
-        started = time.time()
-        if ready and not self.interrupted and (started >= self._next_save or not self._exploring):
-            self._save([self._shrinking.popleft() for _ in range(ready)])
-            # Each save reads the whole store, so a large one takes its bugs in groups. The backlog has them.
-            self._next_save = time.time() + _SAVE_PAUSE * (time.time() - started)
+        self._casebook.advance()
+        if not self.interrupted:
+            self._save(now=not (self._exploring or self._casebook.under_way))
 
     def _survived(self, future: Future[T]) -> T | None:
         """A fault of ortfuzz's own costs one task and is reported. Many of them end the campaign."""
@@ -256,7 +232,6 @@ class Campaign:
             self.progress.next_batch += 1
         (self.progress.tally if self._unbroken else self._past_the_break).add(result.tally)
         self._learn(result)
-        self._failures = self._failures.plus(result.bugs)
         self._take(result.bugs)
         for pending in result.cut_off:
             backlog.keep(self.store, pending)
@@ -272,24 +247,10 @@ class Campaign:
             is_new = self._feedback.learn(reached, guided=bool(self._guide))
             if self._guide:
                 self._guide.learn(reached, mutating=result.mutating, new_corner=is_new and reached.drafted)
-        for bug in result.bugs:
-            if self._guide and not is_known(bug.finding, self._met):
-                self._guide.reward(bug.finding.pattern, mutating=result.mutating)
 
     def _take(self, bugs: list[Bug]) -> None:
         for bug in bugs:
-            if bug.record.recipe and not is_known(bug.finding, self._met):
-                self._met.update(ids_of(bug.finding))
-            if is_known(bug.finding, self._known):
-                self.progress.tally.discarded[KNOWN] += 1
-            else:
-                # Without a recipe, a bug that is not yet shrunk has too little to be known by.
-                self._known.update(ids_of(bug.finding) if bug.record.recipe else ())
-                self._shrink(bug, self._keep(bug))
-
-    def _keep(self, bug: Bug) -> Path:
-        recipe = Recipe.from_json(bug.record.recipe) if bug.record.recipe else None
-        return backlog.keep(self.store, Pending.on(self.plan.runtime, bug.case, recipe))
+            self._casebook.take(bug)
 
     def _keep_unmerged(self) -> None:
         """Stop the drivers, and leave to the next run what their batches have seen so far."""
@@ -297,29 +258,19 @@ class Campaign:
             self._pool.close()
         ended = (each for each in self._exploring if each.done() and not each.cancelled())
         for result in (each.result() for each in ended if each.exception() is None):
-            for bug in (each for each in result.bugs if not is_known(each.finding, self._known)):
-                self._keep(bug)
+            for bug in result.bugs:
+                self._casebook.keep(bug)
             for pending in result.cut_off:
                 backlog.keep(self.store, pending)
 
-    def _save(self, taken: Sequence[_Shrinking]) -> None:
-        """Store the oldest bugs that were being shrunk. One whose shrinking has not ended is saved as it is."""
-        bugs = [bug for each in taken if (bug := self._shrunk(each.bug, each.future))]
-        for stored, is_new in self.store.add(bugs, to_report=True) if bugs else ():
-            before = self.entries.get(stored.id)
-            seen_before = before.state if before and before.state is not State.SKIPPED else State.KNOWN
-            self._note(Entry(stored, State.NEW if is_new else seen_before))
-            for variant in stored.variants:
-                self.entries.pop(variant.id, None)
-        for kept in filter(None, (each.kept for each in taken)):
-            backlog.settle(self.store, kept)
-
-    def _shrunk(self, bug: Bug, future: Future[Shrunk]) -> Bug | None:
-        if not future.done() or isinstance(future.exception(), Interrupted):
-            return bug
-        shrunk = self._survived(future) or Shrunk(bug, Counter())
-        self.progress.tally.discarded.update(shrunk.discarded)
-        return shrunk.bug
+    def _save(self, *, now: bool) -> None:
+        for entry in self._casebook.save(now=now):
+            before = self.entries.get(entry.crasher.id)
+            if before and before.state is not State.SKIPPED and entry.state is State.KNOWN:
+                entry = replace(before, crasher=entry.crasher)
+            self._note(entry)
+        self.progress.tally.discarded.update(self._casebook.discarded)
+        self._casebook.discarded.clear()
 
     def _checkpoint(self, *, force: bool = False) -> None:
         self.progress.seconds = self.seconds
@@ -333,7 +284,8 @@ class Campaign:
             self._saved_at["corpus"] = time.time()
 
     def _wind_up(self) -> None:
-        self._save(self._shrinking)
+        self._casebook.abandon()
+        self._save(now=True)
         self._keep_unmerged()
         self._checkpoint(force=True)
         if not self.interrupted:

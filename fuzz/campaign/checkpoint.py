@@ -85,11 +85,6 @@ def starting_feedback(store: Store, plan: Plan) -> Feedback:
     return Feedback(_start(store, plan, _STARTING_CORPUS, lambda: load_feedback(store).to_json()))
 
 
-def known_at_start(store: Store, plan: Plan, known: set[str]) -> set[str]:
-    """A new bug steers later cases, so a repeat takes for known only the causes that were known the first time."""
-    return set(_start(store, plan, _STARTING_CAUSES, lambda: {"known": sorted(known)})["known"])
-
-
 def _start(store: Store, plan: Plan, name: str, current: Callable[[], dict[str, Any]]) -> dict[str, Any]:
     campaign = [_file_name(plan), plan.seed]
     with store.writing():

@@ -4,8 +4,7 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ortfuzz.fuzz.campaign.batch import Batch
-from ortfuzz.fuzz.campaign.failures import Failures
+from ortfuzz.fuzz.campaign.batch import Batch, Causes
 from ortfuzz.fuzz.campaign.feedback import Feedback
 from ortfuzz.fuzz.campaign.guide import Guide, Hand
 from ortfuzz.fuzz.campaign.plan import Plan
@@ -29,19 +28,17 @@ class Dealer:
         self._plan, self._cases, self._next = plan, cases, first
         self._planned: deque[Batch] = deque()
 
-    def plan_ahead(
-        self, merged: int, menus: Rota[Sequence[str]], feedback: Feedback, guide: Guide | None, failures: Failures
-    ) -> None:
+    def plan_ahead(self, merged: int, menus: Rota[Sequence[str]], feedback: Feedback, guide: Guide | None) -> None:
         plan = self._plan
         while self._next < merged + _planned_ahead(merged) and (indices := self._indices(self._next)):
             seed = f"{plan.seed} {indices.start}"
             hand = guide.hand(self._next, indices, f"{seed} guided") if guide else Hand()
             parents = hand.parents or feedback.sample(hand.kinds or menus.at(indices.start), plan.batch_size, seed)
             tried = bytes(feedback.tried.bits) if plan.feedback else b""
-            self._planned.append(Batch(indices, hand=hand._replace(parents=parents), tried=tried, failures=failures))
+            self._planned.append(Batch(indices, hand=hand._replace(parents=parents), tried=tried))
             self._next += 1
 
-    def deal(self, merged: int, known: frozenset[str]) -> list[Batch]:
+    def deal(self, merged: int, known: Causes) -> list[Batch]:
         dealt = self._next - len(self._planned)
         count = min(merged + _dealt_ahead(merged) - dealt, len(self._planned))
         return [replace(self._planned.popleft(), known=known) for _ in range(count)]

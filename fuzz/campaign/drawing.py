@@ -27,7 +27,6 @@ def draw(
         for attempt in range(1, _MAX_DRAWS):
             recipe = source.aligned(recipe, seed, index // BATCH_CASES) if plan.runtime.on_gpu else recipe
             edges = source.seeks_edges(recipe)
-            recipe = batch.failures.avoided(recipe, source) if plan.feedback and not edges else recipe
             evidence = examiner.evidence(case) if (case := source.case(recipe)) else None
             if evidence and (_is_telling(evidence, edges) or attempt > _DRAWS_FOR_SOUNDNESS):
                 break

@@ -5,36 +5,40 @@ import gc
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
-from ortfuzz.fuzz.bug import Bug, Setup
 from ortfuzz.fuzz.campaign import reach
 from ortfuzz.fuzz.campaign.backlog import Pending
-from ortfuzz.fuzz.campaign.batch import Batch, BatchResult
+from ortfuzz.fuzz.campaign.batch import Batch, BatchResult, Causes
 from ortfuzz.fuzz.campaign.drawing import draw
 from ortfuzz.fuzz.campaign.features import features_of
 from ortfuzz.fuzz.campaign.feedback import Reached
 from ortfuzz.fuzz.campaign.plan import Plan
-from ortfuzz.fuzz.campaign.repeats import KNOWN, ids_of, is_known, why_a_repeat
 from ortfuzz.fuzz.campaign.screening import examine_all, screen_of, went_wrong
 from ortfuzz.fuzz.campaign.sources import source_for
 from ortfuzz.fuzz.campaign.tally import Tally
 from ortfuzz.fuzz.campaign.tracing import Tracer
 from ortfuzz.fuzz.campaign.yields import cost_of
+from ortfuzz.fuzz.cause.bug import Bug, Setup
+from ortfuzz.fuzz.cause.known import Known, with_inputs
+from ortfuzz.fuzz.cause.sighting import Sighting
 from ortfuzz.fuzz.errors import Interrupted, Unavailable
 from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.fuzz.harness.harness import OutOfTime
+from ortfuzz.fuzz.investigate.description import with_conditions
 from ortfuzz.fuzz.investigate.investigator import NOT_AGAIN, Investigator
-from ortfuzz.fuzz.investigate.isolate import Sighting
 from ortfuzz.fuzz.investigate.recheck import Recheck, recheck, shows
+from ortfuzz.fuzz.store.crasher import Crasher
+from ortfuzz.fuzz.store.store import shipped_records
 from ortfuzz.generators.case import Case
 from ortfuzz.generators.mixed_source import MixedSource, Rota
 from ortfuzz.generators.recipe import Recipe
 from ortfuzz.generators.refusals import why_refused
 from ortfuzz.oracles.evidence import Evidence
-from ortfuzz.oracles.finding import Symptom
 from ortfuzz.oracles.registry import sightings
+from ortfuzz.oracles.symptom import Symptom
 
 # How long after the deadline a sighting is still looked into.
 _GRACE_SECONDS = 1
@@ -43,10 +47,11 @@ _MET_ON_THE_WAY = "it was met while reducing another bug, and not followed up"
 
 
 class Shrunk(NamedTuple):
-    """`bug` is None if it is gone. `discarded` counts what was let go on the way."""
+    """`bug` is None if it is gone, or if the crasher with the id `cause` explains it as it was."""
 
     bug: Bug | None
     discarded: Counter[str]
+    cause: str | None = None
 
 
 class Driver:
@@ -136,7 +141,7 @@ class Driver:
         result.tally.counts["sessions"] += self._sessions() - sessions
         result.complete = not unsettled
 
-    def take_up(self, pending: Pending, known: frozenset[str], deadline: float) -> BatchResult:
+    def take_up(self, pending: Pending, known: Causes, deadline: float) -> BatchResult:
         """Look into what an earlier run left. The result is not `complete` if that has to wait still."""
         result, recipe = BatchResult(), pending.recipe
         made = self.source.case(recipe) if recipe and recipe.pattern in self.source.menu else None
@@ -157,18 +162,33 @@ class Driver:
             result.tally.discarded[NOT_AGAIN] += 1
         return result
 
-    def shrink(self, bug: Bug, deadline: float) -> Shrunk:
+    def shrink(self, bug: Bug, deadline: float, stored: Sequence[Crasher] = (), catalogue: bool = False) -> Shrunk:
+        """It is set against the `stored` crashers and the catalogue before it is reduced, and again after."""
         others: set[tuple[str, str]] = set()
         with self._confirming.impatient(bug.record.recipe is not None):
             investigator = self._investigator(bug.case, bug.finding.symptom, self._confirming)
             investigator.should_stop = _after(deadline)
             investigator.on_other = lambda other: others.add((other.symptom.kind, other.symptom.signature))
-            if (shrunk := investigator.shrink(bug)) and bug.record.recipe:
-                shrunk = investigator.traced_to_a_node(shrunk)
+            own = {each.id for each in stored}
+            shipped = [each for each in shipped_records() if each.id not in own] if catalogue else []
+            known = Known(investigator.examiner, [*stored, *shipped])
+            cause = known.cause_of(bug)
+            shrunk = None if cause else investigator.shrink(bug)
+            if shrunk and shrunk.record.minimized:
+                cause = known.cause_of(shrunk)
         from_screen = shrunk and shrunk.record.cuda and investigator.examiner is self._screen
         if shrunk and from_screen and self.shows(shrunk):
             shrunk.record.confirm(self.plan.runtime.device)
-        return Shrunk(shrunk, investigator.discarded + Counter({_MET_ON_THE_WAY: len(others)}))
+        discarded = investigator.discarded + Counter({_MET_ON_THE_WAY: len(others)})
+        return Shrunk(shrunk, discarded, cause.id if cause else None)
+
+    def study(self, bug: Bug) -> Bug | None:
+        """A stored bug with its conditions, if it shows here."""
+        with self._confirming.impatient(bug.record.recipe is not None):
+            bug = replace(bug, case=with_inputs(bug.case))
+            examiner = self._investigator(bug.case, bug.finding.symptom, self._confirming).examiner
+            can_run = not why_refused(bug.case) and examiner.ask(bug.case, bug.finding.symptom)
+            return with_conditions(examiner, bug) if can_run else None
 
     def shows(self, bug: Bug) -> bool:
         with self._confirming.impatient(bug.record.recipe is not None):
@@ -199,38 +219,13 @@ class Driver:
         return Investigator([dry or otherwise or self.examiner], self.source)
 
     def _follow_up(self, sighting: Sighting, batch: Batch, result: BatchResult) -> None:
-        case, symptom, recipe = sighting
-        investigator, failures = self._investigator(case, symptom), batch.failures.plus(result.bugs)
-        known = {*batch.known, *(each for bug in result.bugs for each in ids_of(bug.finding))}
-        if recipe and (reason := why_a_repeat(investigator.examiner, self.source, sighting, known)):
-            result.tally.discarded[reason] += 1
-            return
-        # Where twists that are known to fail explain the symptom, isolating it again would only cost time.
-        rest = failures.avoided(recipe, self.source) if recipe and self.plan.feedback else recipe
-        if rest and rest != recipe and (plainer := self.source.case(rest)):
-            if not investigator.examiner.ask(plainer, symptom):
-                result.tally.discarded[KNOWN] += 1
-                return
-            sighting = Sighting(plainer, symptom, rest)
-        result.bugs += self._causes(investigator, sighting, known)
+        investigator = self._investigator(sighting.case, sighting.symptom)
+        bug = investigator.unexplained(sighting, batch.known.findings)
         result.tally.discarded.update(investigator.discarded)
-
-    def _causes(self, investigator: Investigator, sighting: Sighting, known: set[str]) -> Iterator[Bug]:
-        """The cause of a symptom, and then of what the case does without it."""
-        bug = investigator.explain(sighting, lambda finding: is_known(finding, known))
-        if not bug:
-            return
-        if self._old and not is_known(bug.finding, known) and shows(self._old, bug):
-            investigator.discarded[_IN_BASELINE] += 1
-            return
-        known.update(ids_of(bug.finding) if bug.record.recipe else ())
-        yield bug
-        if not (bug.record.recipe and sighting.recipe) or self.source.seeks_edges(sighting.recipe):
-            return
-        rest = sighting.recipe.without(Recipe.from_json(bug.record.recipe).twists)
-        remainder = self.source.case(rest) if rest.twists and rest != sighting.recipe else None
-        for hidden in sightings(investigator.examiner.examine(remainder), investigator.discarded) if remainder else ():
-            yield from self._causes(investigator, Sighting(remainder or sighting.case, hidden, rest), known)
+        if bug and self._old and shows(self._old, bug):
+            result.tally.discarded[_IN_BASELINE] += 1
+        elif bug:
+            result.bugs.append(bug)
 
     @contextlib.contextmanager
     def _until(self, is_over: Callable[[], bool]) -> Iterator[None]:

@@ -29,13 +29,13 @@ from ortfuzz.generators.recipe import Recipe
 from ortfuzz.generators.steps import without_steps
 from ortfuzz.generators.tensor_type import TensorType
 from ortfuzz.generators.value import Value, parts
-from ortfuzz.oracles.arbiter import REFERENCE, magnitude
+from ortfuzz.oracles.arbiter import magnitude
 from ortfuzz.oracles.evidence import Evidence
-from ortfuzz.oracles.finding import WITHOUT_STEPS, Kind, Symptom
-from ortfuzz.oracles.given import GIVEN, GivenOutputs, Tolerance
-from ortfuzz.oracles.outcome import ON_HOST, Verdict
+from ortfuzz.oracles.given import GivenOutputs, Tolerance
+from ortfuzz.oracles.outcome import ON_HOST, Verdict, Witness
 from ortfuzz.oracles.reference.tensor import rounded
-from ortfuzz.oracles.witnesses import UNOPTIMIZED, lacks_reference, why_open
+from ortfuzz.oracles.symptom import Kind, Symptom
+from ortfuzz.oracles.witnesses import lacks_reference, why_open
 
 # It is called only where ORT has to run, so that most stores are exported without a build.
 ExaminerOnDemand = Callable[[], Examiner]
@@ -55,14 +55,14 @@ class TestCase:
 
 
 def of_crasher(crasher: Crasher, examiner: ExaminerOnDemand) -> TestCase:
-    test, symptom = TestCase(_safe(crasher.folder_name), crasher.case, crasher.id), crasher.finding.symptom
+    test, symptom = TestCase(f"{crasher.shelf}-{crasher.id}", crasher.case, crasher.id), crasher.finding.symptom
     if test.case.feeds is None:
         with contextlib.suppress(InvalidGraph):
             test.case = replace(
                 test.case, feeds=invent_feeds(test.case.model, {}, test.case.settings.free_dimensions)[0]
             )
     release = re.search(r"@(\d+(\.\d+)*)", crasher.record.build)
-    host_is_right = symptom.target != ON_HOST or symptom.witness == WITHOUT_STEPS
+    host_is_right = symptom.target != ON_HOST or symptom.rests_on == Witness.WITHOUT_STEPS
     _complete(test, Version(release[1]) if release else _NEWEST, examiner if host_is_right else None)
     if test.case.expected:
         tolerance = _tolerance(symptom, test.case.expected)
@@ -109,13 +109,13 @@ def _complete(test: TestCase, version: Version, examiner: ExaminerOnDemand | Non
         test.notes.append("it has no data set, since no inputs could be invented")
         return
     evidence, names = Evidence(without_steps(case), version), [each.name for each in case.model.graph.output]
-    right = {GIVEN: dict(evidence.given), REFERENCE: _referenced(evidence)}
+    right: dict[str, dict[str, Value]] = {Witness.GIVEN: dict(evidence.given), Witness.REFERENCE: _referenced(evidence)}
     unknown = [name for name in names if lacks_reference(evidence, name) and not why_open(evidence, name)]
     if examiner and set(unknown) - evidence.given.keys():
         ran = examiner().observe(evidence, ON_HOST).outputs or {}
-        right[UNOPTIMIZED] = {name: ran[name] for name in unknown if name in ran}
+        right[Witness.UNOPTIMIZED] = {name: ran[name] for name in unknown if name in ran}
     # Of two witnesses, the later one has the last word.
-    order = [each for each in (UNOPTIMIZED, GIVEN, REFERENCE) if each in right]
+    order = [each for each in (Witness.UNOPTIMIZED, Witness.GIVEN, Witness.REFERENCE) if each in right]
     test.witnesses = {
         each.name: witness
         for witness in order

@@ -106,10 +106,6 @@ class Guide:
         if not reached.replay:
             self._yields.tried(kind, mutating=mutating, found=is_find + _CORNER_FINDS * new_corner, cost=reached.cost)
 
-    def reward(self, kind: str, *, mutating: bool) -> None:
-        """For a new bug."""
-        self._yields.reward(kind, mutating=mutating)
-
     def summary(self) -> dict[str, Any]:
         reached, ran = self.coverage.count, self.coverage.by_file(self.met) if self._focus else {}
         return {

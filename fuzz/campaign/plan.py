@@ -18,6 +18,7 @@ class Plan:
 
     `generators` are names of sources, of patterns or of their families. `extracted` are patterns taken from a user's
     model. So are `seeds`, which only graphs grow from. `files` are parts of paths in ORT's tree, to steer towards.
+    With `catalogue`, the bugs that ship in the package are known.
     """
 
     runtime: Runtime
@@ -34,6 +35,7 @@ class Plan:
     seeds: tuple[Pattern, ...] = ()
     coverage: bool = False
     files: tuple[str, ...] = ()
+    catalogue: bool = True
 
     @property
     def batch_size(self) -> int:

@@ -5,20 +5,20 @@ import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
+from typing import Any
 
-from ortfuzz.fuzz.bug import Bug
 from ortfuzz.fuzz.campaign.pool import Pool
+from ortfuzz.fuzz.cause.finding import Finding
+from ortfuzz.fuzz.cause.known import with_inputs
 from ortfuzz.fuzz.errors import OrtfuzzError
 from ortfuzz.fuzz.investigate.recheck import Recheck
 from ortfuzz.fuzz.store.crasher import Crasher
 from ortfuzz.fuzz.store.history import Entry, History, State
 from ortfuzz.fuzz.store.store import Store
-from ortfuzz.generators.case import InvalidGraph
-from ortfuzz.generators.feeds import invent_feeds
-from ortfuzz.oracles.finding import Kind
 from ortfuzz.oracles.outcome import Verdict
+from ortfuzz.oracles.symptom import Kind, Symptom
 
-Await = Callable[[Future[Recheck]], Recheck]
+Await = Callable[[Future[Any]], Any]
 
 
 def _rechecked(pool: Pool, crashers: Sequence[Crasher], store: Store, awaited: Await = Future.result) -> list[Recheck]:
@@ -46,8 +46,7 @@ def replay(
             changing.record(build, [*fixed, *variants])
     if not alive:
         return found
-    store.regroup()
-    regrouped, states = store.read().crashers, {entry.crasher.id: entry for entry in (*found, *alive.values())}
+    regrouped, states = store.regroup(), {entry.crasher.id: entry for entry in (*found, *alive.values())}
     for crasher in regrouped:
         if crasher.id in states:
             states[crasher.id].crasher = crasher
@@ -61,6 +60,22 @@ def _entry(crasher: Crasher, answer: Recheck, history: History, build: str) -> E
     return Entry(crasher, state, "" if answer.fires else answer.result, answer.shown_on)
 
 
+def _with_stack(finding: Finding, seen: Symptom) -> Finding:
+    return replace(finding, symptom=replace(finding.symptom, stack=seen.stack, report=seen.report))
+
+
+def give_conditions(pool: Pool, entries: Sequence[Entry], store: Store, awaited: Await = Future.result) -> None:
+    """To the repros from an older format that show here. Until they have them, they can explain nothing."""
+    live = [entry for entry in entries if entry.state not in (State.FIXED, State.SKIPPED)]
+    repros = (each for entry in live for each in (entry.crasher, *entry.crasher.variants))
+    bare = [each for each in repros if each.finding.conditions is None and each.record.minimized and store.holds(each)]
+    for crasher, future in zip(bare, [pool.submit("study", each.bare()) for each in bare], strict=True):
+        if (studied := awaited(future)) and crasher.path:
+            crasher.finding = studied.finding
+            with contextlib.suppress(OrtfuzzError):
+                store.revise(crasher.path, studied.finding, studied.record.neighbour)
+
+
 def record_stacks(pool: Pool, crashers: Sequence[Crasher], store: Store, build: str) -> list[Crasher]:
     """For the crashes and hangs that have none. A stack is linked to its crasher's build, so it has to be that one."""
     bare = [
@@ -70,7 +85,7 @@ def record_stacks(pool: Pool, crashers: Sequence[Crasher], store: Store, build: 
         if each.record.build == build
     ]
     return [
-        store.record_stack(crasher.path, answer.symptom)
+        store.revise(crasher.path, _with_stack(crasher.finding, answer.symptom))
         for crasher, answer in zip(bare, _rechecked(pool, bare, store), strict=True)
         if crasher.path and answer.verdict is Verdict.FAILS and answer.symptom and answer.symptom.stack
     ]
@@ -81,23 +96,7 @@ def reduce_again(pool: Pool, crashers: Sequence[Crasher], store: Store, *, on_gp
     chosen = [each.bare() for each in crashers if on_gpu or each.record.cuda != "gpu"]
     answers = [pool.submit("shows", each) for each in chosen]
     shown = [each for each, answer in zip(chosen, answers, strict=True) if answer.result()]
-    futures = [pool.submit("shrink", _with_inputs(each), math.inf) for each in shown]
-    shrunk = [
-        _as_apart_as(old, bug) for old, future in zip(shown, futures, strict=True) if (bug := future.result().bug)
-    ]
+    futures = [pool.submit("shrink", replace(each, case=with_inputs(each.case)), math.inf) for each in shown]
+    shrunk = [bug for future in futures if (bug := future.result().bug)]
     store.add(shrunk)
     return len(shrunk)
-
-
-def _with_inputs(crasher: Crasher) -> Crasher:
-    """A bug at load is stored without inputs. The reducer needs some, to keep the model one that runs."""
-    if crasher.case.feeds is None:
-        with contextlib.suppress(InvalidGraph):
-            feeds, *_ = invent_feeds(crasher.case.model, {}, crasher.case.settings.free_dimensions)
-            return replace(crasher, case=replace(crasher.case, feeds=feeds))
-    return crasher
-
-
-def _as_apart_as(old: Bug, new: Bug) -> Bug:
-    """The first release kept its crashers apart for reasons that it did not record. They have no trigger."""
-    return replace(new, finding=replace(new.finding, trigger=None)) if old.finding.trigger is None else new

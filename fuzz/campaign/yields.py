@@ -54,11 +54,6 @@ class Yields:
         finds, tries = (_FADING * each for each in self._record.get(_arm(kind, mutating), (0, 0)))
         self._record[_arm(kind, mutating)] = finds + found, tries + cost
 
-    def reward(self, kind: str, *, mutating: bool) -> None:
-        """For a new bug."""
-        finds, tries = self._record.get(_arm(kind, mutating), (0, 0))
-        self._record[_arm(kind, mutating)] = finds + _BUG_FINDS, tries
-
     def weights(self, with_parents: Collection[str]) -> list[dict[str, float]]:
         """For each group, those of its kinds. Squaring the yields moves the budget before an arm is spent."""
         shares = [

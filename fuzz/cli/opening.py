@@ -4,10 +4,10 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from ortfuzz.fuzz.bug import Bug
 from ortfuzz.fuzz.builds.index import Index
 from ortfuzz.fuzz.builds.resolve import resolve_build
 from ortfuzz.fuzz.campaign.pool import cores
+from ortfuzz.fuzz.cause.bug import Bug
 from ortfuzz.fuzz.cli.output import Output
 from ortfuzz.fuzz.harness.runtime import Runtime, open_runtime
 from ortfuzz.fuzz.harness.vetting import vet

@@ -111,12 +111,13 @@ class Output:
     def entries(
         self, entries: Sequence[Entry], damaged: Sequence[Damaged], *, brief: bool = False
     ) -> dict[str, object]:
-        """The same. `findings` are those that show on this build. If `brief`, only the alarming ones get a row."""
-        rows, rest = [], Counter(each.state for each in entries if brief and not each.alarming)
-        for entry in in_order(each for each in entries if each.alarming or not brief):
+        """The same. `findings` are those that show on this build. If `brief`, only those to look at get a row."""
+        rows, rest = [], Counter(each.state for each in entries if brief and not (each.alarming or each.met))
+        for entry in in_order(each for each in entries if each.alarming or each.met or not brief):
             crasher, summary = entry.crasher, entry.summary()
             remarks = [
                 entry.detail[:120],
+                crasher.record.upstream if entry.met else "",
                 "muted" * bool(crasher.record.muted),
                 "lower confidence" * (summary["confidence"] == "low"),
             ]

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Sequence
 from typing import Any
 
-from ortfuzz.fuzz.bug import summary
+from ortfuzz.fuzz.cause.bug import summary
 from ortfuzz.fuzz.cli.opening import reducer_jobs
 from ortfuzz.fuzz.cli.output import Output
 from ortfuzz.fuzz.cli.places import show_place
@@ -13,7 +13,7 @@ from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.fuzz.harness.process import Limits
 from ortfuzz.fuzz.harness.runtime import Runtime
 from ortfuzz.fuzz.reduce.problem import node_count
-from ortfuzz.fuzz.store.crasher import Crasher
+from ortfuzz.fuzz.store.crasher import Crasher, root_of
 from ortfuzz.fuzz.store.store import Store
 from ortfuzz.fuzz.triage.subject import Subject
 from ortfuzz.fuzz.triage.triage import MAX_BUGS, Saved, Triage
@@ -62,14 +62,13 @@ def _show_bug(output: Output, runtime: Runtime, saved: Saved, prefix: str = "") 
         data |= {"nodes": node_count(crasher.case), "bytes": len(crasher.case.serialized)}
         size = size_in_words(data["nodes"], data["bytes"])
     output.finding({**data, "title": prefix + data["title"]})
-    plot = crasher.path.parent / f"error-{crasher.id}.svg" if crasher and crasher.path else None
+    plot = root_of(crasher.path) / f"error-{crasher.id}.svg" if crasher and crasher.path else None
     data |= show_place(output, saved.place, plot)
     known = "Not among the known crashers."
     if saved.known_as:
         known = f"Already known: {saved.known_as.path}. {history_in_words(saved.known_as)}"
-    data["similar"] = [{"path": str(each.path), "title": each.finding.title, **history(each)} for each in saved.similar]
-    similar = (f"It may be this one: {each.finding.title}. {history_in_words(each)}" for each in saved.similar)
-    for line in (size, *data["notes"], known, *similar):
+    data["similar"] = []
+    for line in (size, *data["notes"], known):
         output.say(f"  {line}")
     return data
 

@@ -24,11 +24,11 @@ from ortfuzz.oracles.allowance import Loss
 from ortfuzz.oracles.arbiter import RIGHT
 from ortfuzz.oracles.declarations import is_absent, is_unsupported
 from ortfuzz.oracles.evidence import Evidence
-from ortfuzz.oracles.finding import WITHOUT_STEPS, Kind, Symptom
-from ortfuzz.oracles.identity import same_symptom
+from ortfuzz.oracles.likeness import same_symptom
 from ortfuzz.oracles.optimizers import runtime_fusions
-from ortfuzz.oracles.outcome import HOST, LEVELS, ON_HOST, Outcome, Status, Target, Verdict
+from ortfuzz.oracles.outcome import HOST, LEVELS, ON_HOST, Outcome, Status, Target, Verdict, Witness
 from ortfuzz.oracles.registry import symptoms
+from ortfuzz.oracles.symptom import Kind, Symptom
 from ortfuzz.oracles.witnesses import judged, peer_of, verdict_of
 
 _BUSY_SECONDS = 0.15
@@ -117,7 +117,7 @@ class Examiner:
         if target.provider not in self.runtime.providers or target.level not in self.runtime.levels:
             return Answer(Verdict.UNSUPPORTED, evidence)
         about_values = symptom.kind in (Kind.MISMATCH, Kind.WORKSPACE)
-        outcome = self.observe(evidence, target, run=not symptom.at_load or symptom.witness == WITHOUT_STEPS)
+        outcome = self.observe(evidence, target, run=not symptom.at_load or symptom.rests_on == Witness.WITHOUT_STEPS)
         if outcome.status is Status.OK and not about_values and (symptom.at_load or outcome.outputs is not None):
             return Answer(Verdict.CLEAN, evidence)
         self.observe(evidence, target.baseline)

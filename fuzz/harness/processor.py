@@ -5,9 +5,10 @@ import platform
 from functools import cache
 from pathlib import Path
 
-from ortfuzz.fuzz.bug import INSTALLATION, RELEASED
 from ortfuzz.fuzz.builds.build import Build
 
+# A field of ORT's template for bug reports, and one of its choices.
+INSTALLATION, RELEASED = "ONNX Runtime Installation", "Released Package"
 _EXTENSIONS = ("avx2", "avx_vnni", "avx512f", "avx512_vnni", "avx512_fp16", "amx_int8", "asimddp", "i8mm", "sve")
 
 

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from ortfuzz.fuzz.bug import Bug
+from ortfuzz.fuzz.cause.bug import Bug
+from ortfuzz.fuzz.cause.sighting import Sighting
 from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.fuzz.investigate.investigator import Investigator
-from ortfuzz.fuzz.investigate.isolate import Sighting
 from ortfuzz.fuzz.investigate.peeling import explained, is_repeat
 from ortfuzz.fuzz.regions.errors import relative_error
 from ortfuzz.fuzz.regions.place import Place
@@ -18,15 +18,14 @@ from ortfuzz.fuzz.regions.randomness import fed_operators, with_fed_randomness
 from ortfuzz.fuzz.regions.survey import Inconclusive, Survey
 from ortfuzz.generators.case import Case
 from ortfuzz.oracles import given
-from ortfuzz.oracles.arbiter import REFERENCE
 from ortfuzz.oracles.assessment import Assessment, largest_losses, tested_providers, untested_providers
 from ortfuzz.oracles.evidence import Evidence
-from ortfuzz.oracles.finding import Kind
 from ortfuzz.oracles.grid import LOADS, LOSSY, OK, WRONG, Grid, grid
-from ortfuzz.oracles.outcome import HOST, ON_HOST, Status, Target, Verdict
+from ortfuzz.oracles.outcome import HOST, ON_HOST, Status, Target, Verdict, Witness
 from ortfuzz.oracles.registry import symptoms
+from ortfuzz.oracles.symptom import Kind
 
-BY_REGIONS = f"{REFERENCE}, region by region,"
+BY_REGIONS = f"{Witness.REFERENCE}, region by region,"
 # A user would notice outputs that move this far.
 _NOTICEABLE = 1e-3
 
@@ -105,7 +104,7 @@ def _assessment(survey: Survey, loads: Evidence, case: Case) -> Assessment:
     ran = replace(loads, outcomes=survey.outcomes)
     untested |= {what: why for what, why in untested_providers(ran).items() if why} | baseline.left_out
     lost = largest_losses(each for found in survey.findings.values() for each in found.lost)
-    witnesses = {BY_REGIONS: list(outputs), **({given.GIVEN: stated} if stated else {})}
+    witnesses: dict[str, list[str]] = {BY_REGIONS: list(outputs), **({Witness.GIVEN: stated} if stated else {})}
     optimized = survey.outcomes[Target(HOST, "all")].outputs or {}
     moved = max(relative_error(optimized.get(name), value) for name, value in outputs.items())
     remark = (

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from ortfuzz.fuzz.bug import Bug
+from ortfuzz.fuzz.cause.bug import Bug
+from ortfuzz.fuzz.cause.outline import outline
+from ortfuzz.fuzz.cause.sighting import Sighting
 from ortfuzz.fuzz.examine.examiner import Examiner
-from ortfuzz.fuzz.investigate.description import outline
 from ortfuzz.fuzz.investigate.investigator import Investigator
-from ortfuzz.fuzz.investigate.isolate import Sighting
 from ortfuzz.fuzz.regions.errors import agree, relative_error, rounding
 from ortfuzz.fuzz.regions.graph import Graph, Region
 from ortfuzz.fuzz.regions.judging import RegionJudge, Shown
@@ -152,5 +152,5 @@ class _Locator:
         return answer if isinstance(answer, Shown) else bool(answer and answer.judgement.witness)
 
     def _bug(self, side: str, shown: Shown) -> Bug | None:
-        bug = Investigator([self._sides[side].examiner]).explain(Sighting(*shown))
+        bug = Investigator([self._sides[side].examiner]).locate(Sighting(*shown))
         return bug and replace(bug, finding=replace(bug.finding, outline=outline(bug.case.model)))

@@ -5,10 +5,10 @@ from functools import cache, partial
 
 from packaging.version import Version
 
-from ortfuzz.fuzz.bug import Bug, Setup
 from ortfuzz.fuzz.builds.index import Index
 from ortfuzz.fuzz.builds.releases import cached_releases
 from ortfuzz.fuzz.builds.resolve import resolve_build
+from ortfuzz.fuzz.cause.bug import Bug, Setup
 from ortfuzz.fuzz.errors import OrtfuzzError
 from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.fuzz.harness.processor import is_release, processor

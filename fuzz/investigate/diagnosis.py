@@ -9,10 +9,12 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any
 
-from ortfuzz.fuzz.bug import Bug
+from ortfuzz.fuzz.cause.bug import Bug
+from ortfuzz.fuzz.cause.cutting import can_be_cut, unconnected_parts
+from ortfuzz.fuzz.cause.finding import Finding
 from ortfuzz.fuzz.investigate.by_regions import Regional, by_regions, has_regions
-from ortfuzz.fuzz.investigate.cutting import can_be_cut, unconnected_parts
-from ortfuzz.fuzz.investigate.investigator import DESCRIBED_NODES, NOT_AGAIN, Investigator
+from ortfuzz.fuzz.investigate.description import DESCRIBED_NODES
+from ortfuzz.fuzz.investigate.investigator import NOT_AGAIN, Investigator
 from ortfuzz.fuzz.investigate.peeling import is_repeat, peel
 from ortfuzz.fuzz.investigate.stepping import Stepped, take_steps
 from ortfuzz.fuzz.investigate.verdict import in_words, loss_summary
@@ -24,7 +26,6 @@ from ortfuzz.generators.declared_shapes import misdeclared, undeclared
 from ortfuzz.generators.tensor_type import Shape
 from ortfuzz.generators.value import tensors_of
 from ortfuzz.oracles.assessment import Assessment, assess
-from ortfuzz.oracles.finding import Finding
 from ortfuzz.oracles.grid import Grid, grid, merged
 from ortfuzz.oracles.outcome import HOST, Verdict
 from ortfuzz.oracles.reference.tensor import Tensor
@@ -152,7 +153,7 @@ def _with_its_parts(investigator: Investigator, case: Case) -> Diagnosis:
     for bug in (bug for each in failing for bug in each.bugs):
         if not any(is_repeat(bug, earlier) for earlier in bugs):
             bugs.append(bug)
-    bugs += [bug for bug in whole.bugs if all(bug.finding.places != each.finding.places for each in bugs)]
+    bugs += [bug for bug in whole.bugs if all(bug.finding.place != each.finding.place for each in bugs)]
     places = {key: place for each in (whole, *failing) for key, place in each.places.items()}
     cells = merged(each.grid for each in (whole, *failing))
     return replace(whole, assessment=Assessment(Verdict.FAILS), grid=cells, bugs=bugs, places=places)

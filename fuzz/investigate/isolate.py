@@ -1,33 +1,25 @@
 """Shrinks a generated case through its source, to the fewest changes that still show a symptom."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
+from ortfuzz.fuzz.cause.sighting import Sighting
 from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.generators.case import Case
 from ortfuzz.generators.recipe import Recipe
 from ortfuzz.generators.source import Source
-from ortfuzz.oracles.finding import Kind, Symptom
+from ortfuzz.oracles.symptom import Kind
 
 # A change that matters is told from data that happens to hide a wrong result by trying other data.
-_DATA_SEEDS, _THOROUGH_DATA_SEEDS = 2, 10
+_DATA_SEEDS = 3
 # Below this, the reducer's own passes do as well as a source's sizes.
 _WORTHWHILE_BYTES = 1200
 _MAX_RESIZINGS = 12
 
 
-class Sighting(NamedTuple):
-    """A symptom in a case, which a source made if it has a `recipe`."""
-
-    case: Case
-    symptom: Symptom
-    recipe: Recipe | None = None
-
-
-def isolated(examiner: Examiner, source: Source, sighting: Sighting, *, thorough: bool = False) -> Sighting | None:
-    """None if the symptom does not show again. A cause that seems new is worth a `thorough` look."""
+def isolated(examiner: Examiner, source: Source, sighting: Sighting) -> Sighting | None:
+    """None if the symptom does not show again."""
     symptom, was_sound = sighting.symptom, examiner.evidence(sighting.case).sound
-    seeds = 1 if symptom.kind is not Kind.MISMATCH else _THOROUGH_DATA_SEEDS if thorough else _DATA_SEEDS
+    seeds = 1 if symptom.kind is not Kind.MISMATCH else _DATA_SEEDS
 
     def showing(recipe: Recipe) -> Sighting | None:
         for each in (recipe._replace(seed=recipe.seed + more) for more in range(seeds)):
@@ -45,7 +37,7 @@ def isolated(examiner: Examiner, source: Source, sighting: Sighting, *, thorough
             # Each try that shows it would cost a CUDA context, and hold up the other drivers.
             break
         # One wrong result looks like another, so only a symptom with words of its own can be followed to other shapes.
-        candidates = source.simpler(best.recipe, other_shapes=thorough and bool(symptom.signature))
+        candidates = source.simpler(best.recipe, other_shapes=bool(symptom.signature))
         if (simpler := next(filter(None, map(showing, candidates)), None)) is None:
             break
         best = simpler

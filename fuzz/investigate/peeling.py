@@ -3,11 +3,12 @@
 from collections import Counter
 from dataclasses import dataclass, field, replace
 
-from ortfuzz.fuzz.bug import Bug
-from ortfuzz.fuzz.investigate.cutting import Cuts, can_be_cut
-from ortfuzz.fuzz.investigate.description import outline
-from ortfuzz.fuzz.investigate.investigator import DESCRIBED_NODES, Investigator
-from ortfuzz.fuzz.investigate.isolate import Sighting
+from ortfuzz.fuzz.cause.bug import Bug
+from ortfuzz.fuzz.cause.cutting import Cuts, can_be_cut, narrows
+from ortfuzz.fuzz.cause.outline import outline
+from ortfuzz.fuzz.cause.sighting import Sighting
+from ortfuzz.fuzz.investigate.description import DESCRIBED_NODES
+from ortfuzz.fuzz.investigate.investigator import Investigator
 from ortfuzz.fuzz.reduce.names import anonymous
 from ortfuzz.fuzz.reduce.problem import node_count
 from ortfuzz.generators.case import Case
@@ -15,12 +16,9 @@ from ortfuzz.generators.protos import subgraphs
 from ortfuzz.oracles.caveats import caveats_for
 from ortfuzz.oracles.evidence import Evidence
 from ortfuzz.oracles.failure import failures
-from ortfuzz.oracles.finding import Kind, Symptom
-from ortfuzz.oracles.identity import same_symptom
+from ortfuzz.oracles.likeness import same_symptom
 from ortfuzz.oracles.registry import sightings, symptoms
-
-# Each cut takes several sessions, and the reference for each.
-_MOST_BYTES = 16 << 20
+from ortfuzz.oracles.symptom import Symptom
 
 
 @dataclass
@@ -73,9 +71,7 @@ def _fails_alike(evidence: Evidence, symptom: Symptom) -> bool:
 def _follow(investigator: Investigator, evidence: Evidence, symptom: Symptom, bugs: list[Bug]) -> list[int]:
     """Add a symptom's bug, if it is another. Returns the positions of the nodes to cut out for it."""
     case = evidence.case
-    is_a_kernels = not symptom.optimized and symptom.kind not in (Kind.WORKSPACE, Kind.HANG)
-    narrows = is_a_kernels and can_be_cut(case) and node_count(case) > 1 and case.nbytes <= _MOST_BYTES
-    narrowed = Cuts(investigator.examiner, evidence).first_to_fail(symptom) if narrows else None
+    narrowed = Cuts(investigator.examiner, evidence).first_to_fail(symptom) if narrows(case, symptom) else None
     bug = explained(investigator, narrowed[0] if narrowed else Sighting(case, symptom))
     repeated = bug is not None and any(is_repeat(bug, each) for each in bugs)
     if bug and not repeated:
@@ -94,11 +90,11 @@ def explained(investigator: Investigator, sighting: Sighting) -> Bug | None:
     """ORT's messages quote names, so a failure is blamed and described in the case without them."""
     case, symptom, _ = sighting
     if case.path or node_count(case) > DESCRIBED_NODES:
-        return investigator.explain(sighting)
+        return investigator.locate(sighting)
     nameless = anonymous(case)
     seen = symptoms(investigator.examiner.ask(nameless, symptom).evidence) if symptom.words else []
     again = next((each for each in seen if (each.kind, each.target) == (symptom.kind, symptom.target)), None)
-    if bug := investigator.explain(Sighting(nameless, replace(again, named=symptom.message)) if again else sighting):
+    if bug := investigator.locate(Sighting(nameless, replace(again, named=symptom.message)) if again else sighting):
         bug.finding = replace(bug.finding, outline=outline(nameless.model))
     return bug
 
@@ -106,7 +102,9 @@ def explained(investigator: Investigator, sighting: Sighting) -> Bug | None:
 def is_repeat(bug: Bug, earlier: Bug) -> bool:
     """Two bugs with one culprit and effect are told apart only where each shows in a node of its own."""
     ours, theirs = bug.finding, earlier.finding
-    alike = ours.places == theirs.places and ours.symptom.effect == theirs.symptom.effect
+    alike = (ours.place, ours.piece) == (theirs.place, theirs.piece) and (
+        ours.symptom.kind is theirs.symptom.kind or (ours.symptom.miscomputes and theirs.symptom.miscomputes)
+    )
     apart = not ours.optimizers and _is_one_node(bug.case) and _is_one_node(earlier.case)
     return ours.id == theirs.id or (alike and not apart)
 

@@ -3,22 +3,22 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from ortfuzz.fuzz.bug import Bug, Setup
+from ortfuzz.fuzz.cause.bug import CLEAN, CLEAN_UNFIRED, SAME_BUG, Bug, Setup
+from ortfuzz.fuzz.cause.confirm import passes_needed
+from ortfuzz.fuzz.cause.finding import Finding
+from ortfuzz.fuzz.cause.known import with_inputs
 from ortfuzz.fuzz.examine.examiner import Examiner
-from ortfuzz.fuzz.investigate.confirm import passes_needed
 from ortfuzz.fuzz.investigate.control import setup_of, why_unproven
 from ortfuzz.fuzz.providers.cuda import CUDA
-from ortfuzz.generators.case import Case, InvalidGraph
-from ortfuzz.generators.feeds import invent_feeds
+from ortfuzz.generators.case import Case
 from ortfuzz.generators.refusals import why_refused
-from ortfuzz.oracles.evidence import OLDER_BUILD, Evidence
-from ortfuzz.oracles.finding import Finding, Kind, Symptom
-from ortfuzz.oracles.given import GIVEN
-from ortfuzz.oracles.identity import may_move_to_run_time, same_damage, same_symptom, same_words
+from ortfuzz.oracles.evidence import Evidence
+from ortfuzz.oracles.likeness import may_move_to_run_time, same_damage, same_symptom, same_words
 from ortfuzz.oracles.optimizers import hosts
-from ortfuzz.oracles.outcome import HOST, Status, Verdict
+from ortfuzz.oracles.outcome import HOST, Status, Verdict, Witness
 from ortfuzz.oracles.registry import screened, symptoms
 from ortfuzz.oracles.signatures import signature
+from ortfuzz.oracles.symptom import Kind, Symptom
 from ortfuzz.oracles.witnesses import judged, witness_value
 from ortfuzz.oracles.workspace import rulings
 
@@ -48,8 +48,8 @@ class Recheck:
     @property
     def result(self) -> str:
         return {
-            Verdict.FAILS: "same bug",
-            Verdict.CLEAN: "clean" if self.fires else "clean, the optimizer does not fire",
+            Verdict.FAILS: SAME_BUG,
+            Verdict.CLEAN: CLEAN if self.fires else CLEAN_UNFIRED,
             Verdict.UNJUDGED: "another failure",
             Verdict.UNSUPPORTED: "passes, but may not show here" if self.unproven else "unsupported",
             Verdict.INVALID: "unusable build",
@@ -74,8 +74,7 @@ def shows(examiner: Examiner, bug: Bug) -> bool:
 
 def _bad_releases(bug: Bug) -> list[Setup]:
     """The newest first."""
-    answers = {version: Recheck.of_result(result) for version, result in reversed(bug.record.releases.items())}
-    bad = (version for version, answer in answers.items() if answer and answer.verdict is Verdict.FAILS)
+    bad = (version for version, shown in reversed(bug.record.shown_by_release.items()) if shown)
     return [Setup(f"{bug.recorded_flavour}@{version}") for version in bad]
 
 
@@ -139,11 +138,7 @@ def _is_same(examiner: Examiner, case: Case, symptom: Symptom, finding: Finding)
 
 
 def _at_run_time(examiner: Examiner, case: Case, finding: Finding) -> Symptom | None:
-    try:
-        sizes = case.settings.free_dimensions
-        fed = case if case.feeds is not None else replace(case, feeds=invent_feeds(case.model, {}, sizes)[0])
-    except InvalidGraph:
-        return None
+    fed = with_inputs(case)
     seen = (each for each in symptoms(examiner.examine(fed)) if each.target.provider == finding.symptom.target.provider)
     return next((each for each in seen if _is_same(examiner, fed, each, finding)), None)
 
@@ -164,8 +159,10 @@ def _untestable(evidence: Evidence, wanted: Symptom) -> str:
     ]
     doubtful = any(each.witness and each.verdict is not Verdict.CLEAN for each in judgements)
     unwitnessed = judgements and not any(each.witness for each in judgements)
-    # A witness from outside the build may be absent now. The twins that stand in for it may share the bug.
-    unwitnessed = unwitnessed or (wanted.witness in (OLDER_BUILD, GIVEN) and witness_value(evidence, wanted) is None)
+    # A witness from outside the build may be absent now.
+    unwitnessed = unwitnessed or (
+        wanted.rests_on in (Witness.OLDER_BUILD, Witness.GIVEN) and witness_value(evidence, wanted) is None
+    )
     unevaluated = any(each.evaluated_by and each.outputs is None for each in outcomes)
     return "its results cannot be judged" * bool(
         wanted.kind is Kind.MISMATCH and (doubtful or unwitnessed or unevaluated)

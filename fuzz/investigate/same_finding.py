@@ -4,13 +4,14 @@ import copy
 from collections.abc import Callable
 from typing import Self
 
+from ortfuzz.fuzz.cause.finding import Finding
 from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.generators.case import Case
 from ortfuzz.generators.validator import static_promises
 from ortfuzz.oracles.evidence import Evidence
-from ortfuzz.oracles.finding import Finding, Symptom
 from ortfuzz.oracles.outcome import Target, Verdict
 from ortfuzz.oracles.registry import symptoms
+from ortfuzz.oracles.symptom import Symptom
 
 
 def _runs(examiner: Examiner, evidence: Evidence) -> bool:

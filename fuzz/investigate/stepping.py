@@ -2,20 +2,20 @@
 
 from dataclasses import dataclass, field
 
-from ortfuzz.fuzz.bug import Bug
+from ortfuzz.fuzz.cause.bug import Bug
+from ortfuzz.fuzz.cause.sighting import Sighting
 from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.fuzz.harness.harness import ERRORS
 from ortfuzz.fuzz.investigate.investigator import Investigator
-from ortfuzz.fuzz.investigate.isolate import Sighting
 from ortfuzz.fuzz.investigate.peeling import explained
 from ortfuzz.generators.steps import SAVED_FORMS, STEPS, steps_for, with_step
 from ortfuzz.generators.value import Feeds, fingerprint
 from ortfuzz.oracles.evidence import Evidence
-from ortfuzz.oracles.finding import Symptom
 from ortfuzz.oracles.grid import Grid, grid
-from ortfuzz.oracles.identity import same_symptom
+from ortfuzz.oracles.likeness import same_symptom
 from ortfuzz.oracles.outcome import Outcome, Status
 from ortfuzz.oracles.registry import sightings
+from ortfuzz.oracles.symptom import Symptom
 
 _LEVELS = ("disable", "all")
 

@@ -14,9 +14,9 @@ from ortfuzz.generators.value import Feeds
 from ortfuzz.oracles import intended
 from ortfuzz.oracles.arbiter import worst
 from ortfuzz.oracles.evidence import Evidence
-from ortfuzz.oracles.finding import Kind, Symptom
 from ortfuzz.oracles.outcome import Target, Verdict
 from ortfuzz.oracles.registry import sightings, symptoms
+from ortfuzz.oracles.symptom import Kind, Symptom
 from ortfuzz.oracles.witnesses import judged
 
 # An optimizer may look at nodes that it leaves as they are, so the region gets ever more neighbours.

@@ -119,4 +119,4 @@ def _of_output(arbiter: Arbiter, name: str, actual: Value, fired: tuple[str, ...
 
 
 def _unwitnessed(reason: str) -> Ruling:
-    return Ruling(Judgement(Verdict.UNJUDGED, reason, witness=""))
+    return Ruling(Judgement(Verdict.UNJUDGED, reason, witness=None))

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ortfuzz.fuzz import severity
+from ortfuzz.fuzz.cause import severity
 from ortfuzz.fuzz.store.history import Entry
 
 _RANKS: dict[str, int] = {level: rank for rank, level in enumerate(severity.ORDER)}

@@ -3,10 +3,10 @@
 from collections import Counter
 from pathlib import Path
 
+from ortfuzz.fuzz.cause.severity import rated
 from ortfuzz.fuzz.report.drawing import Drawing, Node, described, draw
 from ortfuzz.fuzz.report.filters import Filters
 from ortfuzz.fuzz.report.reach import Reach, curve
-from ortfuzz.fuzz.severity import rated
 from ortfuzz.fuzz.store.coverage import load_coverage
 from ortfuzz.fuzz.store.crasher import Crasher
 from ortfuzz.fuzz.store.history import LISTING_ORDER, in_order

@@ -11,31 +11,35 @@ from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx
+from onnx import numpy_helper
 
-from ortfuzz.fuzz.bug import Bug, Record, summary
+from ortfuzz.fuzz.cause.bug import Bug, Record, summary
+from ortfuzz.fuzz.cause.finding import Finding, Outline, Piece, Role
+from ortfuzz.fuzz.cause.severity import Severity, rated
 from ortfuzz.fuzz.errors import BadInput, DamagedCrasher
 from ortfuzz.fuzz.external_data import external_tensors
-from ortfuzz.fuzz.severity import rated
+from ortfuzz.fuzz.store.migration import OLD_FOLDER, upgraded
 from ortfuzz.fuzz.store.npz import NPZ_ERRORS, load_npz, npz_bytes
 from ortfuzz.fuzz.store.onnx_layout import data_sets
 from ortfuzz.generators.case import Case, Settings
+from ortfuzz.generators.conditions import Condition
 from ortfuzz.generators.known_options import TABLES
-from ortfuzz.generators.protos import all_nodes, domain_of, opsets
-from ortfuzz.generators.value import Feeds
-from ortfuzz.oracles.finding import Finding, Kind, Severity, Symptom
+from ortfuzz.generators.protos import all_nodes, domain_of, opsets, to_array
+from ortfuzz.generators.source import Origin
+from ortfuzz.generators.value import Array, Feeds
 from ortfuzz.oracles.frames import Frame
-from ortfuzz.oracles.given import GIVEN, GivenOutputs, Tolerance
-from ortfuzz.oracles.outcome import Target
+from ortfuzz.oracles.given import GivenOutputs, Tolerance
+from ortfuzz.oracles.outcome import Target, Witness
+from ortfuzz.oracles.symptom import Kind, Symptom
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "finding.json"
-_SYMPTOM = ("message", "at_load", "witness", "output", "tolerance", "part", "doubt")
-_CAUSE = ("jointly", "operator", "pattern", "themes", "twists", "outline", "stray", "trigger", "form", "quote", "needs")
-# Before doubts were stored, there was one.
-_OLDEST_DOUBT = "no provider or level agrees with the reference, which can be wrong too"
+_SYMPTOM = ("message", "at_load", "output", "tolerance", "part", "misshapen", "doubt")
 _WITHHELD = "(withheld)"
-_FOLDER = re.compile(rf".+-({'|'.join(Kind)})-(.+-)?[0-9a-f]{{8}}")
+_ID = re.compile("[0-9a-f]{8}")
+VARIANTS = "variants"
 # What a whole file holds near its end.
 _ENDINGS = {"repro.py": b"The bug did not show.", "README.md": b" fresh processes."}
 
@@ -51,22 +55,23 @@ class Crasher(Bug):
 
     @classmethod
     def of(cls, bug: Bug) -> Crasher:
-        """A copy, whose record has all its keys, and whose settings may be stored."""
-        record = replace(bug.record, keys=list(dict.fromkeys([*bug.finding.keys, *bug.record.keys])))
+        """A copy, whose settings may be stored."""
         if isinstance(bug, Crasher):
-            return _harmless(replace(bug, record=record, variants=[]))
-        return _harmless(cls(bug.finding, bug.case, record, bug.expected, bug.finding.id))
+            return _harmless(replace(bug, record=replace(bug.record), variants=[]))
+        return _harmless(cls(bug.finding, bug.case, replace(bug.record), bug.expected, bug.finding.id, cause=bug.cause))
 
     def bare(self) -> Crasher:
         """A copy to hand to a driver. What comes back of it gets a new script."""
         return replace(self, variants=[], script=b"")
 
     @property
-    def folder_name(self) -> str:
-        """Named for the cause, in ASCII letters, digits and dashes alone."""
-        finding = self.finding
-        cause = [finding.symptom.kind.value, *finding.themes[:2]]
-        return re.sub(r"[^A-Za-z0-9]+", "-", f"{finding.culprit} {' '.join(cause)}")[:90].strip("-") + f"-{self.id}"
+    def shelf(self) -> str:
+        """The folder for the crashers of its culprit, in ASCII letters, digits and dashes alone."""
+        return re.sub(r"[^A-Za-z0-9]+", "-", self.finding.culprit)[:60].strip("-") or "ORT"
+
+    @property
+    def is_variant(self) -> bool:
+        return self.path is not None and self.path.parent.name == VARIANTS
 
     @property
     def severity(self) -> Severity:
@@ -82,15 +87,29 @@ class Crasher(Bug):
         finding, symptom = self.finding, self.finding.symptom
         head = {key: value for key, value in self.summary().items() if key not in ("path", "variants")}
         seen = {name: getattr(symptom, name) for name in _SYMPTOM}
-        cause = {name: getattr(finding, name) for name in _CAUSE}
+        cause = {
+            "jointly": finding.jointly,
+            "piece": finding.piece._asdict(),
+            "outline": finding.outline._asdict(),
+            "origin": finding.origin._asdict() if finding.origin else None,
+            "old_title": finding.old_title,
+        }
+        conditions = None if finding.conditions is None else [each.to_json() for each in finding.conditions]
         return {
             "format": FORMAT,
             **head,
             **seen,
+            "witnesses": symptom.witnesses,
             **cause,
+            "cause": conditions,
+            **({"expected": _packed_array(self.expected)} if self.expected is not None and not self.script else {}),
             "settings": self.case.settings.to_json(),
             **asdict(self.record),
-            **({"given": _packed(self.case.expected)} if self.case.expected and symptom.witness == GIVEN else {}),
+            **(
+                {"given": _packed(self.case.expected)}
+                if self.case.expected and symptom.rests_on == Witness.GIVEN
+                else {}
+            ),
         }
 
 
@@ -108,6 +127,19 @@ def _harmless(crasher: Crasher) -> Crasher:
     )
 
 
+def _packed_array(expected: Array) -> str:
+    """A variant has no script to hold the right result."""
+    arrays = {"values": np.ma.getdata(expected), "open": np.ma.getmaskarray(expected)}
+    return base64.b64encode(
+        onnx.GraphProto(initializer=[numpy_helper.from_array(a, n) for n, a in arrays.items()]).SerializeToString()
+    ).decode()
+
+
+def _unpacked_array(text: str) -> Array:
+    values, left_open = map(to_array, onnx.GraphProto.FromString(base64.b64decode(text)).initializer)
+    return np.ma.array(values, mask=left_open, fill_value=values.flat[0]) if left_open.any() else values
+
+
 def _packed(given: Feeds) -> dict[str, Any]:
     """A bug whose only witness is a user's outputs cannot be seen again without them."""
     tolerance = given.tolerance if isinstance(given, GivenOutputs) else None
@@ -123,7 +155,17 @@ def _given(data: Mapping[str, Any], model: onnx.ModelProto) -> GivenOutputs | No
 
 def is_crasher(path: Path) -> bool:
     """Whether it is one, or what is left of one. A test case that was exported from one has its name too."""
-    return (path / MANIFEST).is_file() or bool(_FOLDER.fullmatch(path.name) and path.is_dir() and not data_sets(path))
+    return (path / MANIFEST).is_file() or (_is_named_as_one(path) and path.is_dir() and not data_sets(path))
+
+
+def _is_named_as_one(path: Path) -> bool:
+    return bool(_ID.fullmatch(path.name) or OLD_FOLDER.fullmatch(path.name))
+
+
+def root_of(crasher: Path) -> Path:
+    """The store that holds a crasher or a variant."""
+    leader = crasher.parent.parent if crasher.parent.name == VARIANTS else crasher
+    return leader.parent.parent if _ID.fullmatch(leader.name) else leader.parent
 
 
 def refuse_newer_format(path: Path, found: int, newest: int) -> None:
@@ -136,23 +178,38 @@ def load_crasher(folder: Path) -> Crasher:
     try:
         data = json.loads((folder / name).read_bytes())
         refuse_newer_format(folder, data["format"], FORMAT)
-        finding, settings = _finding(data), Settings.from_json(data["settings"])
+        settings = Settings.from_json(data["settings"])
         record = Record(**{each.name: data[each.name] for each in fields(Record) if each.name in data})
         # The one goes into paths, and the other is read as --provider is.
         if not re.fullmatch(r"[\w-]+ \w+", f"{data['id']} {data['provider']}"):
             raise DamagedCrasher(folder, f"the id or the provider in {name} is no plain name")
-        for name, ending in _ENDINGS.items():
+        is_bare = (
+            data["format"] > 1
+            and not any((folder / each).exists() for each in _ENDINGS)
+            and folder.parent.name == VARIANTS
+        )
+        for name, ending in () if is_bare else _ENDINGS.items():
             if ending not in (folder / name).read_bytes():
                 raise EOFError
         model = _whole_model((folder / (name := "model.onnx")).read_bytes())
         if next(external_tensors(model), None):
             raise DamagedCrasher(folder, f"{name} has external data, which ortfuzz never writes")
+        name = MANIFEST
+        finding = finding_in(upgraded(data, model))
         has_inputs = finding.symptom.needs_inputs or (folder / "inputs.npz").exists()
         feeds = load_npz(folder / (name := "inputs.npz"), model) if has_inputs else None
-        script = (folder / "repro.py").read_bytes()
+        script = b"" if is_bare else (folder / "repro.py").read_bytes()
         name = MANIFEST
         case = Case(model, feeds, settings, expected=_given(data, model))
-        return Crasher(finding, case, record, None, str(data["id"]), folder, script=script)
+        return Crasher(
+            finding,
+            case,
+            record,
+            _unpacked_array(data["expected"]) if "expected" in data else None,
+            str(data["id"]),
+            folder,
+            script=script,
+        )
     except OSError as error:
         reason = "is missing" if isinstance(error, FileNotFoundError) else f"cannot be read ({error.strerror})"
         raise DamagedCrasher(folder, f"{name} {reason}") from error
@@ -170,25 +227,25 @@ def _whole_model(content: bytes) -> onnx.ModelProto:
     return model
 
 
-def _finding(data: Mapping[str, Any]) -> Finding:
-    target = Target(data["provider"], data["level"])
-    seen = {name: data[name] for name in _SYMPTOM if name in data}
-    if "doubt" not in data and data.get("confidence") == "low":
-        seen["doubt"] = _OLDEST_DOUBT
+def finding_in(data: Mapping[str, Any]) -> Finding:
     # The lines that a message names are read from it again.
     stack = tuple(Frame.from_json(each) for each in data.get("frames", ()) if each["module"])
+    symptom = Symptom(
+        Kind(data["kind"]),
+        Target(data["provider"], data["level"]),
+        **{name: data[name] for name in _SYMPTOM},
+        witnesses=tuple(map(Witness, data["witnesses"])),
+        stack=stack,
+        report=data.get("sanitizer_report") or "",
+    )
+    piece, graph, origin = Piece(**data["piece"]), Outline(**data["outline"]), data["origin"]
     return Finding(
-        Symptom(Kind(data["kind"]), target, **seen, stack=stack, report=data.get("sanitizer_report") or ""),
+        symptom,
         tuple(data["optimizers"]),
         data["jointly"],
-        data["operator"],
-        data["pattern"],
-        tuple(data["themes"]),
-        tuple(data["twists"]),
-        data["outline"],
-        data.get("stray", False),
-        None if data.get("trigger") is None else tuple(data["trigger"]),
-        data.get("form", ""),
-        data.get("quote", ""),
-        tuple(data.get("needs", ())),
+        piece._replace(role=Role(piece.role)),
+        None if data["cause"] is None else tuple(map(Condition.from_json, data["cause"])),
+        graph._replace(operators=tuple(graph.operators)),
+        Origin(tuple(origin["themes"]), tuple(origin["words"])) if origin else None,
+        data["old_title"],
     )

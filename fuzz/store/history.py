@@ -7,8 +7,8 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
-from ortfuzz.fuzz import severity
-from ortfuzz.fuzz.bug import Setup, now
+from ortfuzz.fuzz.cause import severity
+from ortfuzz.fuzz.cause.bug import Setup, now
 from ortfuzz.fuzz.errors import BadInput
 from ortfuzz.fuzz.files import json_bytes, write_atomically
 from ortfuzz.fuzz.store.crasher import Crasher, refuse_newer_format
@@ -32,12 +32,13 @@ LISTING_ORDER = (State.NEW, State.REGRESSED, State.KNOWN, State.FIXED, State.SKI
 
 @dataclass
 class Entry:
-    """A crasher, and where it stands on one build."""
+    """A crasher, and where it stands on one build. It was `met` if this run has taken it from the catalogue."""
 
     crasher: Crasher
     state: State
     detail: str = ""
     shown_on: Setup | None = None
+    met: bool = False
 
     @property
     def alarming(self) -> bool:

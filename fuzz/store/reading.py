@@ -2,16 +2,14 @@
 
 import contextlib
 import json
-import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ortfuzz.fuzz.cause.likeness import agree, same_cause
 from ortfuzz.fuzz.errors import DamagedCrasher
-from ortfuzz.fuzz.store.crasher import MANIFEST, Crasher, is_crasher, load_crasher
-from ortfuzz.oracles.finding import id_of
-
-VARIANTS = "variants"
+from ortfuzz.fuzz.store.crasher import MANIFEST, VARIANTS, Crasher, finding_in, is_crasher, load_crasher, root_of
+from ortfuzz.fuzz.store.migration import upgraded
 
 
 @dataclass
@@ -31,12 +29,14 @@ class Damaged:
         return {name: self.remains[name] for name in ("upstream", "muted", "same_as") if name in self.remains}
 
     def was(self, crasher: Crasher) -> bool:
-        """Whether a crasher has its cause, by the keys that remain, or by the one that its id was made from."""
-        keys = {*crasher.finding.keys, *crasher.record.keys}
-        if self.remains:
-            return not keys.isdisjoint(self.remains.get("keys") or ())
-        named_alike = re.sub(r"-\w+$", "", self.path.name) == re.sub(r"-\w+$", "", crasher.folder_name)
-        return self.id in map(id_of, keys) or (named_alike and bool(crasher.finding.themes))
+        """Whether a crasher has its cause, by its id or by the record that remains."""
+        with contextlib.suppress(KeyError, TypeError, ValueError):
+            before = finding_in(upgraded(self.remains, crasher.case.model))
+            unstudied = before.conditions is None and agree(before, crasher.finding)
+            return same_cause(before, crasher.finding) or (
+                unstudied and self.remains["message"] == crasher.finding.symptom.message
+            )
+        return self.id == crasher.id
 
     def summary(self) -> dict[str, str]:
         return {"id": self.id, "path": str(self.path), "state": "damaged", "detail": self.reason}
@@ -54,13 +54,31 @@ class Contents:
         return [each for crasher in self.crashers for each in (crasher, *crasher.variants)]
 
 
+def crasher_folders(folder: Path) -> list[Path]:
+    if is_crasher(folder):
+        return [folder]
+    shelves = sorted(folder.glob("[!.]*"))
+    return [
+        path
+        for each in shelves
+        for path in ([each] if is_crasher(each) else filter(_is_shelved, sorted(each.glob("[!.]*"))))
+    ]
+
+
+def _is_shelved(path: Path) -> bool:
+    """One of a store that only lies in this one's folder is not."""
+    return is_crasher(path) and root_of(path) == path.parent.parent
+
+
 def read_folder(folder: Path) -> Contents:
     """The crashers in a folder, or the one that it is."""
     contents = Contents()
-    for path in [folder] if is_crasher(folder) else filter(is_crasher, sorted(folder.glob("[!.]*"))):
+    for path in crasher_folders(folder):
         try:
             crasher, inner = load_crasher(path), read_folder(path / VARIANTS)
             crasher.variants = inner.all
+            for variant in crasher.variants:
+                variant.cause = crasher.id
             contents.crashers.append(crasher)
             contents.damaged += inner.damaged
         except DamagedCrasher as error:

@@ -6,7 +6,8 @@ from pathlib import Path
 import onnx
 
 from ortfuzz.fuzz import providers
-from ortfuzz.fuzz.severity import rated
+from ortfuzz.fuzz.cause.severity import rated
+from ortfuzz.fuzz.cause.titles import clauses
 from ortfuzz.fuzz.store.crasher import Crasher
 from ortfuzz.fuzz.store.templates import render
 from ortfuzz.generators.printing import graph_text
@@ -40,6 +41,7 @@ def readme(crasher: Crasher) -> str:
     return render(
         Path(__file__).with_name("README.md.j2"),
         finding=finding,
+        clauses=clauses(finding),
         symptom=finding.symptom,
         record=crasher.record,
         rating=rated(crasher),

@@ -16,8 +16,8 @@ from ortfuzz.generators.dtypes import numpy_dtype
 from ortfuzz.generators.protos import all_graphs
 from ortfuzz.generators.steps import SAVED_FORMS, other_feeds, steps_taken
 from ortfuzz.generators.value import tensors_of
-from ortfuzz.oracles.finding import Kind
 from ortfuzz.oracles.outcome import HOST, LEVEL_NAMES
+from ortfuzz.oracles.symptom import Kind
 
 _MAX_LITERAL_NODES = 500
 _LACKS_A_CALL = ("has no attribute", "incompatible function arguments", "valid numpy type")

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ortfuzz.fuzz.bug import Bug
+from ortfuzz.fuzz.cause.bug import Bug
 from ortfuzz.fuzz.investigate.by_regions import place_of
 from ortfuzz.fuzz.investigate.diagnosis import Diagnosis, Fault, diagnose
 from ortfuzz.fuzz.investigate.investigator import Investigator

@@ -12,10 +12,10 @@ from ortfuzz.fuzz.store.crasher import Crasher
 from ortfuzz.fuzz.triage.deaths import NO_MEMORY, Death, could_be, death_in
 from ortfuzz.fuzz.triage.parsing import decode_text
 from ortfuzz.oracles import logs
-from ortfuzz.oracles.finding import Kind
 from ortfuzz.oracles.frames import is_generic
 from ortfuzz.oracles.optimizers import RULES, code_of, hosts
 from ortfuzz.oracles.signatures import failing_operator, phrases
+from ortfuzz.oracles.symptom import Kind
 
 MAX_LOG_BYTES = 64 << 20
 _TAIL = 1 << 16

@@ -1,21 +1,23 @@
 """Finds each bug in a user's model in turn, reduces and saves it, and verifies a workaround on the original."""
 
+import contextlib
 import logging
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from ortfuzz.fuzz.bug import Bug
+from ortfuzz.fuzz.cause.bug import Bug
+from ortfuzz.fuzz.cause.finding import Finding
+from ortfuzz.fuzz.cause.known import Known
+from ortfuzz.fuzz.cause.sighting import Sighting
 from ortfuzz.fuzz.errors import Interrupted
 from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.fuzz.investigate.diagnosis import Diagnosis
 from ortfuzz.fuzz.investigate.investigator import Investigator
-from ortfuzz.fuzz.investigate.isolate import Sighting
 from ortfuzz.fuzz.investigate.peeling import is_repeat
 from ortfuzz.fuzz.reduce.problem import node_count
 from ortfuzz.fuzz.regions.place import Place
 from ortfuzz.fuzz.store.crasher import Crasher
-from ortfuzz.fuzz.store.grouping import grouped
 from ortfuzz.fuzz.store.store import Store, shipped_records
 from ortfuzz.fuzz.triage.data_sets import diagnose_each
 from ortfuzz.fuzz.triage.parts import MAX_WHOLE_BYTES, parts, with_weights, without_weights
@@ -25,8 +27,7 @@ from ortfuzz.generators.case import Case
 from ortfuzz.generators.printing import size_in_words
 from ortfuzz.oracles.assessment import Assessment
 from ortfuzz.oracles.failure import symptom_of
-from ortfuzz.oracles.finding import Finding
-from ortfuzz.oracles.identity import same_symptom
+from ortfuzz.oracles.likeness import same_symptom
 from ortfuzz.oracles.outcome import ON_HOST, Status, Target, Verdict
 from ortfuzz.oracles.registry import sightings
 from ortfuzz.oracles.signatures import is_shape_conflict
@@ -43,16 +44,12 @@ _NOT_FOLLOWED = "it was met while reducing, and not followed up"
 
 @dataclass
 class Saved:
-    """`known_as` is a crasher that had this cause already. `crasher` is None if it cannot be saved.
-
-    `similar` ones have its culprit and kind of symptom, but nothing proves them the same.
-    """
+    """`known_as` is a crasher that had this cause already. `crasher` is None if it cannot be saved."""
 
     finding: Finding
     crasher: Crasher | None = None
     known_as: Crasher | None = None
     place: Place | None = None
-    similar: Sequence[Crasher] = ()
 
 
 class Triage:
@@ -100,9 +97,9 @@ class Triage:
         self.diagnosis = self.diagnosis if self.bugs else diagnosis
         self.workaround.judged_by(diagnosis)
         # A pass that takes over from its disabled twin belongs in the workaround, and is no second bug.
-        blamed, grown = {each.finding.code for each in self.bugs if each.finding.optimizers}, False
+        blamed, grown = {each.finding.place for each in self.bugs if each.finding.optimizers}, False
         for bug in diagnosis.bugs:
-            is_new = bug.finding.code not in blamed and not any(is_repeat(bug, each) for each in self._met)
+            is_new = bug.finding.place not in blamed and not any(is_repeat(bug, each) for each in self._met)
             if is_new and len(self.bugs) >= self._limit:
                 self._investigator.discarded[_TOO_MANY] += 1
                 continue
@@ -148,7 +145,7 @@ class Triage:
             # The shapes at a part's edges are guesses, and may be what conflicts. Only a run proves that they fit.
             if is_shape_conflict(symptom.message) and self._examiner.harness.session(case, ON_HOST).outputs is None:
                 self._investigator.discarded["a part's guessed shapes conflict"] += 1
-            elif bug := self._investigator.explain(
+            elif bug := self._investigator.locate(
                 Sighting(case, replace(symptom, target=replace(symptom.target, disabled=())))
             ):
                 self._save(bug, self.side_bugs)
@@ -180,14 +177,20 @@ class Triage:
         shrunk = self._investigator.shrink(bug, private=self._subject.is_private)
         if shrunk is None:
             return
-        ((stored, is_new),) = self._store.add([shrunk])
+        own, shipped = (self._cause_of(shrunk, among) for among in (self._store.read().all, shipped_records()))
+        ((stored, is_new),) = self._store.add([replace(shrunk, cause=own.id if own else None)])
         log.info("saved %s: %s", stored.path, size_in_words(node_count(stored.case), len(stored.case.serialized)))
-        shipped = shipped_records()
-        known = [*[stored] * (not is_new), *grouped([Crasher.of(shrunk), *shipped], {})[0][1:]]
-        known_as = min(known, key=lambda each: not (each.record.upstream or each.record.ranges), default=None)
+        leader = next((each for each in shipped_records() if shipped and each.id == shipped.cause), None)
+        known = filter(None, [None if is_new else stored, leader, shipped])
+        known_as = min(known, key=lambda each: (not each.record.upstream, not each.record.ranges), default=None)
         if all(not each.crasher or each.crasher.id != stored.id for each in (*self.bugs, *self.side_bugs)):
-            similar = [] if known_as else [each for each in shipped if _gist(each) == _gist(shrunk)]
-            into.append(Saved(shrunk.finding, stored, known_as, place, similar))
+            into.append(Saved(shrunk.finding, stored, known_as, place))
+
+    def _cause_of(self, bug: Bug, among: Sequence[Crasher]) -> Crasher | None:
+        """A reduction that was stopped leaves no time for trials."""
+        with contextlib.suppress(Interrupted):
+            return Known(self._examiner, among).cause_of(bug) if bug.record.minimized else None
+        return None
 
     def _remember(self, sighting: Sighting) -> None:
         self._others[sighting.symptom.kind, sighting.symptom.signature] = sighting
@@ -196,7 +199,7 @@ class Triage:
         for position, sighting in enumerate(list(self._others.values())):
             if position >= _MAX_SIDE_BUGS or self._should_stop():
                 self._investigator.discarded[_NOT_FOLLOWED] += 1
-            elif bug := self._investigator.explain(sighting):
+            elif bug := self._investigator.locate(sighting):
                 # With the same culprit it is nearly always the same bug, failing in another way.
                 blamed = {name for each in (*self.bugs, *self.side_bugs) for name in each.finding.optimizers}
                 if blamed.isdisjoint(bug.finding.optimizers):
@@ -208,7 +211,3 @@ class Triage:
         if time.monotonic() - self._logged_at > _PROGRESS_SECONDS:
             self._logged_at = time.monotonic()
             log.info("reducing: %s", size_in_words(node_count(case), case.model.ByteSize()))
-
-
-def _gist(bug: Bug) -> tuple[str, str]:
-    return bug.finding.code, bug.finding.symptom.kind

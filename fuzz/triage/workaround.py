@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field, replace
 
-from ortfuzz.fuzz.bug import Bug
+from ortfuzz.fuzz.cause.bug import Bug
+from ortfuzz.fuzz.cause.confirm import reproductions
 from ortfuzz.fuzz.examine.examiner import Examiner
-from ortfuzz.fuzz.investigate.confirm import reproductions
 from ortfuzz.fuzz.investigate.diagnosis import Diagnosis, Fault
 from ortfuzz.generators.case import Case, Settings
 from ortfuzz.oracles.outcome import Verdict

@@ -11,7 +11,6 @@ import numpy as np
 
 from ortfuzz.generators.case import Case, InvalidGraph
 from ortfuzz.generators.drafting.choices import Choices
-from ortfuzz.generators.operators import key_of
 from ortfuzz.generators.recipe import Note, Recipe, Twist
 from ortfuzz.generators.source import Origin, Steering
 from ortfuzz.generators.validator import known_part_error
@@ -40,9 +39,6 @@ class DraftingSource(ABC):
     @abstractmethod
     def make(self, kind: str, choices: Choices) -> Case:
         """Raises InvalidGraph."""
-
-    def operators_named_by(self, kind: str) -> list[str]:
-        return []
 
     def is_wanted(self, kind: str, case: Case) -> bool:
         """It is asked only of new draws, so a recipe gives the same case whatever is under test."""
@@ -98,24 +94,13 @@ class DraftingSource(ABC):
             for size in (each for each in _SMALLER_SIZES if twist.kind == "size" and each < twist.how):
                 yield recipe.without([twist]).plus(twist._replace(how=size))
 
-    def lacking(self, recipe: Recipe, theme: str) -> Recipe:
-        draft = self._draft(recipe)
-        return recipe.without([twist for twist, note in draft.notes.items() if note.theme == theme] if draft else ())
-
     def aims(self, recipe: Recipe) -> Sequence[str]:
         return ()
 
-    def origin(self, recipe: Recipe, kernel: str = "") -> Origin:
+    def origin(self, recipe: Recipe) -> Origin:
         draft = self._draft(recipe)
         assert draft, "the recipe has given a case"
-        notes = sorted(draft.notes.values(), key=lambda note: not note.theme)
-        # Every operator that it takes, other than the kernel at fault, is part of the cause.
-        named = {*(note.theme for note in notes), *self.operators_named_by(recipe.pattern)}
-        themes = {theme for theme in named if theme and key_of(theme)[1] != kernel}
-        # No theme at all would mean that any input fails, and every other bug of the kernel would be taken for this.
-        rest = (twist for twist in draft.notes if twist.kind not in ("node", "edge"))
-        themes = themes or {re.sub(r"(node )?-?\d+ ?", "", twist.where).strip() for twist in rest}
-        return Origin(tuple(sorted(themes)), tuple(dict.fromkeys(note.says for note in notes if note.says)))
+        return Origin(tuple(sorted({note.theme for note in draft.notes.values()} - {""})), ())
 
     def seeks_edges(self, recipe: Recipe) -> bool:
         return True

@@ -17,6 +17,7 @@ from ortfuzz.fuzz.cli.ranges import over_builds, over_commits, over_store
 from ortfuzz.fuzz.errors import BadInput
 from ortfuzz.fuzz.harness.process import Limits
 from ortfuzz.fuzz.store.crasher import Crasher, is_crasher
+from ortfuzz.fuzz.store.reading import crasher_folders
 from ortfuzz.fuzz.store.store import Store
 
 
@@ -97,4 +98,4 @@ def bisect(
 
 
 def _is_store(path: Path) -> bool:
-    return path.is_dir() and not is_crasher(path) and any(map(is_crasher, path.iterdir()))
+    return path.is_dir() and not is_crasher(path) and bool(crasher_folders(path))

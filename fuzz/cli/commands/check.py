@@ -5,17 +5,17 @@ from typing import Annotated, Any
 
 import typer
 
-from ortfuzz.fuzz.bug import summary
+from ortfuzz.fuzz.cause.bug import summary
 from ortfuzz.fuzz.cli import options as o
 from ortfuzz.fuzz.cli.opening import open_build, open_model, requested
 from ortfuzz.fuzz.cli.output import Output
 from ortfuzz.fuzz.cli.places import show_place
 from ortfuzz.fuzz.errors import UnusableBuild
 from ortfuzz.fuzz.examine.examiner import Examiner
-from ortfuzz.fuzz.examine.sanitizer import sanitize
 from ortfuzz.fuzz.investigate.diagnosis import Fault
 from ortfuzz.fuzz.investigate.investigator import Investigator
 from ortfuzz.fuzz.investigate.recheck import recheck
+from ortfuzz.fuzz.investigate.sanitizer import sanitize
 from ortfuzz.fuzz.regions.place import Place
 from ortfuzz.fuzz.store.store import Store
 from ortfuzz.fuzz.triage.data_sets import diagnose_each

@@ -10,8 +10,8 @@ from ortfuzz.fuzz.builds.resolve import resolve_build
 from ortfuzz.fuzz.cli import options as o
 from ortfuzz.fuzz.cli.output import Output
 from ortfuzz.fuzz.errors import OrtfuzzError
-from ortfuzz.fuzz.examine.sanitizer import find_sanitizer
 from ortfuzz.fuzz.harness.runtime import open_runtime
+from ortfuzz.fuzz.investigate.sanitizer import find_sanitizer
 from ortfuzz.fuzz.providers import gpus
 from ortfuzz.fuzz.providers.provider import Named
 

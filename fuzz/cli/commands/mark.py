@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from ortfuzz.fuzz.bug import Record
+from ortfuzz.fuzz.cause.bug import Record
 from ortfuzz.fuzz.cli import options as o
 from ortfuzz.fuzz.errors import BadInput
 from ortfuzz.fuzz.store.crasher import is_crasher, load_crasher

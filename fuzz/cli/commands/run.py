@@ -67,6 +67,7 @@ def run(
     ] = None,
     feedback: Annotated[bool, typer.Option(help="Steer by what fires, and keep a corpus in the store.")] = True,
     coverage: Annotated[bool, typer.Option(help="See which blocks of ORT's code run, and steer by those too.")] = True,
+    catalogue: Annotated[bool, typer.Option(help="Take the bugs that ship with ortfuzz for known.")] = True,
     resume: Annotated[
         bool, typer.Option("--resume", help="Go on with an interrupted campaign, if there is one.")
     ] = False,
@@ -112,6 +113,7 @@ def run(
         operators=tuple(operator or ()),
         seeds=extract_seeds(seeds or (), is_late),
         files=tuple(source or ()),
+        catalogue=catalogue,
     )
     with output.clock.paused():
         plan = with_coverage(plan) if coverage else plan

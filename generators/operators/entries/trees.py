@@ -9,11 +9,17 @@ import numpy as np
 from ortfuzz.generators.dtypes import DOUBLE, FLOAT, FLOAT16, INT32, INT64, numpy_dtype
 from ortfuzz.generators.operators import Specials, operator
 from ortfuzz.generators.operators.entries.forests import MODES, SPLITS, Branch, Grower, numbered
-from ortfuzz.generators.operators.entries.predictors import post_transform
+from ortfuzz.generators.operators.entries.predictors import TRANSFORMS, post_transform
 from ortfuzz.generators.operators.entries.vocabulary import class_labels, drawn_from, floats
 from ortfuzz.generators.operators.node import Node
 from ortfuzz.generators.operators.shapes import Axes, Size
 
+# TreeEnsemble has a number where the older two have a name.
+CODES = {
+    "nodes_modes": tuple(f"BRANCH_{mode}" for mode in MODES),
+    "aggregate_function": ("AVERAGE", "SUM", "MIN", "MAX"),
+    "post_transform": TRANSFORMS,
+}
 _FEATURES = Size(least=1, most=5)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from onnx import TensorProto, numpy_helper
 
 from ortfuzz.generators.case import InvalidGraph
+from ortfuzz.generators.operators.entries.trees import CODES
 from ortfuzz.generators.value import Array
 from ortfuzz.oracles.reference.kernel import Invocation, Undefined, drift, kernel, open_where
 from ortfuzz.oracles.reference.kernels.predictors import (
@@ -31,10 +32,6 @@ _COMPARISONS: dict[str, Any] = {
     "BRANCH_NEQ": np.not_equal,
     "BRANCH_MEMBER": np.isin,
 }
-_AGGREGATES = ("AVERAGE", "SUM", "MIN", "MAX")
-_TRANSFORMS = ("NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT")
-# TreeEnsemble has a number where the older two have a name.
-CODES = {"nodes_modes": tuple(_COMPARISONS), "aggregate_function": _AGGREGATES, "post_transform": _TRANSFORMS}
 Id = tuple[int, int]
 
 
@@ -150,9 +147,9 @@ def _target_count(call: Invocation) -> int:
 
 @kernel("ai.onnx.ml:TreeEnsemble")
 def _tree_ensemble(call: Invocation, x: Array) -> Array:
-    aggregate = _AGGREGATES[call.get("aggregate_function", 1)]
+    aggregate = CODES["aggregate_function"][call.get("aggregate_function", 1)]
     scores, error, _ = _scores(call, _indexed_forest(call), x, _target_count(call), aggregate)
-    return transformed(call, scores, error, _TRANSFORMS[call.get("post_transform", 0)])
+    return transformed(call, scores, error, CODES["post_transform"][call.get("post_transform", 0)])
 
 
 @kernel("ai.onnx.ml:TreeEnsembleRegressor")

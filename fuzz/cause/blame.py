@@ -1,4 +1,4 @@
-"""Names the optimizer behind a symptom, and proves it by switching that optimizer off."""
+"""Names the place behind a symptom: an optimizer, proved by switching it off, or the piece that first goes wrong."""
 
 import contextlib
 import itertools
@@ -9,49 +9,60 @@ from functools import partial
 
 import onnx
 
+from ortfuzz.fuzz.cause.confirm import patient_with_races
+from ortfuzz.fuzz.cause.finding import Finding, Piece, Role
+from ortfuzz.fuzz.cause.rewrite import brought_in, guilty_pass
+from ortfuzz.fuzz.examine.dry_results import saved_graph
 from ortfuzz.fuzz.examine.examiner import Answer, Examiner
 from ortfuzz.fuzz.harness.canary import canary
-from ortfuzz.fuzz.investigate.confirm import patient_with_races
-from ortfuzz.fuzz.investigate.rewrite import brought_in, guilty_pass
 from ortfuzz.fuzz.reduce.problem import Edit
 from ortfuzz.fuzz.reduce.scope_passes import hoistings
 from ortfuzz.fuzz.reduce.surgery import Cutter
 from ortfuzz.fuzz.reduce.values import observe
 from ortfuzz.generators.case import Case, InvalidGraph
-from ortfuzz.generators.protos import all_nodes, opsets, reads, subgraphs
+from ortfuzz.generators.protos import all_nodes, domain_of, opsets, reads, subgraphs
 from ortfuzz.generators.signature import has_body, is_orts_own
-from ortfuzz.generators.steps import SAVED_FORMS, STEPS, steps_taken
+from ortfuzz.generators.steps import SAVED_FORMS, steps_taken
 from ortfuzz.oracles import logs
-from ortfuzz.oracles.finding import WITHOUT_STEPS, Finding, Kind, Symptom
 from ortfuzz.oracles.optimizers import RULES, is_enabler, runtime_fusions
-from ortfuzz.oracles.outcome import Outcome, Status, Verdict
+from ortfuzz.oracles.outcome import Outcome, Status, Verdict, Witness
 from ortfuzz.oracles.registry import symptoms
 from ortfuzz.oracles.signatures import failing_operator, is_inference_error
+from ortfuzz.oracles.symptom import Kind, Symptom
 
 # Disabled alone, this pass hands its work to its twin.
 _TWINS = ("TransposeOptimizer", "TransposeOptimizer_CPUExecutionProvider")
-_STEPS_PATTERN = "steps"
 _CHUNK = 4
 _MAX_PREFIXES = 200
 
 
 def blame(examiner: Examiner, case: Case, symptom: Symptom) -> Finding:
     with patient_with_races(examiner, case):
-        finding = _culprit(examiner, case, symptom)
-    steps = _steps_needed(case, symptom)
-    # Only a finding with a pattern is known by its themes. One in ORT's own words is better known by those.
-    pattern = _STEPS_PATTERN if steps and not symptom.words else ""
-    return replace(finding, pattern=pattern, themes=steps, twists=tuple(STEPS[name].words for name in steps))
+        if not symptom.optimized:
+            return Finding(
+                symptom, piece=guilty_pass(examiner, case, symptom) or _guilty_piece(examiner, case, symptom)
+            )
+        optimizers, jointly = _guilty_optimizers(examiner, case, symptom)
+        piece = (brought_in if optimizers else _guilty_piece)(examiner, case, symptom)
+        return Finding(symptom, tuple(optimizers), jointly, piece)
 
 
-def _culprit(examiner: Examiner, case: Case, symptom: Symptom) -> Finding:
-    if not symptom.optimized:
-        return Finding(
-            symptom, operator=guilty_pass(examiner, case, symptom) or _guilty_operator(examiner, case, symptom)
-        )
-    optimizers, jointly = _guilty_optimizers(examiner, case, symptom)
-    operator = (brought_in if optimizers else _guilty_operator)(examiner, case, symptom)
-    return Finding(symptom, tuple(optimizers), jointly, operator)
+def lone_kernel(case: Case, symptom: Symptom) -> Piece:
+    """Of a case that has nothing else in it. Telling that takes no session."""
+    nodes = [node for node in all_nodes(case.model) if node.op_type != "Constant"]
+    return _kernel(case, nodes[0].op_type) if len(nodes) == 1 and not symptom.optimized else Piece()
+
+
+def is_expanded(examiner: Examiner, case: Case, finding: Finding) -> bool:
+    """Whether ORT has no kernel for the node at fault, and runs the spec's own definition of it."""
+    piece, symptom = finding.piece, finding.symptom
+    if finding.optimizers or not has_body(piece.name, piece.domain, opsets(case.model).get(piece.domain, 1)):
+        return False
+    saved = saved_graph(examiner.harness.session(case, symptom.target, run=False, save=True))
+    operators = {each.op_type for each in all_nodes(saved or case.model)}
+    if saved:
+        return piece.name not in operators
+    return "_inlfunc_" in symptom.message or failing_operator(symptom.message) not in {None, *operators}
 
 
 def _guilty_optimizers(examiner: Examiner, case: Case, symptom: Symptom) -> tuple[list[str], bool]:
@@ -124,39 +135,41 @@ def _jointly_sufficient(examiner: Examiner, case: Case, symptom: Symptom, names:
     return names
 
 
-def _guilty_operator(examiner: Examiner, case: Case, symptom: Symptom) -> str:
+def _guilty_piece(examiner: Examiner, case: Case, symptom: Symptom) -> Piece:
     """The provider's own fusion, the If or Loop that the bug needs, or else the kernel."""
     if _is_the_sessions(case, symptom):
-        return "The session"
+        return Piece(Role.SESSION)
     config = case.settings.config
     for key in runtime_fusions(config):
         unfused = replace(case, settings=replace(case.settings, config={**config, key: "0"}))
         if examiner.ask(unfused, symptom).verdict is Verdict.CLEAN:
-            return f"The {key.rpartition('.')[2]} fusion"
+            return Piece(Role.FUSION, key.rpartition(".")[2])
     control_flow = next((node.op_type for node in case.model.graph.node if subgraphs(node)), None)
     if control_flow and not symptom.optimized:
         flat = _without_subgraphs(examiner, case, symptom)
         if flat and flat.symptom:
-            return _guilty_operator(examiner, flat.evidence.case, flat.symptom)
+            return _guilty_piece(examiner, flat.evidence.case, flat.symptom)
         # A body may not run outside its node, as when it takes sequences. An error still names its operator.
         named = failing_operator(symptom.message)
-        return _called(case, named) if named in {each.op_type for each in all_nodes(case.model)} else control_flow
-    return _guilty_kernel(examiner, case, symptom)
+        return _kernel(case, named if named in {each.op_type for each in all_nodes(case.model)} else control_flow)
+    return _kernel(case, _guilty_kernel(examiner, case, symptom))
 
 
-def _steps_needed(case: Case, symptom: Symptom) -> tuple[str, ...]:
-    """What poison shows every time, a plain session shows by chance, so that one may be no witness."""
-    steps = tuple(steps_taken(case))
-    by_chance = symptom.kind is Kind.MISMATCH and "poison" in steps
-    return steps if WITHOUT_STEPS in symptom.witness or by_chance else ()
+def _kernel(case: Case, operator: str | None) -> Piece:
+    """The name of a model's own function says nothing of ORT."""
+    if operator in {each.name for each in case.model.functions}:
+        return Piece(Role.FUNCTION_CALL)
+    node = next((each for each in all_nodes(case.model) if each.op_type == operator), onnx.NodeProto())
+    return (
+        Piece(Role.CONTROL_FLOW if subgraphs(node) else Role.KERNEL, operator, domain_of(node)) if operator else Piece()
+    )
 
 
 def _is_the_sessions(case: Case, symptom: Symptom) -> bool:
     """Whether a step goes wrong where no kernel has a part: in an output that is an input, or in a saved model."""
-    steps = _steps_needed(case, symptom)
-    unloadable = (
-        symptom.at_load and any(name in SAVED_FORMS for name in steps) and not failing_operator(symptom.message)
-    )
+    steps = steps_taken(case) if Witness.WITHOUT_STEPS in symptom.witnesses else []
+    saves = any(name in SAVED_FORMS for name in steps)
+    unloadable = symptom.at_load and saves and not failing_operator(symptom.message)
     return unloadable or bool(steps and symptom.output in (case.feeds or {}))
 
 
@@ -193,7 +206,7 @@ def _guilty_kernel(examiner: Examiner, case: Case, symptom: Symptom) -> str:
             with contextlib.suppress(InvalidGraph):
                 if examiner.ask(cutter.keep(range(count)), sought):
                     return _operator(case, nodes[count - 1])
-    return _called(case, named) or (_operator(case, nodes[-1]) if nodes else "")
+    return named or (_operator(case, nodes[-1]) if nodes else "")
 
 
 def _evident_culprit(case: Case, symptom: Symptom) -> str | None:
@@ -220,11 +233,6 @@ def _dies_in_a_body(case: Case, symptom: Symptom) -> str | None:
     found = (re.search(r"::(\w+)(<.*>)?::Compute", frame.function or "") for frame in symptom.stack)
     kernel = next((each[1] for each in found if each), None)
     return kernel if kernel and _is_from_a_body(case, kernel) else None
-
-
-def _called(case: Case, operator: str | None) -> str:
-    """The name of a model's own function says nothing of ORT."""
-    return "A function call" if operator in {each.name for each in case.model.functions} else operator or ""
 
 
 def _is_from_a_body(case: Case, operator: str) -> bool:

@@ -8,9 +8,9 @@ from functools import partial
 
 import onnx
 
+from ortfuzz.fuzz.cause.sighting import Sighting
 from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.fuzz.harness.harness import ERRORS
-from ortfuzz.fuzz.investigate.isolate import Sighting
 from ortfuzz.fuzz.reduce.surgery import Cutter
 from ortfuzz.fuzz.reduce.values import Values
 from ortfuzz.generators.case import Case, InvalidGraph
@@ -20,16 +20,35 @@ from ortfuzz.generators.model_types import case_types
 from ortfuzz.generators.protos import reads, subgraphs
 from ortfuzz.generators.value import Array, tensors_of
 from ortfuzz.oracles.evidence import Evidence
-from ortfuzz.oracles.finding import Symptom
 from ortfuzz.oracles.given import GivenOutputs
 from ortfuzz.oracles.lineage import positions_behind
 from ortfuzz.oracles.outcome import ON_HOST
 from ortfuzz.oracles.reference.inspection import Inspector
 from ortfuzz.oracles.reference.tensor import rounded
+from ortfuzz.oracles.symptom import Kind, Symptom
+
+_MOST_BYTES = 16 << 20
 
 
 def can_be_cut(case: Case) -> bool:
     return case.feeds is not None and not (case.path or case.settings.carries)
+
+
+def narrows(case: Case, symptom: Symptom) -> bool:
+    """Whether it is worth looking for the one node that has a symptom. Each cut takes sessions, and the reference."""
+    is_a_kernels = not symptom.optimized and symptom.kind not in (Kind.WORKSPACE, Kind.HANG)
+    return is_a_kernels and can_be_cut(case) and len(case.model.graph.node) > 1 and case.nbytes <= _MOST_BYTES
+
+
+def narrowed(examiner: Examiner, sighting: Sighting) -> Sighting:
+    """That of the first node to fail, if it does so by itself."""
+    case, symptom, _ = sighting
+    first = Cuts(examiner, examiner.evidence(case)).first_to_fail(symptom) if narrows(case, symptom) else None
+    return (
+        first[0]
+        if first and sum(node.op_type != "Constant" for node in first[0].case.model.graph.node) == 1
+        else sighting
+    )
 
 
 def unconnected_parts(case: Case) -> list[Case]:

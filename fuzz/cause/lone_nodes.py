@@ -5,9 +5,10 @@ import itertools
 from collections import Counter
 from collections.abc import Iterator
 
+from ortfuzz.fuzz.cause.finding import Finding
+from ortfuzz.fuzz.cause.sighting import Sighting
 from ortfuzz.fuzz.examine.dry_results import saved_case
 from ortfuzz.fuzz.examine.examiner import Examiner
-from ortfuzz.fuzz.investigate.isolate import Sighting
 from ortfuzz.fuzz.reduce.problem import node_count
 from ortfuzz.fuzz.reduce.scope_passes import hoistings
 from ortfuzz.fuzz.reduce.surgery import Cutter
@@ -18,12 +19,12 @@ from ortfuzz.generators.protos import copy_of, reads, subgraphs
 from ortfuzz.generators.signature import is_orts_own
 from ortfuzz.generators.steps import with_step, without_steps
 from ortfuzz.oracles.declarations import is_absent
-from ortfuzz.oracles.finding import WITHOUT_STEPS, Finding, Kind, Symptom
-from ortfuzz.oracles.identity import same_damage
+from ortfuzz.oracles.likeness import same_damage
 from ortfuzz.oracles.optimizers import is_enabler
-from ortfuzz.oracles.outcome import HOST
+from ortfuzz.oracles.outcome import HOST, Witness
 from ortfuzz.oracles.registry import sightings
 from ortfuzz.oracles.signatures import is_inference_error
+from ortfuzz.oracles.symptom import Kind, Symptom
 
 _MOST_NODES = 16
 # It shows a shape that ORT infers wrongly, and an input that a kernel overwrites. Only other nodes notice those.
@@ -72,7 +73,11 @@ def _untyped(case: Case) -> Case:
 def _may_cause(alone: Symptom, whole: Symptom) -> bool:
     """A model that does not load has run no kernel, unless it was folded. A node of it may have a second bug."""
     alike = alone.kind is whole.kind and alone.signature == whole.signature
-    return alike or same_damage(alone, whole) or (alone.at_load and whole.at_load and whole.witness != WITHOUT_STEPS)
+    return (
+        alike
+        or same_damage(alone, whole)
+        or (alone.at_load and whole.at_load and whole.rests_on != Witness.WITHOUT_STEPS)
+    )
 
 
 def _lone_nodes(case: Case) -> Iterator[Case]:

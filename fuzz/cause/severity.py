@@ -1,19 +1,42 @@
 """How much a bug matters: by what it does, by whether an exporter would write its graph, and by how new it is."""
 
+from __future__ import annotations
+
+import re
+from enum import StrEnum
+from typing import TYPE_CHECKING
+
 import numpy as np
 import onnx
 from onnx import numpy_helper
 from packaging.version import InvalidVersion, Version
 
-from ortfuzz.fuzz.bug import Bug
 from ortfuzz.generators import dtypes
 from ortfuzz.generators.case import Case
 from ortfuzz.generators.protos import all_nodes, domain_of, opsets
 from ortfuzz.generators.signature import attribute_values, schema
 from ortfuzz.generators.value import Array, tensors_of
-from ortfuzz.oracles.finding import Severity
+from ortfuzz.oracles.symptom import Kind, Symptom
+
+if TYPE_CHECKING:
+    from ortfuzz.fuzz.cause.bug import Bug
+
+
+class Severity(StrEnum):
+    """How much a bug harms those who meet it, the gravest first. docs/oracles.md describes the scale."""
+
+    CRITICAL = "critical"
+    HIGH = "high"
+    MEDIUM = "medium"
+    LOW = "low"
+
 
 ORDER = tuple(Severity)
+# A bad address, a heap or stack that was found damaged, or an index that only a library's assertion stopped.
+_MEMORY_ERROR = re.compile(
+    r"SIGSEGV|SIGBUS|compute-sanitizer|AddressSanitizer|stack smashing|corrupted|double free"
+    r"|(free|alloc|munmap_chunk)\(\): |< .*size\(\)|the run wrote (past|before)"
+)
 _T = onnx.TensorProto
 _USUAL_TYPES = {_T.FLOAT, _T.FLOAT16, _T.BFLOAT16, _T.INT8, _T.UINT8, _T.INT4, _T.UINT4, _T.INT32, _T.INT64, _T.BOOL}
 _OLDEST_USUAL_OPSET, _HIGHEST_USUAL_RANK = 11, 5
@@ -21,10 +44,18 @@ _LARGE_FLOAT, _LARGE_INTEGER = 1e9, 1 << 31
 _RECENT_RELEASES = 3
 
 
+def of_symptom(symptom: Symptom) -> Severity:
+    if symptom.kind in (Kind.CRASH, Kind.RUN_FAILURE) and _MEMORY_ERROR.search(symptom.message):
+        return Severity.CRITICAL
+    if symptom.kind in (Kind.MISMATCH, Kind.CRASH, Kind.HANG):
+        return Severity.HIGH
+    return Severity.LOW if symptom.kind is Kind.WORKSPACE else Severity.MEDIUM
+
+
 def rated(bug: Bug) -> tuple[Severity, str]:
     """With the reasons for any step away from the symptom's own severity."""
     symptom, odd = bug.finding.symptom, oddity(bug)
-    rank, reasons = ORDER.index(symptom.severity), []
+    rank, reasons = ORDER.index(of_symptom(symptom)), []
     if odd:
         rank = max(ORDER.index(Severity.MEDIUM), rank + 1)
         reasons.append(f"exporters rarely write such a graph: {odd}")
@@ -41,7 +72,7 @@ def oddity(bug: Bug) -> str:
     """Only a minimized case is known to need what is odd in it."""
     if not bug.record.minimized or bug.case.path:
         return ""
-    if bug.finding.optimizers and len(bug.finding.themes) > 1:
+    if bug.finding.origin and len(bug.finding.origin.themes) > 1:
         return "it departs from the usual pattern in several ways"
     return _odd_nodes(bug.case) or next(filter(None, map(_odd_tensor, _leaves(bug.case))), "")
 

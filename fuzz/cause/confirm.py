@@ -3,12 +3,12 @@
 import math
 from contextlib import AbstractContextManager, nullcontext
 
-from ortfuzz.fuzz.bug import Record
+from ortfuzz.fuzz.cause.bug import Record
 from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.fuzz.harness.processor import processor
 from ortfuzz.fuzz.harness.runtime import Runtime
 from ortfuzz.generators.case import Case
-from ortfuzz.oracles.finding import Kind, Symptom
+from ortfuzz.oracles.symptom import Kind, Symptom
 
 TRIES = 5
 _CONFIRMING_TRIES = 3

@@ -5,6 +5,7 @@ from collections import Counter
 
 import onnx
 
+from ortfuzz.fuzz.cause.finding import Piece, Role
 from ortfuzz.fuzz.examine.dry_results import by_reference, saved_case, saved_graph
 from ortfuzz.fuzz.examine.dry_runs import A_FAILURE
 from ortfuzz.fuzz.examine.examiner import Examiner
@@ -12,12 +13,12 @@ from ortfuzz.generators.case import Case, InvalidGraph
 from ortfuzz.generators.model_types import case_types
 from ortfuzz.generators.protos import all_nodes, defined_in, reads, subgraphs
 from ortfuzz.oracles.evidence import Evidence
-from ortfuzz.oracles.finding import Kind, Symptom
 from ortfuzz.oracles.logs import failed_transformer
 from ortfuzz.oracles.outcome import HOST, Outcome, Target, Verdict
 from ortfuzz.oracles.reference.interpreter import Evaluation
 from ortfuzz.oracles.reference.kernel import Unevaluable
 from ortfuzz.oracles.reference.tensor import rounded, why_arbitrary
+from ortfuzz.oracles.symptom import Kind, Symptom
 
 _GLUE = {"Cast", "Identity", "Reshape", "Transpose", "QuantizeLinear", "DequantizeLinear"}
 
@@ -82,8 +83,16 @@ def _unproduced(graph: onnx.GraphProto) -> set[str]:
     return {name for node in graph.node for name in reads(node)} - defined_in(graph)
 
 
-def guilty_pass(examiner: Examiner, case: Case, symptom: Symptom) -> str:
-    """The mandatory pass behind a symptom that shows with optimization off, or ""."""
+def _pass(name: str) -> Piece:
+    return Piece(Role.PASS, name) if name else Piece()
+
+
+def guilty_pass(examiner: Examiner, case: Case, symptom: Symptom) -> Piece:
+    """The mandatory pass behind a symptom that shows with optimization off, if there is one."""
+    return _pass(_guilty_pass(examiner, case, symptom))
+
+
+def _guilty_pass(examiner: Examiner, case: Case, symptom: Symptom) -> str:
     if symptom.kind is Kind.LOAD_FAILURE:
         return _failed_pass(examiner, examiner.harness.session(case, symptom.target, run=False))
     if symptom.kind is Kind.RUN_FAILURE and (breaker := _loses_a_value(examiner, case, symptom)):
@@ -95,24 +104,24 @@ def guilty_pass(examiner: Examiner, case: Case, symptom: Symptom) -> str:
     return rewrite.mandatory[0] if rewrite.mandatory and (no_kernel_ran or rewrite.verdict is Verdict.FAILS) else ""
 
 
-def brought_in(examiner: Examiner, case: Case, symptom: Symptom) -> str:
-    """The kernel or mandatory pass that goes wrong after an optimizer has done its own work correctly, or "".
+def brought_in(examiner: Examiner, case: Case, symptom: Symptom) -> Piece:
+    """The kernel or mandatory pass that goes wrong after an optimizer has done its own work correctly.
 
     A kernel that fails is at fault only on a GPU, where it may refuse what the operator's rules and the CPU accept.
     """
     target, evidence = symptom.target, examiner.evidence(case)
     if symptom.kind is Kind.LOAD_FAILURE:
-        return _failed_pass(examiner, examiner.observe(evidence, target, run=False))
+        return _pass(_failed_pass(examiner, examiner.observe(evidence, target, run=False)))
     fails = target.provider != HOST and not symptom.at_load and symptom.kind in (Kind.RUN_FAILURE, Kind.CRASH)
     fails = fails and _kernels_ran(examiner, case, symptom)
     if not fails and symptom.kind is not Kind.MISMATCH:
-        return ""
+        return Piece()
     rewrite = Rewrite(examiner, evidence, target)
     if rewrite.verdict is Verdict.FAILS and rewrite.mandatory and target.provider != HOST:
         on_host = Rewrite(examiner, evidence, Target(HOST, target.level))
         only_here = [name for name in rewrite.mandatory if name not in on_host.mandatory]
         same_rewrite = on_host.verdict is Verdict.CLEAN and on_host.operators == rewrite.operators
-        return only_here[0] if only_here and same_rewrite else ""
+        return _pass(only_here[0] if only_here and same_rewrite else "")
     new = set(rewrite.operators) - {node.op_type for node in all_nodes(case.model)} - _GLUE
     valid = rewrite.case and not (fails and case_types(rewrite.case).broken_rule)
-    return new.pop() if len(new) == 1 and valid and rewrite.verdict is Verdict.CLEAN else ""
+    return Piece(Role.KERNEL, new.pop()) if len(new) == 1 and valid and rewrite.verdict is Verdict.CLEAN else Piece()

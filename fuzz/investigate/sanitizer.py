@@ -7,14 +7,15 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
+from ortfuzz.fuzz.cause.finding import Finding, Piece, Role
 from ortfuzz.fuzz.errors import OrtfuzzError
 from ortfuzz.fuzz.harness.death import LONGEST_REPORT
 from ortfuzz.fuzz.harness.process import Limits
 from ortfuzz.fuzz.harness.runtime import Runtime
 from ortfuzz.fuzz.providers.cuda import CUDA
 from ortfuzz.generators.case import Case
-from ortfuzz.oracles.finding import Finding, Kind, Symptom
 from ortfuzz.oracles.outcome import Target
+from ortfuzz.oracles.symptom import Kind, Symptom
 
 _SLOWDOWN = 10
 _ERROR = re.compile(r"=+ ((?:Invalid|Misaligned|Out-of-range|Illegal|Stack overflow).*)\n=+ +at (.{1,200})")
@@ -45,7 +46,7 @@ def sanitize(runtime: Runtime, case: Case, limits: Limits) -> Finding | None:
                 text = report.read_text(errors="replace") if report.exists() else ""
         if error := _ERROR.search(text):
             message = f"compute-sanitizer: {error[1]} at {error[2]}"
-            return Finding(Symptom(Kind.CRASH, target, message, report=text[:LONGEST_REPORT]), operator="A kernel")
+            return Finding(Symptom(Kind.CRASH, target, message, report=text[:LONGEST_REPORT]), piece=Piece(Role.KERNEL))
         if "not supported" in text or (outcome.outputs is None and target.level == "disable"):
             raise OrtfuzzError(
                 "the case did not run under compute-sanitizer: "

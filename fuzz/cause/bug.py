@@ -4,13 +4,16 @@ from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
+from ortfuzz.fuzz.cause.finding import Finding
+from ortfuzz.fuzz.cause.severity import of_symptom
+from ortfuzz.fuzz.cause.titles import clauses
+from ortfuzz.fuzz.harness.processor import INSTALLATION, RELEASED
 from ortfuzz.fuzz.providers.cuda import CUDA
 from ortfuzz.generators.case import Case
 from ortfuzz.generators.value import Array
-from ortfuzz.oracles.finding import Finding
 
-# A field of ORT's template for bug reports, and one of its choices.
-INSTALLATION, RELEASED = "ONNX Runtime Installation", "Released Package"
+# What a record holds of a release that could tell.
+SAME_BUG, CLEAN, CLEAN_UNFIRED = "same bug", "clean", "clean, the optimizer does not fire"
 
 
 def now() -> str:
@@ -48,7 +51,6 @@ class Record:
     grid: dict[str, dict[str, str]] = field(default_factory=dict)
     optimized_nodes: list[list[Any]] | None = None
     found: str = field(default_factory=now)
-    keys: list[str] = field(default_factory=list)
     recipe: dict[str, Any] | None = None
     releases: dict[str, str] = field(default_factory=dict)
     ranges: list[dict[str, Any]] = field(default_factory=list)
@@ -67,6 +69,12 @@ class Record:
         return "dry" if self.shows_dry else self.cuda
 
     @property
+    def shown_by_release(self) -> dict[str, bool]:
+        """Of those that could tell."""
+        known = {SAME_BUG: True, CLEAN: False, CLEAN_UNFIRED: False}
+        return {release: known[result] for release, result in self.releases.items() if result in known}
+
+    @property
     def found_on(self) -> Setup:
         released = (self.system or {}).get(INSTALLATION, RELEASED) == RELEASED
         return Setup(self.build, self.processor, self.device, released)
@@ -78,12 +86,13 @@ class Record:
 
 @dataclass(eq=False)
 class Bug:
-    """`expected` is the reference's value of a wrong output; only `repro.py` keeps it."""
+    """`expected` is the reference's value of a wrong output. `cause` is the id of a stored crasher that explains it."""
 
     finding: Finding
     case: Case
     record: Record
     expected: Array | None = None
+    cause: str | None = field(default=None, kw_only=True)
 
     @property
     def recorded_flavour(self) -> str:
@@ -106,7 +115,8 @@ def summary(finding: Finding, cuda: str | None) -> dict[str, Any]:
         "confidence": symptom.confidence,
         "doubt": symptom.doubt or None,
         "operator": finding.kernel,
-        "severity": symptom.severity.value,
+        "conditions": None if finding.conditions is None else clauses(finding),
+        "severity": of_symptom(symptom).value,
         "frames": [asdict(each) for each in symptom.frames],
         "source": symptom.source.file if symptom.source else None,
         "sanitizer_report": symptom.report or None,

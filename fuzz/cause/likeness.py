@@ -1,0 +1,98 @@
+"""What can be told of two findings without running anything: whether places and effects agree, or causes."""
+
+import re
+
+from ortfuzz.fuzz.cause.finding import Finding, Role
+from ortfuzz.generators.conditions import Condition
+from ortfuzz.oracles.optimizers import code_of
+from ortfuzz.oracles.signatures import failing_operator, same, similar
+from ortfuzz.oracles.symptom import Effect, Symptom
+
+# The allocator notices damage long after it was done, wherever it is called next.
+_DAMAGED_HEAP = re.compile(r"corrupted|double free|(free|alloc|munmap_chunk)\(\): |memory use")
+_IN_A_KERNEL = re.compile(r"onnxruntime/(contrib_ops|core/providers)/\w+/")
+# So many frames stand for a crash that has none with a telling file.
+_NAMELESS_FRAMES = 5
+# A graph that an optimizer has broken may show in any of these ways.
+_BROKEN_GRAPH = {Effect.REFUSAL, Effect.WRONG_VALUE, Effect.WRONG_SHAPE}
+
+
+def death(symptom: Symptom) -> tuple[str, ...]:
+    """Where it dies, within one build. A helper can die of any caller's bad pointer, so the caller counts."""
+    frames = [each for each in symptom.stack if "onnxruntime" in (each.module or "")]
+    if symptom.effect is Effect.HANG:
+        # It is stopped at any address of its loop.
+        return (symptom.source.file,) if symptom.source and symptom.source.file else ()
+    if symptom.effect is not Effect.CRASH or _DAMAGED_HEAP.search(symptom.message):
+        return ()
+    if symptom.message.startswith("SIGFPE") and frames[:1] == [*symptom.stack[:1]]:
+        # A division that traps is the function's own, whoever called it.
+        frames = frames[:1]
+    depth = frames.index(symptom.source) + 2 if symptom.source in frames else _NAMELESS_FRAMES
+    return tuple(each.address for each in frames[:depth])
+
+
+def die_alike(first: Finding, second: Finding) -> bool:
+    return bool(death(first.symptom)) and death(first.symptom) == death(second.symptom)
+
+
+def _own_line(finding: Finding) -> str:
+    """Where the kernel at fault gives up. Any other kernel may only be refusing what that one made."""
+    symptom = finding.symptom
+    is_own = not (symptom.stack or finding.optimizers) and failing_operator(symptom.message) in (None, finding.kernel)
+    return symptom.source.place if is_own and symptom.source and _IN_A_KERNEL.match(symptom.source.file or "") else ""
+
+
+def places_agree(first: Finding, second: Finding) -> bool:
+    """Two operators are one place where they give up on one line of ORT's, or where they only hold the graph."""
+    if first.optimizers or second.optimizers:
+        return first.place[0] in map(code_of, second.optimizers) or second.place[0] in map(code_of, first.optimizers)
+    if first.place == second.place or (_own_line(first) and _own_line(first) == _own_line(second)):
+        return True
+    holders = {first.piece.role, second.piece.role} <= {Role.CONTROL_FLOW, Role.FUNCTION_CALL}
+    # Much that is checked at load is checked before any provider has a part.
+    worded_alike = bool(first.symptom.words) and same(first.symptom.words, second.symptom.words)
+    return worded_alike and (holders or (first.place[1:] == second.place[1:] and first.symptom.at_load))
+
+
+def effects_agree(first: Finding, second: Finding) -> bool:
+    ours, theirs = first.symptom, second.symptom
+    if first.optimizers and {ours.effect, theirs.effect} <= _BROKEN_GRAPH:
+        return True
+    worded = ours.effect in (Effect.REFUSAL, Effect.WORKSPACE)
+    return ours.effect is theirs.effect and (not worded or similar(ours.words, theirs.words))
+
+
+def agree(first: Finding, second: Finding) -> bool:
+    return effects_agree(first, second) and places_agree(first, second)
+
+
+def conditions_for(cause: Finding, other: Finding) -> list[Condition]:
+    """A cause's, as they read for another operator at its place."""
+    return [
+        each.about(other.piece.name, cause.piece.name) if not cause.optimizers else each
+        for each in cause.conditions or ()
+    ]
+
+
+def needs_its_twists(cause: Finding, other: Finding) -> bool:
+    """Whether a case of a pattern has proved to need every twist that a cause does."""
+    if not (cause.origin and other.origin and cause.place == other.place and effects_agree(cause, other)):
+        return False
+    return set(cause.origin.themes) <= set(other.origin.themes) and bool(cause.origin.themes or not other.origin.themes)
+
+
+def same_cause(first: Finding, second: Finding) -> bool:
+    """By what is recorded of two reduced cases. Without conditions, it takes the same words or the same graph."""
+    if not agree(first, second):
+        return False
+    if first.symptom.effect is Effect.WORKSPACE or die_alike(first, second):
+        return True
+    ours, theirs = conditions_for(first, second), {each: each for each in second.conditions or ()}
+    if ours and theirs:
+        return set(ours) == theirs.keys() and all(
+            each.admits(theirs[each].failing[0]) and theirs[each].admits(each.failing[0]) for each in ours
+        )
+    words = first.symptom.words
+    worded_alike = bool(words) and not (ours or theirs) and same(words, second.symptom.words)
+    return worded_alike or (bool(first.outline.digest) and first.outline == second.outline and not (ours or theirs))

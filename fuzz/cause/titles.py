@@ -1,0 +1,64 @@
+"""Words a finding: its place, its effect and its conditions. No code reads these words."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import onnx
+
+from ortfuzz.generators.conditions.condition import Weight
+from ortfuzz.oracles.signatures import belies_inference, gist
+from ortfuzz.oracles.symptom import REFUSALS, Effect, Kind
+
+if TYPE_CHECKING:
+    from ortfuzz.fuzz.cause.finding import Finding
+
+_NAMED_OPERATORS = 3
+
+
+def title(finding: Finding) -> str:
+    symptom, when = finding.symptom, clauses(finding)
+    if symptom.kind is Kind.WORKSPACE:
+        return f"{finding.culprit} workspace: {symptom.signature}"
+    said = f"{_place(finding)} {_effect(finding)}"
+    if when:
+        return f"{said} when {' and '.join(filter(None, [', '.join(when[:-1]), when[-1]]))}"
+    others = [name for name in finding.outline.operators if name not in (finding.piece.name, "Constant")]
+    if others:
+        said += f" on {', '.join(others[:_NAMED_OPERATORS])}"
+    if finding.conditions is not None and symptom.kind in REFUSALS:
+        return f"{said}: {gist(symptom.message)}"
+    return f"{said} in {finding.outline.dtype}" if finding.outline.dtype else said
+
+
+def clauses(finding: Finding) -> list[str]:
+    """How a case departs from an optimizer's pattern says more than a vague condition does."""
+    conditions = finding.conditions or ()
+    if finding.origin and finding.origin.words and all(each.weight is Weight.VAGUE for each in conditions):
+        return list(finding.origin.words[-_NAMED_OPERATORS:])
+    own = finding.kernel if not finding.optimizers and len(finding.outline.operators) == 1 else None
+    words = (each.words(with_operator=each.operator != own) for each in conditions)
+    return list(dict.fromkeys(words))
+
+
+def _place(finding: Finding) -> str:
+    piece = finding.piece
+    if finding.optimizers:
+        return f"{piece}, brought in by {finding.culprit}," if piece else finding.culprit
+    namesake = f", in {piece.domain}," if piece.domain and onnx.defs.has(piece.name) else ""
+    form = ", as its function body," if piece.expanded else namesake
+    return f"{finding.culprit} on {finding.symptom.target.provider.upper()}{form}"
+
+
+def _effect(finding: Finding) -> str:
+    symptom = finding.symptom
+    if belies_inference(symptom.message) and not finding.optimizers:
+        return "gives another shape than was inferred"
+    stage = "load" if symptom.kind is Kind.LOAD_FAILURE else "run"
+    return {
+        Effect.CRASH: f"crashes ({symptom.message.partition(':')[0]})",
+        Effect.HANG: "hangs",
+        Effect.REFUSAL: f"makes the model fail to {stage}" if finding.optimizers else f"fails to {stage}",
+        Effect.WRONG_VALUE: "gives a wrong result",
+        Effect.WRONG_SHAPE: "gives a wrong shape",
+    }[symptom.effect]

@@ -1,0 +1,196 @@
+"""Facts about a node's attributes, and about which of its slots are filled."""
+
+import contextlib
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper
+
+from ortfuzz.generators.case import InvalidGraph
+from ortfuzz.generators.conditions.condition import Datum, Fact, Weight, frozen, kind
+from ortfuzz.generators.conditions.specimen import Specimen, nodes_of
+from ortfuzz.generators.dtypes import FLOAT, dtype_name
+from ortfuzz.generators.editing import drop_dead_nodes, keep_only
+from ortfuzz.generators.operators.checking import Given, static_operand
+from ortfuzz.generators.operators.entries.trees import CODES
+from ortfuzz.generators.operators.node import Place
+from ortfuzz.generators.protos import all_graphs, domain_of, opsets, subgraphs
+from ortfuzz.generators.signature import attribute_values
+from ortfuzz.generators.value import Value
+
+_NAMES_A_TYPE = ("to", "dtype", "output_dtype", "output_datatype")
+_SPELLED_ITEMS, _MOST_CHOICES = 8, 6
+# Stands for a value that is too long to compare or to read.
+_SET = "set"
+
+
+class _Choices(Given):
+    """Reads an entry for the values that it would draw, and for the rank that each axis counts in."""
+
+    def read(self) -> "_Choices":
+        self.choices: dict[Place, tuple[Any, ...]] = {}
+        self.ranks: dict[Place, int] = {}
+        with contextlib.suppress(InvalidGraph):
+            self.check()
+        return self
+
+    def argument(self, place: Place, *choices: Any, **details: Any) -> Any:
+        self.choices[place] = choices
+        return super().argument(place, *choices, **details)
+
+    def axis(self, place: Place, rank: int, **details: Any) -> Any:
+        self.ranks[place] = rank
+        return super().axis(place, rank, **details)
+
+    def axes(self, place: Place, rank: int, **details: Any) -> Any:
+        self.ranks[place] = rank
+        return super().axes(place, rank, **details)
+
+
+def _entries(specimen: Specimen) -> Iterator[tuple[int, onnx.NodeProto, _Choices]]:
+    for at, node in enumerate(specimen.nodes):
+        inputs = [static_operand(specimen.types.get(name)) if name else None for name in node.input]
+        opset = opsets(specimen.case.model).get(domain_of(node), 1)
+        given = _Choices(
+            node.op_type, domain_of(node), opset, attribute_values(node), inputs, [*map(bool, node.output)]
+        )
+        yield at, node, given.read()
+
+
+def _set(name: str, value: Any, node: onnx.NodeProto) -> None:
+    """None leaves it out."""
+    keep_only(node.attribute, lambda each: each.name != name)
+    node.attribute.extend([] if value is None else [helper.make_attribute(name, value)])
+
+
+def _datum(name: str, value: Any) -> Datum:
+    """With the spec's name for a code."""
+    if name in _NAMES_A_TYPE and value in helper.get_all_tensor_dtypes():
+        return dtype_name(value)
+    if isinstance(value, int):
+        return dict(enumerate(CODES.get(name, ()))).get(value, value)
+    short = isinstance(value, list) and len(value) <= _SPELLED_ITEMS and all(map(np.isscalar, value))
+    return frozen(value) if short or isinstance(value, float | str) else _SET
+
+
+@kind("counts from the back")
+def negative_axis(specimen: Specimen) -> Iterator[Fact]:
+    for at, node, entry in specimen.facts(_entries):
+        attributes = attribute_values(node)
+        for place, rank in entry.ranks.items():
+            slot = (
+                None if place in attributes or not isinstance(place, str) or not entry.signature else entry.slot(place)
+            )
+            name = node.input[slot] if slot is not None and slot < len(node.input) else ""
+            axes = np.asarray(
+                attributes[place] if isinstance(place, str) and place in attributes else specimen.leaves.get(name, 0)
+            )
+            if (axes < 0).any():
+                ahead = np.where(axes < 0, axes + rank, axes).astype(axes.dtype)
+                edit = (
+                    specimen.with_leaves({name: ahead})
+                    if name
+                    else specimen.edit_node(at, partial(_set, str(place), ahead.tolist()))
+                )
+                yield Fact(node.op_type, place, str(place), [(False, edit)])
+
+
+@kind("is {}")
+def attribute(specimen: Specimen) -> Iterator[Fact]:
+    """Its other values are its default, and those that the operator's entry would draw."""
+    for at, node, entry in specimen.facts(_entries):
+        specs = getattr(specimen.signature(node), "attribute_specs", {})
+        for name, value in (
+            attribute_values(node).items() if not (subgraphs(node) or node.op_type == "Constant") else ()
+        ):
+            others = [each for each in entry.choices.get(name, ()) if type(each) is type(value) and each != value]
+            others = [FLOAT] if name in _NAMES_A_TYPE and value != FLOAT else others
+            optional = name in specs and not specs[name].required
+            # Of a size or a list, it is enough to know that the default passes.
+            others = (
+                []
+                if (optional and not isinstance(value, str)) or _datum(name, value) == _SET
+                else [*dict.fromkeys(map(frozen, others))]
+            )
+            edits = [(None, specimen.edit_node(at, partial(_set, name, None)))] if optional else []
+            edits += [
+                (_datum(name, [*e] if isinstance(e, tuple) else e), specimen.edit_node(at, partial(_set, name, e)))
+                for e in others[:_MOST_CHOICES]
+                if e != ()
+            ]
+            yield Fact(
+                node.op_type, name, "the target type" if name == "to" else name, list(edits), _datum(name, value)
+            )
+
+
+@kind("is left out", Weight.VAGUE)
+def no_attribute(specimen: Specimen) -> Iterator[Fact]:
+    for at, node, entry in specimen.facts(_entries):
+        for name, spec in getattr(specimen.signature(node), "attribute_specs", {}).items():
+            drawn = [
+                each for each in entry.choices.get(name, ())[:1] if np.size(each) and not isinstance(each, np.ndarray)
+            ]
+            values = [] if name in attribute_values(node) else [spec.default] if spec.default else drawn
+            if values:
+                yield Fact(node.op_type, name, name, [(False, specimen.edit_node(at, partial(_set, name, values[0])))])
+
+
+def _drop_slot(at: int, side: str, slot: int, model: onnx.ModelProto, _: dict[str, Value]) -> None:
+    names = getattr(nodes_of(model)[at], side)
+    if side == "output":
+        keep_only(model.graph.output, lambda value: value.name != names[slot])
+    names[slot] = ""
+    while names and not names[-1]:
+        del names[-1]
+    for graph in all_graphs(model.graph):
+        drop_dead_nodes(graph)
+
+
+@kind('is named ""', rare=True)
+def unnamed_input(specimen: Specimen) -> Iterator[Fact]:
+    """A last one, which could just as well be left off."""
+    for each in specimen.operands:
+        if not any(each.node.input[each.slot :]) and not subgraphs(each.node) and each.slot == len(each.node.input) - 1:
+            edit = specimen.edit(partial(_drop_slot, each.at, "input", each.slot))
+            yield Fact(each.node.op_type, "", each.formal.name, [(False, edit)])
+
+
+@kind('is named ""', rare=True)
+def unnamed_output(specimen: Specimen) -> Iterator[Fact]:
+    def name_it(at: int, slot: int, node: onnx.NodeProto) -> None:
+        node.output[slot] = f"unused_{at}_{slot}"
+
+    for at, node in enumerate(specimen.nodes):
+        for slot in (slot for slot, name in enumerate(node.output) if not name):
+            subject = f"output {specimen.formal(node, 'output', slot)[1].name}"
+            yield Fact(node.op_type, "", subject, [(False, specimen.edit_node(at, partial(name_it, at, slot)))])
+
+
+@kind("is asked for", Weight.BROAD)
+def output_given(specimen: Specimen) -> Iterator[Fact]:
+    for at, node in enumerate(specimen.nodes):
+        for slot, name in reversed(list(enumerate(node.output))):
+            part, formal = specimen.formal(node, "output", slot)
+            if name and formal.option != "Single" and sum(map(bool, node.output)) > 1:
+                edit = specimen.edit(partial(_drop_slot, at, "output", slot))
+                yield Fact(node.op_type, part, f"output {formal.name}", [(False, edit)])
+
+
+@kind("is given", Weight.BROAD)
+def input_given(specimen: Specimen) -> Iterator[Fact]:
+    for each in reversed(specimen.operands):
+        if each.name and each.slot and each.formal.option != "Single" and not subgraphs(each.node):
+            edit = specimen.edit(partial(_drop_slot, each.at, "input", each.slot))
+            more = "a second input" if each.formal.option == "Variadic" else each.formal.name
+            yield Fact(each.node.op_type, each.part, more, [(False, edit)])
+
+
+@kind("is left off", Weight.VAGUE)
+def no_input(specimen: Specimen) -> Iterator[Fact]:
+    for at, node in enumerate(specimen.nodes):
+        part, formal = specimen.formal(node, "input", len(node.input))
+        if part == len(node.input) and formal.option == "Optional":
+            yield Fact(node.op_type, part, formal.name, [(False, specimen.edit_node(at, lambda n: n.input.append("")))])

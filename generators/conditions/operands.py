@@ -1,0 +1,229 @@
+"""Facts about the types, shapes and values that a node is given. They are undone at the leaves that those come from."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+import onnx
+
+from ortfuzz.generators.conditions.condition import Condition, Datum, Edit, Fact, Weight, kind, spelled
+from ortfuzz.generators.conditions.specimen import Operand, Specimen, nodes_of, set_leaves
+from ortfuzz.generators.conditions.values import tamed
+from ortfuzz.generators.dtypes import (
+    DOUBLE,
+    FLOAT,
+    FLOAT16,
+    INT8,
+    INT32,
+    INT64,
+    UINT8,
+    dtype_name,
+    is_float,
+    numpy_dtype,
+    onnx_dtype,
+)
+from ortfuzz.generators.protos import all_graphs
+from ortfuzz.generators.value import Array, Value
+
+_USUAL_TYPES = (FLOAT, INT64, INT32, FLOAT16, DOUBLE, UINT8, INT8)
+# The constants that optimizers look for.
+_USUAL_SCALARS = (2, 1, 0.5, 0)
+_ARITHMETIC = ("Add", "Div", "Mul", "Pow", "Sub")
+_LONG_AXIS, _MANY_AXES = 8, 5
+
+
+def _typed(specimen: Specimen) -> Iterator[tuple[Operand, tuple[int, ...], int]]:
+    """The operands whose shape and element type are known."""
+    for each in specimen.operands:
+        if (known := specimen.types.get(each.name)) and known.dtype and known.static and each.name:
+            yield each, known.dims, known.dtype
+
+
+def _fact(operand: Operand, edits: list[tuple[Datum, Edit]], value: Datum = True, part: Datum = None) -> Fact:
+    return Fact(operand.node.op_type, operand.part if part is None else part, operand.formal.name, edits, value)
+
+
+def _reshaped(specimen: Specimen, operand: Operand, old: tuple[int, ...], new: tuple[int, ...]) -> Edit:
+    """The nearest leaf that has the operand's shape gets the new one."""
+    names = [name for name in specimen.sources(operand.name) if specimen.leaves[name].shape == old][:1]
+    return specimen.with_leaves({name: _resized(specimen.leaves[name], new) for name in names})
+
+
+def _resized(array: Array, shape: tuple[int, ...]) -> Array:
+    if array.size:
+        return np.resize(array, shape)
+    return np.full(shape, "a" if array.dtype == object else is_float(array.dtype)).astype(array.dtype)
+
+
+def _emptiness(condition: Condition) -> str:
+    return (
+        "is empty"
+        if condition.passing == (None,)
+        else f"is empty along axis {spelled(tuple(sorted(condition.failing)))}"
+    )
+
+
+@kind(_emptiness, rare=True)
+def empty(specimen: Specimen) -> Iterator[Fact]:
+    hollow = {name: array for name, array in specimen.leaves.items() if not array.size}
+    # An empty vector of integers is a list with no entries, such as a scalar's pads.
+    tensors = {name: array for name, array in hollow.items() if array.shape != (0,) or array.dtype != np.int64}
+    said = set[int]()
+    # A bias is mostly empty because its weight is.
+    for each, shape, _ in sorted(_typed(specimen), key=lambda each: len(each[1]) < 2):
+        if 0 in shape and each.at not in said:
+            said.add(each.at)
+            filled = (
+                {name: _resized(array, tuple(n or size for n in array.shape)) for name, array in arrays.items()}
+                for arrays in (tensors, hollow)
+                for size in (1, 2)
+                if arrays
+            )
+            edits: list[tuple[Datum, Edit]] = [(None, specimen.with_leaves(arrays)) for arrays in filled]
+            for axis in (axis for axis, size in enumerate(shape) if size):
+                moved = tuple(0 if at == axis else size or 1 for at, size in enumerate(shape))
+                edits.append((axis, _reshaped(specimen, each, shape, moved)))
+            yield _fact(each, edits, shape.index(0))
+
+
+def _value_facts(specimen: Specimen, telling: bool) -> Iterator[Fact]:
+    found: dict[tuple[int, str], tuple[Operand, dict[str, Array]]] = {}
+    for each in (each for each in specimen.operands if each.name in specimen.leaves):
+        for what, array in tamed(specimen.leaves[each.name], telling):
+            found.setdefault((each.at, what), (each, {}))[1][each.name] = array
+    for (_, what), (first, arrays) in found.items():
+        yield _fact(first, [(False, specimen.with_leaves(arrays))], part=what)
+
+
+@kind("has {part}")
+def special_value(specimen: Specimen) -> Iterator[Fact]:
+    return _value_facts(specimen, True)
+
+
+def _cast(array: Array, dtype: int) -> Array:
+    with np.errstate(all="ignore"):
+        return (np.arange(array.size).reshape(array.shape) if array.dtype == object else array).astype(
+            numpy_dtype(dtype)
+        )
+
+
+def _retype(arrays: dict[str, Array], old: int, new: int, model: onnx.ModelProto, feeds: dict[str, Value]) -> None:
+    set_leaves({name: _cast(array, new) for name, array in arrays.items()}, model, feeds)
+    for attribute in (
+        each for node in nodes_of(model) for each in node.attribute if (each.name, each.i) == ("to", old)
+    ):
+        attribute.i = new
+    for value in (each for graph in list(all_graphs(model.graph))[1:] for each in (*graph.input, *graph.output)):
+        if value.type.tensor_type.elem_type == old:
+            value.type.tensor_type.elem_type = new
+
+
+@kind("is {}", Weight.BROAD, rare=True)
+def element_type(specimen: Specimen) -> Iterator[Fact]:
+    """Of the first operand of each type variable, unless that is float."""
+    bound: dict[tuple[int, str, int], list[Operand]] = {}
+    for each, _, dtype in _typed(specimen):
+        bound.setdefault((each.at, each.formal.type, dtype), []).append(each)
+    for (_, variable, dtype), (first, *others) in bound.items():
+        allowed = getattr(specimen.signature(first.node), "constraints", {}).get(variable, ())
+        alike = {name: array for name, array in specimen.leaves.items() if onnx_dtype(array.dtype) == dtype}
+        behind = {name for each in (first, *others) for name in specimen.sources(each.name)}
+        own = {name: array for name, array in alike.items() if name in behind}
+        types = [each for each in _USUAL_TYPES if each != dtype and f"tensor({dtype_name(each)})" in allowed]
+        edits = [
+            (dtype_name(other), specimen.edit(partial(_retype, arrays, dtype, other)))
+            for other in types
+            for arrays in ([own] if len(own) == len(alike) else [own, alike])
+        ]
+        if dtype != FLOAT:
+            yield _fact(first, list(edits), dtype_name(dtype))
+
+
+def _axes_in_words(condition: Condition) -> str:
+    ranks = tuple(sorted(condition.failing))
+    if condition.passing == (0,):
+        return "is no scalar"
+    return {(0,): "is a scalar", (1,): "has one axis"}.get(ranks, f"has {spelled(ranks)} axes")
+
+
+def _rank_facts(specimen: Specimen, rare: bool) -> Iterator[Fact]:
+    for each, shape, dtype in _typed(specimen):
+        is_data = each.slot == 0 or "MatMul" in each.node.op_type
+        if rare == (is_data and not 2 <= len(shape) <= _MANY_AXES) and (is_data or dtype != INT64):
+            shapes = [(1, *shape), (*shape, 1), *([shape[1:], shape[:-1]] if shape else []), (1, 1, *shape)]
+            edits = [(len(other), _reshaped(specimen, each, shape, other)) for other in dict.fromkeys(shapes)]
+            alike = {name: array[None] for name, array in specimen.leaves.items() if array.shape == shape}
+            yield _fact(each, [*edits, (len(shape) + 1, specimen.with_leaves(alike))], len(shape))
+
+
+@kind(_axes_in_words, ordered=True)
+def rare_rank(specimen: Specimen) -> Iterator[Fact]:
+    return _rank_facts(specimen, True)
+
+
+@kind(lambda condition: f"is not {spelled(condition.passing)}", Weight.VAGUE)
+def scalar(specimen: Specimen) -> Iterator[Fact]:
+    """A constant of a pattern, where an optimizer expects another."""
+    fed = {each.name for each in specimen.graph.input}
+    for each in specimen.operands if len(specimen.nodes) > 1 else ():
+        array = specimen.leaves.get(each.name)
+        if (
+            array is not None
+            and array.size == 1
+            and is_float(array.dtype)
+            and each.name not in fed
+            and each.node.op_type in _ARITHMETIC
+        ):
+            others = (value for value in _USUAL_SCALARS if value != array.item())
+            edits = [(value, specimen.with_leaves({each.name: np.full_like(array, value)})) for value in others]
+            yield _fact(each, list(edits), float(f"{array.item():g}"))
+
+
+@kind("is broadcast", Weight.VAGUE)
+def broadcast(specimen: Specimen) -> Iterator[Fact]:
+    typed = list(_typed(specimen))
+    for each, shape, dtype in typed:
+        beside = [other for one, other, its in typed if one.at == each.at and its == dtype and other != shape]
+        for whole in (other for other in beside if _stretches(shape, other)):
+            names = [name for name in specimen.sources(each.name) if specimen.leaves[name].shape == shape][:1]
+            arrays = {n: np.broadcast_to(specimen.leaves[n], np.broadcast_shapes(shape, whole)).copy() for n in names}
+            yield _fact(each, [(False, specimen.with_leaves(arrays))])
+            break
+
+
+def _stretches(shape: tuple[int, ...], other: tuple[int, ...]) -> bool:
+    pairs = list(zip(reversed(shape), reversed(other), strict=False))
+    return all(1 in pair or pair[0] == pair[1] for pair in pairs) and np.broadcast_shapes(shape, other) != shape
+
+
+@kind(_axes_in_words, Weight.VAGUE, ordered=True)
+def rank(specimen: Specimen) -> Iterator[Fact]:
+    return _rank_facts(specimen, False)
+
+
+def _size_in_words(condition: Condition) -> str:
+    if max(condition.passing) < min(condition.failing):
+        return f"has an axis longer than {max(condition.passing)}"
+    return f"has an axis of size {spelled(tuple(sorted(condition.failing)))}"
+
+
+@kind(_size_in_words, Weight.VAGUE)
+def size(specimen: Specimen) -> Iterator[Fact]:
+    """The longest. Kernels work in vectors and blocks, and what is left over takes code of its own."""
+
+    def with_size(old: int, new: int) -> Edit:
+        arrays = {name: array for name, array in specimen.leaves.items() if old in array.shape}
+        return specimen.with_leaves(
+            {n: _resized(a, tuple(new if e == old else e for e in a.shape)) for n, a in arrays.items()}
+        )
+
+    for each, shape, _ in _typed(specimen):
+        if (longest := max(shape, default=0)) > 1:
+            rounded_up = (longest + -longest % step for step in (2, 4, 16))
+            others = dict.fromkeys([*rounded_up, longest // 2, 1, *([] if longest > _LONG_AXIS else [longest + 1])])
+            yield _fact(each, [(new, with_size(longest, new)) for new in others if new != longest], longest)
+
+
+@kind("has {part}", Weight.VAGUE)
+def common_value(specimen: Specimen) -> Iterator[Fact]:
+    return _value_facts(specimen, False)

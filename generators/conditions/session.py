@@ -1,0 +1,73 @@
+"""Facts about how a model is declared and run."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import onnx
+
+from ortfuzz.generators.case import Case
+from ortfuzz.generators.conditions.condition import Edit, Fact, Weight, kind
+from ortfuzz.generators.conditions.specimen import Specimen
+from ortfuzz.generators.protos import domain_of, opset_lists, opsets
+from ortfuzz.generators.signature import standard_signature
+from ortfuzz.generators.steps import STEPS
+from ortfuzz.generators.tensor_type import TensorType
+from ortfuzz.generators.value import Value, tensors_of
+
+_TABLES = ("config", "attributes", "cuda_options", "environment")
+_OLDEST_OPSET, _NEWEST_OPSET = 7, 28
+
+
+def _with_settings(case: Case, **changes: Any) -> Edit:
+    return partial(replace, case, settings=replace(case.settings, **changes))
+
+
+@kind(lambda condition: STEPS[condition.part].words)
+def step(specimen: Specimen) -> Iterator[Fact]:
+    steps = specimen.case.settings.steps
+    for name in steps:
+        without = _with_settings(specimen.case, steps=tuple(each for each in steps if each != name))
+        yield Fact("", name, "", [(False, without)])
+
+
+@kind("is {}")
+def setting(specimen: Specimen) -> Iterator[Fact]:
+    for table in _TABLES:
+        entries = getattr(specimen.case.settings, table)
+        for key, value in entries.items():
+            rest = {other: entries[other] for other in entries if other != key}
+            yield Fact("", key, key, [(None, _with_settings(specimen.case, **{table: rest}))], value)
+
+
+@kind("is of version {}", Weight.VAGUE)
+def version(specimen: Specimen) -> Iterator[Fact]:
+    """ORT has a kernel for each version of an operator, and its optimizers list the versions that they take."""
+
+    def import_opset(opset: int, model: onnx.ModelProto, _: dict[str, Value]) -> None:
+        for each in (each for imports in opset_lists(model) for each in imports if not domain_of(each)):
+            each.version = opset
+
+    own = opsets(specimen.case.model).get("", 1)
+    for operator in dict.fromkeys(node.op_type for node in specimen.nodes if not domain_of(node)):
+        signatures = {each: standard_signature(operator, "", each) for each in range(_OLDEST_OPSET, _NEWEST_OPSET + 1)}
+        # Of the opsets that have one version, the nearest changes the other operators least.
+        nearest = sorted(filter(signatures.get, signatures), key=lambda each: -abs(each - own))
+        by_version = {getattr(signatures[each], "since", 0): each for each in nearest}
+        if now := standard_signature(operator, "", own):
+            others = sorted(by_version.keys() - {now.since})
+            edits = [(since, specimen.edit(partial(import_opset, by_version[since]))) for since in others]
+            yield Fact(operator, "", "{operator}", list(edits), now.since)
+
+
+@kind("has a size that is not declared", Weight.VAGUE)
+def free_size(specimen: Specimen) -> Iterator[Fact]:
+    def declare(model: onnx.ModelProto, feeds: dict[str, Value]) -> None:
+        arrays = tensors_of(feeds)
+        for value in (each for each in model.graph.input if each.name in arrays and each.type.HasField("tensor_type")):
+            value.CopyFrom(TensorType.of(arrays[value.name]).declare(value.name))
+
+    fed = (each for each in specimen.graph.input if each.name in specimen.leaves and each.type.HasField("tensor_type"))
+    if any(not TensorType.from_proto(each.type).static for each in fed):
+        yield Fact("", "", "an input", [(False, specimen.edit(declare))])

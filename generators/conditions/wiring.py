@@ -1,0 +1,138 @@
+"""Facts about where a node stands, and what it is connected to."""
+
+from collections import Counter
+from collections.abc import Iterator
+from functools import partial
+
+import onnx
+from onnx import numpy_helper
+
+from ortfuzz.generators.conditions.condition import Datum, Edit, Fact, Weight, kind
+from ortfuzz.generators.conditions.specimen import Operand, Specimen, is_literal, nodes_of
+from ortfuzz.generators.editing import drop_dead_nodes, edited, keep_only
+from ortfuzz.generators.feeds import made_up
+from ortfuzz.generators.flattening import hoist, inlined
+from ortfuzz.generators.protos import reads, subgraphs
+from ortfuzz.generators.tensor_type import TensorType
+from ortfuzz.generators.value import Array, Value
+
+
+def _of(operand: Operand, edits: list[tuple[Datum, Edit]], value: Datum = True) -> Fact:
+    return Fact(operand.node.op_type, operand.part, operand.formal.name, edits, value)
+
+
+@kind("inside {part}", rare=True)
+def nested(specimen: Specimen) -> Iterator[Fact]:
+    def leaves(name: str) -> Array:
+        known = specimen.leaves.get(name)
+        return made_up(name, specimen.types.get(name, TensorType(0, None))) if known is None else known
+
+    for at, node in enumerate(specimen.graph.node):
+        if bodies := subgraphs(node):
+            which = max(range(len(bodies)), key=lambda each: bodies[each].ByteSize())
+            hoisted = partial(edited, specimen.case, partial(hoist, at, which, leaves, []))
+            yield Fact("", node.op_type, "a node is", [(False, hoisted)])
+    if specimen.case.model.functions:
+        yield Fact("", "a function", "a node is", [(False, partial(inlined, specimen.case))])
+
+
+@kind("is also a graph output", rare=True)
+def exposed(specimen: Specimen) -> Iterator[Fact]:
+    def hide(name: str, model: onnx.ModelProto, _: dict[str, Value]) -> None:
+        keep_only(model.graph.output, lambda value: value.name != name)
+
+    read = {name for node in specimen.graph.node for name in reads(node)}
+    for name in (each.name for each in specimen.graph.output if each.name in read and each.name in specimen.producers):
+        edits = [(False, specimen.edit(partial(hide, name)))]
+        yield Fact(specimen.producers[name].op_type, "", "the result of {operator}", list(edits))
+
+
+@kind("has another reader")
+def second_reader(specimen: Specimen) -> Iterator[Fact]:
+    """One whose own results are graph outputs, and so can go."""
+
+    def drop(at: int, name: str, model: onnx.ModelProto, _: dict[str, Value]) -> None:
+        gone = set(model.graph.node[at].output)
+        for node in model.graph.node[at + 1 :]:
+            gone.update(() if gone.isdisjoint(reads(node)) else node.output)
+        keep_only(model.graph.output, lambda value: value.name not in gone)
+        drop_dead_nodes(model.graph)
+
+    nodes = specimen.graph.node
+    counts = Counter(name for node in nodes for name in set(reads(node)))
+    for name in (name for name, count in counts.items() if count > 1 and name in specimen.producers):
+        readers = [at for at, node in enumerate(nodes) if name in reads(node)]
+        edits = [(False, specimen.edit(partial(drop, at, name))) for at in reversed(readers)]
+        yield Fact(specimen.producers[name].op_type, len(readers), "the result of {operator}", list(edits))
+
+
+def _feed(name: str, array: Array, model: onnx.ModelProto, feeds: dict[str, Value]) -> None:
+    keep_only(model.graph.initializer, lambda tensor: tensor.name != name)
+    if all(each.name != name for each in model.graph.input):
+        model.graph.input.append(TensorType.of(array).declare(name))
+    feeds[name] = array
+
+
+def _hold(name: str, array: Array, model: onnx.ModelProto, _: dict[str, Value]) -> None:
+    keep_only(model.graph.node, lambda node: name not in node.output)
+    keep_only(model.graph.input, lambda value: value.name != name)
+    keep_only(model.graph.initializer, lambda tensor: tensor.name != name)
+    model.graph.initializer.append(numpy_helper.from_array(array, name))
+
+
+def _forms(specimen: Specimen) -> Iterator[tuple[Operand, str]]:
+    weights, inputs = ({each.name for each in listed} for listed in (specimen.graph.initializer, specimen.graph.input))
+    literals = {node.output[0] for node in specimen.graph.node if is_literal(node)}
+    forms = dict.fromkeys(weights, "constant") | dict.fromkeys(inputs, "fed")
+    forms |= dict.fromkeys(weights & inputs, "an overridable initializer") | dict.fromkeys(literals, "a Constant node")
+    return (
+        (each, forms[each.name]) for each in specimen.operands if each.name in forms and each.name in specimen.leaves
+    )
+
+
+@kind("is {}", rare=True)
+def odd_constant(specimen: Specimen) -> Iterator[Fact]:
+    for each, form in _forms(specimen):
+        if form not in ("constant", "fed"):
+            yield _of(each, [("constant", specimen.edit(partial(_hold, each.name, specimen.leaves[each.name])))], form)
+
+
+@kind("is used elsewhere too")
+def shared(specimen: Specimen) -> Iterator[Fact]:
+    def copy(operand: Operand, form: str, model: onnx.ModelProto, feeds: dict[str, Value]) -> None:
+        name = nodes_of(model)[operand.at].input[operand.slot] = f"copy_{operand.at}_{operand.slot}"
+        (_feed if form == "fed" else _hold)(name, specimen.leaves[operand.name], model, feeds)
+
+    counts = Counter([*(each.name for each in specimen.operands), *(each.name for each in specimen.graph.output)])
+    for each, form in _forms(specimen):
+        if counts[each.name] > 1:
+            yield _of(each, [(False, specimen.edit(partial(copy, each, form)))])
+
+
+@kind("comes from {}", ordered=True)
+def producer(specimen: Specimen) -> Iterator[Fact]:
+    """It is undone by passing over that node, or by swapping two operands."""
+
+    def read(slot: int, name: str, node: onnx.NodeProto) -> None:
+        node.input[slot] = name
+
+    def passing_over(operand: Operand, name: str, model: onnx.ModelProto, _: dict[str, Value]) -> None:
+        read(operand.slot, name, nodes_of(model)[operand.at])
+        drop_dead_nodes(model.graph)
+
+    for each in (
+        each for each in specimen.operands if each.name in specimen.producers and each.name not in specimen.leaves
+    ):
+        before, node = specimen.producers[each.name], each.node
+        edits = [(None, specimen.edit(partial(passing_over, each, name))) for name in before.input[:1] if name]
+        if len(set(node.input)) == len(node.input) == 2:
+            edits.append((None, specimen.edit_node(each.at, lambda node: node.input.reverse())))
+        yield _of(each, list(edits), before.op_type)
+
+
+@kind("is {}", Weight.VAGUE)
+def constness(specimen: Specimen) -> Iterator[Fact]:
+    for each, form in _forms(specimen):
+        if form in ("constant", "fed"):
+            other, change = ("fed", _feed) if form == "constant" else ("constant", _hold)
+            yield _of(each, [(other, specimen.edit(partial(change, each.name, specimen.leaves[each.name])))], form)
