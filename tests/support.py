@@ -18,6 +18,7 @@ from ortfuzz.fuzz.builds.resolve import resolve_build
 from ortfuzz.fuzz.cause.sighting import Sighting
 from ortfuzz.fuzz.harness.runtime import open_runtime
 from ortfuzz.fuzz.investigate.investigator import Investigator
+from ortfuzz.fuzz.store.reading import crasher_folders
 from ortfuzz.fuzz.store.store import Store
 from ortfuzz.generators.case import Case
 from ortfuzz.generators.catalog import Catalog
@@ -27,6 +28,7 @@ from ortfuzz.generators.pattern_source import PatternSource
 from ortfuzz.generators.patterns import all_patterns
 from ortfuzz.generators.protos import copy_of
 from ortfuzz.generators.recipe import Recipe, Twist
+from ortfuzz.generators.source import Origin
 from ortfuzz.oracles.registry import symptoms
 
 ROOT = Path(__file__).parents[1]
@@ -92,7 +94,7 @@ def explained(examiner, made):
     """The first bug in a case or a recipe, not yet shrunk."""
     source, drawn = (source_for(examiner), made) if isinstance(made, Recipe) else (None, None)
     case = source.case(made) if source else made
-    return Investigator([examiner], source).explain(Sighting(case, symptoms(examiner.examine(case))[0], drawn))
+    return Investigator([examiner], source).locate(Sighting(case, symptoms(examiner.examine(case))[0], drawn))
 
 
 def crasher_of(examiner, made):
@@ -102,6 +104,11 @@ def crasher_of(examiner, made):
 def stored(folder, bug):
     """The crasher of a bug's cause, once the bug is added to a store."""
     return Store(folder).add([bug])[0][0]
+
+
+def folders_in(store):
+    """Those of a store's crashers, in either layout, without their variants."""
+    return crasher_folders(Path(store))
 
 
 @dataclass
@@ -150,8 +157,7 @@ def hostile(crasher):
     model.graph.node[0].name = HOSTILE
     symptom = replace(crasher.finding.symptom, message=HOSTILE, output=names[crasher.finding.symptom.output])
     case = replace(crasher.case, model=model, feeds={names[name]: array for name, array in crasher.case.feeds.items()})
-    return replace(
-        crasher,
-        case=case,
-        finding=replace(crasher.finding, symptom=symptom, twists=(HOSTILE,), themes=("../" + HOSTILE,)),
-    )
+    conditions = tuple(replace(each, subject=HOSTILE) for each in crasher.finding.conditions)
+    origin = Origin(("../" + HOSTILE,), (HOSTILE,))
+    finding = replace(crasher.finding, symptom=symptom, conditions=conditions, origin=origin)
+    return replace(crasher, case=case, finding=finding)
