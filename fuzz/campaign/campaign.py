@@ -23,7 +23,7 @@ from ortfuzz.fuzz.campaign.feedback import Feedback
 from ortfuzz.fuzz.campaign.guide import UNGUIDED, Guide, go_unguided
 from ortfuzz.fuzz.campaign.plan import Plan
 from ortfuzz.fuzz.campaign.pool import Pool
-from ortfuzz.fuzz.campaign.replay import give_conditions, replay
+from ortfuzz.fuzz.campaign.replay import give_conditions, live_repros, replay
 from ortfuzz.fuzz.campaign.tally import Tally
 from ortfuzz.fuzz.campaign.totals import totals
 from ortfuzz.fuzz.cause.bug import Bug
@@ -156,7 +156,7 @@ class Campaign:
             if entry.state is State.KNOWN:
                 entry.state = State(self.progress.states.get(entry.crasher.id, entry.state))
             self._note(entry)
-        give_conditions(self._pool, [*self.entries.values()], self.store, self._awaited)
+        give_conditions(self._pool, live_repros([*self.entries.values()]), self.store, self._awaited)
         shipped = [each for each in shipped_corpus() if each.id not in self.entries]
         self.shipped = replay(self._pool, shipped, self.store, build, self._awaited)
         # The cause of a crasher that no longer shows is unknown again, so that another case of it is noticed.

@@ -1,15 +1,19 @@
 """Rechecks saved crashers on a build, and says what has changed."""
 
 import contextlib
+import logging
 import math
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
+from concurrent.futures import BrokenExecutor, Future
 from dataclasses import replace
 from typing import Any
 
+from ortfuzz.fuzz.campaign.driver import Shrunk
 from ortfuzz.fuzz.campaign.pool import Pool
+from ortfuzz.fuzz.cause.bug import Bug
 from ortfuzz.fuzz.cause.finding import Finding
 from ortfuzz.fuzz.cause.known import with_inputs
+from ortfuzz.fuzz.cause.likeness import effects_agree, places_agree
 from ortfuzz.fuzz.errors import OrtfuzzError
 from ortfuzz.fuzz.investigate.recheck import Recheck
 from ortfuzz.fuzz.store.crasher import Crasher
@@ -18,7 +22,12 @@ from ortfuzz.fuzz.store.store import Store
 from ortfuzz.oracles.outcome import Verdict
 from ortfuzz.oracles.symptom import Kind, Symptom
 
+log = logging.getLogger(__name__)
+
 Await = Callable[[Future[Any]], Any]
+
+# Each save reads the whole store.
+_SAVED_TOGETHER = 20
 
 
 def _rechecked(pool: Pool, crashers: Sequence[Crasher], store: Store, awaited: Await = Future.result) -> list[Recheck]:
@@ -64,16 +73,21 @@ def _with_stack(finding: Finding, seen: Symptom) -> Finding:
     return replace(finding, symptom=replace(finding.symptom, stack=seen.stack, report=seen.report))
 
 
-def give_conditions(pool: Pool, entries: Sequence[Entry], store: Store, awaited: Await = Future.result) -> None:
+def give_conditions(pool: Pool, crashers: Sequence[Crasher], store: Store, awaited: Await = Future.result) -> None:
     """To the repros from an older format that show here. Until they have them, they can explain nothing."""
-    live = [entry for entry in entries if entry.state not in (State.FIXED, State.SKIPPED)]
-    repros = (each for entry in live for each in (entry.crasher, *entry.crasher.variants))
-    bare = [each for each in repros if each.finding.conditions is None and each.record.minimized and store.holds(each)]
+    bare = [
+        each for each in crashers if each.finding.conditions is None and each.record.minimized and store.holds(each)
+    ]
     for crasher, future in zip(bare, [pool.submit("study", each.bare()) for each in bare], strict=True):
         if (studied := awaited(future)) and crasher.path:
             crasher.finding = studied.finding
             with contextlib.suppress(OrtfuzzError):
                 store.revise(crasher.path, studied.finding, studied.record.neighbour)
+
+
+def live_repros(entries: Sequence[Entry]) -> list[Crasher]:
+    live = [entry.crasher for entry in entries if entry.state not in (State.FIXED, State.SKIPPED)]
+    return [each for leader in live for each in (leader, *leader.variants)]
 
 
 def record_stacks(pool: Pool, crashers: Sequence[Crasher], store: Store, build: str) -> list[Crasher]:
@@ -97,6 +111,40 @@ def reduce_again(pool: Pool, crashers: Sequence[Crasher], store: Store, *, on_gp
     answers = [pool.submit("shows", each) for each in chosen]
     shown = [each for each, answer in zip(chosen, answers, strict=True) if answer.result()]
     futures = [pool.submit("shrink", replace(each, case=with_inputs(each.case)), math.inf) for each in shown]
-    shrunk = [bug for future in futures if (bug := future.result().bug)]
-    store.add(shrunk)
-    return len(shrunk)
+    unsaved, kept = list[Bug](), list[Crasher]()
+    for old, future in zip(shown, futures, strict=True):
+        if new := _accepted(old, future):
+            unsaved.append(new)
+        else:
+            kept.append(old)
+        if len(unsaved) == _SAVED_TOGETHER:
+            store.add(unsaved)
+            unsaved = []
+    store.add(unsaved)
+    give_conditions(pool, kept, store)
+    return len(shown) - len(kept)
+
+
+def _accepted(old: Crasher, future: Future[Shrunk]) -> Bug | None:
+    """A reduction can slip to another bug. Only the blame may change, and the user is told if it does."""
+    try:
+        new = future.result().bug
+    except (OrtfuzzError, BrokenExecutor):
+        raise
+    except Exception as error:
+        log.warning("%s stays as it was: reducing it failed inside ortfuzz: %r", old.id, error)
+        return None
+    if new is None:
+        log.warning("%s stays as it was: it did not show again", old.id)
+        return None
+    before, after = old.finding, new.finding
+    if before.symptom.target.provider != after.symptom.target.provider or not _shows_alike(before, after):
+        log.warning("%s stays as it was: it reduces to another bug: %s", old.id, after.title)
+        return None
+    if not places_agree(before, after):
+        log.warning("%s is now blamed on %s, and was on %s", old.id, after.culprit, before.culprit)
+    return new
+
+
+def _shows_alike(before: Finding, after: Finding) -> bool:
+    return before.symptom.kind is after.symptom.kind or effects_agree(before, after)
