@@ -3,7 +3,8 @@
 import pickle
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cache
+from typing import Any, Generic, TypeVar
 
 from ortfuzz.fuzz.campaign.backlog import Pending
 from ortfuzz.fuzz.campaign.feedback import Reached
@@ -13,32 +14,34 @@ from ortfuzz.fuzz.campaign.tracing import Sought
 from ortfuzz.fuzz.cause.bug import Bug
 from ortfuzz.fuzz.cause.finding import Finding
 
+T = TypeVar("T")
+
 
 @dataclass(frozen=True)
-class Causes:
-    """The findings that a store has. Every batch carries them, so they stay pickled until a driver needs them."""
+class Parcel(Generic[T]):
+    """A list that only grows, and that many tasks carry. Each part is pickled once, and unpickled once by a driver."""
 
-    _pickled: tuple[bytes, ...] = ()
+    _parts: tuple[bytes, ...] = ()
 
-    def plus(self, findings: Iterable[Finding]) -> "Causes":
-        return Causes((*self._pickled, pickle.dumps(list(findings))))
+    def plus(self, items: Iterable[T]) -> "Parcel[T]":
+        return Parcel((*self._parts, pickle.dumps(list(items))))
 
     @property
-    def findings(self) -> list[Finding]:
-        return [finding for each in self._pickled for finding in _unpickled(each)]
+    def items(self) -> list[T]:
+        return [item for part in self._parts for item in _unpickled(part)]
 
 
-@lru_cache(maxsize=1024)
-def _unpickled(data: bytes) -> list[Finding]:
+@cache
+def _unpickled(data: bytes) -> list[Any]:
     return list(pickle.loads(data))
 
 
 @dataclass(frozen=True)
 class Batch:
-    """Cases to try, with the causes that the campaign knew when it dealt them. The result depends on nothing else."""
+    """Cases to try, with the causes that the campaign knows so far. Those spare work, and change no case."""
 
     indices: range
-    known: Causes = Causes()
+    known: Parcel[Finding] = field(default_factory=Parcel)
     hand: Hand = field(default_factory=Hand)
     tried: bytes = b""
     sought: Sought | None = None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import logging
 import math
 import re
@@ -23,11 +22,11 @@ from ortfuzz.fuzz.campaign.feedback import Feedback
 from ortfuzz.fuzz.campaign.guide import UNGUIDED, Guide, go_unguided
 from ortfuzz.fuzz.campaign.plan import Plan
 from ortfuzz.fuzz.campaign.pool import Pool
-from ortfuzz.fuzz.campaign.replay import give_conditions, live_repros, replay
+from ortfuzz.fuzz.campaign.replay import give_conditions, lacks_conditions, replay
 from ortfuzz.fuzz.campaign.tally import Tally
 from ortfuzz.fuzz.campaign.totals import totals
-from ortfuzz.fuzz.cause.bug import Bug
 from ortfuzz.fuzz.errors import Interrupted, OrtfuzzError
+from ortfuzz.fuzz.store.crasher import Crasher
 from ortfuzz.fuzz.store.history import Entry, State
 from ortfuzz.fuzz.store.reading import Damaged
 from ortfuzz.fuzz.store.store import Store, shipped_corpus
@@ -41,6 +40,8 @@ _MAX_INTERNAL_ERRORS = 20
 _POLL_SECONDS = 0.1
 _CHECKPOINT_SECONDS = 2
 _CORPUS_SECONDS = 30
+# However short a run is, it has this long for the oldest sighting that an earlier one left.
+_OLDEST_SECONDS = 20
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ class Campaign:
         self._untraced: set[str] = set()
         self._menus: Rota[Sequence[str]] = Rota(())
         self._unbroken = True
-        self._casebook = Casebook(plan, store, pool, self._deadline, self._survived)
+        self._casebook = Casebook(plan, store, pool, self._survived)
         self._past_the_break = Tally()
         self._dealer = Dealer(plan, budget.cases, self.progress.next_batch)
         self._waiting: deque[Batch] = deque()
@@ -151,36 +152,54 @@ class Campaign:
         self._guide = Guide(self.plan, stored, self._menus)
 
     def _recheck_store(self) -> None:
-        crashers, build = self.store.read().crashers, self.plan.runtime.name
-        for entry in replay(self._pool, crashers, self.store, build, self._awaited):
+        build = self.plan.runtime.name
+        entries = replay(self._pool, self.store.read().crashers, self.store, build, self._awaited)
+        for entry in entries:
             if entry.state is State.KNOWN:
                 entry.state = State(self.progress.states.get(entry.crasher.id, entry.state))
             self._note(entry)
-        give_conditions(self._pool, live_repros([*self.entries.values()]), self.store, self._awaited)
         shipped = [each for each in shipped_corpus() if each.id not in self.entries]
-        self.shipped = replay(self._pool, shipped, self.store, build, self._awaited)
+        self.shipped = [*replay(self._pool, shipped, self.store, build, self._awaited)]
+        shown = [entry for entry in entries if entry.seen]
+        self._give_conditions([entry.crasher for entry in shown if lacks_conditions(entry.crasher)])
         # The cause of a crasher that no longer shows is unknown again, so that another case of it is noticed.
-        live = [entry.crasher for entry in self.entries.values() if entry.state not in (State.FIXED, State.SKIPPED)]
-        repros = [each for leader in live for each in (leader, *leader.variants)]
-        self._casebook.know(repros)
-        for crasher in (each for each in repros if not each.record.minimized):
-            self._casebook.take(crasher)
+        unfixed = [entry.as_here for entry in entries if entry.state is not State.FIXED]
+        self._casebook.know([each for leader in unfixed for each in (leader, *leader.variants)])
+        self._casebook.saw([entry.as_here for entry in shown])
+        for crasher in (each for entry in shown for each in (entry.crasher, *entry.crasher.variants)):
+            if not crasher.record.minimized:
+                self._casebook.take(crasher, self._deadline)
+
+    def _give_conditions(self, leaders: Sequence[Crasher]) -> None:
+        """It may take half of the time that is left. A group's own crasher comes last, and so marks it as done."""
+        if not leaders:
+            return
+        log.info("finding the conditions of %d crashers from an older ortfuzz, which is done once", len(leaders))
+        repros = [each for leader in leaders for each in (*leader.variants, leader)]
+        give_conditions(self._pool, repros, self.store, self._awaited, (time.time() + self._deadline) / 2)
+        if left := sum(map(lacks_conditions, leaders)):
+            log.info("%d of them are left to the next run, or to `ortfuzz replay`, which has no time limit", left)
 
     def _take_up(self) -> None:
-        """What earlier runs left comes first. However short the time, the oldest is looked into."""
+        """What earlier runs left comes first."""
         left = {path: pending for path in backlog.waiting(self.store) if (pending := backlog.load(path))}
-        deadlines = itertools.chain([math.inf], itertools.repeat(self._deadline))
-        known = self._casebook.causes
-        futures = [self._pool.submit("take_up", each, known, next(deadlines)) for each in left.values()]
-        for path, future in zip(left, futures, strict=True):
+        deadlines = dict.fromkeys(left, self._deadline)
+        if left:
+            deadlines[min(left)] = max(self._deadline, time.time() + _OLDEST_SECONDS)
+        futures = {
+            path: self._pool.submit("take_up", each, self._casebook.causes, deadlines[path])
+            for path, each in left.items()
+        }
+        for path, future in futures.items():
             self._wait_for(future)
             result = self._survived(future) or BatchResult(complete=False)
             self.progress.tally.add(result.tally)
-            self._take(result.bugs)
+            for bug in result.bugs:
+                self._casebook.take(bug, deadlines[path])
             if result.complete:
                 backlog.settle(self.store, path)
                 self.taken_up += 1
-        self._casebook.advance(late_too=True)
+        self._casebook.advance()
 
     def _note(self, entry: Entry) -> None:
         self.entries[entry.crasher.id] = entry
@@ -190,8 +209,7 @@ class Campaign:
     def _deal(self) -> None:
         """This happens only when a result is merged, and so at fixed points."""
         guide = self._guide if self.plan.feedback else None
-        self._dealer.plan_ahead(self.progress.next_batch, self._menus, self._feedback, guide)
-        self._waiting += self._dealer.deal(self.progress.next_batch, self._casebook.causes)
+        self._waiting += self._dealer.deal(self.progress.next_batch, self._menus, self._feedback, guide)
 
     def _submit(self) -> bool:
         """Keep every driver busy. Returns whether anything is still under way."""
@@ -199,7 +217,8 @@ class Campaign:
         most = 0 if self._casebook.is_full else self._pool.jobs + 1 + self._pool.jobs // 4
         while self._waiting and running < most and time.time() < self._deadline:
             # A block goes to the first case in the order of merging, so fewer breakpoints only spare work.
-            batch = replace(self._waiting.popleft(), sought=self._guide.sought() if self._guide else None)
+            sought = self._guide.sought() if self._guide else None
+            batch = replace(self._waiting.popleft(), known=self._casebook.causes, sought=sought)
             self._exploring.append(self._pool.submit("explore", batch, self._deadline))
             running += 1
         return bool(self._exploring or self._casebook.under_way)
@@ -207,8 +226,8 @@ class Campaign:
     def _collect(self) -> None:
         while self._exploring and self._exploring[0].done():
             self._merge(self._survived(self._exploring.popleft()) or BatchResult())
-        self._casebook.advance()
         if not self.interrupted:
+            self._casebook.advance()
             self._save(now=not (self._exploring or self._casebook.under_way))
 
     def _survived(self, future: Future[T]) -> T | None:
@@ -232,7 +251,8 @@ class Campaign:
             self.progress.next_batch += 1
         (self.progress.tally if self._unbroken else self._past_the_break).add(result.tally)
         self._learn(result)
-        self._take(result.bugs)
+        for bug in result.bugs:
+            self._casebook.take(bug, self._deadline)
         for pending in result.cut_off:
             backlog.keep(self.store, pending)
         self._deal()
@@ -247,10 +267,6 @@ class Campaign:
             is_new = self._feedback.learn(reached, guided=bool(self._guide))
             if self._guide:
                 self._guide.learn(reached, mutating=result.mutating, new_corner=is_new and reached.drafted)
-
-    def _take(self, bugs: list[Bug]) -> None:
-        for bug in bugs:
-            self._casebook.take(bug)
 
     def _keep_unmerged(self) -> None:
         """Stop the drivers, and leave to the next run what their batches have seen so far."""

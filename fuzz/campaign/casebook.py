@@ -1,28 +1,28 @@
 """Has the bugs that a campaign meets shrunk and set against what is known, and saves them."""
 
 import time
-from collections import Counter, deque
-from collections.abc import Callable, Iterable
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from packaging.version import Version
-
-from ortfuzz.fuzz.campaign import backlog
+from ortfuzz.fuzz.campaign import backlog, catalogue
 from ortfuzz.fuzz.campaign.backlog import Pending
-from ortfuzz.fuzz.campaign.batch import Causes
+from ortfuzz.fuzz.campaign.batch import Parcel
 from ortfuzz.fuzz.campaign.driver import Shrunk
 from ortfuzz.fuzz.campaign.plan import Plan
 from ortfuzz.fuzz.campaign.pool import Pool
-from ortfuzz.fuzz.cause.bug import Bug, Setup
+from ortfuzz.fuzz.cause.bug import Bug
+from ortfuzz.fuzz.cause.finding import Finding, id_of
 from ortfuzz.fuzz.cause.known import is_near
+from ortfuzz.fuzz.cause.likeness import effects_agree, same_cause
 from ortfuzz.fuzz.errors import Interrupted
 from ortfuzz.fuzz.investigate.investigator import KNOWN
 from ortfuzz.fuzz.store.crasher import Crasher
 from ortfuzz.fuzz.store.history import Entry, State
-from ortfuzz.fuzz.store.store import Store, shipped_records
+from ortfuzz.fuzz.store.store import Store
 from ortfuzz.generators.recipe import Recipe
 
 _SAVE_PAUSE = 30
@@ -34,23 +34,27 @@ class _Lead(NamedTuple):
 
     bug: Bug
     kept: Path | None
+    deadline: float
 
 
 class Casebook:
-    """One bug of each place is shrunk at a time, since it may explain those that wait.
+    """One bug of each place is shrunk at a time, in the order of their cases, since it may explain those that wait.
 
-    `causes` are those of the crashers that show on this build. `survived` gives a task's result, or None.
+    `causes` are those of the crashers that have shown on this build. `survived` gives a task's result, or None.
     """
 
     def __init__(
-        self, plan: Plan, store: Store, pool: Pool, deadline: float, survived: Callable[[Future[Shrunk]], Shrunk | None]
+        self, plan: Plan, store: Store, pool: Pool, survived: Callable[[Future[Shrunk]], Shrunk | None]
     ) -> None:
-        self._plan, self._store, self._pool, self._deadline, self._survived = plan, store, pool, deadline, survived
-        self.causes, self.discarded = Causes(), Counter[str]()
+        self._plan, self._store, self._pool, self._survived = plan, store, pool, survived
+        self.causes, self.discarded = Parcel[Finding](), Counter[str]()
         self.under_way: dict[Future[Shrunk], _Lead] = {}
-        self._live: list[Crasher] = []
         self._waiting: deque[_Lead] = deque()
-        self._adopted: list[Crasher] = []
+        # What may explain a bug, by id and packed for the drivers. Those that have `_shown` are among the causes.
+        self._crashers: dict[str, Crasher] = {}
+        self._packed, self._shown = Parcel[Crasher](), set[str]()
+        self._groups: dict[str | None, str] = {}
+        self._adopted: dict[State, list[Crasher]] = defaultdict(list)
         self._unsaved: list[Crasher] = []
         self._settled: list[Path] = []
         self._next_save = 0.0
@@ -59,34 +63,42 @@ class Casebook:
     def is_full(self) -> bool:
         return len(self._waiting) > _WAITING_FOR_EACH_JOB * self._pool.jobs
 
-    def know(self, crashers: Iterable[Crasher]) -> None:
-        self._live += (bare := [each.bare() for each in crashers])
-        self.causes = self.causes.plus(each.finding for each in bare)
+    def know(self, crashers: Sequence[Crasher]) -> None:
+        """Each is tried on this build before it explains anything."""
+        bare = [each.bare() for each in crashers]
+        self._crashers.update((each.id, each) for each in bare)
+        self._packed = self._packed.plus(bare)
 
-    def take(self, bug: Bug) -> None:
+    def saw(self, crashers: Sequence[Crasher]) -> None:
+        """Their findings are as this build shows them, with its stacks."""
+        fresh = [each for each in crashers if each.id not in self._shown and each.finding.conditions is not None]
+        if fresh:
+            self._shown.update(each.id for each in fresh)
+            self.causes = self.causes.plus(each.finding for each in fresh)
+
+    def take(self, bug: Bug, deadline: float) -> None:
         """One that is stored already is only finished."""
-        self._waiting.append(_Lead(bug.bare(), None) if isinstance(bug, Crasher) else _Lead(bug, self.keep(bug)))
+        self._waiting.append(
+            _Lead(bug.bare(), None, deadline) if isinstance(bug, Crasher) else _Lead(bug, self.keep(bug), deadline)
+        )
 
     def keep(self, bug: Bug) -> Path:
         recipe = Recipe.from_json(bug.record.recipe) if bug.record.recipe else None
         return backlog.keep(self._store, Pending.on(self._plan.runtime, bug.case, recipe))
 
-    def advance(self, *, late_too: bool = False) -> None:
+    def advance(self) -> None:
         """Take in what has been shrunk, and start on what waits. Past the deadline, that stays in the backlog."""
         for future in [each for each in self.under_way if each.done()]:
             self._close(self.under_way.pop(future), future)
+        busy = {each.bug.finding.place for each in self.under_way.values()}
         for _ in range(len(self._waiting)):
             lead = self._waiting.popleft()
-            if any(each.bug.finding.place == lead.bug.finding.place for each in self.under_way.values()):
+            if lead.bug.finding.place in busy:
                 self._waiting.append(lead)
-            elif late_too or time.time() < self._deadline or not self._may_be_known(lead.bug):
-                near = [each for each in self._live if lead.kept and is_near(each.finding, lead.bug.finding)]
-                arguments = (
-                    (float("inf") if late_too else self._deadline),
-                    near,
-                    bool(lead.kept) and self._plan.catalogue,
-                )
-                self.under_way[self._pool.submit("shrink", lead.bug, *arguments)] = lead
+            elif time.time() < lead.deadline or (lead.kept and not self._may_be_known(lead.bug)):
+                known = self._packed if lead.kept else None
+                self.under_way[self._pool.submit("shrink", lead.bug, lead.deadline, known)] = lead
+                busy.add(lead.bug.finding.place)
 
     def abandon(self) -> None:
         for future, lead in self.under_way.items():
@@ -94,8 +106,10 @@ class Casebook:
         self.under_way.clear()
 
     def _may_be_known(self, bug: Bug) -> bool:
-        known = [*self._live, *(shipped_records() if self._plan.catalogue else ())]
-        return any(is_near(each.finding, bug.finding) for each in known)
+        """Until a bug is reduced, only a culprit that has nothing like it is proof that it is new."""
+        known = [*self._crashers.values(), *catalogue.records(self._plan).values()]
+        is_alike = is_near if bug.finding.optimizers or bug.finding.kernel else effects_agree
+        return any(is_alike(each.finding, bug.finding) for each in known)
 
     def _close(self, lead: _Lead, future: Future[Shrunk]) -> None:
         """A bug whose shrinking has not ended is saved as it is if it is surely new, and else left to the next run."""
@@ -106,51 +120,51 @@ class Casebook:
             return
         if cause:
             self.discarded[KNOWN] += 1
-        if bug:
-            crasher = Crasher.of(replace(bug, cause=self._leader_of(cause) if cause else bug.cause))
-            self._unsaved.append(crasher)
-            self.know([crasher])
-        elif cause:
-            self._leader_of(cause)
-        self._settled += [lead.kept] if lead.kept else []
+            self._explained_by(cause)
+        if bug and not (cause and _adds_nothing(bug.finding, cause.finding)):
+            self._file(replace(bug, cause=cause.id) if cause else bug)
+        if lead.kept:
+            self._settled.append(lead.kept)
 
-    def _leader_of(self, name: str) -> str:
+    def _explained_by(self, cause: Crasher) -> None:
         """A group of the catalogue's is taken into the store."""
-        if own := next((each for each in self._live if each.id == name), None):
-            return own.cause or own.id
-        shipped = {each.id: each for each in shipped_records()}
-        leader = shipped[shipped[name].cause or name]
-        self._adopted += [leader, *leader.variants]
-        self.know([leader, *leader.variants])
-        return leader.id
+        if cause.id not in self._crashers:
+            group = catalogue.group_of(cause)
+            self._adopted[catalogue.state_of(self._plan, self._store.history(), cause)] += group
+            self.know(group)
+        self.saw([cause])
+
+    def _file(self, bug: Bug) -> None:
+        crasher = Crasher.of(bug)
+        while not crasher.path and (crasher.id in self._crashers or crasher.id in catalogue.records(self._plan)):
+            crasher.id = id_of(crasher.id)
+        self._unsaved.append(crasher)
+        self.know([crasher])
+        self.saw([crasher])
 
     def save(self, *, now: bool = False) -> list[Entry]:
         """Each save reads the whole store, so a large one takes its bugs in groups. The backlog has them till then."""
         started, entries = time.time(), []
         if not (now or started >= self._next_save):
             return []
-        for state in State if self._adopted else ():
-            own = [each for each in self._adopted if self._state_of_catalogued(each) is state]
-            saved = self._store.add(own, to_report=state is not State.KNOWN) if own else []
+        for state in (State.KNOWN, State.REGRESSED):
+            saved = self._added(self._adopted.pop(state, []), to_report=state is State.REGRESSED)
             entries += [Entry(leader, state, "in the catalogue", met=True) for leader, is_new in saved if is_new]
-        saved = self._store.add(self._unsaved, to_report=True) if self._unsaved else []
-        for crasher, (leader, is_new) in zip(self._unsaved, saved, strict=True):
+        for leader, is_new in self._added(self._unsaved, to_report=True):
             entries.append(Entry(leader, State.NEW if is_new else State.KNOWN))
-            for each in (each for each in self._live if crasher.id in (each.id, each.cause)):
-                each.cause = leader.id
         for kept in self._settled:
             backlog.settle(self._store, kept)
-        self._adopted, self._unsaved, self._settled = [], [], []
+        self._unsaved, self._settled = [], []
         self._next_save = time.time() + _SAVE_PAUSE * (time.time() - started)
         return entries
 
-    def _state_of_catalogued(self, crasher: Crasher) -> State:
-        """It is known, unless the baseline lacks it, or the last run's build did, or a release has fixed it."""
-        if self._plan.baseline:
-            return State.NEW
-        record = next(each for each in self._adopted if each.id == (crasher.cause or crasher.id)).record
-        version, runs = self._plan.runtime.version, self._store.history().runs
-        before = Setup(runs[-1]["build"]).version if runs else version
-        fix = record.ranges[-1]["fixed_in"] if record.ranges else None
-        lacked = before != version and record.shown_by_release.get(before) is False
-        return State.REGRESSED if lacked or (fix and Version(fix).release <= Version(version).release) else State.KNOWN
+    def _added(self, crashers: Sequence[Crasher], *, to_report: bool) -> list[tuple[Crasher, bool]]:
+        """The store may give one another id, or none of its own, so `_groups` notes where each has gone."""
+        placed = [replace(each, cause=self._groups.get(each.cause, each.cause)) for each in crashers]
+        saved = self._store.add(placed, to_report=to_report) if placed else []
+        self._groups.update((each.id, leader.id) for each, (leader, _) in zip(crashers, saved, strict=True))
+        return saved
+
+
+def _adds_nothing(finding: Finding, cause: Finding) -> bool:
+    return same_cause(cause, finding) and finding.origin in (None, cause.origin)

@@ -18,7 +18,7 @@ from ortfuzz.generators.recipe import Recipe
 
 _FORMAT = 1
 _CORPUS, _STARTING_CORPUS = "corpus.json", "corpus-at-start.json"
-_STARTING_COVERAGE, _STARTING_CAUSES = "coverage-at-start.json", "causes-at-start.json"
+_STARTING_COVERAGE = "coverage-at-start.json"
 
 
 @dataclass

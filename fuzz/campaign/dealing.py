@@ -1,10 +1,8 @@
 """Prepares batches ahead of the results, at distances that depend only on how many results are in."""
 
-from collections import deque
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
 
-from ortfuzz.fuzz.campaign.batch import Batch, Causes
+from ortfuzz.fuzz.campaign.batch import Batch
 from ortfuzz.fuzz.campaign.feedback import Feedback
 from ortfuzz.fuzz.campaign.guide import Guide, Hand
 from ortfuzz.fuzz.campaign.plan import Plan
@@ -16,32 +14,19 @@ def _planned_ahead(merged: int) -> int:
     return min(24 + merged // 4, 160)
 
 
-def _dealt_ahead(merged: int) -> int:
-    """Fewer still at first, or each of the early batches would isolate the same common bugs."""
-    return min(3 + merged // 2, _planned_ahead(merged))
-
-
 class Dealer:
-    """A batch is planned when its cases are chosen, and dealt when it is told which causes are known."""
-
     def __init__(self, plan: Plan, cases: int | None, first: int) -> None:
         self._plan, self._cases, self._next = plan, cases, first
-        self._planned: deque[Batch] = deque()
 
-    def plan_ahead(self, merged: int, menus: Rota[Sequence[str]], feedback: Feedback, guide: Guide | None) -> None:
+    def deal(self, merged: int, menus: Rota[Sequence[str]], feedback: Feedback, guide: Guide | None) -> Iterator[Batch]:
         plan = self._plan
         while self._next < merged + _planned_ahead(merged) and (indices := self._indices(self._next)):
             seed = f"{plan.seed} {indices.start}"
             hand = guide.hand(self._next, indices, f"{seed} guided") if guide else Hand()
             parents = hand.parents or feedback.sample(hand.kinds or menus.at(indices.start), plan.batch_size, seed)
             tried = bytes(feedback.tried.bits) if plan.feedback else b""
-            self._planned.append(Batch(indices, hand=hand._replace(parents=parents), tried=tried))
             self._next += 1
-
-    def deal(self, merged: int, known: Causes) -> list[Batch]:
-        dealt = self._next - len(self._planned)
-        count = min(merged + _dealt_ahead(merged) - dealt, len(self._planned))
-        return [replace(self._planned.popleft(), known=known) for _ in range(count)]
+            yield Batch(indices, hand=hand._replace(parents=parents), tried=tried)
 
     def _indices(self, batch: int) -> range:
         (shard, shards), size = self._plan.shard, self._plan.batch_size

@@ -9,9 +9,9 @@ from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
-from ortfuzz.fuzz.campaign import reach
+from ortfuzz.fuzz.campaign import catalogue, reach
 from ortfuzz.fuzz.campaign.backlog import Pending
-from ortfuzz.fuzz.campaign.batch import Batch, BatchResult, Causes
+from ortfuzz.fuzz.campaign.batch import Batch, BatchResult, Parcel
 from ortfuzz.fuzz.campaign.drawing import draw
 from ortfuzz.fuzz.campaign.features import features_of
 from ortfuzz.fuzz.campaign.feedback import Reached
@@ -22,6 +22,7 @@ from ortfuzz.fuzz.campaign.tally import Tally
 from ortfuzz.fuzz.campaign.tracing import Tracer
 from ortfuzz.fuzz.campaign.yields import cost_of
 from ortfuzz.fuzz.cause.bug import Bug, Setup
+from ortfuzz.fuzz.cause.finding import Finding
 from ortfuzz.fuzz.cause.known import Known, with_inputs
 from ortfuzz.fuzz.cause.sighting import Sighting
 from ortfuzz.fuzz.errors import Interrupted, Unavailable
@@ -31,13 +32,13 @@ from ortfuzz.fuzz.investigate.description import with_conditions
 from ortfuzz.fuzz.investigate.investigator import NOT_AGAIN, Investigator
 from ortfuzz.fuzz.investigate.recheck import Recheck, recheck, shows
 from ortfuzz.fuzz.store.crasher import Crasher
-from ortfuzz.fuzz.store.store import shipped_records
 from ortfuzz.generators.case import Case
 from ortfuzz.generators.mixed_source import MixedSource, Rota
 from ortfuzz.generators.recipe import Recipe
 from ortfuzz.generators.refusals import why_refused
 from ortfuzz.oracles.evidence import Evidence
-from ortfuzz.oracles.registry import sightings
+from ortfuzz.oracles.likeness import same_words
+from ortfuzz.oracles.registry import sightings, symptoms
 from ortfuzz.oracles.symptom import Symptom
 
 # How long after the deadline a sighting is still looked into.
@@ -47,11 +48,20 @@ _MET_ON_THE_WAY = "it was met while reducing another bug, and not followed up"
 
 
 class Shrunk(NamedTuple):
-    """`bug` is None if it is gone, or if the crasher with the id `cause` explains it as it was."""
+    """`bug` is None if it is gone, or if `cause` explains it as it was. That has its finding as it shows here."""
 
     bug: Bug | None
     discarded: Counter[str]
-    cause: str | None = None
+    cause: Crasher | None = None
+
+
+class _Shelf(Known[Crasher]):
+    """Remembers from one task to the next what each crasher does on this build."""
+
+    def cause_among(self, crashers: Sequence[Crasher], bug: Bug) -> Crasher | None:
+        self._stored = crashers
+        cause = self.cause_of(bug)
+        return cause and replace(cause.bare(), finding=self._as_here(cause) or cause.finding)
 
 
 class Driver:
@@ -69,6 +79,7 @@ class Driver:
             self._opened.enter_context(examiner)
         self._tracer: Tracer | None = None
         self._untraced = ""
+        self._shelves = {each: _Shelf(each, ()) for each in (self._confirming, self._cheapest)}
         # Collecting at the default pace costs a tenth of the time. A stored exception holds arrays in a cycle, though,
         # so the old generation has its turn every few thousand cases.
         gc.set_threshold(50_000, 5, 2)
@@ -115,18 +126,18 @@ class Driver:
             if not drawn or not examine_all(self.examiner, self._screen, [*unsettled], is_late, drawing.discarded):
                 return
         result.tally.add(drawing)
-        symptoms = [sightings(evidence, result.tally.discarded) for _, evidence in drawn]
+        sighted = [sightings(evidence, result.tally.discarded) for _, evidence in drawn]
         result.tally.counts["sessions"] = self._sessions() - sessions
         # How many reruns coverage takes varies from run to run, so they are not counted as sessions.
         keepable = [
             None if seen or not self.plan.feedback else each.case
-            for (_, each), seen in zip(drawn, symptoms, strict=True)
+            for (_, each), seen in zip(drawn, sighted, strict=True)
         ]
         steady = tracer.steady(keepable) if tracer else [[] for _ in drawn]
         result.blocks, sessions = sorted(tracer.met) if tracer else [], self._sessions()
         # Isolating can be slow on a GPU, so there it stops at the deadline itself.
         is_over = is_late if self._screen else _after(deadline + _GRACE_SECONDS)
-        for at, ((recipe, evidence), seen) in enumerate(zip(drawn, symptoms, strict=True)):
+        for at, ((recipe, evidence), seen) in enumerate(zip(drawn, sighted, strict=True)):
             self._count(result.tally, recipe, evidence, failing=bool(seen))
             drafted, replay = self.source.seeks_edges(recipe), next(iter(batch.hand.replays[at:]), None)
             features = (
@@ -141,7 +152,7 @@ class Driver:
         result.tally.counts["sessions"] += self._sessions() - sessions
         result.complete = not unsettled
 
-    def take_up(self, pending: Pending, known: Causes, deadline: float) -> BatchResult:
+    def take_up(self, pending: Pending, known: Parcel[Finding], deadline: float) -> BatchResult:
         """Look into what an earlier run left. The result is not `complete` if that has to wait still."""
         result, recipe = BatchResult(), pending.recipe
         made = self.source.case(recipe) if recipe and recipe.pattern in self.source.menu else None
@@ -162,33 +173,45 @@ class Driver:
             result.tally.discarded[NOT_AGAIN] += 1
         return result
 
-    def shrink(self, bug: Bug, deadline: float, stored: Sequence[Crasher] = (), catalogue: bool = False) -> Shrunk:
-        """It is set against the `stored` crashers and the catalogue before it is reduced, and again after."""
+    def shrink(self, bug: Bug, deadline: float, stored: Parcel[Crasher] | None = None) -> Shrunk:
+        """If it is given the `stored` crashers, it is set against them and the catalogue before and after reduction."""
         others: set[tuple[str, str]] = set()
+        own = {each.id: each for each in stored.items} if stored else {}
+        shipped = [each for name, each in catalogue.records(self.plan).items() if name not in own] if stored else []
         with self._confirming.impatient(bug.record.recipe is not None):
             investigator = self._investigator(bug.case, bug.finding.symptom, self._confirming)
             investigator.should_stop = _after(deadline)
             investigator.on_other = lambda other: others.add((other.symptom.kind, other.symptom.signature))
-            own = {each.id for each in stored}
-            shipped = [each for each in shipped_records() if each.id not in own] if catalogue else []
-            known = Known(investigator.examiner, [*stored, *shipped])
-            cause = known.cause_of(bug)
-            shrunk = None if cause else investigator.shrink(bug)
-            if shrunk and shrunk.record.minimized:
-                cause = known.cause_of(shrunk)
+
+            def cause_of(bug: Bug) -> Crasher | None:
+                with investigator.examiner.harness.until(_after(deadline + _GRACE_SECONDS)):
+                    return self._shelves[investigator.examiner].cause_among([*own.values(), *shipped], bug)
+
+            try:
+                cause = cause_of(bug)
+                shrunk = None if cause else investigator.shrink(bug)
+                if shrunk and shrunk.record.minimized:
+                    cause = cause_of(shrunk)
+            except OutOfTime:
+                return Shrunk(bug, Counter())
         from_screen = shrunk and shrunk.record.cuda and investigator.examiner is self._screen
         if shrunk and from_screen and self.shows(shrunk):
             shrunk.record.confirm(self.plan.runtime.device)
         discarded = investigator.discarded + Counter({_MET_ON_THE_WAY: len(others)})
-        return Shrunk(shrunk, discarded, cause.id if cause else None)
+        return Shrunk(shrunk, discarded, cause)
 
-    def study(self, bug: Bug) -> Bug | None:
-        """A stored bug with its conditions, if it shows here."""
+    def study(self, bug: Bug, deadline: float) -> Bug | None:
+        """A stored bug with its conditions, if it shows here in time."""
+        case, wanted = with_inputs(bug.case), bug.finding.symptom
+        if why_refused(case) or _after(deadline)():
+            return None
         with self._confirming.impatient(bug.record.recipe is not None):
-            bug = replace(bug, case=with_inputs(bug.case))
-            examiner = self._investigator(bug.case, bug.finding.symptom, self._confirming).examiner
-            can_run = not why_refused(bug.case) and examiner.ask(bug.case, bug.finding.symptom)
-            return with_conditions(examiner, bug) if can_run else None
+            examiner = self._investigator(case, wanted, self._confirming).examiner
+            seen = examiner.ask(case, wanted).symptom or _at_any_level(examiner, case, wanted)
+            if seen is None:
+                return None
+            studied = with_conditions(examiner, replace(bug, case=case, finding=replace(bug.finding, symptom=seen)))
+        return replace(studied, finding=replace(studied.finding, symptom=wanted))
 
     def shows(self, bug: Bug) -> bool:
         with self._confirming.impatient(bug.record.recipe is not None):
@@ -220,7 +243,7 @@ class Driver:
 
     def _follow_up(self, sighting: Sighting, batch: Batch, result: BatchResult) -> None:
         investigator = self._investigator(sighting.case, sighting.symptom)
-        bug = investigator.unexplained(sighting, batch.known.findings)
+        bug = investigator.unexplained(sighting, batch.known.items)
         result.tally.discarded.update(investigator.discarded)
         if bug and self._old and shows(self._old, bug):
             result.tally.discarded[_IN_BASELINE] += 1
@@ -234,6 +257,11 @@ class Driver:
 
     def _sessions(self) -> int:
         return sum(examiner.harness.sessions for examiner in filter(None, (self.examiner, self._screen)))
+
+
+def _at_any_level(examiner: Examiner, case: Case, wanted: Symptom) -> Symptom | None:
+    own = (each for each in symptoms(examiner.examine(case)) if each.target.provider == wanted.target.provider)
+    return next((each for each in own if same_words(each, wanted)), None)
 
 
 def _after(deadline: float) -> Callable[[], bool]:

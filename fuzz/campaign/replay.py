@@ -5,7 +5,7 @@ import logging
 import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import BrokenExecutor, Future
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ortfuzz.fuzz.campaign.driver import Shrunk
@@ -30,6 +30,19 @@ Await = Callable[[Future[Any]], Any]
 _SAVED_TOGETHER = 20
 
 
+@dataclass
+class Replayed(Entry):
+    """`seen` is the symptom as this build shows it."""
+
+    seen: Symptom | None = None
+
+    @property
+    def as_here(self) -> Crasher:
+        """A stored stack holds only for the build that it came from."""
+        crasher = self.crasher
+        return replace(crasher, finding=_with_stack(crasher.finding, self.seen)) if self.seen else crasher
+
+
 def _rechecked(pool: Pool, crashers: Sequence[Crasher], store: Store, awaited: Await = Future.result) -> list[Recheck]:
     shown_on = store.history().shown_on
     return [*map(awaited, [pool.submit("recheck", each.bare(), shown_on.get(each.id, ())) for each in crashers])]
@@ -37,11 +50,11 @@ def _rechecked(pool: Pool, crashers: Sequence[Crasher], store: Store, awaited: A
 
 def replay(
     pool: Pool, crashers: Sequence[Crasher], store: Store, build: str, awaited: Await = Future.result
-) -> list[Entry]:
+) -> list[Replayed]:
     """A variant that outlives its group's fix has another cause, and becomes a crasher of its own."""
     history = store.history()
 
-    def entries(chosen: Sequence[Crasher]) -> list[Entry]:
+    def entries(chosen: Sequence[Crasher]) -> list[Replayed]:
         answers = _rechecked(pool, chosen, store, awaited)
         return [_entry(crasher, answer, history, build) for crasher, answer in zip(chosen, answers, strict=True)]
 
@@ -62,32 +75,32 @@ def replay(
     return [*found, *(alive[crasher.id] for crasher in regrouped if crasher.id in alive)]
 
 
-def _entry(crasher: Crasher, answer: Recheck, history: History, build: str) -> Entry:
+def _entry(crasher: Crasher, answer: Recheck, history: History, build: str) -> Replayed:
     if not answer.verdict.decisive:
-        return Entry(crasher, State.SKIPPED, f"{answer.result}: {answer.detail}")
+        return Replayed(crasher, State.SKIPPED, f"{answer.result}: {answer.detail}")
+    seen = answer.symptom if answer.verdict is Verdict.FAILS else None
     state = history.state_after(crasher.id, answer.verdict is Verdict.FAILS, build)
-    return Entry(crasher, state, "" if answer.fires else answer.result, answer.shown_on)
+    return Replayed(crasher, state, "" if answer.fires else answer.result, answer.shown_on, seen=seen)
 
 
 def _with_stack(finding: Finding, seen: Symptom) -> Finding:
     return replace(finding, symptom=replace(finding.symptom, stack=seen.stack, report=seen.report))
 
 
-def give_conditions(pool: Pool, crashers: Sequence[Crasher], store: Store, awaited: Await = Future.result) -> None:
-    """To the repros from an older format that show here. Until they have them, they can explain nothing."""
-    bare = [
-        each for each in crashers if each.finding.conditions is None and each.record.minimized and store.holds(each)
-    ]
-    for crasher, future in zip(bare, [pool.submit("study", each.bare()) for each in bare], strict=True):
+def lacks_conditions(crasher: Crasher) -> bool:
+    return crasher.finding.conditions is None and crasher.record.minimized
+
+
+def give_conditions(
+    pool: Pool, crashers: Sequence[Crasher], store: Store, awaited: Await = Future.result, deadline: float = math.inf
+) -> None:
+    """To the repros from an older format that show here."""
+    bare = [each for each in crashers if lacks_conditions(each) and store.holds(each)]
+    for crasher, future in zip(bare, [pool.submit("study", each.bare(), deadline) for each in bare], strict=True):
         if (studied := awaited(future)) and crasher.path:
             crasher.finding = studied.finding
             with contextlib.suppress(OrtfuzzError):
                 store.revise(crasher.path, studied.finding, studied.record.neighbour)
-
-
-def live_repros(entries: Sequence[Entry]) -> list[Crasher]:
-    live = [entry.crasher for entry in entries if entry.state not in (State.FIXED, State.SKIPPED)]
-    return [each for leader in live for each in (leader, *leader.variants)]
 
 
 def record_stacks(pool: Pool, crashers: Sequence[Crasher], store: Store, build: str) -> list[Crasher]:

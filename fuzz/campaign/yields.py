@@ -16,8 +16,6 @@ _ASSUMED_TRIES = 6
 _UNSTEERED = 0.2
 # The share of mutants, where they yield as much as fresh cases do.
 _MUTANTS = 0.25
-# A new bug counts as this many finds.
-_BUG_FINDS = 12
 # What a try of one small node costs is the unit. Time itself would differ from run to run.
 _NODE_COST, _BYTE_COST, _FAILURE_COST = 0.15, 1 / 100_000, 6
 

@@ -34,7 +34,7 @@ class CampaignDisplay:
 
     def update(self, campaign: Campaign) -> None:
         for cause, entry in campaign.entries.items():
-            if entry.alarming and cause not in self._announced:
+            if (entry.alarming or entry.met) and cause not in self._announced:
                 self._announced.add(cause)
                 self._output.note(f"{entry.state}: {entry.crasher.finding.title}")
         tally, seconds = campaign.progress.tally, campaign.seconds

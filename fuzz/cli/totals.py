@@ -36,7 +36,10 @@ def show_totals(output: Output, campaign: Campaign, totals: dict[str, Any]) -> N
         output.say(f"Sightings that earlier runs left, and that were looked into: {totals['sightings_taken_up']:,}")
     show_pending(output, totals["pending_sightings"])
     nothing = "Nothing new so far." if totals["pending_sightings"] else "Nothing new."
-    output.say(f"{new} new or regressed, in {campaign.store.root}" if new else nothing, "bold")
+    closing = f"{new} new or regressed, in {campaign.store.root}." if new else nothing
+    if met := sum(entry.met and not entry.alarming for entry in campaign.entries.values()):
+        closing += f" {met} known from the catalogue, saved in {campaign.store.root}."
+    output.say(closing, "bold")
 
 
 def show_pending(output: Output, count: int) -> None:

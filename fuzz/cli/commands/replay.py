@@ -7,7 +7,7 @@ import typer
 
 from ortfuzz.fuzz.campaign.plan import Plan
 from ortfuzz.fuzz.campaign.pool import LocalPool, closing, cores
-from ortfuzz.fuzz.campaign.replay import give_conditions, live_repros, record_stacks, reduce_again
+from ortfuzz.fuzz.campaign.replay import give_conditions, record_stacks, reduce_again
 from ortfuzz.fuzz.campaign.replay import replay as replay_crashers
 from ortfuzz.fuzz.cli import options as o
 from ortfuzz.fuzz.cli.opening import open_build, requested
@@ -57,7 +57,8 @@ def replay(
             shipped = [] if folders else shipped_corpus()
             crashers = contents.crashers + [each for each in shipped if each.id not in {c.id for c in contents.all}]
             entries += (replayed := replay_crashers(pool, crashers, store, runtime.name))
-            give_conditions(pool, live_repros(replayed), store)
+            live = [entry.crasher for entry in replayed if entry.seen]
+            give_conditions(pool, [each for leader in live for each in (leader, *leader.variants)], store)
             damaged += contents.damaged
             try:
                 with store.changing_history() as history:
