@@ -8,7 +8,7 @@ from support import NEW, NEW_CPU, OLD_CPU, PADDED_MAX_POOL, case_of, catalog_for
 
 from ortfuzz.fuzz.cause.blame import blame
 from ortfuzz.fuzz.cause.bug import Bug, Record
-from ortfuzz.fuzz.cause.finding import Finding
+from ortfuzz.fuzz.cause.finding import Finding, Piece, Role
 from ortfuzz.fuzz.examine.examiner import Answer
 from ortfuzz.fuzz.investigate.recheck import recheck
 from ortfuzz.generators.case import Case
@@ -28,14 +28,14 @@ GATHERED_STRINGS = recipe("between_transposes", the_node_between_the_Transposes=
 
 def test_a_wrong_rewrite_is_the_optimizers_alone(examiner):
     finding = crasher_of(examiner(OLD_CPU), case_of(PADDED_MAX_POOL)).finding
-    assert (finding.optimizers, finding.operator) == (("Pad_Fusion",), "")
+    assert (finding.optimizers, finding.kernel) == (("Pad_Fusion",), None)
 
 
 def test_a_right_rewrite_into_a_wrong_kernel_names_the_kernel(examiner):
     on = examiner(OLD_CPU)
     empty = catalog_for(on).case(recipe("quantized_product").plus(Twist("size", "axis -1", 0)))
     finding = crasher_of(on, empty).finding
-    assert (finding.optimizers, finding.operator) == (("QDQSelectorActionTransformer",), "QLinearMatMul")
+    assert (finding.optimizers, finding.kernel) == (("QDQSelectorActionTransformer",), "QLinearMatMul")
 
 
 def test_dry_cuda_sees_a_mandatory_pass_lose_a_fed_initializer(examiner):
@@ -50,21 +50,21 @@ def test_a_kernels_cause_leaves_out_the_twists_that_only_led_to_it(examiner):
     on = examiner(OLD_CPU)
     twists = Twist("dtype", "dtype", "float16"), Twist("opset", "opset", 21)
     long_way = recipe("where_not").plus(*twists, Twist("edge", "Where", (1, "a Q/DQ pair in int8", False)))
-    finding = explained(on, long_way).finding
-    assert (finding.culprit, finding.themes) == ("QuantizeLinear", ("dtype float16",))
+    finding = crasher_of(on, long_way).finding
+    assert (finding.culprit, "x is float16" in finding.title) == ("QuantizeLinear", True)
     assert "Where" not in finding.title
 
 
 def test_a_size_that_only_set_the_scene_is_left_out_of_the_cause(examiner):
     on = examiner(NEW)
     empty = recipe("biased_skip_layer_norm").plus(Twist("size", "axis -3", 0), Twist("axis", "w", (2, 1)))
-    assert explained(on, empty).finding.themes == ("operand shape",)
+    assert explained(on, empty).finding.origin.themes == ("operand shape",)
 
 
 def test_a_fed_constant_that_only_changes_a_value_is_named_for_the_value(examiner):
     on, twists = examiner(NEW), (Twist("computed", "c2_1", "Identity"), Twist("form", "c2_1_fed", "overridable"))
     fed = recipe("layer_norm").plus(*twists)
-    assert explained(on, fed).finding.themes == ("operand value",)
+    assert explained(on, fed).finding.origin.themes == ("operand value",)
 
 
 def test_a_kernels_title_says_what_its_reduced_node_needs(examiner):
@@ -107,7 +107,7 @@ def test_a_kernel_that_refuses_a_valid_node_is_known_again_by_its_words(examiner
     evidence = on.examine(case)
     (error,) = symptoms(evidence)
     assert error.kind == "run-failure"
-    bug = Bug(Finding(error, operator="Squeeze"), case, Record("gpu@1.32.0"))
+    bug = Bug(Finding(error, piece=Piece(Role.KERNEL, "Squeeze")), case, Record("gpu@1.32.0"))
     assert recheck(on, bug).verdict is Verdict.FAILS
     assert recheck(on, replace(bug, finding=Finding(replace(error, message="Other words")))).result == "another failure"
 
@@ -125,13 +125,13 @@ def test_a_type_that_only_hid_a_case_from_the_cpu_is_left_out_of_the_cause(exami
     on = examiner(NEW)
     halved = recipe("layer_norm").plus(Twist("dtype", "dtype", "bfloat16"), Twist("broadcast", "c2_16", (1, 1, 1)))
     assert symptoms(on.examine(catalog_for(on).case(halved)))[0].target.provider == "cuda"
-    assert explained(on, halved).finding.themes == ("operand shape",)
+    assert explained(on, halved).finding.origin.themes == ("operand shape",)
 
 
 def test_twin_passes_are_blamed_before_the_folding_that_prepared_for_them(examiner):
     case = case_of("""g () => (float[?,?] y) <float[1,2] a = {0.2, 0.4}, float s = {0.0625}, int8 z = {0}> {
         q = QuantizeLinear(a, s, z)  d = DequantizeLinear(q, s, "")  y = Transpose(d) }""")
-    assert blame(examiner(NEW), case, symptoms(examiner(NEW).examine(case))[0]).code == "TransposeOptimizer"
+    assert blame(examiner(NEW), case, symptoms(examiner(NEW).examine(case))[0]).place == ("TransposeOptimizer",)
 
 
 def test_a_declared_limit_that_folding_only_uncovers_is_no_finding(examiner):
@@ -223,7 +223,7 @@ def test_orts_own_operator_answers_for_a_standard_node_that_refuses_its_inferred
         p = com.microsoft.QAttention<num_heads = 1>(a, w, b, s, s)  y = Add(p, c) }""").model
     shapes = {"a": (1, 1, 2), "w": (2, 6), "b": (6,)}
     finding = crasher_of(examiner(NEW_CPU), Case(model, invent_feeds(model, shapes)[0])).finding
-    assert finding.title.startswith("QAttention on CPU fails to load")
+    assert finding.title.startswith("QAttention on CPU gives another shape than was inferred")
 
 
 def test_a_mandatory_pass_answers_for_a_value_that_a_subgraph_then_misses(examiner):

@@ -1,21 +1,23 @@
 """A title names what the reduced case needs to fail, and a severity follows stated rules."""
 
+import itertools
+import json
+import random
 from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from support import NEW, NEW_CPU, OLD_CPU, PADDED_MAX_POOL, case_of, crasher_of, stored
+from support import NEW, NEW_CPU, OLD_CPU, PADDED_MAX_POOL, case_of, catalog_for, crasher_of, stored
 
 from ortfuzz.fuzz.cause.bug import Bug, Record
 from ortfuzz.fuzz.cause.finding import Finding
 from ortfuzz.fuzz.cause.severity import rated
 from ortfuzz.fuzz.examine.probes import kernels_of
-from ortfuzz.fuzz.investigate.conditions.departures import still_there
-from ortfuzz.fuzz.investigate.conditions.neighbours import Neighbourhood
 from ortfuzz.generators.case import Case
+from ortfuzz.generators.conditions import KINDS, Condition, Specimen
 from ortfuzz.generators.operator_source import OperatorSource
+from ortfuzz.generators.pattern_source import PatternSource
+from ortfuzz.generators.patterns import all_patterns
 from ortfuzz.generators.steps import with_step
 from ortfuzz.generators.value import fingerprint
 from ortfuzz.oracles.outcome import ON_HOST
@@ -31,12 +33,12 @@ EMPTY = "g (float[0] x) => (float[0] y) { y = Relu(x) }"
         (
             NEW_CPU,
             "g (float[3,0,3] x) => (float[?,?,?] y) { y = Unique<axis = 0>(x) }",
-            "when X is empty along axis 1 and axis is 0",
+            "when axis is 0 and X is empty along axis 1 or 2",
         ),
         (
             NEW,
             "g (float[2,3,0] x) => (float[?,?,?,?] y) { y = com.microsoft.UnfoldTensor<dim = 1, size = 2>(x) }",
-            "on CUDA fails to run when input is empty along axis 2",
+            "on CUDA fails to run when input is empty",
         ),
         (
             NEW,
@@ -46,18 +48,18 @@ EMPTY = "g (float[0] x) => (float[0] y) { y = Relu(x) }"
         (
             NEW_CPU,
             "g (float[1,2,2] x) => (float[?,?,?] y) { y = LRN<size = 3>(x) }",
-            "when X has 3 axes: X_shape.NumDimensions() == 4",
+            "when X has 2, 3 or 5 axes",
         ),
         (
             NEW_CPU,
             "g () => (int64[1] y) <int64[2] a = {9007199254740993, 2}> { y = ReduceSum(a) }",
-            "when data is int64 and has a value beyond 2^53",
+            "when data has a value beyond 2^53",
         ),
         (
             NEW_CPU,
             """g (float[1,1,6] x) => (float[?,?,?] y) {
                 y = MaxPool<auto_pad = "SAME_UPPER", dilations = [2], kernel_shape = [2]>(x) }""",
-            "when dilations is [2] and auto_pad is SAME_UPPER",
+            "when auto_pad is SAME_UPPER or SAME_LOWER and dilations is [2]",
         ),
         (
             NEW_CPU,
@@ -92,12 +94,12 @@ def test_a_kernels_title_has_what_its_passing_neighbour_lacks(examiner, tmp_path
             """g (float[2,2] a, float[2,2] b, float[2,2] c) => (float[?] y) {
                 y = Einsum<equation = "ij,ij,Zi">(a, b, c) }""",
             17,
-            "Einsum on CPU fails to run: The only subscript labels allowed are",
+            "Einsum on CPU fails to run when equation is ij,ij,Zi",
         ),
         (
             """g (float[2] x) => (int64[1] n) <string[1] s = {"\t"}> { y, n = StringSplit(s) }""",
             20,
-            "StringSplit on CPU, in its output Z, gives a wrong result when X has whitespace",
+            "StringSplit on CPU gives a wrong result when X has whitespace",
         ),
         (
             "g (float[2,3] x, float16[3] s) => (float16[2,3] y) { y = RMSNormalization(x, s) }",
@@ -131,38 +133,40 @@ def test_a_readme_has_the_graph_after_the_optimizer(examiner, tmp_path):
     assert ("MaxPool" in after, " Pad " in after) == (True, False)
 
 
-def test_a_twist_that_the_reduced_case_no_longer_has_is_left_out():
-    kept = ("Relu's input is float", "the opset is 17", "there is no past")
-    gone = (
-        "Mul comes first",
-        "the data is float16",
-        "the opset is 19",
-        "it is in a subgraph",
-        "y is a graph output too",
-        "Relu's X has shape [4, 2]",
-        "the shape is [2,0,3]",
-        "Relu is computed twice",
-        "one Relu does not share its X with the other nodes",
-        "Relu's X comes through Relu",
-    )
-    assert still_there((*gone, *kept), case_of(RELU)) == kept
-
-
 def contents(case):
     return case.serialized, fingerprint(list(case.feeds.values())), case.settings
 
 
-@given(st.integers(0, 10_000))
-def test_a_neighbour_differs_from_its_case_and_leaves_it_alone(examiner, seed):
-    on = examiner(NEW_CPU)
+def drawn(on, seed):
+    """A single node or a pattern, and the conditions that it has."""
     kernels = kernels_of([on])
-    source = OperatorSource(kernels, kernels.candidates()[seed % 7 :: 7])
-    if case := source.case(*source.draw(seed, range(1))):
-        before, around = case.model.SerializeToString(), Neighbourhood(case, on.runtime.capabilities)
-        for neighbour in (each for kind in (*around.telling(), *around.vague()) for each in kind):
-            made = neighbour.make()
-            assert contents(made) != contents(case), neighbour.condition
-        assert case.model.SerializeToString() == before
+    source = (
+        OperatorSource(kernels, kernels.candidates()[seed % 7 :: 7])
+        if seed % 3
+        else PatternSource(catalog_for(on), [*all_patterns()][seed % 40 :: 40])
+    )
+    case = next(filter(None, map(source.case, source.draw(seed, range(8)))))
+    specimen = Specimen(case, on.runtime.capabilities.signatures)
+    facts = ((kind, fact) for kind in KINDS.values() for fact in specimen.facts(kind.facts))
+    return specimen, list(dict.fromkeys(Condition.of(*each) for each in facts))
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_a_condition_holds_of_its_case_and_of_none_that_undoes_it(examiner, seed):
+    specimen, conditions = drawn(examiner(NEW_CPU), seed)
+    before = contents(replace(specimen.case))
+    for condition in random.Random(seed).sample(conditions, min(len(conditions), 6)):
+        assert condition.holds(specimen)
+        for _, undone in itertools.islice(condition.undo(specimen), 2):
+            assert not condition.holds(Specimen(undone, specimen.signatures)), condition
+    assert contents(replace(specimen.case)) == before
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_condition_survives_being_stored(examiner, seed):
+    for condition in drawn(examiner(NEW_CPU), seed)[1]:
+        read = Condition.from_json(json.loads(json.dumps(condition.to_json())))
+        assert (repr(read), read.words()) == (repr(condition), condition.words())
 
 
 def bug_of(kind, message, text=RELU, **record):
@@ -206,4 +210,4 @@ def test_a_trees_title_has_its_rare_comparison_by_name(examiner):
         nodes_falseleafs = [1], nodes_falsenodeids = [1]>(x) }""").model
     model.opset_import[2].version = 5
     title = crasher_of(examiner(NEW_CPU), Case(model, {"x": np.float32([[np.nan]])})).finding.title
-    assert title.endswith("when X has a NaN and nodes_modes has BRANCH_NEQ")
+    assert title.endswith("when nodes_modes has BRANCH_NEQ and X has a NaN")

@@ -7,16 +7,11 @@ import onnx
 import pytest
 from support import NEW, NEW_CPU, ROOT, case_of, crasher_of, model_of, ortfuzz
 
-from ortfuzz.fuzz.campaign.repeats import ids_of
-from ortfuzz.fuzz.cause.finding import Finding
 from ortfuzz.fuzz.store.reading import read_folder
 from ortfuzz.generators.case import Case, Settings
 from ortfuzz.generators.validator import known_part_error
 from ortfuzz.oracles.arbiter import Arbiter
-from ortfuzz.oracles.likeness import Variant, groups
-from ortfuzz.oracles.outcome import ON_HOST
 from ortfuzz.oracles.registry import symptoms
-from ortfuzz.oracles.symptom import Kind, Symptom
 
 STRINGS_IN_A_LOOP = """g (float[2] f, string[2] s) => (float[2] g, string[2] t) <int64 n = {2}> {
     g, t = Loop<body = b (int64 i, bool c, float[2] a, string[2] u) => (bool d, float[2] e, string[2] v) {
@@ -38,7 +33,7 @@ NO_SIZE = "g (float[1,1,1] x, float[1,1,1] w, float[1,1,1] r) => (float[?,?,?,?]
 @pytest.mark.parametrize(
     ("build", "text", "opset", "beginning"),
     [
-        (NEW, STRINGS_IN_A_LOOP, 21, "Loop on CUDA crashes (SIGSEGV) when an input is string"),
+        (NEW, STRINGS_IN_A_LOOP, 21, "Loop on CUDA crashes (SIGSEGV) when v_initial is string"),
         (
             NEW_CPU,
             UNREAD_IN_A_BRANCH,
@@ -47,7 +42,7 @@ NO_SIZE = "g (float[1,1,1] x, float[1,1,1] w, float[1,1,1] r) => (float[?,?,?,?]
         ),
         (NEW, UNWRITTEN, 17, "SkipLayerNormalization on CUDA fails to run"),
         (NEW_CPU, HALF_THROUGH_RESHAPE, 24, "CastFloat16Transformer, brought in by QDQPropagationTransformer,"),
-        (NEW, CAUSAL, 28, "Squeeze on CUDA crashes (SIGSEGV) on Attention"),
+        (NEW, CAUSAL, 28, "Squeeze on CUDA crashes (SIGSEGV) when Attention's is_causal is 1"),
         (NEW_CPU, IN_A_MAP, 21, "NonZero on CPU"),
         (NEW_CPU, NO_SIZE, 22, "RNN on CPU fails to load when hidden_size is left out"),
     ],
@@ -124,14 +119,3 @@ def test_a_kernel_that_reads_a_large_weight_back_raises_no_alarm_under_dry_cuda(
     case.model.graph.initializer[0].CopyFrom(onnx.numpy_helper.from_array(np.full((300, 300), 3, np.int32), "d"))
     evidence = examiner(NEW).examine(Case(case.model, case.feeds, Settings(steps=steps)))
     assert ("large weight" in evidence.device.message, symptoms(evidence)) == (True, [])
-
-
-def test_a_kernels_refusal_and_its_wrong_values_stay_apart_though_one_twist_brings_both():
-    def variant(kind, message):
-        finding = Finding(Symptom(kind, ON_HOST, message), operator="GRU", pattern="GRU", themes=("attribute clip",))
-        return Variant(kind.value, finding)
-
-    refusal, values = variant(Kind.RUN_FAILURE, "alloc failed"), variant(Kind.MISMATCH, "output 'y' is 0 at [0], not 1")
-    assert len(groups([refusal, values])) == 2
-    assert values.finding.id not in ids_of(refusal.finding)
-    assert len(groups([refusal, variant(Kind.MISMATCH, "output 'y' has shape [0], not [1]")])) == 1

@@ -27,6 +27,7 @@ from ortfuzz.fuzz.binary.classes import Classes
 from ortfuzz.fuzz.binary.names import qualified
 from ortfuzz.fuzz.binary.symbols import symbols_of
 from ortfuzz.fuzz.builds.compiler import compiler
+from ortfuzz.fuzz.cause.severity import of_symptom
 from ortfuzz.fuzz.harness.death import outcome_of_death, stack_environment
 from ortfuzz.fuzz.harness.harness import Harness
 from ortfuzz.fuzz.harness.process import Limits
@@ -122,7 +123,7 @@ def test_a_sanitizers_report_is_kept(tmp_path):
     if not Path(found.strip()).is_absolute():
         pytest.skip("the compiler has no AddressSanitizer")
     _, symptom = death_in(tmp_path, "overrun", "-g", "-fsanitize=address")
-    assert (symptom.message, symptom.severity) == ("death: AddressSanitizer: heap-buffer-overflow", "critical")
+    assert (symptom.message, of_symptom(symptom)) == ("death: AddressSanitizer: heap-buffer-overflow", "critical")
     assert "WRITE of size 1" in symptom.report
     assert (symptom.source.function, symptom.source.line) == ("overrun", 8)
 

@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import HARMLESS, HOSTILE, INTEGER_RECIPROCAL, NEW_CPU, case_of
 
+from ortfuzz.fuzz.cause.severity import of_symptom
 from ortfuzz.fuzz.investigate.diagnosis import diagnose
 from ortfuzz.fuzz.investigate.investigator import Investigator
 from ortfuzz.generators.editing import rename
@@ -65,7 +66,7 @@ def beside(case, other, *, first):
 
 def outcome(examiner, case):
     diagnosis = diagnose(Investigator([examiner]), case)
-    findings = [(each.id, each.title, each.symptom.severity, each.symptom.confidence) for each in diagnosis.findings]
+    findings = [(each.id, each.title, of_symptom(each.symptom), each.symptom.confidence) for each in diagnosis.findings]
     return diagnosis.fault.exit_status, findings
 
 

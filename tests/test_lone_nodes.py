@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-from support import INTEGER_RECIPROCAL, NEW_CPU, case_of, crasher_of
+from support import INTEGER_RECIPROCAL, NEW_CPU, case_of, crasher_of, explained
 
+from ortfuzz.fuzz.cause.known import Known
 from ortfuzz.fuzz.cause.sighting import Sighting
 from ortfuzz.fuzz.investigate.investigator import Investigator
-from ortfuzz.fuzz.store.store import Store
 from ortfuzz.generators.case import Case
 from ortfuzz.oracles.registry import symptoms
 
@@ -15,22 +15,21 @@ ALONE = f"g (float[1,1,6] x) => (float[?,?,?] y) {{ y = {POOL}(x) }}"
 IN_A_SCAN = f"""g (float[1,1] a, float[1,1,6] x) => (float[?,?,?,?] y) {{
     y = Scan<num_scan_inputs = 1, body = b (float[1] d) => (float[?,?,?] e) {{ e = {POOL}(x) }}>(a) }}"""
 BEFORE_A_VICTIM = f"""g (float[1,1,6] x, float[1,1,6] b) => (float[?,?,?] y) {{
-    p = {POOL.replace("MaxPool", "LpPool").replace("UPPER", "LOWER")}(x)  y = Min(p, b) }}"""
+    p = {POOL.replace("UPPER", "LOWER")}(x)  y = Min(p, b) }}"""
 
 
 def traced(on, text):
-    return Investigator([on]).traced_to_a_node(crasher_of(on, case_of(text, 22)))
+    return crasher_of(on, case_of(text, 22))
 
 
 @pytest.mark.parametrize("text", [IN_A_SCAN, BEFORE_A_VICTIM], ids=["subgraph", "victim"])
-def test_a_wrong_shape_that_something_else_trips_over_joins_its_cause(examiner, tmp_path, text):
+def test_a_wrong_shape_that_something_else_trips_over_joins_its_cause(examiner, text):
     on = examiner(NEW_CPU)
-    assert crasher_of(on, case_of(text, 22)).finding.symptom.kind == "run-failure"
+    assert explained(on, case_of(text, 22)).finding.symptom.kind == "run-failure"
     bug = traced(on, text)
     assert (len(bug.case.model.graph.node), bug.finding.symptom.kind) == (1, "mismatch")
-    store = Store(tmp_path)
-    store.add([traced(on, ALONE), bug])
-    assert len(store.read().crashers) == 1
+    alone = traced(on, ALONE)
+    assert Known(on, [alone]).cause_of(bug) is alone
 
 
 def test_a_fusions_bug_keeps_its_graph(examiner):
@@ -42,7 +41,7 @@ def test_a_wrongly_inferred_type_is_no_finding_where_the_node_has_no_kernel(exam
         p = com.microsoft.MatMulInteger16(a, b)  y = BitShift<direction = "LEFT">(p, c) }"""
     investigator, case = Investigator([examiner(NEW_CPU)]), case_of(text, 21)
     (symptom,) = symptoms(investigator.examiner.examine(case))
-    assert investigator.explain(Sighting(case, symptom)) is None
+    assert investigator.locate(Sighting(case, symptom)) is None
     assert investigator.discarded == {"a kernel is absent": 1}
 
 
@@ -52,6 +51,5 @@ def test_a_kernels_wrong_result_that_folding_only_leads_to_is_the_kernels(examin
             e = If<then_branch = t () => (string[?] p) { p = Identity(s) },
                 else_branch = f () => (string[?] q) { q = Identity(s) }>(k) }>(n, "") }"""
     on, case = examiner(NEW_CPU), Case(case_of(text, 22).model, {"s": np.array(["word"], object)})
-    bug = crasher_of(on, case)
-    assert bug.finding.culprit == "ConstantFolding"
-    assert Investigator([on]).traced_to_a_node(bug).finding.culprit == "Loop"
+    assert explained(on, case).finding.culprit == "ConstantFolding"
+    assert crasher_of(on, case).finding.culprit == "Loop"

@@ -24,7 +24,7 @@ from support import (
 )
 
 from ortfuzz.fuzz.cause.bug import summary
-from ortfuzz.fuzz.cause.finding import Finding
+from ortfuzz.fuzz.cause.finding import Finding, Piece, Role
 from ortfuzz.fuzz.errors import BadInput
 from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.fuzz.investigate.diagnosis import diagnose
@@ -37,7 +37,7 @@ from ortfuzz.generators.case import Case, Settings
 from ortfuzz.oracles.assessment import assess, independently_judged
 from ortfuzz.oracles.evidence import Evidence
 from ortfuzz.oracles.given import GivenOutputs, Tolerance
-from ortfuzz.oracles.outcome import ON_HOST, Outcome, Status, Target
+from ortfuzz.oracles.outcome import ON_HOST, Outcome, Status, Target, Witness
 from ortfuzz.oracles.reference.interpreter import Interpreter
 from ortfuzz.oracles.reference.kernel import Unevaluable
 from ortfuzz.oracles.registry import sightings, symptoms
@@ -164,7 +164,7 @@ def test_the_unoptimized_session_is_no_independent_witness(no_reference):
 def test_an_older_build_that_differs_convicts_unless_nudging_moves_the_output_as_far(no_reference, movement, findings):
     previous, nudged = {"cpu": gave(0.5 - X)}, {"cpu": [{"y": movement - X}]}
     found = symptoms(evidence_of(negation(), gave(-X), previous=previous, nudged=nudged))
-    assert [(each.witness, each.confidence) for each in found] == [("the older build", "low")] * findings
+    assert [(each.rests_on, each.confidence) for each in found] == [(Witness.OLDER_BUILD, "low")] * findings
 
 
 def test_an_older_build_shows_a_regression(examiner, no_reference, tmp_path):
@@ -233,17 +233,17 @@ def test_a_store_from_before_doubts_keeps_its_confidence():
 
 
 @pytest.mark.parametrize(
-    ("kind", "message", "operator", "described"),
+    ("kind", "message", "piece", "described"),
     [
-        (Kind.CRASH, "SIGSEGV", "Einsum", ("Einsum", "critical")),
-        (Kind.CRASH, "SIGABRT: Assertion '__n < this->size()' failed", "", (None, "critical")),
-        (Kind.MISMATCH, "", "MemcpyTransformer", (None, "high")),
-        (Kind.CRASH, "SIGFPE", "Mod", ("Mod", "high")),
-        (Kind.RUN_FAILURE, "no", "The causal_conv_with_state fusion", (None, "medium")),
+        (Kind.CRASH, "SIGSEGV", Piece(Role.KERNEL, "Einsum"), ("Einsum", "critical")),
+        (Kind.CRASH, "SIGABRT: Assertion '__n < this->size()' failed", Piece(), (None, "critical")),
+        (Kind.MISMATCH, "", Piece(Role.PASS, "MemcpyTransformer"), (None, "high")),
+        (Kind.CRASH, "SIGFPE", Piece(Role.KERNEL, "Mod"), ("Mod", "high")),
+        (Kind.RUN_FAILURE, "no", Piece(Role.FUSION, "causal_conv_with_state"), (None, "medium")),
     ],
 )
-def test_a_finding_has_its_kernel_and_severity(kind, message, operator, described):
-    data = summary(Finding(Symptom(kind, ON_HOST, message), operator=operator), None)
+def test_a_finding_has_its_kernel_and_severity(kind, message, piece, described):
+    data = summary(Finding(Symptom(kind, ON_HOST, message), piece=piece), None)
     assert (data["operator"], data["severity"], data["frames"]) == (*described, [])
 
 

@@ -62,7 +62,8 @@ def is_expanded(examiner: Examiner, case: Case, finding: Finding) -> bool:
     operators = {each.op_type for each in all_nodes(saved or case.model)}
     if saved:
         return piece.name not in operators
-    return "_inlfunc_" in symptom.message or failing_operator(symptom.message) not in {None, *operators}
+    named = {name for name in re.findall(r"\((\w+)\)", symptom.message) if onnx.defs.has(name)}
+    return "_inlfunc_" in symptom.message or not named <= operators
 
 
 def _guilty_optimizers(examiner: Examiner, case: Case, symptom: Symptom) -> tuple[list[str], bool]:

@@ -2,15 +2,18 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
-from ortfuzz.fuzz.cause.experiment import Experiment
+from ortfuzz.fuzz.cause.experiment import Experiment, Trial
 from ortfuzz.fuzz.cause.finding import Finding
 from ortfuzz.fuzz.cause.outline import outline
 from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.generators.case import Case
 from ortfuzz.generators.conditions import KINDS, Condition, Specimen
-from ortfuzz.generators.conditions.condition import Weight
+from ortfuzz.generators.conditions.condition import Datum, Weight
+from ortfuzz.generators.conditions.operands import roomier
+from ortfuzz.oracles.signatures import belies_inference
 from ortfuzz.oracles.symptom import Kind
 
 _MOST_CONDITIONS, _MOST_NODES = 4, 60
@@ -38,8 +41,10 @@ def _conditions_of(examiner: Examiner, case: Case, finding: Finding) -> list[Nee
         return []
     slow = kind is Kind.HANG or (kind is Kind.CRASH and examiner.runtime.on_gpu)
     search = _Search(specimen, Experiment(examiner, case, finding), _TRIES_IF_SLOW if slow else _TRIES)
+    # Bound outputs show a wrongly inferred shape, and do not cause it.
+    revealing = [Condition("step", "", "binding")] * belies_inference(finding.symptom.message)
     for weight in Weight:
-        for condition in _candidates(specimen, weight):
+        for condition in (each for each in _candidates(specimen, weight) if each not in revealing):
             weights = {each.condition.weight for each in search.found}
             if len(search.found) >= _MOST_CONDITIONS or (weight is Weight.VAGUE and weights - {Weight.BROAD}):
                 break
@@ -63,21 +68,39 @@ class _Search:
         self._specimen, self._experiment, self._tries = specimen, experiment, iter(range(tries))
 
     def consider(self, condition: Condition) -> None:
-        """A change that also undoes a condition which was found before says nothing more."""
+        """A value passes if some way to it does, and none fails."""
         failing, passing = list(condition.failing), dict[object, Case]()
-        for value, case in condition.undo(self._specimen):
-            changed = Specimen(case, self._specimen.signatures)
-            if value in (*failing, *passing) or not all(each.condition.holds(changed) for each in self.found):
-                continue
-            if next(self._tries, None) is None:
-                break
-            trial = self._experiment(case)
+        for value, case, trial in self._trials(condition, failing):
             if trial.fires:
-                passing[value] = case
+                passing.setdefault(value, case)
             elif trial.passes and KINDS[condition.kind].rare:
                 self.unproved.append(Needed(replace(condition, passing=(value,)), case))
             elif trial.shows and value is not False:
                 failing.append(value)
+                passing.pop(value, None)
         if passing:
             tested = replace(condition, failing=tuple(failing), passing=tuple(passing))
             self.found.append(Needed(tested, next(iter(passing.values()))))
+
+    def _trials(self, condition: Condition, failing: list[Datum]) -> Iterator[tuple[Datum, Case, Trial]]:
+        """A reduced case may be too small to be valid without the condition. Then a roomier one is tried."""
+        untold = list(condition.passing)
+        for roomy in (False, True):
+            if not (untold and (specimen := self._roomier if roomy else self._specimen)):
+                return
+            asked, untold = replace(condition, passing=tuple(untold)), []
+            for value, case in asked.undo(specimen):
+                # A change that also undoes a condition which was found before says nothing more.
+                changed = Specimen(case, specimen.signatures)
+                if value in failing or not all(each.condition.holds(changed) for each in self.found):
+                    continue
+                if next(self._tries, None) is None:
+                    return
+                trial = self._experiment(case)
+                untold.extend([] if trial.passes or trial.shows else [value])
+                yield value, case, trial
+
+    @cached_property
+    def _roomier(self) -> Specimen | None:
+        cases = (case for case in roomier(self._specimen) if next(self._tries, None) and self._experiment(case).shows)
+        return next((Specimen(case, self._specimen.signatures) for case in cases), None)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import helper
+from onnx import helper, numpy_helper
 
 from ortfuzz.generators.case import InvalidGraph
 from ortfuzz.generators.conditions.condition import Datum, Fact, Weight, frozen, kind
@@ -17,12 +17,12 @@ from ortfuzz.generators.editing import drop_dead_nodes, keep_only
 from ortfuzz.generators.operators.checking import Given, static_operand
 from ortfuzz.generators.operators.entries.trees import CODES
 from ortfuzz.generators.operators.node import Place
-from ortfuzz.generators.protos import all_graphs, domain_of, opsets, subgraphs
+from ortfuzz.generators.protos import all_graphs, domain_of, opsets, subgraphs, to_array
 from ortfuzz.generators.signature import attribute_values
 from ortfuzz.generators.value import Value
 
 _NAMES_A_TYPE = ("to", "dtype", "output_dtype", "output_datatype")
-_SPELLED_ITEMS, _MOST_CHOICES = 8, 6
+_SPELLED_ITEMS, _MOST_CHOICES, _MOST_TRIED = 8, 6, 2
 # Stands for a value that is too long to compare or to read.
 _SET = "set"
 
@@ -126,16 +126,26 @@ def attribute(specimen: Specimen) -> Iterator[Fact]:
             )
 
 
+@kind("has {}")
+def rare_code(specimen: Specimen) -> Iterator[Fact]:
+    """In a tensor of codes, such as a tree's comparisons. The first code is the usual one."""
+    for at, node in enumerate(specimen.nodes):
+        for each in (each for each in node.attribute if each.name in CODES and each.HasField("t")):
+            codes = to_array(each.t)
+            usual = specimen.edit_node(at, partial(_set, each.name, numpy_helper.from_array(np.zeros_like(codes))))
+            for name in (name for code, name in enumerate(CODES[each.name]) if code and code in codes):
+                yield Fact(node.op_type, each.name, each.name, [(CODES[each.name][0], usual)], name)
+
+
 @kind("is left out", Weight.VAGUE)
 def no_attribute(specimen: Specimen) -> Iterator[Fact]:
     for at, node, entry in specimen.facts(_entries):
         for name, spec in getattr(specimen.signature(node), "attribute_specs", {}).items():
-            drawn = [
-                each for each in entry.choices.get(name, ())[:1] if np.size(each) and not isinstance(each, np.ndarray)
-            ]
+            choices = entry.choices.get(name, ())[:_MOST_TRIED]
+            drawn = [each for each in choices if np.size(each) and not isinstance(each, np.ndarray)]
             values = [] if name in attribute_values(node) else [spec.default] if spec.default else drawn
-            if values:
-                yield Fact(node.op_type, name, name, [(False, specimen.edit_node(at, partial(_set, name, values[0])))])
+            edits = [(False, specimen.edit_node(at, partial(_set, name, each))) for each in values]
+            yield from [Fact(node.op_type, name, name, list(edits))] * bool(edits)
 
 
 def _drop_slot(at: int, side: str, slot: int, model: onnx.ModelProto, _: dict[str, Value]) -> None:

@@ -1,11 +1,14 @@
 """Facts about the types, shapes and values that a node is given. They are undone at the leaves that those come from."""
 
+import contextlib
+import math
 from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
 import onnx
 
+from ortfuzz.generators.case import Case, InvalidGraph
 from ortfuzz.generators.conditions.condition import Condition, Datum, Edit, Fact, Weight, kind, spelled
 from ortfuzz.generators.conditions.specimen import Operand, Specimen, nodes_of, set_leaves
 from ortfuzz.generators.conditions.values import tamed
@@ -30,6 +33,7 @@ _USUAL_TYPES = (FLOAT, INT64, INT32, FLOAT16, DOUBLE, UINT8, INT8)
 _USUAL_SCALARS = (2, 1, 0.5, 0)
 _ARITHMETIC = ("Add", "Div", "Mul", "Pow", "Sub")
 _LONG_AXIS, _MANY_AXES = 8, 5
+_ROOM, _MOST_ELEMENTS = 4, 20_000
 
 
 def _typed(specimen: Specimen) -> Iterator[tuple[Operand, tuple[int, ...], int]]:
@@ -53,6 +57,18 @@ def _resized(array: Array, shape: tuple[int, ...]) -> Array:
     if array.size:
         return np.resize(array, shape)
     return np.full(shape, "a" if array.dtype == object else is_float(array.dtype)).astype(array.dtype)
+
+
+def roomier(specimen: Specimen) -> Iterator[Case]:
+    """The case with longer axes in its first data: all of them, those past the channels, or the last."""
+    data = (specimen.leaves[name] for each in specimen.operands[:1] for name in specimen.sources(each.name))
+    for shape in [each.shape for each in data if each.ndim][:1]:
+        for start in dict.fromkeys(min(each, len(shape) - 1) for each in (0, 2, len(shape))):
+            grown = (*shape[:start], *(size and size + _ROOM for size in shape[start:]))
+            alike = {name: _resized(array, grown) for name, array in specimen.leaves.items() if array.shape == shape}
+            with contextlib.suppress(InvalidGraph):
+                if math.prod(grown) <= _MOST_ELEMENTS:
+                    yield specimen.with_leaves(alike)()
 
 
 def _emptiness(condition: Condition) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 import onnx
 
 from ortfuzz.generators.case import Case
-from ortfuzz.generators.conditions.condition import Edit, Fact, Weight, kind
+from ortfuzz.generators.conditions.condition import Condition, Edit, Fact, Weight, kind, spelled
 from ortfuzz.generators.conditions.specimen import Specimen
 from ortfuzz.generators.protos import domain_of, opset_lists, opsets
 from ortfuzz.generators.signature import standard_signature
@@ -41,7 +41,16 @@ def setting(specimen: Specimen) -> Iterator[Fact]:
             yield Fact("", key, key, [(None, _with_settings(specimen.case, **{table: rest}))], value)
 
 
-@kind("is of version {}", Weight.VAGUE)
+def _versions_in_words(condition: Condition) -> str:
+    failing, passing = sorted(condition.failing), condition.passing
+    if len(failing) > 1 and max(passing) < failing[0]:
+        return f"is of version {failing[0]} or later"
+    if len(failing) > 1 and min(passing) > failing[-1]:
+        return f"is of version {failing[-1]} or earlier"
+    return f"is of version {spelled(tuple(failing))}"
+
+
+@kind(_versions_in_words, Weight.VAGUE)
 def version(specimen: Specimen) -> Iterator[Fact]:
     """ORT has a kernel for each version of an operator, and its optimizers list the versions that they take."""
 

@@ -126,10 +126,15 @@ def _refitted(case: Case) -> Case:
     """With outputs of the type and rank that they now have."""
     model = copy_of(case.model)
     del model.graph.value_info[:]
-    types = case_types(Case(copy_of(model), case.feeds)).types
+    undeclared = copy_of(model)
+    for value in (each for each in undeclared.graph.output if each.type.HasField("tensor_type")):
+        value.ClearField("type")
+    types = case_types(Case(undeclared, case.feeds)).types
     for value in (each for each in model.graph.output if each.type.HasField("tensor_type")):
         if (known := types.get(value.name)) and known.dtype and known.shape is not None:
             value.CopyFrom(known.declare(value.name, sizes=False))
+        elif known and known.dtype:
+            value.type.tensor_type.elem_type = known.dtype
         for dim in value.type.tensor_type.shape.dim:
             dim.Clear()
     return Case(model, case.feeds, case.settings)
