@@ -36,7 +36,7 @@ def clauses(finding: Finding) -> list[str]:
     conditions = finding.conditions or ()
     if finding.origin and finding.origin.words and all(each.weight is Weight.VAGUE for each in conditions):
         return list(finding.origin.words[-_NAMED_OPERATORS:])
-    own = finding.kernel if not finding.optimizers and len(finding.outline.operators) == 1 else None
+    own = None if finding.optimizers else finding.kernel
     words = (each.words(with_operator=each.operator != own) for each in conditions)
     return list(dict.fromkeys(words))
 
