@@ -35,7 +35,9 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
 
     folder = file_path.parent
     is_ours = is_crasher(folder) and any((folder / name).exists() for name in ("model.onnx", "repro.py"))
-    return CrasherFile.from_parent(parent, path=file_path) if is_ours and folder.parent.name != "variants" else None
+    # A crasher stands for its variants, unless one is asked for.
+    is_wanted = folder.parent.name != "variants" or any(map(parent.session.isinitpath, (folder, file_path)))
+    return CrasherFile.from_parent(parent, path=file_path) if is_ours and is_wanted else None
 
 
 def _examiner(config: pytest.Config) -> Examiner:

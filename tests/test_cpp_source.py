@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import HOSTILE, INTEGER_RECIPROCAL, NEW_CPU, case_of, crasher_of, hostile, ortfuzz, stored
 
-from ortfuzz.fuzz.store.cpp_source import cpp_test, quoted
+from ortfuzz.fuzz.report.cpp_source import cpp_test, quoted
 from ortfuzz.generators.steps import STEPS, with_step
 
 THREE_AXES = "g (float[1,2,2] x) => (float[?,?,?] y) { y = LRN<size = 3>(x) }"
@@ -37,7 +37,7 @@ def test_each_crasher_gets_the_style_that_can_express_it(examiner, tmp_path, tex
 
 def test_a_test_says_which_step_it_lacks(examiner, tmp_path):
     crasher = stored(tmp_path, crasher_of(examiner(NEW_CPU), case_of(THREE_AXES)))
-    text, _, (note,) = cpp_test(crasher, with_step(crasher.case, "again"))
+    text, _, (note,) = cpp_test(crasher, crasher.id, with_step(crasher.case, "again"))
     assert STEPS["again"].procedure in note
     assert f"// {note}" in text
 
@@ -46,7 +46,7 @@ def test_a_test_says_which_step_it_lacks(examiner, tmp_path):
 def test_text_from_a_model_stays_in_strings_and_comments(examiner, tmp_path):
     crasher = hostile(stored(tmp_path, crasher_of(examiner(NEW_CPU), case_of(INTEGER_RECIPROCAL))))
     for case in (crasher.case, replace(crasher.case, settings=replace(crasher.case.settings, disabled=(HOSTILE,)))):
-        text = re.sub(r"(?m)^#.*", "", cpp_test(crasher, case).text)
+        text = re.sub(r"(?m)^#.*", "", cpp_test(crasher, crasher.id, case).text)
         code = subprocess.run(["cpp", "-trigraphs"], input=text, capture_output=True, text=True, check=True).stdout
         outside = re.sub(r'"[^"\n]*"', "", code)
         assert ("TEST(Ortfuzz" in outside, "touch" in outside, "alert" in outside) == (True, False, False)

@@ -20,6 +20,7 @@ from support import (
     OLD_CPU,
     ORTFUZZ,
     ROOT,
+    folders_in,
     model_of,
     ortfuzz,
     runtime_for,
@@ -31,7 +32,7 @@ from ortfuzz.fuzz.store.merging import merge_stores
 from ortfuzz.fuzz.store.store import Store
 from ortfuzz.generators.editing import rename
 
-RUN = ("run", "--ort", OLD_CPU, "--generator", "padded_window", "--seed", 1, "--timeout", 3)
+RUN = ("run", "--ort", OLD_CPU, "--generator", "padded_window", "--seed", 1, "--timeout", 3, "--jobs", 1)
 FILES = ["finding.json", "model.onnx", "inputs.npz", "repro.py", "README.md"]
 
 
@@ -57,14 +58,16 @@ def test_any_missing_or_truncated_file_is_damage(store, name, how):
     assert [each.id for each in contents.crashers] == ["a01bbca6"]
 
 
-def test_a_folder_that_is_only_named_like_a_crasher_is_none(store):
-    dated = store.rename(store.with_name("nightly-20261226"))
+@pytest.mark.parametrize("name", ["nightly-20261226", "20261226"])
+def test_a_folder_that_is_only_named_like_a_crasher_is_none(store, name):
+    dated = store.rename(store.with_name(name))
     (dated / "README.md").touch()
     assert (len(Store(dated).read().crashers), Store(dated).read().damaged) == (2, [])
+    assert Store(dated.parent).read() == reading.Contents()
 
 
 def test_a_model_cut_anywhere_is_damage(tmp_path):
-    folder = shutil.copytree(next((ROOT / "corpus").glob("*crash*")), tmp_path / "x")
+    folder = shutil.copytree(folders_in(ROOT / "corpus")[0], tmp_path / "x")
     whole = (folder / "model.onnx").read_bytes()
     for size in range(len(whole)):
         (folder / "model.onnx").write_bytes(whole[:size])
@@ -97,7 +100,7 @@ def test_every_command_reports_damage_and_goes_on_and_a_run_mends_it(store, tmp_
 
 
 def test_a_bug_that_reads_unwritten_memory_is_never_taken_for_fixed(tmp_path):
-    folder = shutil.copytree(next((ROOT / "crashers").glob("*c6eb93a3")), tmp_path / "store" / "x-c6eb93a3")
+    folder = shutil.copytree(next((ROOT / "crashers").rglob("*c6eb93a3")), tmp_path / "store" / "x-c6eb93a3")
     states = {
         each["state"]
         for _ in range(6)
@@ -117,7 +120,7 @@ def started(*arguments, **options):
 )
 def test_what_was_saved_before_a_kill_fails_the_next_run_alone(tmp_path, following):
     process = started(*RUN, "--time", 600, "--out", tmp_path)
-    while not any(tmp_path.glob("[!.]*/finding.json")):
+    while not any(tmp_path.glob("[!.]*/*/finding.json")):
         assert process.poll() is None
         time.sleep(0.02)
     process.kill()

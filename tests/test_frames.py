@@ -32,8 +32,8 @@ from ortfuzz.fuzz.harness.death import outcome_of_death, stack_environment
 from ortfuzz.fuzz.harness.harness import Harness
 from ortfuzz.fuzz.harness.process import Limits
 from ortfuzz.fuzz.providers.provider import CPU
+from ortfuzz.fuzz.report.readme import readme
 from ortfuzz.fuzz.store.crasher import load_crasher
-from ortfuzz.fuzz.store.readme import readme
 from ortfuzz.oracles.failure import symptom_of
 from ortfuzz.oracles.frames import NO_FILE, Frame, frames_in_message, telling_frame
 from ortfuzz.oracles.outcome import ON_HOST

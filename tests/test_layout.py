@@ -6,13 +6,14 @@ import subprocess
 import sys
 import tomllib
 import zipfile
+from pathlib import Path
 
 import pytest
 from support import NEW_CPU, ROOT
 
 
 def imports(folder):
-    for path in [*(ROOT / folder).rglob("*.py"), *ROOT.glob(f"{folder}.py")]:
+    for path in [*(ROOT / folder).rglob("*.py"), *filter(Path.exists, [ROOT / f"{folder}.py"])]:
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.Import | ast.ImportFrom):
                 yield from (
@@ -27,26 +28,29 @@ def test_imports_run_one_way_and_start_no_process(folder, forbidden):
 
 
 # Each part of `fuzz` may import those before it.
-ORDER = "errors files external_data builds binary providers bug severity store report harness examine reduce regions investigate bisect triage campaign cli api pytest_plugin".split()
+ORDER = "errors files external_data builds binary providers harness examine reduce regions cause investigate report store report.overview bisect triage campaign cli api pytest_plugin".split()
+
+
+def part_of(module):
+    return max((part for part in ORDER if f"{module}.".startswith(f"{part}.")), key=len)
 
 
 def test_imports_run_one_way_within_fuzz():
-    assert {path.stem for path in (ROOT / "fuzz").glob("[!_]*")} - {"py"} == set(ORDER)
-    for position, part in enumerate(ORDER):
-        used = {name.split(".")[2] for _, name in imports(f"fuzz/{part}") if name.startswith("ortfuzz.fuzz.")}
-        assert used <= set(ORDER[: position + 1]), part
-
-
-@pytest.mark.parametrize("part", ["examine", "reduce", "regions", "investigate"])
-def test_nothing_that_judges_or_shrinks_knows_of_the_store(part):
-    assert [each for each in imports(f"fuzz/{part}") if each[1].startswith("ortfuzz.fuzz.store")] == []
+    assert {path.stem for path in (ROOT / "fuzz").glob("[!_]*")} - {"py"} == {part.split(".")[0] for part in ORDER}
+    for path in (ROOT / "fuzz").rglob("*.py"):
+        module = ".".join(path.relative_to(ROOT / "fuzz").with_suffix("").parts)
+        if module in ("__init__", "__main__"):
+            continue
+        names = [name for _, name in imports(path.with_suffix("")) if name.startswith("ortfuzz.fuzz.")]
+        used = {part_of(name.removeprefix("ortfuzz.fuzz.")) for name in names}
+        assert used <= set(ORDER[: ORDER.index(part_of(module)) + 1]), module
 
 
 def test_no_code_that_judges_or_runs_cases_spells_a_provider():
     folders = [
         "generators",
         "oracles",
-        *(f"fuzz/{name}" for name in ("examine", "harness", "investigate", "reduce", "regions", "triage")),
+        *(f"fuzz/{name}" for name in ("cause", "examine", "harness", "investigate", "reduce", "regions", "triage")),
     ]
     spelling = [
         path.name

@@ -151,7 +151,7 @@ def test_a_reduction_that_does_not_end_well_saves_no_secret_either(examiner, mon
     case = replace(case_of("g (int64[2] x) => (int64[1] y) { y = ReduceSum(x) }"), feeds={"x": np.int64([WIDE, 0])})
     investigator = Investigator([examiner(NEW_CPU)], should_stop=lambda: how == "stopped")
     if how == "flaky":
-        monkeypatch.setattr(investigator, "_described", lambda *_: None)
+        monkeypatch.setattr("ortfuzz.fuzz.investigate.investigator.described", lambda *_: None)
     bug = explained(examiner(NEW_CPU), case)
     assert leaks(bug.finding.symptom.message.encode(), WIDE) == [WIDE]
     stored(tmp_path, investigator.shrink(bug, private=True))

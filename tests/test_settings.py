@@ -29,8 +29,8 @@ from ortfuzz.fuzz.harness.runtime import open_runtime
 from ortfuzz.fuzz.harness.vetting import vet
 from ortfuzz.fuzz.providers.cuda import CUDA
 from ortfuzz.fuzz.providers.provider import Named
+from ortfuzz.fuzz.report.cpp_source import cpp_test
 from ortfuzz.fuzz.store import onnx_layout
-from ortfuzz.fuzz.store.cpp_source import cpp_test
 from ortfuzz.fuzz.store.crasher import load_crasher
 from ortfuzz.fuzz.store.merging import merge_stores
 from ortfuzz.fuzz.store.store import Store
@@ -93,7 +93,7 @@ def test_attributes_and_dimensions_go_wherever_a_crasher_does(bug, opened, tmp_p
     assert "AssertionError" in run_repro(runtime_for(NEW_CPU), crasher.path).stderr
     assert json.loads(onnx_layout.files_of(crasher.case)[onnx_layout.SETTINGS])["attributes"] == settings.attributes
     for line in ("intra_op_param.thread_pool_size = 3;", "ExecutionMode::ORT_PARALLEL;", '{"n", FreeDimension'):
-        assert line in cpp_test(crasher, crasher.case).text
+        assert line in cpp_test(crasher, crasher.id, crasher.case).text
 
 
 @pytest.mark.parametrize(

@@ -4,11 +4,9 @@ import ast
 import errno
 import json
 import os
-import shutil
 import subprocess
 import sys
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -23,7 +21,6 @@ from support import (
     NEW_CPU,
     OLD_CPU,
     PADDED_MAX_POOL,
-    ROOT,
     case_of,
     catalog_for,
     crasher_of,
@@ -33,11 +30,10 @@ from support import (
     stored,
 )
 
-from ortfuzz.fuzz.campaign import checkpoint
 from ortfuzz.fuzz.errors import BadInput, OrtfuzzError
 from ortfuzz.fuzz.investigate.recheck import recheck
+from ortfuzz.fuzz.report.model_source import model_source, value_source
 from ortfuzz.fuzz.store.crasher import load_crasher
-from ortfuzz.fuzz.store.model_source import model_source, value_source
 from ortfuzz.fuzz.store.npz import load_npz, npz_bytes
 from ortfuzz.fuzz.store.reading import read_folder
 from ortfuzz.fuzz.store.store import Store
@@ -92,38 +88,6 @@ def test_a_failure_at_any_write_leaves_one_whole_crasher(tmp_path, crasher, monk
     assert len(list(kept.path.iterdir())) == 5
 
 
-def test_a_store_of_format_1_opens_whole():
-    store = Store(ROOT / "tests/stores/format-1")
-    assert len(store.read().crashers) == len(list(store.root.glob("*/finding.json"))) > 0
-    assert {store.history().latest(each.id) for each in store.read().crashers} == {"new"}
-    assert checkpoint.load_feedback(store).parents
-
-
-def test_a_store_with_marks_and_a_killed_campaign_opens_whole_and_resumes(tmp_path):
-    store = shutil.copytree(ROOT / "tests/stores/format-1-unfinished", tmp_path / "store")
-    before = {each.name.rpartition("-")[2] for each in store.glob("[!.]*")}
-    options = ("--ort", OLD_CPU, "--out", store, "--generator", "arithmetic", "--cases", 192)
-    run = ortfuzz("run", *options, "--resume")
-    found = {each["id"]: each for each in run.findings}
-    assert ("resuming after 176 cases" in run.text, run.data["seed"], run.data["cases"], run.status) == (
-        True,
-        3,
-        192,
-        1,
-    )
-    assert {name: found[name]["state"] for name in before} == {**dict.fromkeys(before, "known"), "16d0b576": "new"}
-    assert (found["a01bbca6"]["muted"], found["a01bbca6"]["upstream"]) == (
-        "accepted for this release",
-        "https://example.invalid/issues/1",
-    )
-    # The campaign had found this one, and not yet saved it.
-    assert ["FuseReluClip"] in [each["optimizers"] for each in run.findings if each["state"] == "new"]
-    assert len(Store(store).history().runs) == 2
-    (folded,) = read_folder(store / ".state/duplicates").crashers
-    assert stored(store, replace(folded, path=None)).id == "d0521bf6"
-    assert load_crasher(Path(found["d0521bf6"]["path"])).record.ranges[0]["fixed_in"] == "1.32.0"
-
-
 def test_a_newer_format_is_refused_by_name(tmp_path, crasher):
     path = stored(tmp_path, crasher).path / "finding.json"
     path.write_text(json.dumps({**json.loads(path.read_text()), "format": 99}))
@@ -159,7 +123,7 @@ def test_source_and_npz_rebuild_a_case_exactly(examiner, tmp_path_factory, data)
 
 def test_hostile_names_stay_text_in_the_script_the_readme_and_the_path(examiner, tmp_path, crasher):
     folder = stored(tmp_path, hostile(crasher)).path
-    assert folder.parent == tmp_path
+    assert folder.parent.parent == tmp_path
     assert HOSTILE in [
         node.value for node in ast.walk(ast.parse((folder / "repro.py").read_text())) if isinstance(node, ast.Constant)
     ]

@@ -1,6 +1,5 @@
 """Writes a store's crashers, or its corpus, as test cases in ONNX's layout."""
 
-import contextlib
 import hashlib
 import itertools
 import re
@@ -15,6 +14,7 @@ from packaging.version import Version
 from ortfuzz.fuzz.campaign.checkpoint import load_feedback
 from ortfuzz.fuzz.campaign.plan import Plan
 from ortfuzz.fuzz.campaign.sources import source_for
+from ortfuzz.fuzz.cause.known import with_inputs
 from ortfuzz.fuzz.errors import BadInput, OrtfuzzError
 from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.fuzz.files import staged_folder
@@ -22,9 +22,8 @@ from ortfuzz.fuzz.store.coverage import load_coverage
 from ortfuzz.fuzz.store.crasher import Crasher
 from ortfuzz.fuzz.store.onnx_layout import DATA_SET, SETTINGS, files_of
 from ortfuzz.fuzz.store.store import Store
-from ortfuzz.generators.case import Case, InvalidGraph
+from ortfuzz.generators.case import Case
 from ortfuzz.generators.dtypes import is_float, numpy_dtype
-from ortfuzz.generators.feeds import invent_feeds
 from ortfuzz.generators.recipe import Recipe
 from ortfuzz.generators.steps import without_steps
 from ortfuzz.generators.tensor_type import TensorType
@@ -55,12 +54,7 @@ class TestCase:
 
 
 def of_crasher(crasher: Crasher, examiner: ExaminerOnDemand) -> TestCase:
-    test, symptom = TestCase(f"{crasher.shelf}-{crasher.id}", crasher.case, crasher.id), crasher.finding.symptom
-    if test.case.feeds is None:
-        with contextlib.suppress(InvalidGraph):
-            test.case = replace(
-                test.case, feeds=invent_feeds(test.case.model, {}, test.case.settings.free_dimensions)[0]
-            )
+    test, symptom = TestCase(crasher.name, with_inputs(crasher.case), crasher.id), crasher.finding.symptom
     release = re.search(r"@(\d+(\.\d+)*)", crasher.record.build)
     host_is_right = symptom.target != ON_HOST or symptom.rests_on == Witness.WITHOUT_STEPS
     _complete(test, Version(release[1]) if release else _NEWEST, examiner if host_is_right else None)

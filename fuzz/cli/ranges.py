@@ -13,6 +13,7 @@ from ortfuzz.fuzz.bisect.scope import Scope
 from ortfuzz.fuzz.bisect.stores import StoreBisection, note_results
 from ortfuzz.fuzz.cause.bug import summary
 from ortfuzz.fuzz.cli.output import Output
+from ortfuzz.fuzz.errors import OrtfuzzError
 from ortfuzz.fuzz.store.crasher import Crasher
 from ortfuzz.fuzz.store.store import Store
 
@@ -35,9 +36,9 @@ def over_builds(output: Output, probe: Probe, scope: Scope) -> tuple[int, dict[s
     may_save = crasher and flavour == crasher.recorded_flavour
     if crasher and not may_save:
         notes.append(f"the results of the {flavour} wheels are not saved, as the record is of the other flavour")
-    _show(output, result, notes)
     if crasher and may_save:
-        _save(crasher, result)
+        notes += _save(crasher, result)
+    _show(output, result, notes)
     told = any(answer.verdict.decisive for answer in result.answers.values())
     if not ranges:
         output.say("No build that was tested shows a bug." if told else "No build could tell.")
@@ -51,10 +52,15 @@ def over_builds(output: Output, probe: Probe, scope: Scope) -> tuple[int, dict[s
     return 1 if ranges else 0 if told else 2, data
 
 
-def _save(crasher: Crasher, result: Bisection) -> None:
+def _save(crasher: Crasher, result: Bisection) -> list[str]:
+    """Returns a note if it cannot."""
     results = {each["build"]: each["result"] for each in result.builds()}
-    if crasher.path:
-        Store.holding(crasher.path).update(crasher.path, partial(note_results, results))
+    try:
+        if crasher.path:
+            Store.holding(crasher.path).update(crasher.path, partial(note_results, results))
+    except OrtfuzzError as error:
+        return [f"the results are not saved: {error}"]
+    return []
 
 
 def _show(output: Output, result: Bisection, notes: list[str]) -> None:

@@ -13,12 +13,15 @@ from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.fuzz.harness.process import Limits
 from ortfuzz.fuzz.harness.runtime import Runtime
 from ortfuzz.fuzz.reduce.problem import node_count
-from ortfuzz.fuzz.store.crasher import Crasher, root_of
+from ortfuzz.fuzz.store.crasher import Crasher
+from ortfuzz.fuzz.store.layout import laid_out_from
 from ortfuzz.fuzz.store.store import Store
 from ortfuzz.fuzz.triage.subject import Subject
 from ortfuzz.fuzz.triage.triage import MAX_BUGS, Saved, Triage
 from ortfuzz.generators.printing import size_in_words
 from ortfuzz.oracles.optimizers import anchors
+
+_RELATED_SHOWN = 3
 
 
 def run_triage(
@@ -62,13 +65,14 @@ def _show_bug(output: Output, runtime: Runtime, saved: Saved, prefix: str = "") 
         data |= {"nodes": node_count(crasher.case), "bytes": len(crasher.case.serialized)}
         size = size_in_words(data["nodes"], data["bytes"])
     output.finding({**data, "title": prefix + data["title"]})
-    plot = root_of(crasher.path) / f"error-{crasher.id}.svg" if crasher and crasher.path else None
+    plot = laid_out_from(crasher.path) / f"error-{crasher.id}.svg" if crasher and crasher.path else None
     data |= show_place(output, saved.place, plot)
     known = "Not among the known crashers."
     if saved.known_as:
         known = f"Already known: {saved.known_as.path}. {history_in_words(saved.known_as)}"
-    data["similar"] = []
-    for line in (size, *data["notes"], known):
+    data["similar"] = [{"path": str(each.path), "title": each.finding.title, **history(each)} for each in saved.related]
+    related = [f"Related: {each.finding.title} ({each.path})" for each in saved.related[:_RELATED_SHOWN]]
+    for line in (size, *data["notes"], known, *related):
         output.say(f"  {line}")
     return data
 

@@ -1,1 +1,1 @@
-"""Reports on a store: HTML, Markdown and JUnit XML."""
+"""What is written for a reader or another tool. Only `overview` knows of the store."""

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from pathlib import Path
 
-from ortfuzz.fuzz.store.templates import render
+from ortfuzz.fuzz.report.templates import render
 
 _LEAST, _MOST = -8, 1
 _BARS = " ▁▂▃▄▅▆▇█"

@@ -11,6 +11,7 @@ from ortfuzz.fuzz.cause import severity
 from ortfuzz.fuzz.cause.bug import Setup, now
 from ortfuzz.fuzz.errors import BadInput
 from ortfuzz.fuzz.files import json_bytes, write_atomically
+from ortfuzz.fuzz.store import migration
 from ortfuzz.fuzz.store.crasher import Crasher, refuse_newer_format
 
 _FORMAT = 1
@@ -80,11 +81,8 @@ class History:
         self.crashers: dict[str, dict[str, str]] = data.get("crashers", {})
         self.runs: list[dict[str, Any]] = data.get("runs", [])
         self.shown_on = {name: [Setup(*each) for each in setups] for name, setups in data.get("shown_on", {}).items()}
-        self.unreported: set[str] = set(data.get("unreported", ()))
-        if "unreported" not in data:
-            # The first release kept these in the checkpoint of the campaign that was killed.
-            checkpoints = (read_state(path, _FORMAT) or {} for path in folder.glob("campaign-*.json"))
-            self.unreported = {name for each in checkpoints for name in each.get("states", ())} - self.crashers.keys()
+        checkpoints = (read_state(path, _FORMAT) or {} for path in folder.glob("campaign-*.json"))
+        self.unreported = migration.unreported(data, checkpoints)
 
     def latest(self, crasher: str) -> State | None:
         states = ["new"] if crasher in self.unreported else self.crashers.get(crasher, {}).values()

@@ -29,7 +29,8 @@ def merge_stores(sources: Sequence[Store], target: Store) -> tuple[list[Entry], 
                     state = theirs.latest(crasher.id) or State.NEW
                     incoming += [(each, state) for each in (crasher, *crasher.variants)]
         merged: dict[str, Entry] = {}
-        for (_, state), (stored, is_new) in zip(incoming, target.add([each for each, _ in incoming]), strict=True):
+        saved = target.add([each for each, _ in incoming], to_report=True)
+        for (_, state), (stored, is_new) in zip(incoming, saved, strict=True):
             state = history.state_after(stored.id, shows=True) if state is State.NEW and not is_new else state
             entry = merged.setdefault(stored.id, Entry(stored, state))
             entry.state = min(state, entry.state, key=_URGENCY.index)

@@ -1,13 +1,18 @@
 """Reads what older releases stored as if this one had. No other code knows an older format."""
 
+import contextlib
+import json
 import re
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import onnx
 
 from ortfuzz.fuzz.cause.finding import Piece, Role
 from ortfuzz.fuzz.cause.outline import outline
+from ortfuzz.fuzz.files import json_bytes, write_atomically
+from ortfuzz.fuzz.store.layout import MANIFEST, STATE, VARIANTS, group_folder, slug
 from ortfuzz.generators.protos import all_nodes, domain_of, subgraphs
 from ortfuzz.oracles.optimizers import is_enabler
 from ortfuzz.oracles.outcome import Witness
@@ -19,11 +24,13 @@ OLD_FOLDER = re.compile(rf".+-({'|'.join(Kind)})-(.+-)?[0-9a-f]{{8}}")
 _OLDEST_DOUBT = "no provider or level agrees with the reference, which can be wrong too"
 
 
-def upgraded(data: Mapping[str, Any], model: onnx.ModelProto) -> Mapping[str, Any]:
+def upgraded(data: dict[str, Any], model: onnx.ModelProto) -> dict[str, Any]:
     """A crasher's record. It keeps its title until its conditions have been sought."""
     if data["format"] > 1:
         return data
     from_its_pattern = data["optimizers"] and data["pattern"] not in ("", "steps") and not data.get("stray")
+    culprit = next(iter(data["optimizers"]), data["operator"] or "ORT")
+    stem = slug(" ".join([culprit, data["kind"], *data["themes"][:2]]), 90)
     return {
         "doubt": _OLDEST_DOUBT if data.get("confidence") == "low" else "",
         "part": 0,
@@ -35,6 +42,8 @@ def upgraded(data: Mapping[str, Any], model: onnx.ModelProto) -> Mapping[str, An
         "outline": outline(model)._asdict(),
         "origin": {"themes": data["themes"], "words": data["twists"]} if from_its_pattern else None,
         "old_title": data["title"],
+        "name": f"{stem}-{data['id']}",
+        "has_script": True,
     }
 
 
@@ -53,3 +62,50 @@ def _piece(name: str, model: onnx.ModelProto) -> Piece:
         return Piece({"The session": Role.SESSION, "A function call": Role.FUNCTION_CALL}.get(name, Role.UNKNOWN))
     node = next((each for each in all_nodes(model) if each.op_type == name), onnx.NodeProto())
     return Piece(Role.CONTROL_FLOW if subgraphs(node) else Role.KERNEL, name, domain_of(node))
+
+
+def unreported(history: Mapping[str, Any], checkpoints: Iterable[Mapping[str, Any]]) -> set[str]:
+    """The first release kept these ids in the checkpoint of the campaign that was killed, and not in the history."""
+    if "unreported" in history:
+        return set(history["unreported"])
+    return {name for each in checkpoints for name in each.get("states", ())} - set(history.get("crashers", ()))
+
+
+class Duplicate(NamedTuple):
+    """A repro that a user folded `into` the crasher in another folder, whose id is `same_as`."""
+
+    path: Path
+    into: Path
+    same_as: str
+
+
+def folded_duplicates(root: Path) -> list[Duplicate]:
+    """The first release's `mark --same-as` set a crasher aside, and gave its keys to the other. It is a variant."""
+    if not (aside := _records(root.glob(f"{STATE}/duplicates/*/{MANIFEST}"))):
+        return []
+    stored = _records([*root.glob(f"[!.]*/{MANIFEST}"), *root.glob(f"[!.]*/{VARIANTS}/*/{MANIFEST}")])
+    found = []
+    for path, (_, keys) in aside.items():
+        if holder := next((each for each in stored if keys <= stored[each][1]), None):
+            found.append(Duplicate(path, group_folder(holder), stored[holder][0]))
+    return found
+
+
+def restore_duplicates(root: Path) -> None:
+    """This comes before any other write, since a record that is written again loses its keys."""
+    for path, into, same_as in folded_duplicates(root):
+        data = json.loads((path / MANIFEST).read_bytes())
+        write_atomically(path / MANIFEST, json_bytes({**data, "same_as": same_as}))
+        (into / VARIANTS).mkdir(exist_ok=True)
+        path.rename(into / VARIANTS / path.name)
+
+
+def _records(manifests: Iterable[Path]) -> dict[Path, tuple[str, set[str]]]:
+    """The id and the keys in each folder that has any."""
+    found = {}
+    for path in sorted(manifests):
+        with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+            data = json.loads(path.read_bytes())
+            if data["keys"]:
+                found[path.parent] = data["id"], set(data["keys"])
+    return found

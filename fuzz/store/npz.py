@@ -5,13 +5,14 @@ import math
 import zipfile
 import zlib
 from pathlib import Path
-from typing import IO, Any, TypeGuard
+from typing import IO, Any
 
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 from onnx import numpy_helper
 
+from ortfuzz.fuzz.report.model_source import suits_numpy
 from ortfuzz.generators.case import split_step
 from ortfuzz.generators.dtypes import numpy_dtype
 from ortfuzz.generators.protos import to_array
@@ -33,11 +34,6 @@ def npz_bytes(feeds: Feeds) -> bytes:
             with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w") as member:
                 np.lib.format.write_array(member, _storable(value), allow_pickle=False)
     return buffer.getvalue()
-
-
-def suits_numpy(value: Value) -> TypeGuard[Array]:
-    """Whether numpy alone can read it back. Its Unicode arrays are padded with NULs, so their strings can hold none."""
-    return isinstance(value, np.ndarray) and not (value.dtype == object and any("\0" in each for each in value.flat))
 
 
 def _storable(array: Array) -> Array:

@@ -4,30 +4,27 @@ from __future__ import annotations
 
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
 
 from filelock import FileLock
 
-from ortfuzz.fuzz.cause.bug import Bug, Record, Setup
+from ortfuzz.fuzz.cause.bug import Bug, Record
 from ortfuzz.fuzz.cause.finding import Finding
 from ortfuzz.fuzz.errors import BadInput, OrtfuzzError
-from ortfuzz.fuzz.files import json_bytes, staged_folder, sweep_staging, write_atomically, write_durably
-from ortfuzz.fuzz.store.crasher import MANIFEST, VARIANTS, Crasher, load_crasher, root_of
-from ortfuzz.fuzz.store.history import History, State
-from ortfuzz.fuzz.store.intake import Intake, plainness
-from ortfuzz.fuzz.store.npz import npz_bytes
-from ortfuzz.fuzz.store.reading import Contents, Damaged, read_folder
-from ortfuzz.fuzz.store.readme import readme
-from ortfuzz.fuzz.store.repro_script import repro_script
+from ortfuzz.fuzz.files import staged_folder, sweep_staging, write_atomically, write_durably
+from ortfuzz.fuzz.report.repro_script import repro_script
+from ortfuzz.fuzz.store import groups, migration
+from ortfuzz.fuzz.store.crasher import Crasher, load_crasher
+from ortfuzz.fuzz.store.history import History
+from ortfuzz.fuzz.store.intake import Intake
+from ortfuzz.fuzz.store.layout import STATE, VARIANTS, group_folder, laid_out_from
+from ortfuzz.fuzz.store.reading import Contents, read_folder, root_of
 
-STATE = ".state"
-# What a crasher keeps when its repro is replaced.
-_KEPT = ("found", "upstream", "muted", "same_as", "releases", "ranges", "wheels")
+_PACKAGE = Path(__file__).resolve().parents[2]
 
 
 def shipped_corpus() -> list[Crasher]:
@@ -41,24 +38,9 @@ def shipped_records() -> list[Crasher]:
     return [crasher for folder in folders for crasher in read_folder(folder).all]
 
 
-def _told_apart(first: Crasher, second: Crasher, states: Mapping[str, Mapping[str, str]]) -> bool:
-    """Whether some release is known to have one and not the other."""
-
-    def shown(crasher: Crasher) -> dict[str, bool]:
-        history = {Setup(build).version: state != State.FIXED for build, state in states.get(crasher.id, {}).items()}
-        return {Setup(crasher.record.build).version: True, **crasher.record.shown_by_release, **history}
-
-    ours, theirs = shown(first), shown(second)
-    return any(ours[release] != theirs[release] for release in ours.keys() & theirs.keys())
-
-
-def _first_marked(leaders: Sequence[Crasher]) -> tuple[Crasher, Crasher] | None:
-    """The crasher of a group that holds a mark, and that of the other group which the mark names."""
-    leader_of = {each.id: leader for leader in leaders for each in (leader, *leader.variants)}
-    marks = (
-        (leader, leader_of.get(each.record.same_as or "")) for leader in leaders for each in (leader, *leader.variants)
-    )
-    return next(((leader, other) for leader, other in marks if other and other is not leader), None)
+def _is_installed(root: Path) -> bool:
+    """In a checkout, the catalogue is a store like any other."""
+    return root.resolve().is_relative_to(_PACKAGE) and not (_PACKAGE / "pyproject.toml").exists()
 
 
 class Store:
@@ -78,11 +60,13 @@ class Store:
 
     @classmethod
     def holding(cls, crasher: Path) -> Store:
-        return cls(root_of(crasher.absolute()))
+        return cls(root_of(crasher))
 
     @contextmanager
     def writing(self) -> Iterator[None]:
         """Hold the lock, finish what a killed writer began, and turn a failed write into a clear error."""
+        if _is_installed(self.root):
+            raise OrtfuzzError(f"cannot write to the store in {self.root}: it is a part of ortfuzz")
         try:
             self.state.mkdir(parents=True, exist_ok=True)
             with self._lock:
@@ -114,48 +98,38 @@ class Store:
         as new until a run has ended with it, however this process ends.
         """
         with self.writing():
-            contents, history = read_folder(self.root), self.history()
-            fixed = {each.id for each in contents.all if history.latest(each.id) is State.FIXED}
-            intake = Intake(contents.crashers, fixed, {each.id for each in contents.damaged})
-            leaders: dict[Bug, Crasher] = {}
-            new, renamed = set[str](), dict[str | None, str]()
-            for bug in sorted(bugs, key=lambda each: (each.cause is not None, plainness(each))):
-                crasher = Crasher.of(bug)
-                wanted = crasher.id
-                if twin := intake.twin_of(crasher):
-                    crasher = self._improve(twin, crasher)
-                elif damaged := next((each for each in contents.damaged if each.was(crasher)), None):
-                    contents.damaged.remove(damaged)
-                    self._mend(damaged, crasher)
-                    for each in (crasher, *crasher.variants):
-                        intake.take(each, crasher)
-                else:
-                    causes = [renamed.get(bug.cause, bug.cause), *(each.id for each in intake.alike(crasher))]
-                    leader, crasher.id = next(filter(None, map(intake.leader_of, causes)), None), intake.free_id(wanted)
-                    new.update([] if leader else [crasher.id])
-                    if to_report and not leader:
-                        history.unreported.add(crasher.id)
-                        history.save()
-                    self._shelve(crasher, leader)
-                    intake.take(crasher, leader or crasher)
-                renamed[wanted], leaders[bug] = crasher.id, intake.leader_of(crasher.id) or crasher
-            if any(each.record.same_as for each in leaders.values()):
-                moved = {each.id: leader for leader in self.regroup() for each in (leader, *leader.variants)}
-                leaders = {bug: moved[each.id] for bug, each in leaders.items()}
-            return [(leaders[bug], leaders[bug].id in new) for bug in bugs]
+            history = self.history()
+            intake = Intake(read_folder(self.root), history)
+            homes = intake.admit(bugs)
+            leaders, added = groups.marked(intake.leaders), set(intake.added)
+            new = {leaders[each] for each in added} - {leaders[each] for each in leaders if each not in added}
+            if to_report and new:
+                history.unreported |= {each.id for each in new}
+                history.save()
+            for crasher in (each for each in leaders if each not in added):
+                if crasher in intake.mended:
+                    self._set_aside(_folder_of(crasher))
+                if crasher in intake.mended or crasher in intake.replaced:
+                    self._replace(crasher, bare=intake.leaders[crasher] is not crasher)
+                elif crasher in intake.edited:
+                    _write_records(crasher)
+            for crasher in intake.added:
+                self._shelve(crasher, intake.leaders[crasher])
+            self._arrange(intake.leaders, leaders)
+            return [(leaders[each], leaders[each] in new) for each in homes]
 
     def regroup(self) -> list[Crasher]:
         """Move each repro to where its mark puts it, and part a variant from a crasher that a release tells it from."""
+        crashers = self.read().crashers
+        if self._regrouped(crashers) == groups.as_stored(crashers):
+            return crashers
         with self.writing():
-            states = self.history().crashers
-            for leader in read_folder(self.root).crashers:
-                for variant in leader.variants:
-                    is_marked = variant.record.same_as or leader.record.same_as == variant.id
-                    if not is_marked and _told_apart(variant, leader, states):
-                        self._move(variant, None)
-            while marked := _first_marked(read_folder(self.root).crashers):
-                self._move(*marked)
-            return read_folder(self.root).crashers
+            crashers = read_folder(self.root).crashers
+            self._arrange(groups.as_stored(crashers), leaders := self._regrouped(crashers))
+            return [*dict.fromkeys(leaders.values())]
+
+    def _regrouped(self, crashers: Sequence[Crasher]) -> groups.Leaders:
+        return groups.marked(groups.parted(crashers, self.history()))
 
     def update(self, folder: Path, change: Callable[[Record], object]) -> Crasher:
         """Edit what is recorded of a crasher. Its model, inputs and script stay as they are."""
@@ -173,95 +147,87 @@ class Store:
         with self.writing():
             crasher = load_crasher(folder)
             change(crasher)
-            write_atomically(folder / MANIFEST, json_bytes(crasher.manifest()))
-            if crasher.script:
-                write_atomically(folder / "README.md", readme(crasher).encode())
-            sweep_staging(folder)
+            _write_records(crasher)
             return crasher
 
     def holds(self, crasher: Crasher) -> bool:
-        return crasher.path is not None and root_of(crasher.path) == self.root
+        if crasher.path is None:
+            return False
+        folder = crasher.path.resolve()
+        return self.root.resolve() in (laid_out_from(folder), group_folder(folder).parent)
 
-    def _folder_for(self, crasher: Crasher, leader: Crasher | None) -> Path:
-        parent = leader.path / VARIANTS if leader and leader.path else self.root / crasher.shelf
+    def _shelve(self, crasher: Crasher, leader: Crasher) -> None:
+        crasher.path = _write(crasher, self.state / "incoming", bare=leader is not crasher)
+        self._move(crasher, leader)
+
+    def _arrange(self, before: groups.Leaders, after: groups.Leaders) -> None:
+        """Each move is one rename, and a crasher goes after its variants. So a kill leaves every repro whole."""
+        moving = [each for each in after if after[each] is not before[each]]
+        for crasher in sorted(moving, key=lambda each: (after[each] is not each, before[each] is each)):
+            if after[crasher] is crasher and not crasher.script:
+                self._replace(crasher, bare=False)
+            self._move(crasher, after[crasher])
+        for crasher in after:
+            crasher.cause, crasher.variants = None, []
+        for crasher, leader in after.items():
+            if crasher is not leader:
+                crasher.cause = leader.id
+                leader.variants.append(crasher)
+
+    def _move(self, crasher: Crasher, leader: Crasher) -> None:
+        before = _folder_of(crasher)
+        parent = self.root / crasher.shelf if leader is crasher else _folder_of(leader) / VARIANTS
         parent.mkdir(exist_ok=True)
-        return parent / crasher.id
-
-    def _shelve(self, crasher: Crasher, leader: Crasher | None) -> None:
-        crasher.path = self._write(crasher, self._folder_for(crasher, leader), bare=leader is not None)
-        if leader:
-            leader.variants.append(crasher)
-
-    def _move(self, crasher: Crasher, leader: Crasher | None) -> None:
-        """Each move is one rename, so a kill leaves every repro whole, and the next write goes on from there."""
-        for variant in crasher.variants:
-            self._move(variant, leader)
-        assert crasher.path
-        if not (leader or crasher.script):
-            self._replace(crasher.path, crasher, bare=False)
-        before, crasher.path = crasher.path, crasher.path.rename(self._folder_for(crasher, leader))
-        if before.parent != self.root and not any(before.parent.iterdir()):
+        crasher.path = before.rename(parent / crasher.id)
+        if not any(before.parent.iterdir()):
             before.parent.rmdir()
 
-    def _improve(self, known: Crasher, new: Crasher) -> Crasher:
-        """`new` has the same evidence. Its marks carry over, and its repro if that is plainer."""
-        old, more = known.record, new.record
-        # A confirmation on a GPU is worth more than a few bytes.
-        plainer = plainness(new)[:-1] < plainness(known)[:-1] and (old.cuda != "gpu" or more.cuda == "gpu")
-        same_folder = known.path is not None and new.path == known.path
-        better = plainer or same_folder
-        marks = {name: getattr(old, name) or getattr(more, name) for name in _KEPT}
-        known.record = replace(more if better else old, **marks)
-        if better:
-            known.finding, known.case, known.expected, known.script = new.finding, new.case, new.expected, new.script
-        if known.path and self.holds(known):
-            if better:
-                self._replace(known.path, known, bare=known.is_variant)
-            elif known.record != old:
-                self.update(known.path, lambda record: vars(record).update(vars(known.record)))
-        return known
-
-    def _mend(self, damaged: Damaged, crasher: Crasher) -> None:
-        """Put a crasher in a damaged one's place, with its id, marks and variants."""
-        crasher.id, crasher.record = damaged.id, replace(crasher.record, **damaged.marks)
+    def _set_aside(self, folder: Path) -> None:
         (self.state / "damaged").mkdir(exist_ok=True)
-        aside = tempfile.mkdtemp(dir=self.state / "damaged", prefix=f"{damaged.path.name}-")
-        shutil.copytree(damaged.path, aside, symlinks=True, ignore=shutil.ignore_patterns(VARIANTS), dirs_exist_ok=True)
-        self._replace(damaged.path, crasher, bare=False)
-        crasher.variants = read_folder(damaged.path / VARIANTS).crashers
+        aside = tempfile.mkdtemp(dir=self.state / "damaged", prefix=f"{folder.name}-")
+        shutil.copytree(folder, aside, symlinks=True, ignore=shutil.ignore_patterns(VARIANTS), dirs_exist_ok=True)
 
-    def _replace(self, folder: Path, crasher: Crasher, *, bare: bool) -> None:
+    def _replace(self, crasher: Crasher, *, bare: bool) -> None:
         # Once the new folder is whole under `replacing`, recovery completes the swap whatever happens next.
-        self._write(crasher, self.state / "replacing" / "|".join(folder.relative_to(self.root).parts), bare=bare)
+        name = "|".join(_folder_of(crasher).relative_to(self.root).parts)
+        _write(crasher, self.state / "replacing" / name, bare=bare)
         self._recover()
-        crasher.path = folder
 
     def _recover(self) -> None:
-        for folder in (self.root, *self.root.glob("[!.]*/"), self.state, self.state / "replacing"):
+        for folder in (self.root, self.state, self.state / "replacing"):
             sweep_staging(folder)
-        shutil.rmtree(self.state / "removed", ignore_errors=True)
+        for name in ("incoming", "removed"):
+            shutil.rmtree(self.state / name, ignore_errors=True)
         for new in self.state.glob("replacing/*"):
             old = self.root / new.name.replace("|", "/")
+            if self.root.resolve() not in (old.parent.resolve() / old.name).parents or old.name == "..":
+                raise BadInput(f"{new} names a folder outside the store. Delete it to go on")
             if (old / VARIANTS).exists():
                 (old / VARIANTS).rename(new / VARIANTS)
             if old.exists():
                 old.rename(self.state / "removed")
             new.rename(old)
             shutil.rmtree(self.state / "removed", ignore_errors=True)
+        migration.restore_duplicates(self.root)
 
-    def _write(self, crasher: Crasher, folder: Path, *, bare: bool) -> Path:
-        """A variant is `bare`: its model, inputs and record alone."""
-        case = crasher.case
-        # A crasher that was stored brings its script, whose expected values are nowhere else.
-        if not bare:
-            crasher.script = crasher.script or repro_script(crasher).encode()
-        contents = {"model.onnx": case.serialized}
-        if crasher.script:
-            contents |= {"repro.py": crasher.script, "README.md": readme(crasher).encode()}
-        if case.feeds is not None and crasher.finding.symptom.needs_inputs:
-            contents["inputs.npz"] = npz_bytes(case.feeds)
-        contents[MANIFEST] = json_bytes(crasher.manifest())
-        with staged_folder(folder) as staging:
-            for name, content in contents.items():
-                write_durably(staging / name, content)
-        return folder
+
+def _folder_of(crasher: Crasher) -> Path:
+    assert crasher.path
+    return crasher.path
+
+
+def _write(crasher: Crasher, folder: Path, *, bare: bool) -> Path:
+    """A variant is `bare`: its model, inputs and record alone. A script that it brings stays, for its right result."""
+    if not (bare or crasher.script):
+        crasher.script = repro_script(crasher).encode()
+    with staged_folder(folder) as staging:
+        for name, content in crasher.files().items():
+            write_durably(staging / name, content)
+    return folder
+
+
+def _write_records(crasher: Crasher) -> None:
+    folder = _folder_of(crasher)
+    for name, content in crasher.records().items():
+        write_atomically(folder / name, content)
+    sweep_staging(folder)

@@ -3,12 +3,13 @@
 import contextlib
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 
 from ortfuzz.fuzz.cause.bug import Bug
 from ortfuzz.fuzz.cause.finding import Finding
 from ortfuzz.fuzz.cause.known import Known
+from ortfuzz.fuzz.cause.likeness import agree
 from ortfuzz.fuzz.cause.sighting import Sighting
 from ortfuzz.fuzz.errors import Interrupted
 from ortfuzz.fuzz.examine.examiner import Examiner
@@ -44,12 +45,16 @@ _NOT_FOLLOWED = "it was met while reducing, and not followed up"
 
 @dataclass
 class Saved:
-    """`known_as` is a crasher that had this cause already. `crasher` is None if it cannot be saved."""
+    """`known_as` is a crasher that had this cause already. `crasher` is None if it cannot be saved.
+
+    `related` crashers have its place and effect, and another cause.
+    """
 
     finding: Finding
     crasher: Crasher | None = None
     known_as: Crasher | None = None
     place: Place | None = None
+    related: Sequence[Crasher] = ()
 
 
 class Triage:
@@ -177,14 +182,17 @@ class Triage:
         shrunk = self._investigator.shrink(bug, private=self._subject.is_private)
         if shrunk is None:
             return
-        own, shipped = (self._cause_of(shrunk, among) for among in (self._store.read().all, shipped_records()))
+        before = self._store.read().all
+        own, shipped = (self._cause_of(shrunk, among) for among in (before, shipped_records()))
         ((stored, is_new),) = self._store.add([replace(shrunk, cause=own.id if own else None)])
         log.info("saved %s: %s", stored.path, size_in_words(node_count(stored.case), len(stored.case.serialized)))
         leader = next((each for each in shipped_records() if shipped and each.id == shipped.cause), None)
         known = filter(None, [None if is_new else stored, leader, shipped])
         known_as = min(known, key=lambda each: (not each.record.upstream, not each.record.ranges), default=None)
         if all(not each.crasher or each.crasher.id != stored.id for each in (*self.bugs, *self.side_bugs)):
-            into.append(Saved(shrunk.finding, stored, known_as, place))
+            causes = {each.id for each in (stored, *stored.variants, leader, shipped) if each}
+            related = _related(shrunk.finding, [*shipped_records(), *before], causes)
+            into.append(Saved(shrunk.finding, stored, known_as, place, related))
 
     def _cause_of(self, bug: Bug, among: Sequence[Crasher]) -> Crasher | None:
         """A reduction that was stopped leaves no time for trials."""
@@ -211,3 +219,10 @@ class Triage:
         if time.monotonic() - self._logged_at > _PROGRESS_SECONDS:
             self._logged_at = time.monotonic()
             log.info("reducing: %s", size_in_words(node_count(case), case.model.ByteSize()))
+
+
+def _related(finding: Finding, known: Sequence[Crasher], causes: Collection[str]) -> list[Crasher]:
+    """One for each cause but its own. Those that share the most conditions with it come first."""
+    leaders = {each.id: each for each in known if not each.cause and each.id not in causes}
+    near = (each for each in leaders.values() if agree(each.finding, finding))
+    return sorted(near, key=lambda each: -len({*(each.finding.conditions or ())} & {*(finding.conditions or ())}))

@@ -10,7 +10,7 @@ from ortfuzz.fuzz.cli import options as o
 from ortfuzz.fuzz.cli.opening import open_build, open_model, requested
 from ortfuzz.fuzz.cli.output import Output
 from ortfuzz.fuzz.cli.places import show_place
-from ortfuzz.fuzz.errors import UnusableBuild
+from ortfuzz.fuzz.errors import OrtfuzzError, UnusableBuild
 from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.fuzz.investigate.diagnosis import Fault
 from ortfuzz.fuzz.investigate.investigator import Investigator
@@ -90,8 +90,11 @@ def _of_crasher(output: Output, examiner: Examiner, subject: Subject) -> dict[st
     answer = recheck(examiner, replace(crasher, case=subject.case))
     shows = answer.verdict is Verdict.FAILS
     if shows and runtime.on_gpu and crasher.record.cuda == "dry":
-        Store.holding(crasher.path).update(crasher.path, lambda stored: stored.confirm(runtime.device))
-        output.note(f"the crasher is now marked as confirmed on {runtime.device}")
+        try:
+            Store.holding(crasher.path).update(crasher.path, lambda stored: stored.confirm(runtime.device))
+            output.note(f"the crasher is now marked as confirmed on {runtime.device}")
+        except OrtfuzzError as error:
+            output.note(f"the crasher is not marked as confirmed: {error}")
     seen = replace(crasher.finding, symptom=answer.symptom) if shows and answer.symptom else None
     findings = [{**summary(seen, runtime.cuda), "id": crasher.id, "path": str(crasher.path)}] if seen else []
     verdict = f"{runtime.name}: {answer.result}" + (f" ({answer.detail})" if answer.detail and not shows else "")

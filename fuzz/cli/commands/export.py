@@ -15,7 +15,7 @@ from ortfuzz.fuzz.cli.opening import open_build
 from ortfuzz.fuzz.cli.output import Output
 from ortfuzz.fuzz.errors import BadInput
 from ortfuzz.fuzz.examine.examiner import Examiner
-from ortfuzz.fuzz.store.cpp_source import cpp_test
+from ortfuzz.fuzz.report.cpp_source import cpp_test
 from ortfuzz.fuzz.store.crasher import Crasher
 from ortfuzz.fuzz.store.reading import Contents
 from ortfuzz.fuzz.store.store import Store
@@ -68,7 +68,7 @@ def export(
 
 
 def _in_cpp(output: Output, crasher: Crasher, test: exporting.TestCase, out: Path) -> dict[str, Any]:
-    text, style, notes = cpp_test(crasher, test.case)
+    text, style, notes = cpp_test(crasher, crasher.id, test.case)
     files = {"ortfuzz_test.cc": text.encode()}
     return {**_written(output, replace(test, notes=notes), out, files), "style": style}
 

@@ -26,12 +26,12 @@ def mark(
     ] = None,
     config: o.Config = None,
 ) -> int:
-    folder, store = crasher.resolve(), Store.holding(crasher.resolve())
+    folder, store = crasher.resolve(), Store.holding(crasher)
     if not is_crasher(folder):
         raise BadInput(f"{crasher} is not a crasher: it has no finding.json")
     if (same_as is None) == (upstream is None and mute is None):
         raise BadInput("give --upstream, --mute or both; or else --same-as")
-    if same_as and (folder == same_as.resolve() or store.root != Store.holding(same_as.resolve()).root):
+    if same_as and (folder == same_as.resolve() or store.root != Store.holding(same_as).root):
         raise BadInput("--same-as takes another crasher of the same store")
     if upstream and not re.fullmatch(r"https?://\S+", upstream):
         raise BadInput(f"--upstream takes an http or https address; not {upstream!r}")

@@ -9,7 +9,7 @@ from ortfuzz.fuzz.cli import options as o
 from ortfuzz.fuzz.cli.output import Output
 from ortfuzz.fuzz.errors import BadInput, OrtfuzzError
 from ortfuzz.fuzz.files import write_output
-from ortfuzz.fuzz.report.report import Report
+from ortfuzz.fuzz.report.overview.report import Report
 from ortfuzz.fuzz.store.store import Store
 
 

@@ -4,14 +4,15 @@ from collections import Counter
 from pathlib import Path
 
 from ortfuzz.fuzz.cause.severity import rated
-from ortfuzz.fuzz.report.drawing import Drawing, Node, described, draw
-from ortfuzz.fuzz.report.filters import Filters
-from ortfuzz.fuzz.report.reach import Reach, curve
+from ortfuzz.fuzz.cause.titles import clauses
+from ortfuzz.fuzz.report.overview.drawing import Drawing, Node, described, draw
+from ortfuzz.fuzz.report.overview.filters import Filters
+from ortfuzz.fuzz.report.overview.reach import Reach, curve
+from ortfuzz.fuzz.report.templates import render
 from ortfuzz.fuzz.store.coverage import load_coverage
 from ortfuzz.fuzz.store.crasher import Crasher
 from ortfuzz.fuzz.store.history import LISTING_ORDER, in_order
 from ortfuzz.fuzz.store.store import Store
-from ortfuzz.fuzz.store.templates import render
 from ortfuzz.generators.protos import all_nodes
 
 _MAX_SCRIPT_BYTES = 12_000
@@ -23,7 +24,7 @@ class Report:
 
     def __init__(self, store: Store) -> None:
         self._history, contents = store.history(), store.read()
-        self.damaged = contents.damaged
+        self._root, self.damaged = store.root, contents.damaged
         self._reach = Reach(coverage) if (coverage := load_coverage(store)) else None
         self.entries = in_order(self._history.entries(contents.crashers))
 
@@ -36,6 +37,8 @@ class Report:
             linked=linked,
             filters=Filters(self.entries),
             rated=rated,
+            clauses=clauses,
+            folder=lambda each: each.path.relative_to(self._root).as_posix(),
             damaged=self.damaged,
             counts={state.value: counts[state] for state in LISTING_ORDER if counts[state]},
             run=runs[-1] if runs else None,

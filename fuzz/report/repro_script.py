@@ -6,10 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from ortfuzz.fuzz import providers
-from ortfuzz.fuzz.store.crasher import Crasher
-from ortfuzz.fuzz.store.model_source import MAX_LITERAL_ELEMENTS, array_source, model_source, value_source
-from ortfuzz.fuzz.store.npz import suits_numpy
-from ortfuzz.fuzz.store.templates import render
+from ortfuzz.fuzz.cause.bug import Bug
+from ortfuzz.fuzz.report.model_source import MAX_LITERAL_ELEMENTS, array_source, model_source, suits_numpy, value_source
+from ortfuzz.fuzz.report.templates import render
 from ortfuzz.generators.attributes import applied, python_source
 from ortfuzz.generators.case import Case, split_step
 from ortfuzz.generators.dtypes import numpy_dtype
@@ -33,8 +32,8 @@ _LACKS_THE_MODEL = (
 )
 
 
-def repro_script(crasher: Crasher) -> str:
-    case, finding, symptom = crasher.case, crasher.finding, crasher.finding.symptom
+def repro_script(bug: Bug) -> str:
+    case, finding, symptom = bug.case, bug.finding, bug.finding.symptom
     graph, settings = case.model.graph, case.settings
     weights = sum(tensor.ByteSize() for each in all_graphs(graph) for tensor in each.initializer)
     literal_model = len(graph.node) <= _MAX_LITERAL_NODES and weights <= 8 * MAX_LITERAL_ELEMENTS
@@ -44,7 +43,7 @@ def repro_script(crasher: Crasher) -> str:
     steps = [{name: value_source(value) for name, value in feeds.items()} for feeds in runs]
     provider = providers.described(symptom.target.provider)
     dtypes = filter(None, (value.type.tensor_type.elem_type for value in (*graph.input, *graph.output)))
-    expected, (output, step) = crasher.expected, split_step(symptom.output)
+    expected, (output, step) = bug.expected, split_step(symptom.output)
     # An optimized run is compared with the unoptimized one, and needs the reference only to know what is undefined.
     partly_undefined = expected is not None and np.ma.is_masked(expected)
     embed = expected is not None and (not symptom.optimized or partly_undefined)

@@ -2,7 +2,7 @@
 
 import keyword
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 import onnx
@@ -16,6 +16,11 @@ from ortfuzz.generators.value import Array, Value
 MAX_LITERAL_ELEMENTS = 4096
 _INDENT = "    "
 _NUMBERS_PER_LINE = 12
+
+
+def suits_numpy(value: Value) -> TypeGuard[Array]:
+    """Whether numpy alone can read it back. Its Unicode arrays are padded with NULs, so their strings can hold none."""
+    return isinstance(value, np.ndarray) and not (value.dtype == object and any("\0" in each for each in value.flat))
 
 
 def _type_name(dtype: int) -> str:

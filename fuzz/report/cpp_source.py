@@ -13,9 +13,9 @@ import onnx
 from onnx import numpy_helper
 
 from ortfuzz.fuzz import providers
+from ortfuzz.fuzz.cause.bug import Bug
 from ortfuzz.fuzz.providers.provider import Provider
-from ortfuzz.fuzz.store.crasher import Crasher
-from ortfuzz.fuzz.store.templates import render
+from ortfuzz.fuzz.report.templates import render
 from ortfuzz.generators.attributes import Member, applied, attribute_text
 from ortfuzz.generators.case import Case, InvalidGraph, Settings
 from ortfuzz.generators.protos import domain_of, opsets, to_array
@@ -58,9 +58,9 @@ class CppTest(NamedTuple):
     notes: list[str]
 
 
-def cpp_test(crasher: Crasher, case: Case) -> CppTest:
+def cpp_test(bug: Bug, crasher_id: str, case: Case) -> CppTest:
     """`case` is the crasher's, with inputs and with the outputs that are known to be right."""
-    symptom, graph = crasher.finding.symptom, case.model.graph
+    symptom, graph = bug.finding.symptom, case.model.graph
     feeds = case.runs()[0] if case.feeds is not None else {}
     weights = {tensor.name: to_array(tensor) for tensor in graph.initializer}
     leaves, provider = weights | tensors_of(feeds), providers.described(symptom.target.provider)
@@ -75,8 +75,8 @@ def cpp_test(crasher: Crasher, case: Case) -> CppTest:
     text = render(
         Path(__file__).with_name("test.cc.j2"),
         style=style,
-        comments=[_comment(each) for each in (crasher.finding.title, *notes)],
-        name=_test_name(crasher),
+        comments=[_comment(each) for each in (bug.finding.title, *notes)],
+        name=_test_name(bug, crasher_id),
         graph=graph,
         node=graph.node[0] if graph.node else None,
         opsets=opsets(case.model),
@@ -118,9 +118,9 @@ def _options(settings: Settings) -> Iterator[str]:
         yield f"options.free_dimension_overrides.push_back({{{override}}})"
 
 
-def _test_name(crasher: Crasher) -> str:
-    cause = re.sub(r"[^A-Za-z0-9]", "", crasher.finding.culprit + crasher.finding.symptom.kind.title())
-    return cause + "_" + re.sub(r"\W", "", crasher.id, flags=re.ASCII)
+def _test_name(bug: Bug, crasher_id: str) -> str:
+    cause = re.sub(r"[^A-Za-z0-9]", "", bug.finding.culprit + bug.finding.symptom.kind.title())
+    return cause + "_" + re.sub(r"\W", "", crasher_id, flags=re.ASCII)
 
 
 def _in_factory(provider: Provider) -> str:

@@ -1,0 +1,1 @@
+"""The report on a whole store: a page, Markdown and JUnit XML."""
