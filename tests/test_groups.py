@@ -27,6 +27,7 @@ from ortfuzz.oracles.symptom import Kind, Symptom
 
 def bug(part, value="a", *, kernel="Relu", size=1, cause=None, **record):
     """Its id comes of its kernel and `part`, and its cause of those and `value`."""
+    size += 3 * "pqrstu".index(part)
     case = case_of(HARMLESS.replace("n,", f"{size},"))
     symptom = Symptom(Kind.MISMATCH, ON_HOST, "it is wrong", witnesses=(Witness.REFERENCE,), output="y")
     condition = Condition("attribute", kernel, part, (value,), tuple({"a", "b"} - {value}), part)
