@@ -21,7 +21,8 @@ def main():
     with tempfile.TemporaryDirectory() as temporary:
         store = Path(temporary)
         for number, crasher in zip(range(args.crashers), itertools.cycle(read_folder(args.store).crashers)):
-            manifest = shutil.copytree(crasher.path, store / f"copy-{number}") / "finding.json"
+            manifest = store / crasher.shelf / f"{number:08x}" / "finding.json"
+            shutil.copytree(crasher.path, manifest.parent, ignore=shutil.ignore_patterns("variants"))
             manifest.write_text(json.dumps({**json.loads(manifest.read_text()), "id": f"{number:08x}"}))
         start = time.monotonic()
         count = len(read_folder(store).crashers)

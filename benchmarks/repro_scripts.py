@@ -42,6 +42,8 @@ def main():
 
     def verdict(crasher):
         symptom = crasher.finding.symptom
+        if not crasher.script:
+            return "a variant without a script"
         if symptom.target.provider not in build.providers or not build.provider(symptom.target.provider).runs_kernels:
             return f"needs {symptom.target.provider}"
         for flags in ([], ["--disable"])[: 1 + bool(crasher.finding.optimizers)]:
@@ -54,12 +56,12 @@ def main():
             words = ("AssertionError", "ONNXRuntimeError", "RuntimeError", "Timeout (", symptom.message)
             shows = result.returncode < 0 or (result.returncode == 1 and any(each in result.stderr for each in words))
             if (result.returncode != 0) if flags else not shows:
-                print(f"{crasher.path.name} {flags}: {result.returncode} {result.stderr[-300:]!r}", flush=True)
+                print(f"{crasher.name} {flags}: {result.returncode} {result.stderr[-300:]!r}", flush=True)
                 return "fails with --disable" if flags else "does not show"
         clean = [name for name, result in crasher.record.releases.items() if result.startswith("clean")]
         if args.good and clean and symptom.target.provider == "cpu":
             if (result := run(release(crasher.record.wheels, clean[-1]), crasher)).returncode:
-                print(f"{crasher.path.name} on {clean[-1]}: {result.returncode} {result.stderr[-300:]!r}", flush=True)
+                print(f"{crasher.name} on {clean[-1]}: {result.returncode} {result.stderr[-300:]!r}", flush=True)
                 return "fails on a good release"
             return "ok on cpu, and passes on a good release"
         return f"ok on {symptom.target.provider}"

@@ -86,6 +86,8 @@ def test_a_built_wheel_runs_outside_the_checkout(tmp_path):
     subprocess.run([sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "./source"], cwd=tmp_path, check=True)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall(tmp_path / "site")
+        shipped = (path for name in ("corpus", "crashers") for path in (ROOT / name).glob("[!.]*/**/finding.json"))
+        assert {f"ortfuzz/{path.relative_to(ROOT)}" for path in shipped} <= {*wheel.namelist()}
         assert {name.rpartition("/")[2] for name in wheel.namelist()} >= {
             "launches.c",
             "repro.py.j2",
