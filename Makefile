@@ -8,7 +8,8 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: fuzz test lint clean
 
-# A one-minute campaign on the newest release. Exit status 1 means that it found bugs, which is its job.
+# A one-minute campaign on the newest release. It lists the catalogued bugs that it meets.
+# Exit status 1 means that it found new ones too, which is its job.
 fuzz: $(VENV)/.installed
 	$(BIN)/ortfuzz run --time 60 --out build/crashers || [ $$? -eq 1 ]
 

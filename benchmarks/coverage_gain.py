@@ -50,7 +50,8 @@ def measured(args, seed, coverage):
     cores = sorted(os.sched_getaffinity(0))
     os.sched_setaffinity(0, [cores[(seed + coverage) % 2]])
     build = runtime(args.ort, "off")
-    plan = with_coverage(Plan(build, seed)) if coverage else Plan(build, seed)
+    plan = Plan(build, seed, catalogue=False)
+    plan = with_coverage(plan) if coverage else plan
     sources.prepare(plan)
     with tempfile.TemporaryDirectory() as folder, closing(LocalPool(plan, 1)) as pool:
         campaign = Watched(plan, Store(Path(folder)), pool, Budget(args.time))

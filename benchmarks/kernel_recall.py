@@ -63,7 +63,7 @@ def main():
     for release in args.releases:
         if not (args.stores / release).exists():
             options = ["--time", args.time, "--seed", args.seed, "--jobs", 2, "--out", args.stores / release]
-            totals = ortfuzz("run", "--ort", f"cpu@{release}", *options).result
+            totals = ortfuzz("run", "--ort", f"cpu@{release}", "--no-catalogue", *options).result
             print(
                 f"{release}: {totals['cases']} cases, {totals['valid_cases']} valid, {len(totals['findings'])} causes"
             )

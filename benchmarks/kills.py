@@ -13,6 +13,7 @@ import psutil
 from common import ORTFUZZ, ortfuzz
 
 from ortfuzz.fuzz.store.crasher import load_crasher
+from ortfuzz.fuzz.store.reading import crasher_folders
 from ortfuzz.fuzz.store.store import Store
 
 
@@ -38,7 +39,7 @@ def main():
     args = parser.parse_args()
     rng, mark, seen, announced = random.Random(0), uuid.uuid4().hex, set(), set()
     with tempfile.TemporaryDirectory() as folder:
-        options = ["run", "--ort", args.ort, "--seed", "1", "--out", folder, "--resume"]
+        options = ["run", "--ort", args.ort, "--seed", "1", "--out", folder, "--resume", "--no-catalogue"]
         for _ in range(args.kills):
             process = subprocess.Popen(
                 [*ORTFUZZ, *options, "--time", "3600"],
@@ -53,7 +54,7 @@ def main():
             ids = {crasher.id for crasher in Store(Path(folder)).read().all}
             assert seen <= ids, f"{seen - ids} were lost"
             seen = ids
-            for path in Path(folder).glob("[!.]*"):
+            for path in crasher_folders(Path(folder)):
                 assert load_crasher(path) and (path / "repro.py").stat().st_size and (path / "README.md").stat().st_size
         last = ortfuzz(*options, "--time", "1")
         states = [each["state"] for each in last.result["findings"]]

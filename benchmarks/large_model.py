@@ -93,7 +93,7 @@ def main():
 
         def watch(seconds, memory):
             peaks.append(max(peaks[-1], memory))
-            if not saved and any(store.glob("[!.]*/finding.json")):
+            if not saved and any(store.glob("[!.]*/[!.]*/finding.json")):
                 saved.append(seconds)
                 print(
                     f"the repro is on disk after {seconds:.0f} s, with a peak of {peaks[-1] / 1e9:.1f} GB", flush=True

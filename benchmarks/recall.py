@@ -9,6 +9,7 @@ from pathlib import Path
 
 from common import known_bugs, known_case, ortfuzz, runtime
 
+from ortfuzz.fuzz.cause.likeness import places_agree
 from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.fuzz.investigate.diagnosis import diagnose
 from ortfuzz.fuzz.investigate.investigator import Investigator
@@ -35,7 +36,7 @@ def main():
     for release in RELEASES:
         if not (args.stores / release).exists():
             options = ["--time", args.time, "--seed", args.seed, "--jobs", 2, "--out", args.stores / release]
-            totals = ortfuzz("run", "--ort", f"cpu@{release}", *options).result
+            totals = ortfuzz("run", "--ort", f"cpu@{release}", "--no-catalogue", *options).result
             print(
                 f"{release}: {totals['cases']} cases, {totals['valid_cases']} valid, {len(totals['findings'])} crashers"
             )
@@ -57,7 +58,7 @@ def main():
                     wanted = profile(known)
                     for crasher in read_folder(args.stores / release).all:
                         alike = same_failure(crasher.finding.symptom, known.finding.symptom, Verdict.CLEAN in wanted)
-                        if alike and crasher.finding.code == known.finding.code:
+                        if alike and places_agree(crasher.finding, known.finding):
                             pairs = zip(wanted, profile(crasher), strict=True)
                             if all(a is b or not (a.decisive and b.decisive) for a, b in pairs):
                                 matches.append(crasher.finding.title.partition(" when ")[2] or crasher.finding.title)

@@ -119,7 +119,7 @@ def show_against(commit, arguments, folder):
                 shutil.copytree(tree / "crashers", store, dirs_exist_ok=True)
             with mock.patch.dict(os.environ, PYTHONPATH=path):
                 # The first release has only patterns, and no name for them.
-                own = arguments if not path else arguments[: arguments.index("--generator")]
+                own = [*arguments, "--no-catalogue"] if not path else arguments[: arguments.index("--generator")]
                 totals = ortfuzz(*own, "--out", store).result
             rates.append((totals["valid_cases"] - totals["unjudged_cases"]) / totals["seconds"])
             new = sum(each["state"] == "new" for each in totals["findings"])

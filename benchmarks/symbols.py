@@ -42,7 +42,7 @@ def hidden_files(library):
 
 
 def frames(prefix, store, seconds, module):
-    ortfuzz("run", "--ort", prefix / "bin" / "python", "--time", seconds, "--seed", 1, "--out", store)
+    ortfuzz("run", "--ort", prefix / "bin" / "python", "--time", seconds, "--seed", 1, "--no-catalogue", "--out", store)
     stacks = [each.finding.symptom.stack for each in read_folder(store).all if each.finding.symptom.stack]
     print(f"{len(stacks)} crashes and hangs")
     return [frame for stack in stacks for frame in stack if frame.module == module]

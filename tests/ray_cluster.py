@@ -17,7 +17,7 @@ cluster = Cluster(
 doomed = cluster.add_node(num_cpus=1, object_store_memory=100 << 20)
 try:
     process = subprocess.Popen([*command, "--ray", cluster.address])
-    while process.poll() is None and not any(Path(store).glob("[!.]*/finding.json")):
+    while process.poll() is None and not any(Path(store).glob("[!.]*/[!.]*/finding.json")):
         time.sleep(0.05)
     assert process.poll() is None, "the campaign ended before a node was lost"
     cluster.remove_node(doomed, allow_graceful=False)

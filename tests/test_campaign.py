@@ -20,6 +20,7 @@ from support import (
     ORTFUZZ,
     ROOT,
     case_of,
+    folders_in,
     ortfuzz,
     run_repro,
     runtime_for,
@@ -29,9 +30,19 @@ from support import (
 from ortfuzz.fuzz.examine.opening import open_matrix
 from ortfuzz.fuzz.store.reading import read_folder
 
-GQA = ("--generator", "gqa_rotary_block", "--cuda", "dry", "--seed", 1)
+GQA = ("--generator", "gqa_rotary_block", "--cuda", "dry", "--seed", 1, "--no-catalogue")
 REPORTED = ("'__n < this->size()'", "sum of input arg count")
-MIXED = ("--ort", OLD_CPU, "--seed", 3, "--generator", "arithmetic", "--generator", "where_with_scalar")
+MIXED = (
+    "--ort",
+    OLD_CPU,
+    "--seed",
+    3,
+    "--generator",
+    "arithmetic",
+    "--generator",
+    "where_with_scalar",
+    "--no-catalogue",
+)
 
 
 def reported(findings):
@@ -109,7 +120,17 @@ def test_a_campaign_finds_a_hang_and_its_script_ends(tmp_path):
         "def no_channels(g):\n"
         "    return g.Conv(g.input('x', 1, 0, 3, 3), g.weight('w', 2, 0, 2, 2), pads=[1, 1, 1, 1])\n"
     )
-    options = ("--patterns", tmp_path / "mine.py", "--generator", "no_channels", "--cases", 3, "--seed", 0)
+    options = (
+        "--patterns",
+        tmp_path / "mine.py",
+        "--generator",
+        "no_channels",
+        "--cases",
+        3,
+        "--seed",
+        0,
+        "--no-catalogue",
+    )
     run = ortfuzz("run", "--ort", OLD_CPU, *options, "--timeout", 1, "--no-coverage", "--out", tmp_path / "store")
     (hang,) = (each for each in run.findings if each["kind"] == "hang")
     assert (run.status, hang["operator"]) == (1, "Conv")
@@ -117,7 +138,18 @@ def test_a_campaign_finds_a_hang_and_its_script_ends(tmp_path):
 
 
 def test_a_repeat_without_coverage_tries_the_same_cases(tmp_path):
-    options = ("--ort", OLD_CPU, "--generator", "where_with_scalar", "--seed", 3, "--cases", 480, "--no-coverage")
+    options = (
+        "--ort",
+        OLD_CPU,
+        "--generator",
+        "where_with_scalar",
+        "--seed",
+        3,
+        "--cases",
+        480,
+        "--no-coverage",
+        "--no-catalogue",
+    )
     first, again = (ortfuzz("run", *options, "--out", tmp_path) for _ in range(2))
     assert (first.status, again.status) == (1, 0)
     assert again.data["cases_digest"] == first.data["cases_digest"]
@@ -145,7 +177,7 @@ def started(store, mark):
         env={**os.environ, "MARK": mark},
         start_new_session=True,
     )
-    while not any(store.glob("[!.]*/finding.json")):
+    while not folders_in(store):
         assert process.poll() is None
         time.sleep(0.05)
     return process
@@ -181,9 +213,9 @@ def test_two_runs_share_a_store(tmp_path):
 
 def test_a_baseline_leaves_only_what_is_new(tmp_path):
     run = ortfuzz("run", *MIXED, "--cases", 560, "--baseline", "cpu@1.23.2", "--out", tmp_path)
-    titles = [each["title"] for each in run.findings]
-    assert any(title.startswith("WhereDummyDq crashes") for title in titles)
-    assert not any(title.startswith("DivMulFusion") for title in titles)
+    found = {(each["kind"], *each["optimizers"][:1]) for each in run.findings}
+    assert ("crash", "WhereDummyDq") in found
+    assert not any("DivMulFusion" in each for each in found)
     assert run.data["discarded"]["the baseline build has it too"]
 
 

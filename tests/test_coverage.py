@@ -221,18 +221,16 @@ def kinds_dealt(guide):
     return Counter(kind for at in range(60) for kind in guide.hand(1, range(16), str(at)).kinds)
 
 
-def test_the_budget_follows_new_blocks_and_bugs_and_starves_nothing(code):
-    guide = Guide(Plan(runtime_for(NEW_CPU), 0), None, Rota([["fertile", "buggy", "barren"]]))
+def test_the_budget_follows_new_blocks_and_starves_nothing(code):
+    guide = Guide(Plan(runtime_for(NEW_CPU), 0), None, Rota([["fertile", "barren", "bare"]]))
     in_kernels, elsewhere = (np.flatnonzero(each).tolist() for each in (code.specific, ~code.specific))
     for at in range(200):
-        for kind in ("fertile", "buggy", "barren"):
+        for kind in ("fertile", "barren", "bare"):
             guide.learn(
                 Reached(Recipe(kind, (), at), (), True, [in_kernels[at // 3] if kind == "fertile" else elsewhere[at]])
             )
-    for _ in range(4):
-        guide.reward("buggy", mutating=False)
     dealt = kinds_dealt(guide)
-    assert min(dealt["fertile"], dealt["buggy"]) > 2 * dealt["barren"] > 40
+    assert dealt["fertile"] > 2 * dealt["barren"] > 40
     assert {each.pattern for at in range(60) for each in guide.hand(1, range(16), str(at)).parents} == {"fertile"}
 
 

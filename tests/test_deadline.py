@@ -13,7 +13,7 @@ from ortfuzz.fuzz.campaign.campaign import Budget, Campaign
 from ortfuzz.fuzz.campaign.plan import Plan
 from ortfuzz.fuzz.errors import Interrupted
 from ortfuzz.fuzz.examine.examiner import Examiner
-from ortfuzz.fuzz.investigate.investigator import NOT_AGAIN
+from ortfuzz.fuzz.investigate.investigator import NOT_AGAIN, Investigator
 from ortfuzz.fuzz.store.store import Store
 
 
@@ -31,7 +31,7 @@ def cut_short(monkeypatch, tmp_path):
     monkeypatch.setattr(driver, "_after", lambda deadline: partial(next, iter([False]), True))
     examine_all = driver.examine_all
     monkeypatch.setattr(driver, "examine_all", lambda on, screen, batch, *_: examine_all(on, screen, batch))
-    plan = Plan(runtime_for(NEW), 1, ("gqa_rotary_block",))
+    plan = Plan(runtime_for(NEW), 1, ("gqa_rotary_block",), catalogue=False)
     with closing(ScreeningPool(plan)) as pool:
         yield Campaign(plan, Store(tmp_path), pool, Budget(cases=32))
 
@@ -61,7 +61,7 @@ def stopped_campaign(folder, monkeypatch, where):
         raise Interrupted
 
     examine_all = driver.examine_all
-    monkeypatch.setattr(driver, where, out_of_time if where == "examine_all" else ctrl_c)
+    monkeypatch.setattr(*((driver, where, out_of_time) if where == "examine_all" else (Investigator, where, ctrl_c)))
     plan = Plan(runtime_for(OLD_CPU), 3, ("where_with_scalar",), feedback=False)
     with closing(InlinePool(plan)) as pool:
         campaign = Campaign(plan, Store(folder), pool, Budget(cases=32))
@@ -72,13 +72,13 @@ def stopped_campaign(folder, monkeypatch, where):
     assert (campaign.entries, campaign.summary()["pending_sightings"] > 0) == ({}, True)
 
 
-@pytest.mark.parametrize(("where", "generator"), [("examine_all", "where_with_scalar"), ("why_a_repeat", "operators")])
+@pytest.mark.parametrize(("where", "generator"), [("examine_all", "where_with_scalar"), ("unexplained", "operators")])
 def test_the_next_run_takes_up_what_was_cut_off_even_after_a_merge(tmp_path, monkeypatch, where, generator):
     stopped_campaign(tmp_path / "shard", monkeypatch, where)
     merged = ortfuzz("merge", tmp_path / "shard", "--out", tmp_path / "store")
     assert "kept in the store for the next run" in merged.text
     options = ("--generator", generator, "--cases", 0, "--no-coverage", "--jobs", 1, "--out", tmp_path / "store")
-    run = ortfuzz("run", "--ort", OLD_CPU, *options)
+    run = ortfuzz("run", "--ort", OLD_CPU, *options, "--no-catalogue")
     assert (run.status, run.data["pending_sightings"]) == (1, 0)
     assert run.data["sightings_taken_up"] == merged.data["pending_sightings"]
     assert ["WhereDummyDq"] in [each["optimizers"] for each in run.findings]

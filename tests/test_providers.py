@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from support import NEW, NEW_CPU, case_of, ortfuzz, saved
+from support import NEW, NEW_CPU, case_of, folders_in, ortfuzz, saved
 
 from ortfuzz.fuzz.builds.resolve import resolve_build
 from ortfuzz.fuzz.errors import BadInput, ProviderUnavailable
@@ -45,7 +45,7 @@ def test_a_finding_names_its_adapter_and_its_script_and_crasher_bring_the_provid
     run = ortfuzz("triage", model, "--ort", NEW_CPU, "--provider", "WebGpuExecutionProvider", "--out", store)
     (finding,) = run.data["findings"]
     assert (finding["provider"], finding["kind"], finding["cuda"]) == ("webgpu", "run-failure", None)
-    (folder,) = (path.parent for path in store.glob("*/repro.py"))
+    (folder,) = folders_in(store)
     assert webgpu.device.split()[0] in (folder / "README.md").read_text()
     assert ortfuzz("check", folder, "--ort", NEW_CPU).status == 1
     (skipped,) = ortfuzz("replay", store, "--ort", NEW_CPU).data["skipped"]

@@ -14,7 +14,7 @@ from ortfuzz.fuzz.builds.cache import cache_root
 pytest.importorskip("ray")
 
 GENERATORS = ("--generator", "arithmetic", "--generator", "where_with_scalar")
-OPTIONS = ("run", "--ort", OLD_CPU, "--seed", "3", "--cases", "480", *GENERATORS)
+OPTIONS = ("run", "--ort", OLD_CPU, "--seed", "3", "--cases", "480", "--no-catalogue", *GENERATORS)
 
 
 def loopback_only():

@@ -6,10 +6,9 @@ import pytest
 from support import NEW_CPU
 
 from ortfuzz.fuzz.campaign.plan import Plan
-from ortfuzz.fuzz.campaign.repeats import KNOWN, ids_of, why_a_repeat
 from ortfuzz.fuzz.campaign.sources import source_for
 from ortfuzz.fuzz.cause.sighting import Sighting
-from ortfuzz.fuzz.investigate.investigator import Investigator
+from ortfuzz.fuzz.investigate.investigator import KNOWN, Investigator
 from ortfuzz.oracles.registry import symptoms
 
 
@@ -25,7 +24,9 @@ def test_a_second_sighting_is_a_repeat_only_of_its_own_cause(examiner, operator,
     on = examiner(NEW_CPU)
     source, elsewhere = (source_for(Plan(on.runtime, 0, operators=(name,)), [on]) for name in (operator, "LpPool"))
     first, second = itertools.islice(sightings_of(on, source, kind), 2)
-    known = ids_of(Investigator([on], source).explain(first).finding)
-    assert why_a_repeat(on, source, second, known) == KNOWN
-    assert why_a_repeat(on, source, second, set()) == ""
-    assert why_a_repeat(on, elsewhere, next(sightings_of(on, elsewhere, "mismatch")), known) == ""
+    investigator = Investigator([on], source)
+    known, before = [investigator.shrink(investigator.locate(first)).finding], on.harness.sessions
+    assert (investigator.unexplained(second, known), investigator.discarded[KNOWN]) == (None, 1)
+    assert on.harness.sessions - before < 12
+    assert investigator.unexplained(second, [])
+    assert Investigator([on], elsewhere).unexplained(next(sightings_of(on, elsewhere, "mismatch")), known)

@@ -6,7 +6,7 @@ import sys
 from dataclasses import replace
 
 import pytest
-from support import NEW, NEW_CPU, OLD, OLD_CPU, PADDED_MAX_POOL, ROOT, case_of, crasher_of, ortfuzz, stored
+from support import NEW, NEW_CPU, OLD, OLD_CPU, PADDED_MAX_POOL, ROOT, case_of, crasher_of, folders_in, ortfuzz, stored
 
 from ortfuzz.fuzz.harness.processor import INSTALLATION
 from ortfuzz.fuzz.investigate.recheck import recheck
@@ -38,8 +38,10 @@ def states(store, build):
 
 
 def test_a_bug_of_the_gpu_wheels_is_skipped_on_a_cpu_wheel_and_never_regresses(examiner, tmp_path):
-    (listed,) = (ROOT / "crashers").glob("*-3a00ea0b")
-    folder = shutil.copytree(listed, tmp_path / listed.name, ignore=shutil.ignore_patterns("variants"))
+    (listed,) = (each for each in folders_in(ROOT / "crashers") if each.name.endswith("3a00ea0b"))
+    folder = shutil.copytree(
+        listed, tmp_path / listed.relative_to(ROOT / "crashers"), ignore=shutil.ignore_patterns("variants")
+    )
     assert [states(tmp_path, build) for build in (NEW_CPU, NEW)] == [["skipped"], ["known"]]
     run = ortfuzz("check", folder, "--ort", NEW_CPU)
     assert (run.status, "only the GPU wheels have it" in run.data["verdict"]) == (125, True)

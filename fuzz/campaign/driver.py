@@ -18,6 +18,7 @@ from ortfuzz.fuzz.campaign.feedback import Reached
 from ortfuzz.fuzz.campaign.plan import Plan
 from ortfuzz.fuzz.campaign.screening import examine_all, screen_of, went_wrong
 from ortfuzz.fuzz.campaign.sources import source_for
+from ortfuzz.fuzz.campaign.studying import home_of, studied_on
 from ortfuzz.fuzz.campaign.tally import Tally
 from ortfuzz.fuzz.campaign.tracing import Tracer
 from ortfuzz.fuzz.campaign.yields import cost_of
@@ -28,7 +29,6 @@ from ortfuzz.fuzz.cause.sighting import Sighting
 from ortfuzz.fuzz.errors import Interrupted, Unavailable
 from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.fuzz.harness.harness import OutOfTime
-from ortfuzz.fuzz.investigate.description import with_conditions
 from ortfuzz.fuzz.investigate.investigator import NOT_AGAIN, Investigator
 from ortfuzz.fuzz.investigate.recheck import Recheck, recheck, shows
 from ortfuzz.fuzz.store.crasher import Crasher
@@ -37,8 +37,7 @@ from ortfuzz.generators.mixed_source import MixedSource, Rota
 from ortfuzz.generators.recipe import Recipe
 from ortfuzz.generators.refusals import why_refused
 from ortfuzz.oracles.evidence import Evidence
-from ortfuzz.oracles.likeness import same_words
-from ortfuzz.oracles.registry import sightings, symptoms
+from ortfuzz.oracles.registry import sightings
 from ortfuzz.oracles.symptom import Symptom
 
 # How long after the deadline a sighting is still looked into.
@@ -201,17 +200,16 @@ class Driver:
         return Shrunk(shrunk, discarded, cause)
 
     def study(self, bug: Bug, deadline: float) -> Bug | None:
-        """A stored bug with its conditions, if it shows here in time."""
-        case, wanted = with_inputs(bug.case), bug.finding.symptom
-        if why_refused(case) or _after(deadline)():
+        """A stored bug with its conditions, unless it does not show or the time is up."""
+        bug = replace(bug, case=with_inputs(bug.case))
+        if why_refused(bug.case) or _after(deadline)():
             return None
+        if home := home_of(bug, self.plan.runtime):
+            with Examiner(home, self.plan.limits) as there, there.impatient(bug.record.recipe is not None):
+                if studied := studied_on(there, bug):
+                    return studied
         with self._confirming.impatient(bug.record.recipe is not None):
-            examiner = self._investigator(case, wanted, self._confirming).examiner
-            seen = examiner.ask(case, wanted).symptom or _at_any_level(examiner, case, wanted)
-            if seen is None:
-                return None
-            studied = with_conditions(examiner, replace(bug, case=case, finding=replace(bug.finding, symptom=seen)))
-        return replace(studied, finding=replace(studied.finding, symptom=wanted))
+            return studied_on(self._investigator(bug.case, bug.finding.symptom, self._confirming).examiner, bug)
 
     def shows(self, bug: Bug) -> bool:
         with self._confirming.impatient(bug.record.recipe is not None):
@@ -257,11 +255,6 @@ class Driver:
 
     def _sessions(self) -> int:
         return sum(examiner.harness.sessions for examiner in filter(None, (self.examiner, self._screen)))
-
-
-def _at_any_level(examiner: Examiner, case: Case, wanted: Symptom) -> Symptom | None:
-    own = (each for each in symptoms(examiner.examine(case)) if each.target.provider == wanted.target.provider)
-    return next((each for each in own if same_words(each, wanted)), None)
 
 
 def _after(deadline: float) -> Callable[[], bool]:
