@@ -179,7 +179,8 @@ def _met(symptom: Symptom, whole: Evidence) -> Iterator[Array]:
 
 
 def _spread_by_a_transform(symptom: Symptom, evidence: Evidence) -> bool:
-    if not symptom.is_wrong_value or symptom.target.provider == HOST:
+    outcome = evidence.outcomes.get(symptom.target)
+    if not symptom.is_wrong_value or symptom.target.provider == HOST or (outcome and outcome.evaluated_by):
         return False
     convolves = any("Conv" in node.op_type for node in ancestors(evidence.case.model, symptom.output))
     return convolves and not all(np.isfinite(each).all() for each in _met(symptom, evidence) if is_float(each.dtype))

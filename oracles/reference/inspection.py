@@ -14,7 +14,7 @@ from ortfuzz.generators.operators.checking import Given
 from ortfuzz.generators.operators.node import Limit, Wiring
 from ortfuzz.generators.protos import domain_of
 from ortfuzz.generators.schema_rules import check_against
-from ortfuzz.generators.signature import Signature, attribute_values, is_orts_own, standard_signature
+from ortfuzz.generators.signature import Signature, attribute_values, is_orts_own
 from ortfuzz.generators.tensor_type import Shape
 from ortfuzz.oracles.reference.interpreter import Interpreter
 from ortfuzz.oracles.reference.kernel import Undefined, Unevaluable
@@ -119,8 +119,10 @@ class Inspector(Interpreter):
         given.wiring = Wiring(
             *(frozenset(at for at, e in enumerate(node.input) if e in names) for names in self._wired)
         )
+        # An entry may name the inputs of an operator that only ORT has a schema for.
+        signature = given.signature = given.signature or self._signatures.get(key)
         try:
-            if signature := standard_signature(node.op_type, key[0], opset) or self._signatures.get(key):
+            if signature:
                 check_against(signature, node, [onnx_dtype(e.dtype) if isinstance(e, Tensor) else 0 for e in operands])
             given.check()
         except InvalidGraph as error:

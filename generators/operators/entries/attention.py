@@ -28,7 +28,7 @@ def attention(n: Node) -> None:
         n.tensor("past_value", (*values[:2], past, values[3]))
         total += past
     masked = _mask(n, (batch, heads, tokens, total))
-    # There is no kernel for doubles, and the function body has no such limit.
+    # Where there is no kernel, as for doubles, the function body has no such limit.
     empty = 0 in (batch, tokens, keys[2], keys[3], values[3]) and n.dtype("Q") != DOUBLE
     n.limit(empty, "takes no empty batch, sequence or head", "core/providers/cpu/llm/attention_parameters.h")
     if n.has("nonpad_kv_seqlen", False if cached else None):

@@ -96,6 +96,7 @@ def quantized_mixture(n: Node) -> None:
     n.argument("fc3_expert_weight_bits", first, present=mixed)
     experts, drawn = router[1], fused * inner
     rows = _first_weights(n, experts, drawn_as(drawn), hidden * first // 8, WHOLE_RANGE)
+    n.require(n.dtype(2) == UINT8, "integer weights must be packed in bytes")
     inner = rows // fused
     source = "contrib_ops/cuda/moe/moe_quantization.cc"
     if first == second != 2:
