@@ -14,7 +14,8 @@ NO_KERNEL = re.compile(
 )
 NOT_SUPPORTED = re.compile(
     r"NOT_IMPLEMENTED|[Nn]ot (yet |currently )?(be )?(supported|implemented|defined for)|[Uu]nsupported"
-    r"|(does not|doesn't|do not) support|[Oo]nly support|supports? only|(is|are) only (supported|available|implemented)"
+    r"|(does not|doesn't|do not) support|[Oo]nly support|support(s|ed)? only"
+    r"|(is|are) only (supported|available|implemented)"
     r"|\b[Oo]nly [^.]{1,40} (is|are) supported|is not handled| supports \w+=|not currently registered"
 )
 LIBRARY_STATUS = re.compile(r"\bCU(?:DA|DNN|BLAS|FFT|RAND|SPARSE)\w* (?:failure|error)|\bCU[A-Z]+_STATUS_|\bcudaError")

@@ -29,6 +29,8 @@ def causal_conv(n: Node) -> None:
     x = n.tensor(
         0, (BATCH, _TOKENS, Axes(1, each=Size(least=1, most=33), most=2)) if last else (BATCH, _CHANNELS, _TOKENS)
     )
+    source = "contrib_ops/cuda/bert/causal_conv_with_state_validation.h"
+    n.limit(not x[1 if last else 2], "takes no empty sequence", source, "cuda")
     reach = _kernel(n, math.prod(x[2:]) if last else x[1], 2)
     window = n.argument("state_window", 2, 1, 8, default=0, present=seldom(n, "a window of states", 12))
     state = (*[window] * (window > 0), x[0], *((reach, *x[2:]) if last else (x[1], reach)))

@@ -121,6 +121,7 @@ def square(n: Node) -> None:
 def pairwise_distances(n: Node) -> None:
     a = n.tensor(0, (ANY, ANY))
     b = n.tensor(1, (ANY, a[1]))
+    n.limit(not a[1], "takes no points without coordinates", "contrib_ops/cpu/cdist.cc")
     n.argument("metric", "sqeuclidean", "euclidean")
     n.output(0, (a[0], b[0]))
 

@@ -45,7 +45,7 @@ def _mask(n: Node, slot: int, scores: Shape, *kinds: str) -> None:
 
     mask = drawn_with(n, slot, shapes.get(kind, (batch, total)), data=values)
     offsets = len(mask) == 1 and mask[0] in (batch, 2 * batch, 3 * batch + 2)
-    raw = 1 < len(mask) < 5 and mask[0] in (batch, 1) and (len(mask) != 3 or mask[1] == tokens)
+    raw = 1 < len(mask) < 5 and (mask[0] == batch or mask == (1, 1)) and (len(mask) != 3 or mask[1] == tokens)
     n.require(offsets or raw, "the mask must fit the batch")
     # Some forms cover the new keys alone, and some a whole buffer.
     n.assume(len(mask) in (1, 4) or total in (-1, mask[-1]))
@@ -197,7 +197,9 @@ def multi_head_attention(n: Node) -> None:
     unaligned, source = keys[3] % (2 if n.dtype(0) == FLOAT else 4), "contrib_ops/cuda/bert/attention_kv_cache.cu"
     n.limit(shared and unaligned, "appends to a shared buffer only heads in multiples of 8 bytes", source, "cuda")
     _outputs(n, (batch, heads, tokens, total), past if shared else total, (keys[3], value_size))
-    n.wants(2, n.wants(1, n.has(6) or (False if split else None)))
+    presents = n.wants(2, n.wants(1, n.has(6) or (False if split else None)))
+    packed, source = len(query) == 5 or len(n.tensor(1)) == 5, "contrib_ops/cuda/bert/multihead_attention.cc"
+    n.limit(packed and presents, "gives no presents for packed keys and values", source, "cuda")
     beams = _beams(n, 9, batch, past, shared)
     n.argument("unidirectional", int(keys[2] == tokens), 0)
     _scoring(n)

@@ -4,6 +4,7 @@ import numpy as np
 
 from ortfuzz.generators.dtypes import FLOAT, INT32
 from ortfuzz.generators.operators import operator
+from ortfuzz.generators.operators.entries.heads import known
 from ortfuzz.generators.operators.node import Node
 from ortfuzz.generators.operators.shapes import Axes, Size
 from ortfuzz.generators.tensor_type import Shape
@@ -44,6 +45,11 @@ def _hashing(n: Node, tokens: Shape, batch: int, past: int) -> tuple[int, int]:
     n.tensor(past + 2, (Axes(each=Size(1, 1), most=0),), span=(0, 5))
     n.tensor(past + 3, tokens, data=lambda rng, shape: (rng.random(shape) < 0.3).cumsum(-1) % 3)
     n.tensor(2, (columns,), within=(1, np.inf), span=(1, n.choose("largest vocabulary", 1000, 3, 2**31 - 1)))
+    sizes, offsets = known(n, 2), known(n, past + 1)
+    if n.op == "NGramHashMapping" and sizes is not None and offsets is not None:
+        beyond = (offsets.astype(object) + sizes.astype(object) - 1 > np.iinfo(sizes.dtype).max).any()
+        source = "contrib_ops/cpu/bert/ngram_hash_mapping.cc"
+        n.limit(beyond, "needs each id and its offset to fit the ids' type", source, "cpu")
     return state
 
 
