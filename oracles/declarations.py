@@ -24,7 +24,7 @@ _NOT_ORTS_WORDS = re.compile(
     rf"(?:{LIBRARY_STATUS.pattern}).*"
     # Names from the model.
     r"|(?<!\w)'[^']*'(?!\w)|\"[^\"]*\"|\b(?:[Nn]ode|arg|input|output|parameter):? ?\([^()]*\)"
-    r"|(?<=Missing Input: ).*|(?<=with name ).*",
+    r"|(?<=Missing Input: ).*|(?<=with name ).*|(?<=for output: ).*",
     re.DOTALL,
 )
 

@@ -14,10 +14,7 @@ from ortfuzz.generators.operators.node import Limit
 from ortfuzz.generators.value import Array, tensors_of
 from ortfuzz.oracles import declarations, wgsl
 from ortfuzz.oracles.caveats import caveats_for
-from ortfuzz.oracles.declarations import TOO_NEW as TOO_NEW
-from ortfuzz.oracles.declarations import declines
-from ortfuzz.oracles.declarations import is_absent as is_absent
-from ortfuzz.oracles.declarations import is_unsupported as is_unsupported
+from ortfuzz.oracles.declarations import declines, is_unsupported
 from ortfuzz.oracles.evidence import Evidence
 from ortfuzz.oracles.failure import is_worse, symptom_of
 from ortfuzz.oracles.finding import REFUSALS, WITHOUT_STEPS, Finding, Kind, Symptom

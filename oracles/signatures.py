@@ -134,4 +134,5 @@ def loses_value(message: str) -> bool:
 
 def failing_operator(message: str) -> str | None:
     """The innermost one, since an error in a subgraph names its If or Loop first."""
-    return next(reversed(re.findall(r"(?:while running |Op \(|of operator \()(\w+)(?: node|\))", message)), None)
+    unnamed = re.sub(r"(?<!\w)'[^']*'(?!\w)", "", message)
+    return next(reversed(re.findall(r"(?:while running |Op \(|of operator \()(\w+)(?: node|\))", unnamed)), None)

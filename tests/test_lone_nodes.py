@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import INTEGER_RECIPROCAL, NEW_CPU, case_of, crasher_of
+from support import INTEGER_RECIPROCAL, NEW_CPU, case_of, crasher_of, explained
 
 from ortfuzz.fuzz.investigate.investigator import Investigator
 from ortfuzz.fuzz.investigate.isolate import Sighting
@@ -44,6 +44,12 @@ def test_a_wrongly_inferred_type_is_no_finding_where_the_node_has_no_kernel(exam
     (symptom,) = symptoms(investigator.examiner.examine(case))
     assert investigator.explain(Sighting(case, symptom)) is None
     assert investigator.discarded == {"a kernel is absent": 1}
+
+
+def test_a_missing_kernel_elsewhere_hides_no_wrongly_inferred_type(examiner):
+    text = """g (uint16[1,1] a, float[2,3] x, float16[3] s) => (int32[?,?] p, float16[2,3] y) {
+        p = com.microsoft.MatMulInteger16(a, a)  y = RMSNormalization(x, s) }"""
+    assert explained(examiner(NEW_CPU), case_of(text, 23)).finding.culprit == "RMSNormalization"
 
 
 def test_a_kernels_wrong_result_that_folding_only_leads_to_is_the_kernels(examiner):

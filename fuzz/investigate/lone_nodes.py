@@ -5,6 +5,8 @@ import itertools
 from collections import Counter
 from collections.abc import Iterator
 
+import onnx
+
 from ortfuzz.fuzz.examine.dry_results import saved_case
 from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.fuzz.investigate.isolate import Sighting
@@ -58,8 +60,12 @@ def lacks_a_kernel(examiner: Examiner, case: Case, finding: Finding) -> bool:
     if symptom.optimized or case.feeds is None or not is_inference_error(symptom.message):
         return False
     nodes = itertools.islice(_lone_nodes(without_steps(case)), _MOST_NODES)
-    own = (_untyped(each) for each in nodes if is_orts_own(each.model.graph.node[0]))
+    own = (_untyped(each) for each in nodes if _is_at_fault(each.model.graph.node[0], finding))
     return any(is_absent(examiner.harness.session(each, symptom.target).message) for each in own)
+
+
+def _is_at_fault(node: onnx.NodeProto, finding: Finding) -> bool:
+    return is_orts_own(node) and node.op_type == finding.operator
 
 
 def _untyped(case: Case) -> Case:
