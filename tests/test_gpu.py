@@ -159,3 +159,11 @@ def test_the_stand_ins_refuse_what_the_real_libraries_do(examiner):
     real = answers("gpu")
     assert {key: (ours, real[key]) for key, ours in answers("dry").items() if ours != real[key]} == {}
     assert len(set(real.values())) == 4
+
+
+@pytest.mark.gpu
+def test_a_librarys_refusal_of_a_valid_model_is_a_finding(tmp_path):
+    text = """g (float[70000,2] x) => (float[70000,2] y) <float[2] one = {1, 1}, float[2] zero = {0, 0}> {
+        y = BatchNormalization(x, one, zero, zero, one) }"""
+    run = ortfuzz("check", saved(tmp_path / "m.onnx", text), "--ort", BUILD, "--cuda", "gpu")
+    assert (run.status, "CUDNN_STATUS_NOT_SUPPORTED" in run.findings[0]["message"]) == (1, True)
