@@ -14,10 +14,7 @@ from ortfuzz.generators.operators.node import Limit
 from ortfuzz.generators.value import Array, tensors_of
 from ortfuzz.oracles import declarations, wgsl
 from ortfuzz.oracles.caveats import caveats_for
-from ortfuzz.oracles.declarations import TOO_NEW as TOO_NEW
-from ortfuzz.oracles.declarations import declines
-from ortfuzz.oracles.declarations import is_absent as is_absent
-from ortfuzz.oracles.declarations import is_unsupported as is_unsupported
+from ortfuzz.oracles.declarations import declines, is_unsupported
 from ortfuzz.oracles.evidence import Evidence
 from ortfuzz.oracles.failure import is_worse, symptom_of
 from ortfuzz.oracles.lineage import ancestors
@@ -179,7 +176,12 @@ def _met(symptom: Symptom, whole: Evidence) -> Iterator[Array]:
 
 
 def _spread_by_a_transform(symptom: Symptom, evidence: Evidence) -> bool:
-    if symptom.effect is not Effect.WRONG_VALUE or symptom.target.provider == HOST:
+    outcome = evidence.outcomes.get(symptom.target)
+    if (
+        symptom.effect is not Effect.WRONG_VALUE
+        or symptom.target.provider == HOST
+        or (outcome and outcome.evaluated_by)
+    ):
         return False
     convolves = any("Conv" in node.op_type for node in ancestors(evidence.case.model, symptom.output))
     return convolves and not all(np.isfinite(each).all() for each in _met(symptom, evidence) if is_float(each.dtype))

@@ -34,7 +34,7 @@ def main() -> None:
 
 
 def _fail(message: str) -> int:
-    from ortfuzz.fuzz.store.templates import one_line
+    from ortfuzz.fuzz.report.templates import one_line
 
     print(f"error: {one_line(message)}", file=sys.stderr)
     if "--json" in sys.argv:

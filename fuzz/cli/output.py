@@ -12,9 +12,9 @@ from rich.text import Text
 
 from ortfuzz.fuzz.cli.clock import Clock
 from ortfuzz.fuzz.providers.cuda import CUDA
+from ortfuzz.fuzz.report.templates import one_line
 from ortfuzz.fuzz.store.history import LISTING_ORDER, Entry, State, in_order
 from ortfuzz.fuzz.store.reading import Damaged
-from ortfuzz.fuzz.store.templates import one_line
 from ortfuzz.oracles.frames import NO_FILE, Frame, telling_frame
 
 _REPORT_LINES = 20
