@@ -23,7 +23,7 @@ from support import (
 
 from ortfuzz.fuzz.campaign.gpu_batch import can_share_a_session, run_together
 from ortfuzz.fuzz.cause.bug import Bug, Record
-from ortfuzz.fuzz.cause.finding import Finding
+from ortfuzz.fuzz.cause.finding import Finding, Piece, Role
 from ortfuzz.fuzz.investigate.sanitizer import find_sanitizer
 from ortfuzz.fuzz.store.crasher import load_crasher
 from ortfuzz.generators.recipe import Recipe, Twist
@@ -116,7 +116,7 @@ def test_a_step_on_the_device_leaves_a_harmless_model_right_in_the_worker_and_in
     on, case, target = examiner(BUILD, "gpu"), with_step(case_of(HARMLESS), step), Target("cuda", "disable")
     evidence = on.examine(case)
     assert verdict_of(evidence, evidence.outcomes[target]) is Verdict.CLEAN
-    finding = Finding(Symptom(Kind.MISMATCH, target, "none", output="y"), operator="Relu")
+    finding = Finding(Symptom(Kind.MISMATCH, target, "none", output="y"), piece=Piece(Role.KERNEL, "Relu"))
     shown = run_repro(on.runtime, stored(tmp_path, Bug(finding, case, Record(on.runtime.name, "gpu"))).path)
     assert (shown.returncode, shown.stdout.splitlines()[-1]) == (0, "The bug did not show."), shown.stderr
 

@@ -43,26 +43,41 @@ def test_a_cause_with_no_conditions_explains_only_its_own_graph(examiner):
     bug = crasher_of(on, pool(DILATED))
     bare = replace(bug, finding=replace(bug.finding, conditions=()))
     other = replace(bare, finding=replace(bare.finding, outline=bare.finding.outline._replace(digest="another")))
-    assert [Known(on, [bare]).cause_of(each) for each in (bare, other)] == [bare, None]
+    assert [Known(on).cause_of(each, [bare]) for each in (bare, other)] == [bare, None]
 
 
 def test_two_bugs_of_one_kernel_stay_apart(examiner):
     on, text = examiner(NEW_CPU), "g (float[{}] x) => (float[{}] y) {{ y = LRN<size = {}>(x) }}"
     bugs = [crasher_of(on, case_of(text.format(*each))) for each in [("1,2,2", "?,?,?", 3), ("1,1,1,1", "?,?,?,?", 2)]]
-    assert [Known(on, [stored]).cause_of(new) for stored, new in (bugs, bugs[::-1])] == [None, None]
+    assert [Known(on).cause_of(new, [stored]) for stored, new in (bugs, bugs[::-1])] == [None, None]
+
+
+def test_two_operators_are_one_place_only_if_they_run_the_same_code(examiner):
+    on, text = (
+        examiner(NEW_CPU),
+        "g () => (int64[?] y) <int64[2] a = {{9007199254740993, 9007199254740993}}> {{ y = {}(a) }}",
+    )
+    total, mean, shrink = (crasher_of(on, case_of(text.format(name))) for name in ("ReduceSum", "ReduceMean", "Shrink"))
+    # Shrink is given the same conditions, and undoing them mends it too. Only its code is another.
+    alike = tuple(each.about("Shrink", "ReduceSum") for each in total.finding.conditions)
+    alike = replace(alike[0], part="a value beyond 2^24")
+    wide = replace(total, finding=replace(total.finding, conditions=(alike.about("ReduceSum", "Shrink"),)))
+    assert Known(on).cause_of(mean, [total]) is total
+    assert shrink.finding.conditions == (alike,)
+    assert Known(on).cause_of(shrink, [wide]) is None
 
 
 def test_a_stored_bug_explains_nothing_on_a_build_that_has_fixed_it(examiner):
     fixed, live = (crasher_of(examiner(OLD_CPU), case_of(text)) for text in (PADDED_MAX_POOL, INTEGER_RECIPROCAL))
-    assert Known(examiner(NEW_CPU), [live]).cause_of(live) is live
-    assert Known(examiner(NEW_CPU), [replace(fixed, finding=live.finding)]).cause_of(live) is None
+    assert Known(examiner(NEW_CPU)).cause_of(live, [live]) is live
+    assert Known(examiner(NEW_CPU)).cause_of(live, [replace(fixed, finding=live.finding)]) is None
 
 
 def test_a_bug_from_an_older_store_gets_its_conditions_when_it_is_near(examiner):
     on = examiner(NEW_CPU)
     old = crasher_of(on, pool(DILATED))
     old = replace(old, finding=replace(old.finding, conditions=None))
-    assert Known(on, [old]).cause_of(explained(on, pool(DILATED.replace("[2],", "[3],")))) is old
+    assert Known(on).cause_of(explained(on, pool(DILATED.replace("[2],", "[3],"))), [old]) is old
 
 
 KERNELS = "onnxruntime/core/providers/cpu/"

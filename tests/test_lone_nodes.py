@@ -29,7 +29,7 @@ def test_a_wrong_shape_that_something_else_trips_over_joins_its_cause(examiner, 
     bug = traced(on, text)
     assert (len(bug.case.model.graph.node), bug.finding.symptom.kind) == (1, "mismatch")
     alone = traced(on, ALONE)
-    assert Known(on, [alone]).cause_of(bug) is alone
+    assert Known(on).cause_of(bug, [alone]) is alone
 
 
 def test_a_fusions_bug_keeps_its_graph(examiner):

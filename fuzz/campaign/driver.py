@@ -54,15 +54,6 @@ class Shrunk(NamedTuple):
     cause: Crasher | None = None
 
 
-class _Shelf(Known[Crasher]):
-    """Remembers from one task to the next what each crasher does on this build."""
-
-    def cause_among(self, crashers: Sequence[Crasher], bug: Bug) -> Crasher | None:
-        self._stored = crashers
-        cause = self.cause_of(bug)
-        return cause and replace(cause.bare(), finding=self._as_here(cause) or cause.finding)
-
-
 class Driver:
     def __init__(self, plan: Plan, slot: int = 0) -> None:
         self.plan = plan
@@ -78,7 +69,7 @@ class Driver:
             self._opened.enter_context(examiner)
         self._tracer: Tracer | None = None
         self._untraced = ""
-        self._shelves = {each: _Shelf(each, ()) for each in (self._confirming, self._cheapest)}
+        self._known = {each: Known(each) for each in (self._confirming, self._cheapest)}
         # Collecting at the default pace costs a tenth of the time. A stored exception holds arrays in a cycle, though,
         # so the old generation has its turn every few thousand cases.
         gc.set_threshold(50_000, 5, 2)
@@ -183,8 +174,10 @@ class Driver:
             investigator.on_other = lambda other: others.add((other.symptom.kind, other.symptom.signature))
 
             def cause_of(bug: Bug) -> Crasher | None:
+                known = self._known[investigator.examiner]
                 with investigator.examiner.harness.until(_after(deadline + _GRACE_SECONDS)):
-                    return self._shelves[investigator.examiner].cause_among([*own.values(), *shipped], bug)
+                    cause = known.cause_of(bug, [*own.values(), *shipped])
+                    return cause and replace(cause.bare(), finding=known.as_here(cause) or cause.finding)
 
             try:
                 cause = cause_of(bug)

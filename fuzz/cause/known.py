@@ -3,18 +3,21 @@
 import contextlib
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Generic, TypeVar
+from typing import TypeVar
 
 from ortfuzz.fuzz.cause.bug import Bug
 from ortfuzz.fuzz.cause.conditions import studied
 from ortfuzz.fuzz.cause.explaining import explain
 from ortfuzz.fuzz.cause.finding import Finding
-from ortfuzz.fuzz.cause.likeness import agree, conditions_for, die_alike, same_cause
+from ortfuzz.fuzz.cause.likeness import agree, conditions_for, die_alike, effects_agree, same_cause
+from ortfuzz.fuzz.cause.shared_code import share_code
 from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.generators.case import Case, InvalidGraph
+from ortfuzz.generators.conditions.condition import Weight
 from ortfuzz.generators.feeds import invent_feeds
 from ortfuzz.generators.refusals import why_refused
 from ortfuzz.oracles.outcome import Verdict
+from ortfuzz.oracles.symptom import Effect, Kind
 
 B = TypeVar("B", bound=Bug)
 
@@ -28,47 +31,47 @@ def with_inputs(case: Case) -> Case:
 
 
 def is_near(stored: Finding, finding: Finding) -> bool:
-    """Whether it is worth a trial."""
-    return agree(stored, finding) or die_alike(stored, finding)
+    """Whether it is worth a trial. Addresses differ between builds, so for a crash the file is enough."""
+    ours, theirs = stored.symptom, finding.symptom
+    files = {each.source and each.source.file for each in (ours, theirs)}
+    die_nearby = ours.effect is theirs.effect is Effect.CRASH and len(files) == 1 and all(files)
+    return agree(stored, finding) or die_alike(stored, finding) or die_nearby
 
 
-class Known(Generic[B]):
+def _moved(cause: Finding, other: Finding) -> Finding:
+    """As if it were at the other's place."""
+    return replace(cause, piece=other.piece, conditions=tuple(conditions_for(cause, other)))
+
+
+def _may_share_a_fault(stored: Finding, finding: Finding) -> bool:
+    """Whether two kernels are wrong for the same telling reason. A failure has frames or a line to go by instead."""
+    both = stored, finding
+    if any(each.optimizers or not each.kernel or each.symptom.kind is not Kind.MISMATCH for each in both):
+        return False
+    common = set(conditions_for(stored, finding)) & set(finding.conditions or ())
+    alike = stored.symptom.target.provider == finding.symptom.target.provider and effects_agree(stored, finding)
+    return alike and any(each.weight is Weight.TELLING for each in common)
+
+
+class Known:
     """A stored bug explains nothing on a build that passes its repro. Each is tried once, when it is first near."""
 
-    def __init__(self, examiner: Examiner, stored: Sequence[B]) -> None:
-        self._examiner, self._stored = examiner, stored
-        self._here: dict[B, Finding | None] = {}
+    def __init__(self, examiner: Examiner) -> None:
+        self._examiner = examiner
+        self._here: dict[Bug, Finding | None] = {}
 
-    def cause_of(self, bug: Bug) -> B | None:
-        """A stored one may also be a narrower form of a reduced bug. Then each has to explain the other."""
-        near = {
-            each: here for each in self._stored if is_near(each.finding, bug.finding) and (here := self._as_here(each))
-        }
+    def cause_of(self, bug: Bug, among: Sequence[B]) -> B | None:
+        """A stored one may also be a narrower form of a reduced bug, or lie in code that both their kernels run."""
+        near = {each: here for each in among if is_near(each.finding, bug.finding) and (here := self.as_here(each))}
         cause = explain(self._examiner, bug.case, bug.finding, list(near.values())).cause
-        if cause is None and bug.finding.conditions is not None:
-            alike = (
-                here for each, here in near.items() if same_cause(here, bug.finding) or self._mutual(each, here, bug)
-            )
-            cause = next(alike, None)
-        return next((each for each, here in near.items() if here is cause), None)
+        if cause or bug.finding.conditions is None:
+            return next((each for each, here in near.items() if here is cause), None)
+        alike = (each for each, here in near.items() if same_cause(here, bug.finding) or self._narrows(each, here, bug))
+        kin = (each for each in among if each not in near and self._shares_its_fault(each, bug))
+        return next(alike, None) or next(kin, None)
 
-    def _mutual(self, stored: B, here: Finding, bug: Bug) -> bool:
-        """By the conditions that they share, where one of them has no other."""
-        ours, theirs = set(bug.finding.conditions or ()), set(conditions_for(here, bug.finding))
-        if not (ours and theirs and ours <= theirs):
-            return False
-        shared = tuple(
-            each
-            for each, read in zip(here.conditions or (), conditions_for(here, bug.finding), strict=True)
-            if read in ours
-        )
-        pairs = (
-            (bug.case, bug.finding, replace(here, conditions=shared)),
-            (with_inputs(stored.case), here, bug.finding),
-        )
-        return all(explain(self._examiner, case, finding, [cause]).cause for case, finding, cause in pairs)
-
-    def _as_here(self, stored: B) -> Finding | None:
+    def as_here(self, stored: Bug) -> Finding | None:
+        """With this build's symptom, and with conditions. None if it passes here."""
         if stored not in self._here:
             case, finding = with_inputs(stored.case), stored.finding
             answer = None if why_refused(case) else self._examiner.ask(case, finding.symptom)
@@ -77,3 +80,18 @@ class Known(Generic[B]):
                 finding = finding if finding.conditions is not None else studied(self._examiner, case, finding)[0]
             self._here[stored] = None if answer is not None and answer.verdict is Verdict.CLEAN else finding
         return self._here[stored]
+
+    def _narrows(self, stored: Bug, here: Finding, bug: Bug) -> bool:
+        """Whether it has every condition of the bug's, and by those each explains the other."""
+        ours, moved = set(bug.finding.conditions or ()), _moved(here, bug.finding)
+        shared = tuple(each for each in moved.conditions or () if each in ours)
+        return bool(ours) and ours == set(shared) and self._mutual(stored, here, bug, replace(moved, conditions=shared))
+
+    def _shares_its_fault(self, stored: Bug, bug: Bug) -> bool:
+        here = self.as_here(stored) if _may_share_a_fault(stored.finding, bug.finding) else None
+        is_mutual = here is not None and self._mutual(stored, here, bug, _moved(here, bug.finding))
+        return is_mutual and share_code(self._examiner.runtime, stored, bug)
+
+    def _mutual(self, stored: Bug, here: Finding, bug: Bug, cause: Finding) -> bool:
+        pairs = (bug.case, bug.finding, cause), (with_inputs(stored.case), here, _moved(bug.finding, here))
+        return all(explain(self._examiner, case, finding, [each]).cause for case, finding, each in pairs)

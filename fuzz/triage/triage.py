@@ -197,7 +197,7 @@ class Triage:
     def _cause_of(self, bug: Bug, among: Sequence[Crasher]) -> Crasher | None:
         """A reduction that was stopped leaves no time for trials."""
         with contextlib.suppress(Interrupted):
-            return Known(self._examiner, among).cause_of(bug) if bug.record.minimized else None
+            return Known(self._examiner).cause_of(bug, among) if bug.record.minimized else None
         return None
 
     def _remember(self, sighting: Sighting) -> None:
