@@ -63,8 +63,10 @@ def _expose_unread(body: onnx.GraphProto, model: onnx.ModelProto, feeds: dict[st
     read = {*(name for node in body.node for name in reads(node)), *(value.name for value in body.output)}
     if unread := [node.output[0] for node in body.node if node.output and read.isdisjoint(filter(None, node.output))]:
         types = case_types(Case(copy_of(model), feeds)).types
-        known = (name for name in unread if name in types and types[name].dtype and types[name].shape is not None)
-        model.graph.output.extend(types[name].declare(name, sizes=False) for name in known)
+        known = [name for name in unread if name in types and types[name].dtype and types[name].shape is not None]
+        inferred = onnx.shape_inference.infer_shapes(model).graph.value_info
+        others = [each for each in inferred if each.name in unread and not each.type.HasField("tensor_type")]
+        model.graph.output.extend([*(types[name].declare(name, sizes=False) for name in known), *others])
 
 
 def _first_argument(

@@ -10,13 +10,11 @@ import onnx
 from ortfuzz.generators.case import Case
 from ortfuzz.generators.dtypes import STRING
 from ortfuzz.generators.model_types import fed_types
+from ortfuzz.generators.operators import is_random
 from ortfuzz.generators.protos import all_nodes
 from ortfuzz.generators.value import Array, Feeds, tensors_of
 
 SAVED_FORMS = ("onnx", "external", "ort")
-# Their generators move on with every run, seeded or not.
-_RANDOM = set("Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike Sampling".split())
-_TRAINING_MODE_SLOT = {"Dropout": 2, "BitmaskDropout": 2, "BiasDropout": 4, "BitmaskBiasDropout": 4}
 _TRIED_DIMENSIONS = 4
 
 
@@ -40,11 +38,6 @@ class SessionStep:
         return next((need for need in self.needs if not need.holds(case)), None)
 
 
-def _draws_random_numbers(node: onnx.NodeProto) -> bool:
-    slot = _TRAINING_MODE_SLOT.get(node.op_type)
-    return node.op_type in _RANDOM or (slot is not None and any(node.input[slot : slot + 1]))
-
-
 def _has_only_numbers(case: Case) -> bool:
     types = (value.type.tensor_type.elem_type for value in (*case.model.graph.input, *case.model.graph.output))
     return all(dtype not in (onnx.TensorProto.UNDEFINED, STRING) for dtype in types)
@@ -60,7 +53,7 @@ _RUNS = Need(lambda case: case.feeds is not None, "the model has no inputs")
 _REPEATS = (
     _RUNS,
     Need(lambda case: not case.settings.carries, "its runs carry state"),
-    Need(lambda case: not any(map(_draws_random_numbers, all_nodes(case.model))), "it draws random numbers"),
+    Need(lambda case: not any(map(is_random, all_nodes(case.model))), "it draws random numbers"),
 )
 _BINDS = (*_REPEATS, Need(_has_only_numbers, "ORT's Python interface binds only tensors of numbers"))
 _RESHAPES = (

@@ -3,9 +3,9 @@
 import onnx
 
 from ortfuzz.generators.case import Case, split_step
+from ortfuzz.generators.operators import is_random
 from ortfuzz.generators.protos import domain_of, reads, subgraphs
 
-_RANDOM = ("Random", "Multinomial", "Bernoulli", "Sampling")
 _STANDARD_DOMAINS = ("", "ai.onnx.ml")
 
 
@@ -54,12 +54,6 @@ def part_behind(case: Case, output: str) -> Case:
 def random_source(model: onnx.ModelProto, output: str) -> str | None:
     """An operator that may make the output differ from one session to the next."""
     return next((node.op_type for node in ancestors(model, output) if is_random(node)), None)
-
-
-def is_random(node: onnx.NodeProto) -> bool:
-    # Without its third input, which asks for training, a Dropout passes its data through.
-    drops = "Dropout" in node.op_type and len(node.input) > 2
-    return drops or node.op_type.startswith(_RANDOM)
 
 
 def unspecified_source(model: onnx.ModelProto, output: str) -> str | None:

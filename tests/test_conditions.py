@@ -10,11 +10,12 @@ import pytest
 from support import NEW, NEW_CPU, OLD_CPU, PADDED_MAX_POOL, case_of, catalog_for, crasher_of, stored
 
 from ortfuzz.fuzz.cause.bug import Bug, Record
+from ortfuzz.fuzz.cause.experiment import specimen_of
 from ortfuzz.fuzz.cause.finding import Finding
 from ortfuzz.fuzz.cause.severity import rated
 from ortfuzz.fuzz.examine.probes import kernels_of
 from ortfuzz.generators.case import Case
-from ortfuzz.generators.conditions import KINDS, Condition, Specimen
+from ortfuzz.generators.conditions import KINDS, Condition
 from ortfuzz.generators.operator_source import OperatorSource
 from ortfuzz.generators.pattern_source import PatternSource
 from ortfuzz.generators.patterns import all_patterns
@@ -53,7 +54,12 @@ EMPTY = "g (float[0] x) => (float[0] y) { y = Relu(x) }"
         (
             NEW_CPU,
             "g () => (int64[1] y) <int64[2] a = {9007199254740993, 2}> { y = ReduceSum(a) }",
-            "when data has a value beyond 2^53",
+            "when an integer reaches about 2^53",
+        ),
+        (
+            NEW_CPU,
+            "g () => (int64[1] y) <int64[1] a = {2405519420}> { y = ReduceSumSquare(a) }",
+            "when an integer reaches about 2^53",
         ),
         (
             NEW_CPU,
@@ -64,7 +70,7 @@ EMPTY = "g (float[0] x) => (float[0] y) { y = Relu(x) }"
         (
             NEW_CPU,
             "g () => (int64[1] y) <int64[1] a = {9007199254740993}> { y = Shrink(a) }",
-            "has a value beyond 2^24",
+            "when an integer reaches about 2^24",
         ),
         (
             NEW_CPU,
@@ -146,7 +152,7 @@ def drawn(on, seed):
         else PatternSource(catalog_for(on), [*all_patterns()][seed % 40 :: 40])
     )
     case = next(filter(None, map(source.case, source.draw(seed, range(8)))))
-    specimen = Specimen(case, on.runtime.capabilities.signatures)
+    specimen = specimen_of(on, case)
     facts = ((kind, fact) for kind in KINDS.values() for fact in specimen.facts(kind.facts))
     return specimen, list(dict.fromkeys(Condition.of(*each) for each in facts))
 
@@ -158,7 +164,7 @@ def test_a_condition_holds_of_its_case_and_of_none_that_undoes_it(examiner, seed
     for condition in random.Random(seed).sample(conditions, min(len(conditions), 6)):
         assert condition.holds(specimen)
         for _, undone in itertools.islice(condition.undo(specimen), 2):
-            assert not condition.holds(Specimen(undone, specimen.signatures)), condition
+            assert not condition.holds(specimen.of(undone)), condition
     assert contents(replace(specimen.case)) == before
 
 

@@ -60,7 +60,7 @@ def test_two_operators_are_one_place_only_if_they_run_the_same_code(examiner):
     total, mean, shrink = (crasher_of(on, case_of(text.format(name))) for name in ("ReduceSum", "ReduceMean", "Shrink"))
     # Shrink is given the same conditions, and undoing them mends it too. Only its code is another.
     alike = tuple(each.about("Shrink", "ReduceSum") for each in total.finding.conditions)
-    alike = replace(alike[0], part="a value beyond 2^24")
+    alike = replace(alike[0], part=24)
     wide = replace(total, finding=replace(total.finding, conditions=(alike.about("ReduceSum", "Shrink"),)))
     assert Known(on).cause_of(mean, [total]) is total
     assert shrink.finding.conditions == (alike,)

@@ -174,7 +174,7 @@ def test_a_stray_write_that_the_arena_hides_touches_a_guard(examiner, tmp_path):
 @pytest.mark.parametrize(("step", "drawn_before"), [("again", 3), ("reshaped", 3 + 6), ("threads", None)])
 def test_a_kernel_that_keeps_state_gives_a_later_result(examiner, tmp_path, monkeypatch, step, drawn_before):
     """A seeded generator stands in for such a kernel. Its numbers tell how many it has drawn before."""
-    monkeypatch.setattr(steps, "_RANDOM", set())
+    monkeypatch.setattr(steps, "is_random", lambda node: False)
     on, model = examiner(NEW_CPU), model_of(SEEDED)
     stream = on.harness.session(Case(model, {"x": np.zeros(60, "f")}), ON_HOST).outputs["y"].tolist()
     case = with_step(Case(model, {"x": np.zeros(3, "f")}), step)

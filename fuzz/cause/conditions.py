@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
-from ortfuzz.fuzz.cause.experiment import Experiment, Trial
+from ortfuzz.fuzz.cause.experiment import Experiment, Trial, specimen_of
 from ortfuzz.fuzz.cause.finding import Finding
 from ortfuzz.fuzz.cause.outline import outline
 from ortfuzz.fuzz.examine.examiner import Examiner
@@ -14,7 +14,7 @@ from ortfuzz.generators.conditions import KINDS, Condition, Specimen
 from ortfuzz.generators.conditions.condition import Datum, Weight
 from ortfuzz.generators.conditions.operands import roomier
 from ortfuzz.oracles.signatures import belies_inference
-from ortfuzz.oracles.symptom import Kind
+from ortfuzz.oracles.symptom import Effect, Kind
 
 _MOST_CONDITIONS, _MOST_NODES = 4, 60
 # Each try at a hang, or at a crash on a GPU, costs seconds.
@@ -36,7 +36,7 @@ def studied(examiner: Examiner, case: Case, finding: Finding) -> tuple[Finding, 
 
 
 def _conditions_of(examiner: Examiner, case: Case, finding: Finding) -> list[Needed]:
-    specimen, kind = Specimen(case, examiner.runtime.capabilities.signatures), finding.symptom.kind
+    specimen, kind = specimen_of(examiner, case), finding.symptom.kind
     if len(specimen.nodes) > _MOST_NODES:
         return []
     slow = kind is Kind.HANG or (kind is Kind.CRASH and examiner.runtime.on_gpu)
@@ -45,10 +45,8 @@ def _conditions_of(examiner: Examiner, case: Case, finding: Finding) -> list[Nee
     revealing = [Condition("step", "", "binding")] * belies_inference(finding.symptom.message)
     for weight in Weight:
         for condition in (each for each in _candidates(specimen, weight) if each not in revealing):
-            weights = {each.condition.weight for each in search.found}
-            if len(search.found) >= _MOST_CONDITIONS or (weight is Weight.VAGUE and weights - {Weight.BROAD}):
-                break
-            search.consider(condition)
+            if search.wants(weight, finding):
+                search.consider(condition)
         if weight is Weight.BROAD and not search.found:
             search.found = search.unproved[:1]
     return search.found
@@ -66,6 +64,13 @@ class _Search:
         self.found: list[Needed] = []
         self.unproved: list[Needed] = []
         self._specimen, self._experiment, self._tries = specimen, experiment, iter(range(tries))
+
+    def wants(self, weight: Weight, finding: Finding) -> bool:
+        """One vague or incidental condition is enough. The latter is for a wrong value, which data can hide."""
+        weights = {each.condition.weight for each in self.found}
+        if weight is Weight.INCIDENTAL:
+            return finding.symptom.effect is Effect.WRONG_VALUE and max(weights, default=weight) < Weight.VAGUE
+        return len(self.found) < _MOST_CONDITIONS and (weight is not Weight.VAGUE or weights <= {Weight.BROAD})
 
     def consider(self, condition: Condition) -> None:
         """A value passes if some way to it does, and none fails."""
@@ -91,7 +96,7 @@ class _Search:
             asked, untold = replace(condition, passing=tuple(untold)), []
             for value, case in asked.undo(specimen):
                 # A change that also undoes a condition which was found before says nothing more.
-                changed = Specimen(case, specimen.signatures)
+                changed = specimen.of(case)
                 if value in failing or not all(each.condition.holds(changed) for each in self.found):
                     continue
                 if next(self._tries, None) is None:
@@ -103,4 +108,4 @@ class _Search:
     @cached_property
     def _roomier(self) -> Specimen | None:
         cases = (case for case in roomier(self._specimen) if next(self._tries, None) and self._experiment(case).shows)
-        return next((Specimen(case, self._specimen.signatures) for case in cases), None)
+        return next((self._specimen.of(case) for case in cases), None)

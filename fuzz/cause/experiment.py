@@ -5,12 +5,18 @@ from typing import NamedTuple
 
 from ortfuzz.fuzz.cause.finding import Finding
 from ortfuzz.fuzz.examine.examiner import Examiner
+from ortfuzz.fuzz.reduce.values import observe
 from ortfuzz.generators.case import Case
+from ortfuzz.generators.conditions import Specimen
 from ortfuzz.generators.validator import static_promises
 from ortfuzz.oracles.optimizers import hosts
 from ortfuzz.oracles.outcome import Outcome, Status, Verdict
 from ortfuzz.oracles.symptom import Kind, Symptom
 from ortfuzz.oracles.witnesses import verdict_of
+
+
+def specimen_of(examiner: Examiner, case: Case) -> Specimen:
+    return Specimen(case, examiner.runtime.capabilities.signatures, lambda each: observe(each).real)
 
 
 class Trial(NamedTuple):

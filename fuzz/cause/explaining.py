@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from ortfuzz.fuzz.cause.experiment import Experiment
+from ortfuzz.fuzz.cause.experiment import Experiment, specimen_of
 from ortfuzz.fuzz.cause.finding import Finding
 from ortfuzz.fuzz.cause.likeness import agree, conditions_for, die_alike, effects_agree, needs_its_twists, same_cause
 from ortfuzz.fuzz.examine.examiner import Examiner
@@ -36,16 +36,14 @@ def explain(examiner: Examiner, case: Case, finding: Finding, causes: Sequence[F
         is_a_breach = finding.symptom.effect is Effect.WORKSPACE and same_cause(cause, finding)
         if is_a_breach or die_alike(cause, finding) or needs_its_twists(cause, finding):
             return Explanation(cause, case, finding)
-    specimen = Specimen(case, examiner.runtime.capabilities.signatures)
+    specimen = specimen_of(examiner, case)
     near = (
         each
         for each in causes
         if (each.optimizers and effects_agree(each, finding) if unblamed else agree(each, finding))
     )
     # The narrowest first.
-    for cause in (
-        sorted(near, key=lambda each: -len(each.conditions or ())) if len(specimen.nodes) <= _MOST_NODES else ()
-    ):
+    for cause in sorted(near, key=lambda each: -len(each.needs)) if len(specimen.nodes) <= _MOST_NODES else ():
         conditions = conditions_for(cause, finding)
         if not (conditions and all(each.holds(specimen) for each in conditions)):
             continue

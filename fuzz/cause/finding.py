@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from ortfuzz.fuzz.cause import titles
 from ortfuzz.generators.conditions import Condition
+from ortfuzz.generators.conditions.condition import Weight
 from ortfuzz.generators.source import Origin
 from ortfuzz.oracles.optimizers import code_of
 from ortfuzz.oracles.symptom import Symptom
@@ -91,13 +92,18 @@ class Finding:
         return self.symptom.target.provider, self.piece.role, self.piece.domain, self.piece.name
 
     @property
+    def needs(self) -> tuple[Condition, ...]:
+        """The conditions that tell its cause from others."""
+        return tuple(each for each in self.conditions or () if each.weight is not Weight.INCIDENTAL)
+
+    @property
     def to_disable(self) -> tuple[str, ...]:
         """The smallest set of optimizers whose disabling avoids the symptom."""
         return self.optimizers if self.jointly else self.optimizers[:1]
 
     @property
     def id(self) -> str:
-        aspects = sorted(repr((each.kind, each.operator, each.part)) for each in self.conditions or ())
+        aspects = sorted(repr((each.kind, each.operator, each.part)) for each in self.needs)
         return id_of(
             repr((*map(str, self.place), self.symptom.effect.value, self.symptom.words, aspects or self.outline.digest))
         )

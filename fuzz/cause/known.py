@@ -48,7 +48,7 @@ def _may_share_a_fault(stored: Finding, finding: Finding) -> bool:
     both = stored, finding
     if any(each.optimizers or not each.kernel or each.symptom.kind is not Kind.MISMATCH for each in both):
         return False
-    common = set(conditions_for(stored, finding)) & set(finding.conditions or ())
+    common = set(conditions_for(stored, finding)) & set(finding.needs)
     alike = stored.symptom.target.provider == finding.symptom.target.provider and effects_agree(stored, finding)
     return alike and any(each.weight is Weight.TELLING for each in common)
 
@@ -83,8 +83,8 @@ class Known:
 
     def _narrows(self, stored: Bug, here: Finding, bug: Bug) -> bool:
         """Whether it has every condition of the bug's, and by those each explains the other."""
-        ours, moved = set(bug.finding.conditions or ()), _moved(here, bug.finding)
-        shared = tuple(each for each in moved.conditions or () if each in ours)
+        ours, moved = set(bug.finding.needs), _moved(here, bug.finding)
+        shared = tuple(each for each in moved.needs if each in ours)
         return bool(ours) and ours == set(shared) and self._mutual(stored, here, bug, replace(moved, conditions=shared))
 
     def _shares_its_fault(self, stored: Bug, bug: Bug) -> bool:

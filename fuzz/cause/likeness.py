@@ -69,10 +69,7 @@ def agree(first: Finding, second: Finding) -> bool:
 
 def conditions_for(cause: Finding, other: Finding) -> list[Condition]:
     """A cause's, as they read for another operator at its place."""
-    return [
-        each.about(other.piece.name, cause.piece.name) if not cause.optimizers else each
-        for each in cause.conditions or ()
-    ]
+    return [each.about(other.piece.name, cause.piece.name) if not cause.optimizers else each for each in cause.needs]
 
 
 def needs_its_twists(cause: Finding, other: Finding) -> bool:
@@ -88,7 +85,7 @@ def same_cause(first: Finding, second: Finding) -> bool:
         return False
     if first.symptom.effect is Effect.WORKSPACE or die_alike(first, second):
         return True
-    ours, theirs = conditions_for(first, second), {each: each for each in second.conditions or ()}
+    ours, theirs = conditions_for(first, second), {each: each for each in second.needs}
     if ours and theirs:
         return set(ours) == theirs.keys() and all(
             each.admits(theirs[each].failing[0]) and theirs[each].admits(each.failing[0]) for each in ours

@@ -34,7 +34,7 @@ def title(finding: Finding) -> str:
 def clauses(finding: Finding) -> list[str]:
     """How a case departs from an optimizer's pattern says more than a vague condition does."""
     conditions = finding.conditions or ()
-    if finding.origin and finding.origin.words and all(each.weight is Weight.VAGUE for each in conditions):
+    if finding.origin and finding.origin.words and all(each.weight is Weight.VAGUE for each in finding.needs):
         return list(finding.origin.words[-_NAMED_OPERATORS:])
     own = None if finding.optimizers else finding.kernel
     words = (each.words(with_operator=each.operator != own) for each in conditions)

@@ -9,46 +9,40 @@ import onnx
 
 from ortfuzz.fuzz.reduce.problem import Edit, Problem
 from ortfuzz.generators.case import Case
-from ortfuzz.generators.editing import drop_dead_nodes, edited, keep_only
+from ortfuzz.generators.conditions import Specimen, attributes
+from ortfuzz.generators.conditions.condition import Finder
+from ortfuzz.generators.editing import edited, keep_only
 from ortfuzz.generators.protos import all_nodes, domain_of, opsets, to_array
 from ortfuzz.generators.signature import attribute_values, standard_signature
 from ortfuzz.generators.tensor_type import TensorType
 from ortfuzz.generators.value import Value
 
 
-def drop_slot(index: int, side: str, slot: int, model: onnx.ModelProto, _: dict[str, Value]) -> None:
-    names = getattr(model.graph.node[index], side)
-    if side == "output":
-        gone = set(names[slot:])
-        keep_only(model.graph.output, lambda value: value.name not in gone)
-    if side == "output" or slot == len(names) - 1:
-        del names[slot:]
-    else:
-        names[slot] = ""
-    drop_dead_nodes(model.graph)
-
-
-def drop_slots(problem: Problem) -> None:
-    """Leave out an input or an output. The test refuses the edit if the slot is not optional."""
+def _undo(problem: Problem, *finders: Finder) -> None:
+    """Take away each fact of these kinds that the bug does not need. The test refuses an edit that is not valid."""
 
     def edits(case: Case) -> Iterator[Edit]:
-        for index, node in enumerate(case.model.graph.node):
-            for side, names in (("input", node.input), ("output", node.output)):
-                for slot in reversed(range(1, len(names))):
-                    yield partial(edited, case, partial(drop_slot, index, side, slot))
+        facts = (fact for finder in finders for fact in finder(Specimen(case)))
+        return (edit for fact in facts for value, edit in fact.edits if value is None or value is False)
 
     problem.exhaust(edits)
 
 
-def drop_attribute(index: int, position: int, model: onnx.ModelProto, _: dict[str, Value]) -> None:
-    del model.graph.node[index].attribute[position]
+def drop_slots(problem: Problem) -> None:
+    _undo(problem, attributes.input_given, attributes.output_given, attributes.unnamed_input)
 
 
 def reset_attributes(problem: Problem) -> None:
+    _undo(problem, attributes.attribute)
+
+
+def drop_settings(problem: Problem) -> None:
     def edits(case: Case) -> Iterator[Edit]:
-        for index, node in enumerate(case.model.graph.node):
-            for position in range(len(node.attribute)):
-                yield partial(edited, case, partial(drop_attribute, index, position))
+        for group, entries in vars(case.settings).items():
+            for gone in entries:
+                rest: Any = tuple(each for each in entries if each != gone)
+                rest = rest if isinstance(entries, tuple) else {key: entries[key] for key in rest}
+                yield partial(edited, replace(case, settings=replace(case.settings, **{group: rest})), lambda *_: None)
 
     problem.exhaust(edits)
 
@@ -75,23 +69,15 @@ def feed_weights(problem: Problem) -> None:
     problem.exhaust(edits)
 
 
-def drop_settings(problem: Problem) -> None:
-    def edits(case: Case) -> Iterator[Edit]:
-        for group, entries in vars(case.settings).items():
-            for gone in entries:
-                rest: Any = tuple(each for each in entries if each != gone)
-                rest = rest if isinstance(entries, tuple) else {key: entries[key] for key in rest}
-                yield partial(edited, replace(case, settings=replace(case.settings, **{group: rest})), lambda *_: None)
-
-    problem.exhaust(edits)
-
-
 def drop_what_is_implied(problem: Problem) -> None:
     """Attributes that have their default value, and imports of domains that no node is from."""
 
     def drop_imports(model: onnx.ModelProto, _: dict[str, Value]) -> None:
         used = {"", *map(domain_of, all_nodes(model))}
         keep_only(model.opset_import, lambda each: each.domain in used or each.domain == "ai.onnx")
+
+    def drop_attribute(index: int, position: int, model: onnx.ModelProto, _: dict[str, Value]) -> None:
+        del model.graph.node[index].attribute[position]
 
     def edits(case: Case) -> Iterator[Edit]:
         yield partial(edited, case, drop_imports)

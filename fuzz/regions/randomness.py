@@ -10,6 +10,7 @@ from onnx import helper, numpy_helper
 from ortfuzz.generators.case import Case
 from ortfuzz.generators.dtypes import FLOAT
 from ortfuzz.generators.model_types import model_types
+from ortfuzz.generators.operators import is_random
 from ortfuzz.generators.protos import all_graphs, copy_of, domain_of, opsets
 from ortfuzz.generators.signature import attribute_values
 from ortfuzz.generators.tensor_type import TensorType
@@ -17,7 +18,6 @@ from ortfuzz.generators.value import Value
 
 # The name of each node that stands in for a random one starts with this.
 STAND_IN = "ortfuzz.random"
-_DRAWING = ("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli")
 _RANGE_SINCE, _CAST_LIKE_SINCE = 11, 15
 # A prime, so that the values do not repeat along an axis.
 _TABLE = 65521
@@ -46,7 +46,8 @@ def with_fed_randomness(case: Case) -> Case:
 
 
 def _draws(node: onnx.NodeProto) -> bool:
-    return node.op_type in _DRAWING and not domain_of(node)
+    """Whether each element of its result is a draw of its own, which a table can stand in for."""
+    return is_random(node) and not domain_of(node) and len(node.input) < 2 and node.op_type != "Multinomial"
 
 
 def _stand_in(node: onnx.NodeProto, model: onnx.ModelProto, feeds: dict[str, Value]) -> list[onnx.NodeProto]:

@@ -20,10 +20,10 @@ from ortfuzz.fuzz.regions.graph import Graph, Region
 from ortfuzz.fuzz.regions.reference import case_for_reference
 from ortfuzz.fuzz.regions.rewrites import unchanged_values
 from ortfuzz.generators.case import Case, InvalidGraph
+from ortfuzz.generators.operators import is_random
 from ortfuzz.generators.protos import all_nodes
 from ortfuzz.generators.value import Feeds, Value, tensors_of
 from ortfuzz.oracles import intended
-from ortfuzz.oracles.lineage import is_random
 from ortfuzz.oracles.outcome import Outcome, Status, Target
 from ortfuzz.oracles.reference.interpreter import Interpreter
 from ortfuzz.oracles.reference.kernel import Unevaluable

@@ -185,4 +185,4 @@ def _plainness(bug: Bug) -> tuple[bool, bool, int, int, int, bytes]:
     """Of one cause's repros, the least is the easiest to read."""
     conditions, model = bug.finding.conditions, bug.case.serialized
     size = sum(1 for _ in all_nodes(bug.case.model)), len(model), model
-    return not bug.record.minimized, conditions is None, len(conditions or ()), *size
+    return not bug.record.minimized, conditions is None, len(bug.finding.needs), *size

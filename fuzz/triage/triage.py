@@ -225,4 +225,4 @@ def _related(finding: Finding, known: Sequence[Crasher], causes: Collection[str]
     """One for each cause but its own. Those that share the most conditions with it come first."""
     leaders = {each.id: each for each in known if not each.cause and each.id not in causes}
     near = (each for each in leaders.values() if agree(each.finding, finding))
-    return sorted(near, key=lambda each: -len({*(each.finding.conditions or ())} & {*(finding.conditions or ())}))
+    return sorted(near, key=lambda each: -len({*each.finding.needs} & {*finding.needs}))

@@ -80,7 +80,10 @@ def _datum(name: str, value: Any) -> Datum:
 def negative_axis(specimen: Specimen) -> Iterator[Fact]:
     for at, node, entry in specimen.facts(_entries):
         attributes = attribute_values(node)
-        for place, rank in entry.ranks.items():
+        data = specimen.types.get(next(iter(node.input), ""))
+        ranks: dict[Place, int] = {name: len(data.shape) for name in ("axis", "axes") if data and data.shape}
+        ranks = {name: rank for name, rank in ranks.items() if name in attributes} | entry.ranks
+        for place, rank in ranks.items():
             slot = (
                 None if place in attributes or not isinstance(place, str) or not entry.signature else entry.slot(place)
             )
@@ -108,7 +111,7 @@ def attribute(specimen: Specimen) -> Iterator[Fact]:
         ):
             others = [each for each in entry.choices.get(name, ()) if type(each) is type(value) and each != value]
             others = [FLOAT] if name in _NAMES_A_TYPE and value != FLOAT else others
-            optional = name in specs and not specs[name].required
+            optional = not (name in specs and specs[name].required)
             # Of a size or a list, it is enough to know that the default passes.
             others = (
                 []

@@ -25,6 +25,8 @@ class Weight(IntEnum):
     BROAD = 1
     # To undo it often only leads round a bug, by another kernel or by leaving less to go wrong.
     VAGUE = 2
+    # It says when a bug shows, for the title. Another case of the same bug may well lack it.
+    INCIDENTAL = 3
 
 
 class Fact(NamedTuple):
@@ -125,7 +127,7 @@ class Condition:
     def words(self, *, with_operator: bool = False) -> str:
         subject = self.subject.replace("{operator}", self.operator)
         if with_operator and self.operator and subject == self.subject:
-            subject = f"{self.operator}'s {subject.removeprefix('the ').removeprefix('a ')}"
+            subject = f"{self.operator}'s {subject.removeprefix('the ').removeprefix('a ').removeprefix('an ')}"
         return f"{subject} {KINDS[self.kind].says(self)}".strip()
 
     def about(self, operator: str, instead_of: str) -> Condition:
@@ -148,7 +150,7 @@ class Condition:
                 return None
             if case is None:
                 return None
-            specimen = Specimen(case, specimen.signatures)
+            specimen = specimen.of(case)
         return None
 
     def to_json(self) -> dict[str, Any]:

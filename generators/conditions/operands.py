@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
 import numpy as np
@@ -11,7 +11,7 @@ import onnx
 from ortfuzz.generators.case import Case, InvalidGraph
 from ortfuzz.generators.conditions.condition import Condition, Datum, Edit, Fact, Weight, kind, spelled
 from ortfuzz.generators.conditions.specimen import Operand, Specimen, nodes_of, set_leaves
-from ortfuzz.generators.conditions.values import tamed
+from ortfuzz.generators.conditions.values import tamed, within
 from ortfuzz.generators.dtypes import (
     DOUBLE,
     FLOAT,
@@ -33,6 +33,8 @@ _USUAL_TYPES = (FLOAT, INT64, INT32, FLOAT16, DOUBLE, UINT8, INT8)
 _USUAL_SCALARS = (2, 1, 0.5, 0)
 _ARITHMETIC = ("Add", "Div", "Mul", "Pow", "Sub")
 _LONG_AXIS, _MANY_AXES = 8, 5
+# Past these, an integer is lost in a double, an int32, a float and an int16. A short sum takes a few bits more.
+_INTEGER_BITS, _SPARE_BITS = (53, 31, 24, 15), 3
 _ROOM, _MOST_ELEMENTS = 4, 20_000
 
 
@@ -114,6 +116,30 @@ def _value_facts(specimen: Specimen, telling: bool) -> Iterator[Fact]:
 @kind("has {part}")
 def special_value(specimen: Specimen) -> Iterator[Fact]:
     return _value_facts(specimen, True)
+
+
+@kind("reaches about 2^{part}")
+def large_integer(specimen: Specimen) -> Iterator[Fact]:
+    """One that a node is given, or computes. The first bound that passes is the one that matters."""
+
+    def bits_in(of: Specimen, node: onnx.NodeProto) -> int:
+        arrays = (of.values[name] for name in (*node.input, *node.output) if name in of.values)
+        ends = (end for each in arrays if each.dtype.kind in "iu" and each.size for end in (each.min(), each.max()))
+        return max((abs(int(each)).bit_length() for each in ends), default=0)
+
+    def below(node: onnx.NodeProto, leaves: dict[str, Array], bound: int) -> Case | None:
+        # A product or a power needs operands that are far smaller than its result.
+        for bits in dict.fromkeys(max(bound // part, 1) for part in (1, 2, 4, 16, 64)):
+            case = specimen.with_leaves({name: within(array, bits) for name, array in leaves.items()})()
+            if bits_in(specimen.of(case), node) <= bound:
+                return case
+        return None
+
+    for node in specimen.graph.node:
+        behind = {name: specimen.leaves[name] for read in node.input for name in specimen.sources(read)}
+        leaves = {name: array for name, array in behind.items() if array.dtype.kind in "iu" and array.itemsize > 1}
+        for bits in (each for each in _INTEGER_BITS if leaves and bits_in(specimen, node) > each - _SPARE_BITS):
+            yield Fact(node.op_type, bits, "an integer", [(False, partial(below, node, leaves, bits - _SPARE_BITS))])
 
 
 def _cast(array: Array, dtype: int) -> Array:
@@ -223,9 +249,8 @@ def _size_in_words(condition: Condition) -> str:
     return f"has an axis of size {spelled(tuple(sorted(condition.failing)))}"
 
 
-@kind(_size_in_words, Weight.VAGUE)
-def size(specimen: Specimen) -> Iterator[Fact]:
-    """The longest. Kernels work in vectors and blocks, and what is left over takes code of its own."""
+def _size_facts(specimen: Specimen, others: Callable[[int], Iterable[int]]) -> Iterator[Fact]:
+    """Of each operand's longest axis."""
 
     def with_size(old: int, new: int) -> Edit:
         arrays = {name: array for name, array in specimen.leaves.items() if old in array.shape}
@@ -235,11 +260,30 @@ def size(specimen: Specimen) -> Iterator[Fact]:
 
     for each, shape, _ in _typed(specimen):
         if (longest := max(shape, default=0)) > 1:
-            rounded_up = (longest + -longest % step for step in (2, 4, 16))
-            others = dict.fromkeys([*rounded_up, longest // 2, 1, *([] if longest > _LONG_AXIS else [longest + 1])])
-            yield _fact(each, [(new, with_size(longest, new)) for new in others if new != longest], longest)
+            sizes = dict.fromkeys(size for size in others(longest) if size != longest)
+            yield _fact(each, [(size, with_size(longest, size)) for size in sizes], longest)
+
+
+@kind(_size_in_words, Weight.VAGUE)
+def size(specimen: Specimen) -> Iterator[Fact]:
+    """Kernels work in vectors and blocks, and what is left over takes code of its own."""
+    return _size_facts(specimen, lambda n: (*(n + -n % step for step in (2, 4, 16)), n // 2, 1, n + (n <= _LONG_AXIS)))
 
 
 @kind("has {part}", Weight.VAGUE)
 def common_value(specimen: Specimen) -> Iterator[Fact]:
     return _value_facts(specimen, False)
+
+
+@kind("has certain sizes, such as {}", Weight.INCIDENTAL)
+def certain_size(specimen: Specimen) -> Iterator[Fact]:
+    """A smaller case than a reduced one always passes, so only larger ones tell."""
+    first = next(_size_facts(specimen, lambda n: (n + 1, n + 2)), None)
+    return iter([first] if first else [])
+
+
+@kind("has {part}", Weight.INCIDENTAL)
+def certain_value(specimen: Specimen) -> Iterator[Fact]:
+    return (
+        each for each in _value_facts(specimen, False) if each.part in ("a negative value", "a zero", "equal values")
+    )

@@ -41,12 +41,20 @@ def nodes_of(model: onnx.ModelProto) -> list[onnx.NodeProto]:
 
 
 class Specimen:
-    """`signatures` are a build's own schemas. A node goes by its position in `nodes`."""
+    """`signatures` are a build's own schemas, and `evaluate` gives a case's values. A node goes by its position."""
 
-    def __init__(self, case: Case, signatures: Mapping[tuple[str, str], Signature]) -> None:
-        self.case, self.signatures, self.graph = case, signatures, case.model.graph
+    def __init__(
+        self,
+        case: Case,
+        signatures: Mapping[tuple[str, str], Signature] | None = None,
+        evaluate: Callable[[Case], Mapping[str, Array]] = lambda case: {},
+    ) -> None:
+        self.case, self.graph, self._signatures, self._evaluate = case, case.model.graph, signatures or {}, evaluate
         self.nodes = nodes_of(case.model)
         self._facts: dict[object, list[Any]] = {}
+
+    def of(self, case: Case) -> Specimen:
+        return Specimen(case, self._signatures, self._evaluate)
 
     def facts(self, finder: Callable[[Specimen], Iterator[T]]) -> list[T]:
         if finder not in self._facts:
@@ -60,6 +68,11 @@ class Specimen:
         literals = {node.output[0]: to_array(node.attribute[0].t) for node in self.nodes if is_literal(node)}
         inputs = {each.name for each in self.graph.input}
         return weights | literals | {name: a for name, a in tensors_of(self.case.feeds).items() if name in inputs}
+
+    @cached_property
+    def values(self) -> Mapping[str, Array]:
+        """Those that it computes too."""
+        return {**self._evaluate(self.case), **self.leaves}
 
     @cached_property
     def types(self) -> dict[str, TensorType]:
@@ -77,12 +90,12 @@ class Specimen:
     def signature(self, node: onnx.NodeProto) -> Signature | None:
         domain = domain_of(node)
         own = standard_signature(node.op_type, domain, opsets(self.case.model).get(domain, 1))
-        return own or self.signatures.get((domain, node.op_type))
+        return own or self._signatures.get((domain, node.op_type))
 
     def formal(self, node: onnx.NodeProto, side: str, slot: int) -> tuple[int, Slot]:
         formals = getattr(self.signature(node), f"{side}_slots", ())
         part = min(slot, len(formals) - 1) if formals else slot
-        return part, formals[part] if formals else Slot(f"{side} {slot}", "", "Single")
+        return part, formals[part] if formals else Slot(f"{side} {slot}", "", "Optional")
 
     def sources(self, name: str) -> list[str]:
         """The leaves that a value is computed from, the nearest first."""

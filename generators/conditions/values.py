@@ -8,8 +8,6 @@ from ortfuzz.generators.dtypes import dtype_name, integer_range, onnx_dtype
 from ortfuzz.generators.value import Array
 
 _LARGE_FLOAT, _TINY_FLOAT = 100, 1e-6
-# Past these, an integer is lost in a double, an int32, a float and an int16.
-_INTEGER_BITS = (53, 31, 24, 15)
 _TIE_BREAK = 1e-3
 # A kind of value, the elements that have it, and what to put in their place.
 Replacement = tuple[str, Array, Array]
@@ -64,13 +62,17 @@ def _common_floats(values: Array) -> Iterator[Replacement]:
 
 
 def _special_integers(array: Array) -> Iterator[Replacement]:
-    values, least = array.astype(np.float64), integer_range(array.dtype)[0]
-    if least:
+    if least := integer_range(array.dtype)[0]:
         yield "the least value of its type", array == least, np.array(least + 1)
-    for bits in _INTEGER_BITS:
-        # Each is brought only just within the bound, so that the first bound to pass is the one that matters.
-        yield f"a value beyond 2^{bits}", np.abs(values) >= 2.0**bits, np.sign(values) * (2**bits - 1)
-    yield "a large value", np.abs(values) >= 2 ** (_INTEGER_BITS[-1] - 1), np.sign(values)
+
+
+def within(array: Array, bits: int) -> Array:
+    """Integers beyond the bound are brought just within it. They keep their signs and low bits, and so stay apart."""
+    if bits >= 8 * array.itemsize - (array.dtype.kind == "i"):
+        return array
+    half, values = 1 << bits - 1, array.astype(object)
+    tamed = np.where(values < 0, -1, 1) * (half + abs(values) % half)
+    return np.where(abs(values) >= 2 * half, tamed, values).astype(array.dtype)
 
 
 def _common_integers(array: Array) -> Iterator[Replacement]:

@@ -11,7 +11,10 @@ from enum import Enum
 from functools import cache
 from typing import Any
 
+import onnx
+
 from ortfuzz.generators.operators.node import Node
+from ortfuzz.generators.protos import domain_of
 
 Describe = Callable[[Node], object]
 Key = tuple[str, str]
@@ -33,7 +36,7 @@ class Operator:
     """`exact` has the inputs whose last bits a correct kernel cannot lose, or is True for all. Ties in them count.
 
     `weight` is its share of the draws, if not by the size of its schema. `opsets` are those to draw, where the
-    schemas do not tell.
+    schemas do not tell. `random` is True if each run draws new numbers, or the input that can ask for that.
     """
 
     describe: Describe
@@ -41,6 +44,7 @@ class Operator:
     exact: bool | tuple[int, ...] = False
     weight: int = 0
     opsets: tuple[int, ...] = ()
+    random: bool | int = False
 
     def is_exact(self, slot: int) -> bool:
         return self.exact if isinstance(self.exact, bool) else slot in self.exact
@@ -81,3 +85,10 @@ def all_entries() -> dict[Key, Operator]:
 
 def entry_for(domain: str, op: str) -> Operator | None:
     return all_entries().get((domain, op))
+
+
+def is_random(node: onnx.NodeProto) -> bool:
+    """Sampling has no entry to say so."""
+    entry = entry_for(domain_of(node), node.op_type)
+    random = entry.random if entry else node.op_type == "Sampling"
+    return random if isinstance(random, bool) else any(node.input[random : random + 1])

@@ -19,10 +19,8 @@ def bias_softmax(n: Node) -> None:
     n.assume(n.tensor(1, *forms, (Axes(),)) in forms)
 
 
-@operator(
-    "com.microsoft.BiasDropout com.microsoft.BitmaskBiasDropout com.microsoft.BitmaskDropout",
-    specials=Specials.OVERFLOW_OPEN,
-)
+@operator("com.microsoft.BiasDropout com.microsoft.BitmaskBiasDropout", random=4, specials=Specials.OVERFLOW_OPEN)
+@operator("com.microsoft.BitmaskDropout", random=2, specials=Specials.OVERFLOW_OPEN)
 def fused_dropout(n: Node) -> None:
     x = same_as_input(n, n.tensor(0, (Axes(int("Bias" in n.op)),)))
     if "Bias" in n.op:

@@ -20,7 +20,9 @@ def _one_likely_class(rng: np.random.Generator, shape: Shape) -> Array:
     return np.asarray(np.where(chosen, 0, rng.choice([-200, -np.inf])) + rng.choice([0, 1000, -1000], (shape[0], 1)))
 
 
-@operator("RandomNormal RandomUniform RandomNormalLike RandomUniformLike", specials=Specials.DEFINED, weight=1)
+@operator(
+    "RandomNormal RandomUniform RandomNormalLike RandomUniformLike", random=True, specials=Specials.DEFINED, weight=1
+)
 def random(n: Node) -> None:
     if n.op.endswith("Like"):
         n.tensor(0)
@@ -35,7 +37,7 @@ def random(n: Node) -> None:
     _seed(n)
 
 
-@operator("Bernoulli", specials=Specials.DEFINED, exact=True, weight=1)
+@operator("Bernoulli", random=True, specials=Specials.DEFINED, exact=True, weight=1)
 def bernoulli(n: Node) -> None:
     n.tensor(0, within=(0, 1), data=drawn_from(0, 1) if n.choose("certain", *[True] * 7, False) else None)
     if n.choose("in another type", False, True):
@@ -43,7 +45,7 @@ def bernoulli(n: Node) -> None:
     _seed(n)
 
 
-@operator("Multinomial", specials=Specials.DEFINED)
+@operator("Multinomial", random=True, specials=Specials.DEFINED)
 def multinomial(n: Node) -> None:
     n.tensor(0, (Size(least=1), SOME), data=_one_likely_class if n.choose("certain", *[True] * 7, False) else None)
     n.argument("dtype", n.output_dtype(), present=True)
@@ -51,7 +53,7 @@ def multinomial(n: Node) -> None:
     _seed(n)
 
 
-@operator("Dropout", specials=Specials.DEFINED, exact=True, weight=4)
+@operator("Dropout", random=2, specials=Specials.DEFINED, exact=True, weight=4)
 def dropout(n: Node) -> None:
     n.tensor(0)
     if n.opset < 12:
