@@ -11,7 +11,7 @@ import onnx
 
 from ortfuzz.fuzz.cause.confirm import patient_with_races
 from ortfuzz.fuzz.cause.finding import Finding, Piece, Role
-from ortfuzz.fuzz.cause.rewrite import brought_in, guilty_pass, is_broken_already
+from ortfuzz.fuzz.cause.rewrite import brought_in, guilty_pass
 from ortfuzz.fuzz.examine.dry_results import saved_graph
 from ortfuzz.fuzz.examine.examiner import Answer, Examiner
 from ortfuzz.fuzz.harness.canary import canary
@@ -42,8 +42,6 @@ def blame(examiner: Examiner, case: Case, symptom: Symptom) -> Finding:
             return Finding(
                 symptom, piece=guilty_pass(examiner, case, symptom) or _guilty_piece(examiner, case, symptom)
             )
-        if is_broken_already(examiner, case, symptom):
-            return Finding(symptom, piece=_kernel(case, _control_flow(case)))
         optimizers, jointly = _guilty_optimizers(examiner, case, symptom)
         piece = (brought_in if optimizers else _guilty_piece)(examiner, case, symptom)
         return Finding(symptom, tuple(optimizers), jointly, piece)
@@ -147,7 +145,7 @@ def _guilty_piece(examiner: Examiner, case: Case, symptom: Symptom) -> Piece:
         unfused = replace(case, settings=replace(case.settings, config={**config, key: "0"}))
         if examiner.ask(unfused, symptom).verdict is Verdict.CLEAN:
             return Piece(Role.FUSION, key.rpartition(".")[2])
-    control_flow = _control_flow(case)
+    control_flow = next((node.op_type for node in case.model.graph.node if subgraphs(node)), None)
     if control_flow and not symptom.optimized:
         flat = _without_subgraphs(examiner, case, symptom)
         if flat and flat.symptom:
@@ -156,10 +154,6 @@ def _guilty_piece(examiner: Examiner, case: Case, symptom: Symptom) -> Piece:
         named = failing_operator(symptom.message)
         return _kernel(case, named if named in {each.op_type for each in all_nodes(case.model)} else control_flow)
     return _kernel(case, _guilty_kernel(examiner, case, symptom))
-
-
-def _control_flow(case: Case) -> str | None:
-    return next((node.op_type for node in case.model.graph.node if subgraphs(node)), None)
 
 
 def _kernel(case: Case, operator: str | None) -> Piece:

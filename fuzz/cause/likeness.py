@@ -4,7 +4,7 @@ import re
 
 from ortfuzz.fuzz.cause.finding import Finding, Role
 from ortfuzz.generators.conditions import Condition
-from ortfuzz.oracles.optimizers import code_of
+from ortfuzz.oracles.optimizers import code_of, is_enabler
 from ortfuzz.oracles.signatures import failing_operator, same, similar
 from ortfuzz.oracles.symptom import Effect, Symptom
 
@@ -43,16 +43,24 @@ def _own_line(finding: Finding) -> str:
     return symptom.source.place if is_own and symptom.source and _IN_A_KERNEL.match(symptom.source.file or "") else ""
 
 
+def _only_uncovers(finding: Finding) -> bool:
+    """A subgraph or a function only holds the nodes at fault, and tidying has the graph checked once more."""
+    if finding.optimizers:
+        return all(map(is_enabler, finding.optimizers))
+    return finding.piece.role in (Role.CONTROL_FLOW, Role.FUNCTION_CALL)
+
+
 def places_agree(first: Finding, second: Finding) -> bool:
-    """Two operators are one place where they give up on one line of ORT's, or where they only hold the graph."""
+    """Two operators are one place where they give up on one line of ORT's."""
+    ours, theirs = first.symptom.words, second.symptom.words
+    if _only_uncovers(first) and _only_uncovers(second) and ours and similar(ours, theirs):
+        return True
     if first.optimizers or second.optimizers:
         return first.place[0] in map(code_of, second.optimizers) or second.place[0] in map(code_of, first.optimizers)
     if first.place == second.place or (_own_line(first) and _own_line(first) == _own_line(second)):
         return True
-    holders = {first.piece.role, second.piece.role} <= {Role.CONTROL_FLOW, Role.FUNCTION_CALL}
     # Much that is checked at load is checked before any provider has a part.
-    worded_alike = bool(first.symptom.words) and same(first.symptom.words, second.symptom.words)
-    return worded_alike and (holders or (first.place[1:] == second.place[1:] and first.symptom.at_load))
+    return first.place[1:] == second.place[1:] and first.symptom.at_load and bool(ours) and same(ours, theirs)
 
 
 def effects_agree(first: Finding, second: Finding) -> bool:

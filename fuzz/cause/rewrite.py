@@ -79,16 +79,6 @@ def _loses_a_value(examiner: Examiner, case: Case, symptom: Symptom) -> str:
     )
 
 
-def is_broken_already(examiner: Examiner, case: Case, symptom: Symptom) -> bool:
-    """Whether ORT loses a value with optimization off. An optimizer then only has the graph checked again."""
-    if not (symptom.optimized and symptom.kind is Kind.LOAD_FAILURE and any(map(subgraphs, case.model.graph.node))):
-        return False
-    saved = saved_graph(
-        examiner.harness.session(case, Target(symptom.target.provider, "disable"), run=False, save=True)
-    )
-    return bool(saved and _unproduced(saved.graph) and not _unproduced(case.model.graph))
-
-
 def _unproduced(graph: onnx.GraphProto) -> set[str]:
     return {name for node in graph.node for name in reads(node)} - defined_in(graph)
 
