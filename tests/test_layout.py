@@ -56,6 +56,8 @@ def test_no_code_that_judges_or_runs_cases_spells_a_provider():
         path.name
         for folder in folders
         for path in (ROOT / folder).rglob("*.py")
+        # A limit in an operator's entry is data on one provider's kernel, and names it.
+        if path.parent.name != "entries"
         if any(
             isinstance(node, ast.Constant) and node.value in ("cpu", "cuda")
             for node in ast.walk(ast.parse(path.read_text()))

@@ -6,7 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 from ortfuzz.fuzz.campaign import catalogue, reach
@@ -69,7 +69,7 @@ class Driver:
             self._opened.enter_context(examiner)
         self._tracer: Tracer | None = None
         self._untraced = ""
-        self._known = {each: Known(each) for each in (self._confirming, self._cheapest)}
+        self._known = cache(Known)
         # Collecting at the default pace costs a tenth of the time. A stored exception holds arrays in a cycle, though,
         # so the old generation has its turn every few thousand cases.
         gc.set_threshold(50_000, 5, 2)
@@ -174,7 +174,7 @@ class Driver:
             investigator.on_other = lambda other: others.add((other.symptom.kind, other.symptom.signature))
 
             def cause_of(bug: Bug) -> Crasher | None:
-                known = self._known[investigator.examiner]
+                known = self._known(investigator.examiner)
                 with investigator.examiner.harness.until(_after(deadline + _GRACE_SECONDS)):
                     cause = known.cause_of(bug, [*own.values(), *shipped])
                     return cause and replace(cause.bare(), finding=known.as_here(cause) or cause.finding)
