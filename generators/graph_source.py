@@ -33,11 +33,11 @@ class GraphSource(DraftingSource):
 
     def make(self, kind: str, choices: Choices) -> Case:
         if kind != FREE:
-            name = choices.pick("seed", "seed", ["", *self._seeds.get(kind, ())], "{}", "it grew from {}", always=True)
+            name = choices.pick("seed", "seed", ["", *self._seeds.get(kind, ())], "{}", always=True)
             if not name or (seed := self._seeds[kind][name](choices.seed)) is None:
                 raise InvalidGraph("the build cannot take the seed")
             return spliced(replace(seed, expected=None), self._kernels, self._grower, choices)
-        scope = Scope(self._kernels, choices.pick("opset", "opset", self._opsets, "", "the opset is {}"), free=True)
+        scope = Scope(self._kernels, choices.pick("opset", "opset", self._opsets), free=True)
         self._grower.grow(scope, choices, "", _MOST_NODES, least=2)
         outputs = scope.unread()
         if len(scope.nodes) < 1 + choices.drawing:
@@ -46,7 +46,7 @@ class GraphSource(DraftingSource):
         extra = choices.pick("use", "also returns", [*[""] * (2 * len(others) + 1), *others], "another output")
         if extra and extra not in {each.name for each in scope.computed}:
             choices.rename("also returns", "an input or a weight as an output")
-        sizes = choices.pick("declared", "sizes", DECLARATIONS, "{} sizes", "its sizes are {}")
+        sizes = choices.pick("declared", "sizes", DECLARATIONS, "{} sizes")
         return scope.case([*outputs, *([others[extra]] if extra else [])], sizes)
 
     def simpler(self, recipe: Recipe, *, other_shapes: bool = False) -> Iterator[Recipe]:

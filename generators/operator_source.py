@@ -38,13 +38,13 @@ class OperatorSource(DraftingSource):
     def make(self, kind: str, choices: Choices) -> Case:
         key = key_of(kind)
         opsets = [_USUAL_OPSET] if key[0] else self.kernels.opsets(key) or [_USUAL_OPSET]
-        opset = choices.pick("opset", "opset", [*opsets[:1] * (len(opsets) // 2), *opsets], "", "the opset is {}")
+        opset = choices.pick("opset", "opset", [*opsets[:1] * (len(opsets) // 2), *opsets])
         scope = Scope(self.kernels, opset)
         self._grower.add(scope, choices, kind, "")
-        sizes = choices.pick("declared", "sizes", DECLARATIONS[:1] * 2 + DECLARATIONS, "{} sizes", "its sizes are {}")
+        sizes = choices.pick("declared", "sizes", DECLARATIONS[:1] * 2 + DECLARATIONS, "{} sizes")
         case = scope.case(scope.unread(), sizes)
         variants = [option for option, ops in self._aim.variants.items() if key[1] in ops]
-        option = choices.pick("backend", "option", ["", *variants], "{}", "the provider has {}") if variants else ""
+        option = choices.pick("backend", "option", ["", *variants], "{}") if variants else ""
         name, _, value = option.partition("=")
         return replace(case, settings=replace(case.settings, cuda_options={name: value})) if option else case
 

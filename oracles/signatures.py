@@ -113,11 +113,6 @@ def is_inference_error(message: str) -> bool:
     return is_shape_conflict(message) or "Type Error" in message or "TypeInferenceError" in message
 
 
-def refused_type(message: str) -> str | None:
-    """The element type that an operator's schema does not allow for one of its inputs."""
-    return found[1] if (found := re.search(r"Type '(?:\w+\()+(\w+)\)+' of input parameter", message)) else None
-
-
 def belies_inference(message: str) -> bool:
     """Whether an output was allocated ahead in its inferred shape, and the kernel then asked for another."""
     return bool(re.search("(Got invalid dimensions|Invalid rank|The output OrtValue provided) for output", message))

@@ -16,7 +16,20 @@ def folder(examiner, tmp_path_factory):
     folder = tmp_path_factory.mktemp("store")
     stored(folder, hostile(crasher_of(examiner(OLD_CPU), case_of(PADDED_MAX_POOL))))
     stored(folder, crasher_of(examiner(OLD_CPU), case_of(INTEGER_RECIPROCAL)))
-    ortfuzz("run", "--ort", OLD_CPU, "--generator", "signed_pair", "--cases", 150, "--seed", 0, "--no-catalogue", "--out", folder)
+    ortfuzz(
+        "run",
+        "--ort",
+        OLD_CPU,
+        "--generator",
+        "signed_pair",
+        "--cases",
+        150,
+        "--seed",
+        0,
+        "--no-catalogue",
+        "--out",
+        folder,
+    )
     assert ortfuzz("report", folder, "--markdown", folder / "r.md", "--junit", folder / "r.xml").status == 0
     return folder
 

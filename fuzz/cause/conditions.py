@@ -41,15 +41,24 @@ def _conditions_of(examiner: Examiner, case: Case, finding: Finding) -> list[Nee
         return []
     slow = kind is Kind.HANG or (kind is Kind.CRASH and examiner.runtime.on_gpu)
     search = _Search(specimen, Experiment(examiner, case, finding), _TRIES_IF_SLOW if slow else _TRIES)
-    # Bound outputs show a wrongly inferred shape, and do not cause it.
-    revealing = [Condition("step", "", "binding")] * belies_inference(finding.symptom.message)
+    idle = _idle(finding)
     for weight in Weight:
-        for condition in (each for each in _candidates(specimen, weight) if each not in revealing):
+        for condition in (each for each in _candidates(specimen, weight) if each not in idle):
             if search.wants(weight, finding):
                 search.consider(condition)
         if weight is Weight.BROAD and not search.found:
             search.found = search.unproved[:1]
     return search.found
+
+
+def _idle(finding: Finding) -> list[Condition]:
+    """Bound outputs show a wrongly inferred shape, and do not cause it. And any bug of a Loop's is in a Loop.
+
+    A refusal may have that condition, since its words tell it from others.
+    """
+    is_worded = finding.symptom.effect is Effect.REFUSAL
+    idle = [Condition("step", "", "binding")] * belies_inference(finding.symptom.message)
+    return idle if is_worded else [*idle, Condition("nested", "", finding.kernel)]
 
 
 def _candidates(specimen: Specimen, weight: Weight) -> Iterator[Condition]:
@@ -69,7 +78,9 @@ class _Search:
         """One vague or incidental condition is enough. The latter is for a wrong value, which data can hide."""
         weights = {each.condition.weight for each in self.found}
         if weight is Weight.INCIDENTAL:
-            return finding.symptom.effect is Effect.WRONG_VALUE and max(weights, default=weight) < Weight.VAGUE
+            has_values = any(each.condition.kind in ("special_value", "large_integer") for each in self.found)
+            is_vague = max(weights, default=weight) >= Weight.VAGUE
+            return finding.symptom.effect is Effect.WRONG_VALUE and not (has_values or is_vague)
         return len(self.found) < _MOST_CONDITIONS and (weight is not Weight.VAGUE or weights <= {Weight.BROAD})
 
     def consider(self, condition: Condition) -> None:

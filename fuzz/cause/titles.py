@@ -37,8 +37,14 @@ def clauses(finding: Finding) -> list[str]:
     if finding.origin and finding.origin.words and all(each.weight is Weight.VAGUE for each in finding.needs):
         return list(finding.origin.words[-_NAMED_OPERATORS:])
     own = None if finding.optimizers else finding.kernel
-    words = (each.words(with_operator=each.operator != own) for each in conditions)
-    return list(dict.fromkeys(words))
+    described = {(each.operator, each.subject) for each in conditions if each.kind != "input_given"}
+    said: dict[str, list[str]] = {}
+    for each in conditions:
+        is_given = each.kind == "input_given" and (each.operator, each.subject) in described
+        if not (is_given or (each.kind, each.part) == ("nested", own)):
+            subject, says = each.clause(with_operator=each.operator != own)
+            said.setdefault(subject, []).append(says)
+    return [f"{subject} {' and '.join(dict.fromkeys(says))}".strip() for subject, says in said.items()]
 
 
 def _place(finding: Finding) -> str:

@@ -83,10 +83,12 @@ def kind(
 
 
 def spelled(values: tuple[Datum, ...]) -> str:
-    words = [
-        str(list(each)) if isinstance(each, tuple) else f"{each:g}" if isinstance(each, float) else str(each)
-        for each in values
-    ]
+    def word(value: Datum) -> str:
+        if isinstance(value, float):
+            return f"{value:g}"
+        return "left out" if value is None else str(list(value) if isinstance(value, tuple) else value)
+
+    words = list(map(word, values))
     return " or ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
 
 
@@ -125,10 +127,14 @@ class Condition:
                 yield value, case
 
     def words(self, *, with_operator: bool = False) -> str:
+        return " ".join(self.clause(with_operator=with_operator)).strip()
+
+    def clause(self, *, with_operator: bool = False) -> tuple[str, str]:
+        """Its subject, and what it says of that."""
         subject = self.subject.replace("{operator}", self.operator)
         if with_operator and self.operator and subject == self.subject:
             subject = f"{self.operator}'s {subject.removeprefix('the ').removeprefix('a ').removeprefix('an ')}"
-        return f"{subject} {KINDS[self.kind].says(self)}".strip()
+        return subject, KINDS[self.kind].says(self)
 
     def about(self, operator: str, instead_of: str) -> Condition:
         return replace(self, operator=operator) if self.operator == instead_of else self

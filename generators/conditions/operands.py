@@ -1,8 +1,9 @@
 """Facts about the types, shapes and values that a node is given. They are undone at the leaves that those come from."""
 
 import contextlib
+import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
@@ -74,11 +75,8 @@ def roomier(specimen: Specimen) -> Iterator[Case]:
 
 
 def _emptiness(condition: Condition) -> str:
-    return (
-        "is empty"
-        if condition.passing == (None,)
-        else f"is empty along axis {spelled(tuple(sorted(condition.failing)))}"
-    )
+    axes = tuple(sorted(each for each in condition.failing if each is not None))
+    return "is empty" if condition.passing == (None,) else f"is empty along axis {spelled(axes)}"
 
 
 @kind(_emptiness, rare=True)
@@ -249,25 +247,21 @@ def _size_in_words(condition: Condition) -> str:
     return f"has an axis of size {spelled(tuple(sorted(condition.failing)))}"
 
 
-def _size_facts(specimen: Specimen, others: Callable[[int], Iterable[int]]) -> Iterator[Fact]:
-    """Of each operand's longest axis."""
-
-    def with_size(old: int, new: int) -> Edit:
-        arrays = {name: array for name, array in specimen.leaves.items() if old in array.shape}
-        return specimen.with_leaves(
-            {n: _resized(a, tuple(new if e == old else e for e in a.shape)) for n, a in arrays.items()}
-        )
-
-    for each, shape, _ in _typed(specimen):
-        if (longest := max(shape, default=0)) > 1:
-            sizes = dict.fromkeys(size for size in others(longest) if size != longest)
-            yield _fact(each, [(size, with_size(longest, size)) for size in sizes], longest)
+def _with_size(specimen: Specimen, old: int, new: int) -> Edit:
+    arrays = {name: array for name, array in specimen.leaves.items() if old in array.shape}
+    return specimen.with_leaves(
+        {name: _resized(a, tuple(new if size == old else size for size in a.shape)) for name, a in arrays.items()}
+    )
 
 
 @kind(_size_in_words, Weight.VAGUE)
 def size(specimen: Specimen) -> Iterator[Fact]:
-    """Kernels work in vectors and blocks, and what is left over takes code of its own."""
-    return _size_facts(specimen, lambda n: (*(n + -n % step for step in (2, 4, 16)), n // 2, 1, n + (n <= _LONG_AXIS)))
+    """The longest. Kernels work in vectors and blocks, and what is left over takes code of its own."""
+    for each, shape, _ in _typed(specimen):
+        if (longest := max(shape, default=0)) > 1:
+            rounded_up = (longest + -longest % step for step in (2, 4, 16))
+            others = dict.fromkeys([*rounded_up, longest // 2, 1, *([] if longest > _LONG_AXIS else [longest + 1])])
+            yield _fact(each, [(new, _with_size(specimen, longest, new)) for new in others if new != longest], longest)
 
 
 @kind("has {part}", Weight.VAGUE)
@@ -275,11 +269,23 @@ def common_value(specimen: Specimen) -> Iterator[Fact]:
     return _value_facts(specimen, False)
 
 
+@kind("has axes of size 1", Weight.VAGUE)
+def unit_axes(specimen: Specimen) -> Iterator[Fact]:
+    """They are filled with other values, since a copy of one element has no more spread than it had."""
+    for each, shape, _ in itertools.islice(_typed(specimen), 1):
+        if 1 in shape and each.name in specimen.leaves and is_float((array := specimen.leaves[each.name]).dtype):
+            grown = _resized(array, tuple(size + (size == 1) for size in shape))
+            spread = (grown + np.arange(grown.size).reshape(grown.shape) % 7 / 4).astype(array.dtype)
+            yield _fact(each, [(False, specimen.with_leaves({each.name: spread}))])
+
+
 @kind("has certain sizes, such as {}", Weight.INCIDENTAL)
 def certain_size(specimen: Specimen) -> Iterator[Fact]:
     """A smaller case than a reduced one always passes, so only larger ones tell."""
-    first = next(_size_facts(specimen, lambda n: (n + 1, n + 2)), None)
-    return iter([first] if first else [])
+    for each, shape, _ in itertools.islice(_typed(specimen), 1):
+        for size in sorted({*shape} - {0, 1}, reverse=True):
+            edits = [(new, _with_size(specimen, size, new)) for new in (size + 1, size + 2)]
+            yield _fact(each, list(edits), size, part=shape.index(size))
 
 
 @kind("has {part}", Weight.INCIDENTAL)

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ortfuzz.generators.recipe import Note, Recipe, Twist
+from ortfuzz.generators.recipe import Recipe, Twist
 
 T = TypeVar("T")
 
@@ -25,7 +25,7 @@ class Choices:
     """With `rng`, they are drawn: afresh, or if `mutating`, mostly as the recipe has them."""
 
     def __init__(self, recipe: Recipe, rng: random.Random | None = None, *, mutating: bool = False) -> None:
-        self.notes: dict[Twist, Note] = {}
+        self.notes: dict[Twist, str] = {}
         self._recipe, self._rng, self._prefix = recipe, rng, ""
         # A name that is asked for again gets the same answer, since a recipe holds only one.
         self._made: dict[str, Any] = {}
@@ -56,10 +56,8 @@ class Choices:
         part._prefix += prefix
         return part
 
-    def pick(
-        self, kind: str, name: str, choices: Sequence[T], theme: str = "", says: str = "", *, always: bool = False
-    ) -> T:
-        """`theme` and `says` have `{}` for the choice. With `always`, every fresh case draws it."""
+    def pick(self, kind: str, name: str, choices: Sequence[T], theme: str = "", *, always: bool = False) -> T:
+        """Feedback counts the `theme`, which has `{}` for the choice. With `always`, every fresh case draws it."""
         where, is_drawn = self._prefix + name, (always and not self._chosen) or (self._mutating and kind == "dtype")
         if where in self._made:
             at = _position(self._made[where], choices)
@@ -72,15 +70,14 @@ class Choices:
         is_new = where not in self._made
         self._made.setdefault(where, how)
         if is_new and how is not _DEFAULT:
-            words = _in_words(choice) if says else ""
-            self.notes[Twist(kind, where, how)] = Note(theme.replace("{}", words), says.replace("{}", words))
+            self.notes[Twist(kind, where, how)] = theme.replace("{}", _in_words(choice)) if "{}" in theme else theme
         return choice
 
     def rename(self, name: str, theme: str) -> None:
         """Give the last choice, if it was a twist of this name, the theme that its value calls for."""
         twist = next(reversed(self.notes), None)
         if twist and twist.where == self._prefix + name:
-            self.notes[twist] = self.notes[twist]._replace(theme=theme)
+            self.notes[twist] = theme
 
     @property
     def made(self) -> int:

@@ -36,10 +36,10 @@ class Site:
     grow: Grow
 
     def flag(self, name: str, one_in: int = 2) -> bool:
-        return self.choices.pick("option", name, (*[False] * (one_in - 1), True), name, name)
+        return self.choices.pick("option", name, (*[False] * (one_in - 1), True), name)
 
     def number(self, name: str, *choices: int) -> int:
-        chosen = self.choices.pick("option", name, choices, "", f"{name} is {{}}")
+        chosen = self.choices.pick("option", name, choices)
         if not chosen:
             self.choices.rename(name, f"no {name}")
         return chosen
@@ -49,7 +49,7 @@ class Site:
             raise InvalidGraph("the opset is too old")
 
     def parameter(self, name: str, value: object) -> str:
-        form = self.choices.pick("form", f"{name} form", (FED, CONSTANT), f"{{}} {name}", f"{name} is {{}}")
+        form = self.choices.pick("form", f"{name} form", (FED, CONSTANT), f"{{}} {name}")
         return self.scope.constant(self.stem + name, np.array(value), form).name
 
     def tensor(self, name: str, form: Form = ANY_SHAPE) -> Held:
@@ -57,7 +57,7 @@ class Site:
         fitting = {e.name: e for e in reversed(self.scope.pool) if e.static and fits(e.operand.shape, form)}
         if chosen := self.choices.pick("edge", f"{name} from", [*fitting, ""]):
             return fitting[chosen]
-        dtype = dtype_named(self.choices.pick("dtype", f"{name} type", _DTYPES, "dtype {}", f"{name} is {{}}"))
+        dtype = dtype_named(self.choices.pick("dtype", f"{name} type", _DTYPES, "dtype {}"))
         return self.fresh(self.scope, name, dtype, drawn_shape(self.choices, name, form))
 
     def fresh(self, scope: Scope, name: str, dtype: int, shape: tuple[int, ...]) -> Held:
@@ -73,7 +73,7 @@ class Site:
         if not results:
             raise InvalidGraph("a node needs an output")
         slots = [*[None] * 6 * len(results), *range(len(results))] if len(results) > 1 and op == "Loop" else [None]
-        unnamed = self.choices.pick("slot", "unnamed output", slots, "absent slot", 'its output {} is named ""')
+        unnamed = self.choices.pick("slot", "unnamed output", slots, "absent slot")
         names = ["" if at == unnamed else self.scope.name(f"{self.stem}y{at or ''}") for at in range(len(results))]
         outputs = [_like(each, name) for name, each in zip(names, results, strict=True) if name]
         self.scope.add(helper.make_node(op, inputs, names, **attributes), outputs)  # type: ignore[arg-type]
@@ -146,9 +146,7 @@ def _stacked(held: Held, length: int, axis: int = 0) -> Held:
 def _loop(site: Site) -> None:
     site.since(11)
     trips = site.number("trips", 2, 1, 3, 5, 0)
-    bound = site.choices.pick(
-        "option", "bound", ("M", "M and cond", "cond", "a false cond"), "ended by {}", "it is ended by {}"
-    )
+    bound = site.choices.pick("option", "bound", ("M", "M and cond", "cond", "a false cond"), "ended by {}")
     carried = [site.tensor(f"carried{at}") for at in range(site.number("carried values", 1, 1, 2, 0))]
     limit = "" if bound == "cond" else site.parameter("M", np.int64(trips))
     goes = trips > 0 and bound != "a false cond"

@@ -48,7 +48,6 @@ _FLOAT_MENU = (*[PLAIN] * 12, *_FLOATS, "NaN", "infinities", "infinities", "ties
 _INTEGER_MENU = (*[PLAIN] * 5, *["extremes"] * 2, "the whole range", "values past 2^31", "constant rows", "ties")
 _BOOL_MENU = (PLAIN, PLAIN, PLAIN, PLAIN, "no true value", "no false value")
 _BOUNDED_MENU = (PLAIN, PLAIN, PLAIN, PLAIN, "extremes", "ties")
-FLAVOURS = frozenset([*_FLOAT_MENU, *_INTEGER_MENU, *_BOOL_MENU, *_BOUNDED_MENU]) - {PLAIN}
 
 
 def drawn_data(choices: Choices, name: str, dtype: int, shape: Shape, wanted: Wanted, plainer: int = 0) -> Array:
@@ -56,9 +55,7 @@ def drawn_data(choices: Choices, name: str, dtype: int, shape: Shape, wanted: Wa
     rng, kind, bounds = choices.rng(name), numpy_dtype(dtype), wanted.span or wanted.within
 
     def flavour(menu: tuple[str, ...]) -> str:
-        return choices.pick(
-            "values", f"{name} values", (*[PLAIN] * plainer * len(menu), *menu), "{}", f"{name} has {{}}"
-        )
+        return choices.pick("values", f"{name} values", (*[PLAIN] * plainer * len(menu), *menu), "{}")
 
     if wanted.data:
         values = np.broadcast_to(np.asarray(wanted.data(rng, shape), object if dtype == STRING else None), shape)

@@ -75,7 +75,7 @@ class Drafted(Node):
 
     def variadic(self, *counts: int) -> range:
         start = len(self.signature.inputs) - 1
-        return range(start, start + self.choices.pick("option", "inputs", counts, "", "it has {} inputs"))
+        return range(start, start + self.choices.pick("option", "inputs", counts))
 
     def argument(
         self, place: Place, *choices: Any, default: Any = None, present: bool | None = None, dtype: int = 0
@@ -96,7 +96,7 @@ class Drafted(Node):
         return slot < self.outputs and self._is_there("output", slot, formal, True if only else present)
 
     def output_count(self, *counts: int) -> int:
-        self.outputs = self.choices.pick("option", "outputs", counts, "", "it has {} outputs")
+        self.outputs = self.choices.pick("option", "outputs", counts)
         return self.outputs
 
     def output_dtype(self, slot: int = 0, *among: int) -> int:
@@ -108,8 +108,7 @@ class Drafted(Node):
         # A switch or a word is a form of the operator. A number is mostly a size, and names no cause.
         is_word, is_switch = isinstance(choices[0], str), isinstance(choices[0], bool)
         theme = re.sub(r" -?\d+", "", name) + " {}" * is_word if is_word or is_switch else ""
-        says = name if choices[0] is False else f"{name} is {{}}"
-        return self.choices.pick("option", name, choices, theme, says)
+        return self.choices.pick("option", name, choices, theme)
 
     def shape(self, name: str, form: Form = ANY_SHAPE) -> Shape:
         return drawn_shape(self.choices, name, form)
@@ -135,9 +134,7 @@ class Drafted(Node):
             usual = (side, slot) == ("output", 0)
             words = f"{'without' if usual else 'with'} {formal.name}"
             options = (usual, not usual, *[usual] * 2 * usual) if present is None else (present,)
-            self._present[side, slot] = self.choices.pick(
-                "slot", f"{side} {formal.name}", options, words, f"it is {words}"
-            )
+            self._present[side, slot] = self.choices.pick("slot", f"{side} {formal.name}", options, words)
         return self._present[side, slot]
 
     def _of_dtypes(self, options: Sequence[str], dtypes: Sequence[int]) -> list[str]:
@@ -147,7 +144,7 @@ class Drafted(Node):
         self.require(options, f"no type fits {formal.name}")
         weighted = [*options, *[FLOAT] * (1 + len(options) // 4) * (FLOAT in options)]
         name = f"type {formal.type}"
-        spelling = self.choices.pick("dtype", name, weighted, "", f"{formal.name} is {{}}", always=True)
+        spelling = self.choices.pick("dtype", name, weighted, always=True)
         self.choices.rename(name, f"dtype {_family(spelling)}")
         self.types.bind(formal.type, spelling)
         return spelling
@@ -165,7 +162,7 @@ class Drafted(Node):
 
     def _leaf(self, slot: int, spelling: str, value: Value, forms: Sequence[str], *, shared: bool = False) -> Operand:
         label = self._label(slot)
-        form = self.choices.pick("form", f"{label} form", forms, f"{{}} {label}", f"{label} is {{}}")
+        form = self.choices.pick("form", f"{label} form", forms, f"{{}} {label}")
         name = f"{self.stem}{label}"
         if form in (FED, CONSTANT):
             self.inputs[slot] = self.scope.leaf(name, spelling, value, form, shared=shared)
@@ -211,7 +208,7 @@ class Drafted(Node):
         options = [None] if present is False and not spec.required else [*[None] * absences, *choices]
         self.require(options, f"there is no choice of {name}")
         named = spec.type == "STRING" and len(set(choices)) > 1 and all(str(each).isidentifier() for each in choices)
-        value = self.choices.pick("attribute", name, options, f"attribute {name}{' {}' * named}", f"{name} is {{}}")
+        value = self.choices.pick("attribute", name, options, f"attribute {name}{' {}' * named}")
         if value is not None:
             self.attributes[name] = _attribute_proto(name, value, spec.type)
         return list(value) if isinstance(value, tuple) else value
@@ -224,7 +221,7 @@ class Drafted(Node):
         formal, label = self._formal(slot), self._label(slot)
         options = [each for each in self.types.options(formal.type) if each.startswith("tensor")]
         spelling = self._bind(formal, self._of_dtypes(options, [dtype] * bool(dtype)))
-        choice = self.choices.pick("option", label, choices, "", f"{label} is {{}}")
+        choice = self.choices.pick("option", label, choices)
         array = np.array(choice, numpy_dtype(dtype_named(element(spelling))))
         computable = self.scope.free and array.dtype == np.int64 and array.ndim < 2 and 0 < array.size <= 8
         self._leaf(slot, spelling, array, [CONSTANT, FED, *["computed from shapes"] * 3 * computable])

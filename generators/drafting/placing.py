@@ -24,7 +24,7 @@ def place(scope: Scope, choices: Choices, key: Key, stem: str = "") -> list[Held
     """Returns the node's outputs. Raises InvalidGraph if the choices do not go together."""
     domain, op = key
     if domain not in scope.opsets:
-        scope.opsets[domain] = choices.pick("opset", "opset", scope.kernels.opsets(key), "", "the opset is {}")
+        scope.opsets[domain] = choices.pick("opset", "opset", scope.kernels.opsets(key))
     signature, entry = scope.kernels.signature(key, scope.opsets[domain]), entry_for(*key)
     if signature is None:
         raise InvalidGraph(f"this opset has no {op}")
@@ -63,8 +63,7 @@ def _proto(draft: Drafted) -> onnx.NodeProto:
         draft.scope.name(f"{draft.stem}y{slot or ''}") if draft.wants(slot) else "" for slot in range(draft.outputs)
     ]
     trailing = not (all(inputs[-1:]) and outputs[-1])
-    says = 'the absent slots at its end are named ""'
-    if not (trailing and draft.choices.pick("slot", "empty names", (False, False, False, True), "absent slot", says)):
+    if not (trailing and draft.choices.pick("slot", "empty names", (False, False, False, True), "absent slot")):
         for names, least in ((inputs, 0), (outputs, draft.signature.min_outputs)):
             while len(names) > least and not names[-1]:
                 names.pop()

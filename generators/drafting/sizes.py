@@ -46,7 +46,7 @@ def _counts(axes: Axes, fixed: int) -> tuple[int, ...]:
 def _size(choices: Choices, name: str, axis: int, size: Size, others: int) -> int:
     room = 1 << (_ROOM // max(others, 1)).bit_length()
     where = f"{name} axis {axis}"
-    chosen = choices.pick("size", where, _sizes(size, axis, room), "", f"{name}'s axis {axis} has size {{}}")
+    chosen = choices.pick("size", where, _sizes(size, axis, room))
     if not chosen:
         choices.rename(where, "zero size")
     return chosen
@@ -59,7 +59,7 @@ def drawn_shape(choices: Choices, name: str, form: Form) -> Shape:
     for item in form:
         if isinstance(item, Axes):
             ranks = [count + len(form) - 1 for count in _counts(item, len(form) - 1)]
-            rank = choices.pick("rank", f"{name} rank", ranks, "rank", f"{name} has rank {{}}")
+            rank = choices.pick("rank", f"{name} rank", ranks, "rank")
             items += [item.each] * (rank - len(form) + 1)
         else:
             items.append(item)
@@ -75,7 +75,7 @@ def drawn_shape(choices: Choices, name: str, form: Form) -> Shape:
 def _broadcasting(choices: Choices, name: str, form: Broadcast) -> Shape:
     other = form.other
     ranks = [*[len(other)] * 5, *range(len(other)), 0, *([] if form.one_way else [len(other) + 1, len(other) + 2])]
-    rank = choices.pick("rank", f"{name} rank", ranks, "broadcast", f"{name} has rank {{}}")
+    rank = choices.pick("rank", f"{name} rank", ranks, "broadcast")
     shape, elements = [], math.prod(filter(None, other))
     for axis in range(-1, -rank - 1, -1):
         theirs = other[axis] if -axis <= len(other) else 1

@@ -11,7 +11,7 @@ import numpy as np
 
 from ortfuzz.generators.case import Case, InvalidGraph
 from ortfuzz.generators.drafting.choices import Choices
-from ortfuzz.generators.recipe import Note, Recipe, Twist
+from ortfuzz.generators.recipe import Recipe, Twist
 from ortfuzz.generators.source import Origin, Steering
 from ortfuzz.generators.validator import known_part_error
 
@@ -24,7 +24,7 @@ _SMALLER_SIZES = (1, 4, 8, 16, 17, 32, 64, 128, 256, 1024)
 class Draft(NamedTuple):
     case: Case
     recipe: Recipe
-    notes: dict[Twist, Note]
+    notes: dict[Twist, str]
 
 
 class DraftingSource(ABC):
@@ -100,7 +100,7 @@ class DraftingSource(ABC):
     def origin(self, recipe: Recipe) -> Origin:
         draft = self._draft(recipe)
         assert draft, "the recipe has given a case"
-        return Origin(tuple(sorted({note.theme for note in draft.notes.values()} - {""})), ())
+        return Origin(tuple(sorted({*draft.notes.values()} - {""})), ())
 
     def seeks_edges(self, recipe: Recipe) -> bool:
         return True
