@@ -46,7 +46,9 @@ def _plant(name, is_kernel):
             self.spoilt = bytes([0x22, len(name)]) + name.encode() in model
         elif isinstance(model, bytes) and options and int(level) and name not in disabled:
             try:
-                self.spoilt = saved(model, level, disabled) != saved(model, level, [*disabled, name])
+                # One optimizer has a twin, which does its work when it is disabled.
+                without = [*disabled, name, name + "_CPUExecutionProvider"]
+                self.spoilt = saved(model, level, disabled) != saved(model, level, without)
             except Exception:
                 pass
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 from support import INTEGER_RECIPROCAL, NEW_CPU, OLD_CPU, PADDED_MAX_POOL, case_of, crasher_of, explained
 
-from ortfuzz.fuzz.cause.explaining import explain
+from ortfuzz.fuzz.cause.explaining import explain, keeping_clear
 from ortfuzz.fuzz.cause.finding import Finding, Piece, Role
 from ortfuzz.fuzz.cause.known import Known
 from ortfuzz.fuzz.cause.likeness import agree, die_alike
@@ -65,6 +65,22 @@ def test_two_operators_are_one_place_only_if_they_run_the_same_code(examiner):
     assert Known(on).cause_of(mean, [total]) is total
     assert shrink.finding.conditions == (alike,)
     assert Known(on).cause_of(shrink, [wide]) is None
+
+
+def test_a_reduction_keeps_clear_of_a_cause_that_does_not_explain_its_bug(examiner):
+    on = examiner(NEW_CPU)
+    real = explained(on, case_of(SHRINK.format(3, "9007199254740993, 1, 2", "")))
+    (needed,) = crasher_of(on, real.case).finding.needs
+    short = replace(needed, kind="size", part=0, failing=(1, 2), passing=(3,))
+    is_clear = keeping_clear(on, real.case, real.finding, [replace(real.finding, conditions=(short,))])
+    assert (is_clear(real.case), is_clear(case_of(SHRINK.format(2, "9007199254740993, 1", "")))) == (True, False)
+
+
+def test_a_broad_condition_alone_lets_no_optimizers_bug_explain_a_wrong_result(examiner):
+    on = examiner(OLD_CPU)
+    seen = crasher_of(on, case_of(INTEGER_RECIPROCAL))
+    (broad,) = (each for each in seen.finding.conditions if each.kind == "element_type")
+    assert explain(on, seen.case, seen.finding, [replace(seen.finding, conditions=(broad,))]).cause is None
 
 
 def test_a_stored_bug_explains_nothing_on_a_build_that_has_fixed_it(examiner):

@@ -173,10 +173,12 @@ class Driver:
             investigator.should_stop = _after(deadline)
             investigator.on_other = lambda other: others.add((other.symptom.kind, other.symptom.signature))
 
+            known, among = self._known(investigator.examiner), [*own.values(), *shipped]
+
             def cause_of(bug: Bug) -> Crasher | None:
-                known = self._known(investigator.examiner)
                 with investigator.examiner.harness.until(_after(deadline + _GRACE_SECONDS)):
-                    cause = known.cause_of(bug, [*own.values(), *shipped])
+                    cause = known.cause_of(bug, among)
+                    investigator.other_causes = list(known.near(bug, among).values())
                     return cause and replace(cause.bare(), finding=known.as_here(cause) or cause.finding)
 
             try:

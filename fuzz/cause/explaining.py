@@ -4,19 +4,27 @@ It does if place and effect agree, its conditions hold, and undoing them makes t
 the undone case holds another bug, and the search goes on with that.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from ortfuzz.fuzz.cause.experiment import Experiment, specimen_of
 from ortfuzz.fuzz.cause.finding import Finding
-from ortfuzz.fuzz.cause.likeness import agree, conditions_for, die_alike, effects_agree, needs_its_twists, same_cause
+from ortfuzz.fuzz.cause.likeness import (
+    agree,
+    conditions_for,
+    die_alike,
+    effects_agree,
+    needs_its_twists,
+    same_cause,
+    worded_alike,
+)
 from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.generators.case import Case
 from ortfuzz.generators.conditions import Condition, Specimen
 from ortfuzz.generators.conditions.condition import Weight
 from ortfuzz.oracles.outcome import Verdict
-from ortfuzz.oracles.symptom import Effect
+from ortfuzz.oracles.symptom import Effect, Kind
 
 _MOST_NODES = 200
 
@@ -45,6 +53,8 @@ def explain(examiner: Examiner, case: Case, finding: Finding, causes: Sequence[F
     # The narrowest first.
     for cause in sorted(near, key=lambda each: -len(each.needs)) if len(specimen.nodes) <= _MOST_NODES else ():
         conditions = conditions_for(cause, finding)
+        if not (cause.is_narrow or not cause.optimizers or worded_alike(cause, finding)):
+            continue
         if not (conditions and all(each.holds(specimen) for each in conditions)):
             continue
         if unblamed and examiner.ask(case, finding.symptom, cause.to_disable).verdict is not Verdict.CLEAN:
@@ -56,14 +66,34 @@ def explain(examiner: Examiner, case: Case, finding: Finding, causes: Sequence[F
     return Explanation(None, case, finding)
 
 
+def keeping_clear(
+    examiner: Examiner, case: Case, finding: Finding, causes: Sequence[Finding]
+) -> Callable[[Case], bool]:
+    """A test that a smaller case has not come to meet a cause's conditions. One wrong result looks like another."""
+
+    def meets(candidate: Case, sets: Sequence[Sequence[Condition]]) -> Iterator[bool]:
+        specimen = specimen_of(examiner, candidate)
+        return (all(each.holds(specimen) for each in conditions) for conditions in sets)
+
+    near = [
+        conditions_for(each, finding)
+        for each in causes
+        if finding.symptom.kind is Kind.MISMATCH and agree(each, finding)
+    ]
+    unmet = [conditions for conditions, met in zip(near, meets(case, near), strict=True) if not met]
+    return lambda candidate: not (unmet and any(meets(candidate, unmet)))
+
+
 def _undone(
     experiment: Experiment, specimen: Specimen, conditions: Sequence[Condition], cause: Finding, finding: Finding
 ) -> Explanation | None:
-    """By the first undoing that proves something. A vague one has to leave the optimizer at work."""
+    """By the first undoing that proves something. It has to leave the optimizer at work, unless ORT's words agree."""
     for condition in conditions:
         for _, case in condition.undo(specimen):
             trial = experiment(case)
-            if trial.passes and (trial.fires or condition.weight is not Weight.VAGUE):
+            if trial.passes and (
+                trial.fires or (worded_alike(cause, finding) and condition.weight is not Weight.VAGUE)
+            ):
                 return Explanation(cause, specimen.case, finding)
             if trial.shows:
                 return Explanation(None, case, replace(finding, symptom=trial.shows, origin=None))

@@ -12,7 +12,7 @@ from ortfuzz.generators.conditions import Condition
 from ortfuzz.generators.conditions.condition import Weight
 from ortfuzz.generators.source import Origin
 from ortfuzz.oracles.optimizers import code_of
-from ortfuzz.oracles.symptom import Symptom
+from ortfuzz.oracles.symptom import Effect, Symptom
 
 
 class Role(StrEnum):
@@ -93,8 +93,17 @@ class Finding:
 
     @property
     def needs(self) -> tuple[Condition, ...]:
-        """The conditions that tell its cause from others."""
+        """The conditions that tell its cause from others.
+
+        Many edits lead round an optimizer's bug. So where no words of ORT's vouch for it, a weak one tells nothing.
+        """
+        if self.optimizers and self.symptom.effect is not Effect.REFUSAL and not self.is_narrow:
+            return ()
         return tuple(each for each in self.conditions or () if each.weight is not Weight.INCIDENTAL)
+
+    @property
+    def is_narrow(self) -> bool:
+        return any(each.weight is Weight.TELLING for each in self.conditions or ())
 
     @property
     def to_disable(self) -> tuple[str, ...]:

@@ -62,13 +62,16 @@ class Known:
 
     def cause_of(self, bug: Bug, among: Sequence[B]) -> B | None:
         """A stored one may also be a narrower form of a reduced bug, or lie in code that both their kernels run."""
-        near = {each: here for each in among if is_near(each.finding, bug.finding) and (here := self.as_here(each))}
+        near = self.near(bug, among)
         cause = explain(self._examiner, bug.case, bug.finding, list(near.values())).cause
         if cause or bug.finding.conditions is None:
             return next((each for each, here in near.items() if here is cause), None)
         alike = (each for each, here in near.items() if same_cause(here, bug.finding) or self._narrows(each, here, bug))
         kin = (each for each in among if each not in near and self._shares_its_fault(each, bug))
         return next(alike, None) or next(kin, None)
+
+    def near(self, bug: Bug, among: Sequence[B]) -> dict[B, Finding]:
+        return {each: here for each in among if is_near(each.finding, bug.finding) and (here := self.as_here(each))}
 
     def as_here(self, stored: Bug) -> Finding | None:
         """With this build's symptom, and with conditions. None if it passes here."""

@@ -43,6 +43,11 @@ def _own_line(finding: Finding) -> str:
     return symptom.source.place if is_own and symptom.source and _IN_A_KERNEL.match(symptom.source.file or "") else ""
 
 
+def worded_alike(first: Finding, second: Finding) -> bool:
+    ours, theirs = first.symptom.words, second.symptom.words
+    return bool(ours and theirs) and similar(ours, theirs)
+
+
 def _only_uncovers(finding: Finding) -> bool:
     """A subgraph or a function only holds the nodes at fault, and tidying has the graph checked once more."""
     if finding.optimizers:
@@ -53,7 +58,7 @@ def _only_uncovers(finding: Finding) -> bool:
 def places_agree(first: Finding, second: Finding) -> bool:
     """Two operators are one place where they give up on one line of ORT's."""
     ours, theirs = first.symptom.words, second.symptom.words
-    if _only_uncovers(first) and _only_uncovers(second) and ours and similar(ours, theirs):
+    if _only_uncovers(first) and _only_uncovers(second) and worded_alike(first, second):
         return True
     if first.optimizers or second.optimizers:
         return first.place[0] in map(code_of, second.optimizers) or second.place[0] in map(code_of, first.optimizers)
@@ -65,7 +70,8 @@ def places_agree(first: Finding, second: Finding) -> bool:
 
 def effects_agree(first: Finding, second: Finding) -> bool:
     ours, theirs = first.symptom, second.symptom
-    if first.optimizers and {ours.effect, theirs.effect} <= _BROKEN_GRAPH:
+    is_narrow = first.is_narrow or first.conditions is None or bool(first.origin and first.origin.themes)
+    if first.optimizers and is_narrow and {ours.effect, theirs.effect} <= _BROKEN_GRAPH:
         return True
     worded = ours.effect in (Effect.REFUSAL, Effect.WORKSPACE)
     return ours.effect is theirs.effect and (not worded or similar(ours.words, theirs.words))
@@ -84,7 +90,7 @@ def needs_its_twists(cause: Finding, other: Finding) -> bool:
     """Whether a case of a pattern has proved to need every twist that a cause does."""
     if not (cause.origin and other.origin and cause.place == other.place and effects_agree(cause, other)):
         return False
-    return set(cause.origin.themes) <= set(other.origin.themes) and bool(cause.origin.themes or not other.origin.themes)
+    return bool(cause.origin.themes) and set(cause.origin.themes) <= set(other.origin.themes)
 
 
 def same_cause(first: Finding, second: Finding) -> bool:
@@ -99,5 +105,5 @@ def same_cause(first: Finding, second: Finding) -> bool:
             each.admits(theirs[each].failing[0]) and theirs[each].admits(each.failing[0]) for each in ours
         )
     words = first.symptom.words
-    worded_alike = bool(words) and not (ours or theirs) and same(words, second.symptom.words)
-    return worded_alike or (bool(first.outline.digest) and first.outline == second.outline and not (ours or theirs))
+    same_graph = bool(first.outline.digest) and first.outline == second.outline
+    return not (ours or theirs) and (same_graph or (bool(words) and same(words, second.symptom.words)))

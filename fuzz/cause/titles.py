@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 import onnx
 
-from ortfuzz.generators.conditions.condition import Weight
 from ortfuzz.oracles.signatures import belies_inference, gist
 from ortfuzz.oracles.symptom import REFUSALS, Effect, Kind
 
@@ -32,9 +31,9 @@ def title(finding: Finding) -> str:
 
 
 def clauses(finding: Finding) -> list[str]:
-    """How a case departs from an optimizer's pattern says more than a vague condition does."""
+    """How a case departs from an optimizer's pattern says more than a weak condition does."""
     conditions = finding.conditions or ()
-    if finding.origin and finding.origin.words and all(each.weight is Weight.VAGUE for each in finding.needs):
+    if finding.origin and finding.origin.words and not finding.is_narrow:
         return list(finding.origin.words[-_NAMED_OPERATORS:])
     own = None if finding.optimizers else finding.kernel
     described = {(each.operator, each.subject) for each in conditions if each.kind != "input_given"}

@@ -3,12 +3,13 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from ortfuzz.fuzz.cause.blame import blame, lone_kernel
 from ortfuzz.fuzz.cause.bug import Bug, Record
 from ortfuzz.fuzz.cause.confirm import TRIES, confirmed, reproductions, seen_afresh
 from ortfuzz.fuzz.cause.cutting import narrowed
-from ortfuzz.fuzz.cause.explaining import explain
+from ortfuzz.fuzz.cause.explaining import explain, keeping_clear
 from ortfuzz.fuzz.cause.finding import Finding
 from ortfuzz.fuzz.cause.lone_nodes import failing_alone, lacks_a_kernel
 from ortfuzz.fuzz.cause.outline import outline
@@ -41,6 +42,7 @@ _INTERRUPTED = "The reduction was interrupted, so the repro still holds the orig
 class Investigator:
     """Candidates for a smaller case are tried on all `examiners` at once. `source` made the cases that have a recipe.
 
+    A reduction keeps clear of the conditions of the `other_causes`, which do not explain its bug.
     `on_progress` hears of each smaller case, and `on_other` of the different symptoms that are met on the way.
     """
 
@@ -50,6 +52,7 @@ class Investigator:
     should_stop: Callable[[], bool] = lambda: False
     on_progress: Callable[[Case], None] = lambda case: None
     on_other: Callable[[Sighting], None] = lambda sighting: None
+    other_causes: Sequence[Finding] = ()
 
     @property
     def examiner(self) -> Examiner:
@@ -151,8 +154,8 @@ class Investigator:
 
     def _prepared(self, bug: Bug) -> Bug:
         """Smaller by what its source knows, and without its names, which ORT's messages would repeat."""
-        case, finding = bug.case, bug.finding
-        if self.source and bug.record.recipe and not self.should_stop():
+        _, case, finding = explain(self.examiner, bug.case, bug.finding, self.other_causes)
+        if self.source and bug.record.recipe and case is bug.case and not self.should_stop():
             recipe = Recipe.from_json(bug.record.recipe)
             case = resized(self.source, recipe, case, SameFinding(self.examiner, case, finding))
         nameless = anonymous(case)
@@ -170,7 +173,8 @@ class Investigator:
             self.on_other(Sighting(case, symptom))
 
         test = SameFinding(self.examiner, bug.case, bug.finding, met, fresh_workers=fresh_workers)
-        tests = [test, *map(test.on, self.examiners[1:])]
+        is_clear = keeping_clear(self.examiner, bug.case, bug.finding, self.other_causes)
+        tests = [partial(_both, is_clear, each) for each in (test, *map(test.on, self.examiners[1:]))]
         problem = Problem(
             bug.case, tests, lambda each: values.observe(each, run_unoptimized), self.should_stop, improved
         )
@@ -206,6 +210,10 @@ class Investigator:
         record = replace(bug.record, minimized=True, notes=notes, reproduced=[shown, tries])
         finding = replace(bug.finding, symptom=seen[left.case])
         return with_expected(examiner, replace(bug, finding=finding, case=left.case, record=record))
+
+
+def _both(first: Callable[[Case], bool], second: Callable[[Case], bool], case: Case) -> bool:
+    return first(case) and second(case)
 
 
 def _unfinished(bug: Bug, case: Case, notes: Sequence[str]) -> Bug:
