@@ -163,8 +163,9 @@ def test_merged_shards_equal_one_run(tmp_path):
     merged = ortfuzz("merge", *(tmp_path / str(shard) for shard in range(1, 5)), "--out", tmp_path / "merged")
     (run,) = json.loads((tmp_path / "merged/.state/history.json").read_text())["runs"]
     assert (run["cases"], run["cases_digest"]) == (256, whole.data["cases_digest"])
-    # The oldest repro of a cause stands for it, and which that is depends on the order of the shards.
-    assert (merged.status, groups(merged)) == (1, groups(whole))
+    # Each shard saves its own first repro of a cause. One run needs no second.
+    saved_by_one = set().union(*groups(whole))
+    assert (merged.status, {group & saved_by_one for group in groups(merged)}) == (1, groups(whole))
 
 
 def started(store, mark):

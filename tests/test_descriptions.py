@@ -94,7 +94,11 @@ def test_reducing_a_released_store_again_keeps_its_ids_and_marks(tmp_path):
     assert (run.data["damaged"], after.keys()) == ([], before.keys())
     for name, old in before.items():
         new = after[name]
-        assert (new.path, new.record.muted, new.record.upstream) == (old.path, old.record.muted, old.record.upstream)
+        assert (new.cause, new.record.muted, new.record.upstream) == (old.cause, old.record.muted, old.record.upstream)
+        # The first write moves a duplicate that format 1 had set aside to its group.
+        assert new.path == (
+            before[old.cause].path / "variants" / old.path.name if ".state" in old.path.parts else old.path
+        )
         assert len(new.case.serialized) <= len(old.case.serialized)
     assert any(each.record.system for each in after.values())
 

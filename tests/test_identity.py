@@ -5,10 +5,13 @@ from dataclasses import replace
 import pytest
 from support import INTEGER_RECIPROCAL, NEW_CPU, OLD_CPU, PADDED_MAX_POOL, case_of, crasher_of, explained
 
+from ortfuzz.fuzz.cause.experiment import specimen_of
 from ortfuzz.fuzz.cause.explaining import explain, keeping_clear
 from ortfuzz.fuzz.cause.finding import Finding, Piece, Role
 from ortfuzz.fuzz.cause.known import Known
 from ortfuzz.fuzz.cause.likeness import agree, die_alike
+from ortfuzz.generators.conditions import Condition
+from ortfuzz.generators.conditions.attributes import input_given
 from ortfuzz.oracles.frames import Frame
 from ortfuzz.oracles.outcome import ON_HOST, Target
 from ortfuzz.oracles.symptom import Kind, Symptom
@@ -50,6 +53,25 @@ def test_two_bugs_of_one_kernel_stay_apart(examiner):
     on, text = examiner(NEW_CPU), "g (float[{}] x) => (float[{}] y) {{ y = LRN<size = {}>(x) }}"
     bugs = [crasher_of(on, case_of(text.format(*each))) for each in [("1,2,2", "?,?,?", 3), ("1,1,1,1", "?,?,?,?", 2)]]
     assert [Known(on).cause_of(new, [stored]) for stored, new in (bugs, bugs[::-1])] == [None, None]
+
+
+def test_one_name_in_a_list_is_a_condition_and_explains_no_other_name(examiner):
+    on = examiner(NEW_CPU)
+    text = """g () => (float[?,?,?,?] y) <float[1,1,1] x = {{{}}}, float[1,1,1] w = {{1}}> {{
+        y = RNN<hidden_size = 1, activations = ["{}"]>(x, w, w) }}"""
+    bugs = [crasher_of(on, case_of(text.format(*each))) for each in [(0.5, "ThresholdedRelu"), (400, "Softplus")]]
+    assert bugs[0].finding.title.endswith("when activations has ThresholdedRelu")
+    assert [Known(on).cause_of(new, [stored]) for stored, new in (bugs, bugs[::-1])] == [None, None]
+
+
+def test_a_bug_that_needs_only_a_slot_is_not_laid_on_the_input_in_it(examiner):
+    on, text = examiner(NEW_CPU), "g (float[1,2] x, float[2] w) => (float[?,?] y) {{ y = LayerNormalization({}) }}"
+    cases = [case_of(text.format(inputs)) for inputs in ("x, w, w", 'x, w, ""', "x, w")]
+    (given,) = (each for each in input_given(specimen_of(on, cases[0])))
+    assert [edit().model for _, edit in given.edits] == [cases[2].model, cases[1].model]
+    count = Condition("input_count", "LayerNormalization", "", (3,), (2,), "{operator}")
+    assert [count.holds(specimen_of(on, each)) for each in cases] == [True, True, False]
+    assert count.words() == "LayerNormalization has more than 2 inputs"
 
 
 def test_two_operators_are_one_place_only_if_they_run_the_same_code(examiner):
@@ -162,6 +184,21 @@ PLACES = {
         True,
     ),
     "an optimizer's crash": (in_optimizer("Fusion"), in_optimizer("Fusion", Kind.CRASH, "SIGSEGV"), False),
+    "a fusion that tidying only led to": (
+        in_optimizer("ConstantFolding"),
+        replace(in_optimizer("Fusion"), optimizers=("Fusion", "ConstantFolding")),
+        False,
+    ),
+    "two fusions that each go wrong": (
+        in_optimizer("Fusion"),
+        replace(in_optimizer("Other"), optimizers=("Other", "Fusion"), jointly=True),
+        False,
+    ),
+    "a fusion, and a kernel that it brings in": (
+        in_optimizer("Fusion"),
+        replace(in_optimizer("Fusion"), piece=Piece(Role.KERNEL, "Fused")),
+        False,
+    ),
     "two optimizers": (in_optimizer("Fusion"), in_optimizer("Other"), False),
 }
 

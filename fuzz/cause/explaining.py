@@ -24,6 +24,7 @@ from ortfuzz.generators.case import Case
 from ortfuzz.generators.conditions import Condition, Specimen
 from ortfuzz.generators.conditions.condition import Weight
 from ortfuzz.oracles.outcome import Verdict
+from ortfuzz.oracles.signatures import same
 from ortfuzz.oracles.symptom import Effect, Kind
 
 _MOST_NODES = 200
@@ -87,7 +88,10 @@ def keeping_clear(
 def _undone(
     experiment: Experiment, specimen: Specimen, conditions: Sequence[Condition], cause: Finding, finding: Finding
 ) -> Explanation | None:
-    """By the first undoing that proves something. It has to leave the optimizer at work, unless ORT's words agree."""
+    """By the first undoing that proves something. It has to leave the optimizer at work, unless ORT's words agree.
+
+    Where no undoing leaves a valid case, the very same refusal is enough.
+    """
     for condition in conditions:
         for _, case in condition.undo(specimen):
             trial = experiment(case)
@@ -97,4 +101,6 @@ def _undone(
                 return Explanation(cause, specimen.case, finding)
             if trial.shows:
                 return Explanation(None, case, replace(finding, symptom=trial.shows, origin=None))
-    return None
+    is_firm = any(each.weight is not Weight.VAGUE for each in conditions)
+    refused_alike = finding.symptom.effect is Effect.REFUSAL and same(cause.symptom.words, finding.symptom.words)
+    return Explanation(cause, specimen.case, finding) if is_firm and refused_alike else None

@@ -55,13 +55,20 @@ def _only_uncovers(finding: Finding) -> bool:
     return finding.piece.role in (Role.CONTROL_FLOW, Role.FUNCTION_CALL)
 
 
+def _at_fault(finding: Finding) -> set[str]:
+    return {code_of(name) for name in finding.optimizers if name == finding.culprit or not is_enabler(name)}
+
+
 def places_agree(first: Finding, second: Finding) -> bool:
     """Two operators are one place where they give up on one line of ORT's."""
     ours, theirs = first.symptom.words, second.symptom.words
     if _only_uncovers(first) and _only_uncovers(second) and worded_alike(first, second):
         return True
     if first.optimizers or second.optimizers:
-        return first.place[0] in map(code_of, second.optimizers) or second.place[0] in map(code_of, first.optimizers)
+        is_shared = first.place[0] in _at_fault(second) or second.place[0] in _at_fault(first)
+        # Where it takes several to avoid it, each may have a bug of its own.
+        takes_the_same = not (first.jointly or second.jointly) or _at_fault(first) == _at_fault(second)
+        return is_shared and takes_the_same and first.piece == second.piece
     if first.place == second.place or (_own_line(first) and _own_line(first) == _own_line(second)):
         return True
     # Much that is checked at load is checked before any provider has a part.
@@ -70,7 +77,7 @@ def places_agree(first: Finding, second: Finding) -> bool:
 
 def effects_agree(first: Finding, second: Finding) -> bool:
     ours, theirs = first.symptom, second.symptom
-    is_narrow = first.is_narrow or first.conditions is None or bool(first.origin and first.origin.themes)
+    is_narrow = first.is_narrow or first.conditions is None
     if first.optimizers and is_narrow and {ours.effect, theirs.effect} <= _BROKEN_GRAPH:
         return True
     worded = ours.effect in (Effect.REFUSAL, Effect.WORKSPACE)

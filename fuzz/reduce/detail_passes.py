@@ -23,7 +23,7 @@ def _undo(problem: Problem, *finders: Finder) -> None:
 
     def edits(case: Case) -> Iterator[Edit]:
         facts = (fact for finder in finders for fact in finder(Specimen(case)))
-        return (edit for fact in facts for value, edit in fact.edits if value is None or value is False)
+        return (edit for fact in facts for value, edit in fact.edits[:1] if value is None or value is False)
 
     problem.exhaust(edits)
 

@@ -15,13 +15,14 @@ from ortfuzz.generators.conditions.specimen import Specimen, nodes_of
 from ortfuzz.generators.dtypes import FLOAT, dtype_name
 from ortfuzz.generators.editing import drop_dead_nodes, keep_only
 from ortfuzz.generators.operators.checking import Given, static_operand
-from ortfuzz.generators.operators.entries.trees import CODES
+from ortfuzz.generators.operators.entries import recurrent, trees
 from ortfuzz.generators.operators.node import Place
 from ortfuzz.generators.protos import all_graphs, domain_of, opsets, subgraphs, to_array
 from ortfuzz.generators.signature import attribute_values
 from ortfuzz.generators.value import Value
 
 _NAMES_A_TYPE = ("to", "dtype", "output_dtype", "output_datatype")
+_CODES = trees.CODES | recurrent.CODES
 _SPELLED_ITEMS, _MOST_CHOICES, _MOST_TRIED = 8, 6, 2
 # Stands for a value that is too long to compare or to read.
 _SET = "set"
@@ -71,7 +72,7 @@ def _datum(name: str, value: Any) -> Datum:
     if name in _NAMES_A_TYPE and value in helper.get_all_tensor_dtypes():
         return dtype_name(value)
     if isinstance(value, int):
-        return dict(enumerate(CODES.get(name, ()))).get(value, value)
+        return dict(enumerate(_CODES.get(name, ()))).get(value, value)
     short = isinstance(value, list) and len(value) <= _SPELLED_ITEMS and all(map(np.isscalar, value))
     return frozen(value) if short or isinstance(value, float | str) else _SET
 
@@ -106,9 +107,9 @@ def attribute(specimen: Specimen) -> Iterator[Fact]:
     """Its other values are its default, and those that the operator's entry would draw."""
     for at, node, entry in specimen.facts(_entries):
         specs = getattr(specimen.signature(node), "attribute_specs", {})
-        for name, value in (
-            attribute_values(node).items() if not (subgraphs(node) or node.op_type == "Constant") else ()
-        ):
+        coded = {each.name for each in filter(_lists_codes, node.attribute)}
+        values = attribute_values(node) if not (subgraphs(node) or node.op_type == "Constant") else {}
+        for name, value in ((name, value) for name, value in values.items() if name not in coded):
             others = [each for each in entry.choices.get(name, ()) if type(each) is type(value) and each != value]
             others = [FLOAT] if name in _NAMES_A_TYPE and value != FLOAT else others
             optional = not (name in specs and specs[name].required)
@@ -129,15 +130,24 @@ def attribute(specimen: Specimen) -> Iterator[Fact]:
             )
 
 
-@kind("has {}")
+@kind("has {part}")
 def rare_code(specimen: Specimen) -> Iterator[Fact]:
-    """In a tensor of codes, such as a tree's comparisons. The first code is the usual one."""
+    """In a list or a tensor of codes, such as a tree's comparisons. The first code is the usual one."""
     for at, node in enumerate(specimen.nodes):
-        for each in (each for each in node.attribute if each.name in CODES and each.HasField("t")):
-            codes = to_array(each.t)
-            usual = specimen.edit_node(at, partial(_set, each.name, numpy_helper.from_array(np.zeros_like(codes))))
-            for name in (name for code, name in enumerate(CODES[each.name]) if code and code in codes):
-                yield Fact(node.op_type, each.name, each.name, [(CODES[each.name][0], usual)], name)
+        for each in filter(_lists_codes, node.attribute):
+            names, is_tensor = _CODES[each.name], each.HasField("t")
+            codes = to_array(each.t) if is_tensor else np.array(attribute_values(node)[each.name], object)
+            usual, *others = range(len(names)) if is_tensor else names
+            for name, code in (pair for pair in zip(names[1:], others, strict=True) if pair[1] in codes):
+                without = np.where(codes == code, usual, codes).astype(codes.dtype)
+                value = numpy_helper.from_array(without) if is_tensor else without.tolist()
+                yield Fact(
+                    node.op_type, name, each.name, [(False, specimen.edit_node(at, partial(_set, each.name, value)))]
+                )
+
+
+def _lists_codes(attribute: onnx.AttributeProto) -> bool:
+    return attribute.name in _CODES and (attribute.HasField("t") or bool(attribute.strings))
 
 
 @kind("is left out", Weight.VAGUE)
@@ -194,11 +204,32 @@ def output_given(specimen: Specimen) -> Iterator[Fact]:
 
 @kind("is given", Weight.BROAD)
 def input_given(specimen: Specimen) -> Iterator[Fact]:
+    """A bug that stays when the last input is named "" needs only the slot."""
+
+    def unname(node: onnx.NodeProto) -> None:
+        node.input[-1] = ""
+
     for each in reversed(specimen.operands):
         if each.name and each.slot and each.formal.option != "Single" and not subgraphs(each.node):
-            edit = specimen.edit(partial(_drop_slot, each.at, "input", each.slot))
+            edits = [specimen.edit(partial(_drop_slot, each.at, "input", each.slot))]
+            if each.formal.option == "Optional" and each.slot == len(each.node.input) - 1:
+                edits.append(specimen.edit_node(each.at, unname))
             more = "a second input" if each.formal.option == "Variadic" else each.formal.name
-            yield Fact(each.node.op_type, each.part, more, [(False, edit)])
+            yield Fact(each.node.op_type, each.part, more, [(None, edit) for edit in edits])
+
+
+@kind(lambda condition: f"has more than {max(condition.passing)} inputs", Weight.BROAD)
+def input_count(specimen: Specimen) -> Iterator[Fact]:
+    """Those named "" count too."""
+
+    def cut(count: int, node: onnx.NodeProto) -> None:
+        del node.input[count:]
+
+    for at, node in enumerate(specimen.nodes):
+        slots = range(len(node.input) - 1, 0, -1) if not subgraphs(node) else ()
+        optional = (slot for slot in slots if specimen.formal(node, "input", slot)[1].option == "Optional")
+        edits = [(count, specimen.edit_node(at, partial(cut, count))) for count in optional]
+        yield from [Fact(node.op_type, "", "{operator}", list(edits), len(node.input))] * bool(edits)
 
 
 @kind("is left off", Weight.VAGUE)

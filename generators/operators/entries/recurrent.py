@@ -17,6 +17,8 @@ _USUAL_ACTIVATIONS = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"]}
 _WITH_BETA = ("Affine", "ScaledTanh", "HardSigmoid")
 _WITH_ALPHA = (*_WITH_BETA, "LeakyRelu", "ThresholdedRelu", "Elu")
 _ACTIVATIONS = ("Relu", "Tanh", "Sigmoid", "Softsign", "Softplus", *_WITH_ALPHA)
+# Those that no layer has by default, after one that each has.
+CODES = {"activations": ("Tanh", *(name for name in _ACTIVATIONS if name not in ("Tanh", "Sigmoid")))}
 _STEPS, _BATCH, _WIDTH, _DEPTH = Size(most=7), Size(most=17), Size(most=65), Size(1, most=17)
 _HIDDEN = (2, 1, 1, 3, 3, 4, 5, 8, 9, 16, 17, 33)
 
