@@ -45,7 +45,7 @@ def test_no_committed_crasher_is_lost_by_regrouping_or_merging(tmp_path):
 @pytest.mark.parametrize("pair", [("cc01b19b", "b95fd0b7"), ("ad4a72ce", "145265bb")], ids="-".join)
 def test_two_repros_that_pass_by_a_change_in_one_place_are_one_cause(tmp_path, pair):
     for name in pair:
-        (folder,) = (ROOT / "crashers").rglob(f"*-{name}")
+        (folder,) = (ROOT / "crashers").rglob(name)
         ortfuzz(
             "reduce",
             folder / "model.onnx",
@@ -66,6 +66,8 @@ def test_every_committed_crash_has_a_stack_and_names_a_file_or_says_that_it_cann
     crashes = [each for each in read_folder(ROOT / "crashers").all if each.finding.symptom.kind == "crash"]
     assert crashes
     for crasher in crashes:
-        symptom, readme = crasher.finding.symptom, (crasher.path / "README.md").read_text()
+        symptom = crasher.finding.symptom
         assert symptom.stack
-        assert (f"In [{symptom.source.file}" if symptom.source else NO_FILE) in readme
+        if not crasher.cause:
+            readme = (crasher.path / "README.md").read_text()
+            assert (f"In [{symptom.source.file}" if symptom.source else NO_FILE) in readme

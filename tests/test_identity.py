@@ -8,7 +8,7 @@ from support import INTEGER_RECIPROCAL, NEW_CPU, OLD_CPU, PADDED_MAX_POOL, case_
 from ortfuzz.fuzz.cause.experiment import specimen_of
 from ortfuzz.fuzz.cause.explaining import explain, keeping_clear
 from ortfuzz.fuzz.cause.finding import Finding, Piece, Role
-from ortfuzz.fuzz.cause.known import Known
+from ortfuzz.fuzz.cause.known import Known, may_share_a_fault
 from ortfuzz.fuzz.cause.likeness import agree, die_alike
 from ortfuzz.generators.conditions import Condition
 from ortfuzz.generators.conditions.attributes import input_given
@@ -87,6 +87,13 @@ def test_two_operators_are_one_place_only_if_they_run_the_same_code(examiner):
     assert Known(on).cause_of(mean, [total]) is total
     assert shrink.finding.conditions == (alike,)
     assert Known(on).cause_of(shrink, [wide]) is None
+
+
+def test_two_kernels_of_a_device_are_not_joined_by_the_hosts_blocks(examiner):
+    text = "g () => (int64[?] y) <int64[2] a = {{9007199254740993, 9007199254740993}}> {{ y = {}(a) }}"
+    found = [crasher_of(examiner(NEW_CPU), case_of(text.format(name))).finding for name in ("ReduceSum", "ReduceMean")]
+    on_cuda = [replace(each, symptom=replace(each.symptom, target=Target("cuda", "disable"))) for each in found]
+    assert (may_share_a_fault(*found), may_share_a_fault(*on_cuda)) == (True, False)
 
 
 def test_a_reduction_keeps_clear_of_a_cause_that_does_not_explain_its_bug(examiner):

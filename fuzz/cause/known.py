@@ -16,7 +16,7 @@ from ortfuzz.generators.case import Case, InvalidGraph
 from ortfuzz.generators.conditions.condition import Weight
 from ortfuzz.generators.feeds import invent_feeds
 from ortfuzz.generators.refusals import why_refused
-from ortfuzz.oracles.outcome import Verdict
+from ortfuzz.oracles.outcome import HOST, Verdict
 from ortfuzz.oracles.symptom import Effect, Kind
 
 B = TypeVar("B", bound=Bug)
@@ -43,13 +43,16 @@ def _moved(cause: Finding, other: Finding) -> Finding:
     return replace(cause, piece=other.piece, conditions=tuple(conditions_for(cause, other)))
 
 
-def _may_share_a_fault(stored: Finding, finding: Finding) -> bool:
-    """Whether two kernels are wrong for the same telling reason. A failure has frames or a line to go by instead."""
+def may_share_a_fault(stored: Finding, finding: Finding) -> bool:
+    """Whether two kernels are wrong for the same telling reason. A failure has frames or a line to go by instead.
+
+    Only the host's blocks are measured. What two kernels of a device share there is the copying of their tensors.
+    """
     both = stored, finding
     if any(each.optimizers or not each.kernel or each.symptom.kind is not Kind.MISMATCH for each in both):
         return False
     common = set(conditions_for(stored, finding)) & set(finding.needs)
-    alike = stored.symptom.target.provider == finding.symptom.target.provider and effects_agree(stored, finding)
+    alike = all(each.symptom.target.provider == HOST for each in both) and effects_agree(stored, finding)
     return alike and any(each.weight is Weight.TELLING for each in common)
 
 
@@ -91,7 +94,7 @@ class Known:
         return bool(ours) and ours == set(shared) and self._mutual(stored, here, bug, replace(moved, conditions=shared))
 
     def _shares_its_fault(self, stored: Bug, bug: Bug) -> bool:
-        here = self.as_here(stored) if _may_share_a_fault(stored.finding, bug.finding) else None
+        here = self.as_here(stored) if may_share_a_fault(stored.finding, bug.finding) else None
         is_mutual = here is not None and self._mutual(stored, here, bug, _moved(here, bug.finding))
         return is_mutual and share_code(self._examiner.runtime, stored, bug)
 

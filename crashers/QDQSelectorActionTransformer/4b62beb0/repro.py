@@ -1,0 +1,133 @@
+"""Shows one ONNX Runtime bug, with onnx, numpy and onnxruntime alone.
+
+It exits with 0 if the bug does not show, with 125 if it cannot test, and otherwise fails or dies.
+
+With --disable, the blamed optimizer is switched off.
+"""
+
+import os
+import sys
+
+
+def untested(reason):
+    print("Nothing was tested:", reason, file=sys.stderr)
+    sys.exit(125)
+
+
+# Until the test begins, an error means that a package, a file or a provider is absent or too old.
+sys.excepthook = lambda kind, error, _: untested(f"{kind.__name__}: {error}")
+os.environ.pop("ORT_LOAD_CONFIG_FROM_MODEL", None)
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+import numpy as np
+import onnx
+import onnxruntime as ort
+from onnx import TensorProto as T
+from onnx import helper, numpy_helper
+
+TITLE = 'QDQSelectorActionTransformer makes the model fail to load when a node is inside If'
+PROVIDER = 'CPUExecutionProvider'
+LEVEL = ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+# What a release says when it is too old for this test.
+TOO_OLD = [
+    'has no attribute',
+    'incompatible function arguments',
+    'valid numpy type',
+]
+DISABLED = ['QDQSelectorActionTransformer'] if "--disable" in sys.argv else []
+
+node, value = helper.make_node, helper.make_tensor_value_info
+
+
+def array(dtype, shape, values):
+    return np.array(values, helper.tensor_dtype_to_np_dtype(dtype)).reshape(shape)
+
+
+model = helper.make_model(
+    helper.make_graph(
+        [
+            node('If', ['b'], ['d'], else_branch=helper.make_graph(
+                [
+                    node('Identity', ['a'], ['e']),
+                ],
+                'g',
+                inputs=[],
+                outputs=[
+                    value('e', T.FLOAT, [None, None]),
+                ],
+            ), then_branch=helper.make_graph(
+                [
+                    node('Constant', [], ['f'], value=numpy_helper.from_array(array(T.UINT4, [32, 2], [
+                        10, 2, 10, 8, 7, 8, 9, 9, 2, 14, 5, 9,
+                        0, 11, 1, 7, 2, 1, 10, 8, 15, 15, 13, 2,
+                        2, 1, 0, 1, 14, 7, 7, 10, 5, 9, 13, 12,
+                        2, 13, 11, 0, 1, 1, 0, 8, 3, 3, 0, 7,
+                        5, 10, 8, 6, 3, 13, 9, 2, 0, 6, 15, 15,
+                        4, 2, 11, 7,
+                    ]))),
+                    node('DequantizeLinear', ['f', 'c'], ['g'], axis=0, block_size=16),
+                    node('MatMul', ['a', 'g'], ['e']),
+                ],
+                'g',
+                inputs=[],
+                outputs=[
+                    value('e', T.FLOAT, [None, None]),
+                ],
+            )),
+        ],
+        'g',
+        inputs=[
+            value('a', T.FLOAT, [1, 32]),
+            value('b', T.BOOL, []),
+        ],
+        outputs=[
+            value('d', T.FLOAT, [None, None]),
+        ],
+        initializer=[
+            numpy_helper.from_array(array(T.FLOAT, [2, 2], [0.079, 0.096, 0.083, 0.074]), 'c'),
+        ],
+    ),
+    opset_imports=[helper.make_opsetid('', 21)],
+    ir_version=10,
+)
+
+
+def open_session(source, options, provider_options):
+    providers = [(PROVIDER, provider_options)]
+    session = ort.InferenceSession(source, options, providers, disabled_optimizers=DISABLED, enable_fallback=0)
+    session.disable_fallback()
+    if session.get_providers()[0] != PROVIDER:
+        untested(f"ONNX Runtime fell back from {PROVIDER} to the CPU")
+    return session
+
+
+def load(level):
+    options = ort.SessionOptions()
+    options.graph_optimization_level = level
+    return open_session(model.SerializeToString(), options, {})
+
+
+def stop_if_untested(error):
+    if any(phrase in str(error) for phrase in TOO_OLD):
+        untested(error)
+    # The bug lies beyond this, which has to work.
+    try:
+        load(ort.GraphOptimizationLevel.ORT_DISABLE_ALL)
+    except Exception as earlier:
+        untested(earlier)
+
+
+def show_bug():
+    load(LEVEL)
+
+
+if __name__ == "__main__":
+    print(TITLE, f"(onnxruntime {ort.__version__})", flush=True)
+    sys.excepthook = sys.__excepthook__
+    try:
+        show_bug()
+    except Exception as error:
+        if not isinstance(error, AssertionError):
+            stop_if_untested(error)
+        raise
+    print("The bug did not show.")
