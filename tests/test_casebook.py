@@ -82,7 +82,7 @@ def test_a_catalogued_bug_is_shown_with_its_link_and_fails_only_without_the_cata
         "--operator",
         "NonZero",
         "--cases",
-        48,
+        160,
         "--seed",
         0,
         "--jobs",

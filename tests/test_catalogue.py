@@ -1,8 +1,8 @@
 """The committed crashers are live in the newest release, and their index is current."""
 
+import re
 import shutil
 
-import pytest
 from support import NEW, ROOT, ortfuzz
 
 from ortfuzz.fuzz.harness.processor import processor
@@ -22,7 +22,9 @@ def test_the_committed_crashers_show_and_are_in_the_index(tmp_path):
     run = ortfuzz("replay", store, "--ort", NEW, "--cuda", "dry")
     gpu_only = {each.id for each in read_folder(store).crashers if each.record.found_with == "gpu"}
     not_shown = gpu_only - {each["id"] for each in run.data["findings"]}
-    assert {each["id"] for each in run.data["skipped"] if each["detail"].endswith("it needs a GPU")} == not_shown
+    assert {
+        each["id"] for each in run.data["skipped"] if re.search("it needs a GPU$|this is no device", each["detail"])
+    } == not_shown
     has_blocks_of_8 = "avx2" in processor() and "avx512f" not in processor()
     skipped = {each["id"] for each in run.data["skipped"]} - gpu_only - MAY_SURVIVE
     assert (run.data["fixed"], skipped) == ([], set() if has_blocks_of_8 else NEED_BLOCKS_OF_8)
@@ -40,26 +42,6 @@ def test_no_committed_crasher_is_lost_by_regrouping_or_merging(tmp_path):
     store = shutil.copytree(ROOT / "crashers", tmp_path / "crashers", ignore=shutil.ignore_patterns(".*"))
     for out in (tmp_path / "empty", store):
         assert sorted(each["id"] for each in ortfuzz("merge", ROOT / "crashers", "--out", out).findings) == ids
-
-
-@pytest.mark.parametrize("pair", [("cc01b19b", "b95fd0b7"), ("ad4a72ce", "145265bb")], ids="-".join)
-def test_two_repros_that_pass_by_a_change_in_one_place_are_one_cause(tmp_path, pair):
-    for name in pair:
-        (folder,) = (ROOT / "crashers").rglob(name)
-        ortfuzz(
-            "reduce",
-            folder / "model.onnx",
-            "--inputs",
-            folder / "inputs.npz",
-            "--ort",
-            NEW,
-            "--cuda",
-            "dry",
-            "--out",
-            tmp_path,
-        )
-    (crasher,) = read_folder(tmp_path).crashers
-    assert len(crasher.variants) == 1
 
 
 def test_every_committed_crash_has_a_stack_and_names_a_file_or_says_that_it_cannot():

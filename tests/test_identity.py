@@ -41,6 +41,15 @@ def test_a_cause_whose_conditions_hold_but_are_not_needed_explains_nothing(exami
     assert (cause, list(rest.model.graph.node[0].attribute)) == (None, [])
 
 
+def test_a_narrower_crasher_that_no_longer_needs_its_other_condition_hides_no_broad_bug(examiner):
+    on = examiner(NEW_CPU)
+    broad = crasher_of(on, case_of(SHRINK.format(1, "9007199254740993", "")))
+    case = case_of(SHRINK.format(1, "9007199254740993", "<lambd = 2.0>"))
+    once = Condition("attribute", "Shrink", "lambd", (2.0,), (None,))
+    narrow = replace(broad, case=case, finding=replace(broad.finding, conditions=(*broad.finding.needs, once)))
+    assert Known(on).cause_of(broad, [narrow]) is None
+
+
 def test_a_cause_with_no_conditions_explains_only_its_own_graph(examiner):
     on = examiner(NEW_CPU)
     bug = crasher_of(on, pool(DILATED))
@@ -72,6 +81,16 @@ def test_a_bug_that_needs_only_a_slot_is_not_laid_on_the_input_in_it(examiner):
     count = Condition("input_count", "LayerNormalization", "", (3,), (2,), "{operator}")
     assert [count.holds(specimen_of(on, each)) for each in cases] == [True, True, False]
     assert count.words() == "LayerNormalization has more than 2 inputs"
+
+
+def test_what_only_moves_a_value_off_a_near_tie_is_no_condition(examiner):
+    case = case_of(
+        """g () => (uint8[?] y) <float16[1] x = {48235}, float16 s = {11264}, uint8 z = {128}> {
+        y = QuantizeLinear(x, s, z) }""",
+        21,
+    )
+    needs = crasher_of(examiner("gpu@1.27.0"), case).finding.firm_needs
+    assert [each.words() for each in needs] == ["x is float16"]
 
 
 def test_two_operators_are_one_place_only_if_they_run_the_same_code(examiner):

@@ -81,7 +81,7 @@ def test_a_provider_that_takes_no_node_or_is_absent_gives_no_clean_verdict(tmp_p
     model = saved(tmp_path / "m.onnx", RELU)
     idle, absent = (ortfuzz("check", model, "--ort", NEW_CPU, "--provider", name) for name in ("azure", "tpu"))
     assert (idle.status, "placed on another provider" in idle.data["verdict"]) == (125, True)
-    assert (absent.status, "Take one of azure, cpu, webgpu" in absent.data["error"]) == (2, True)
+    assert (absent.status, "Take one of azure, cpu, webgpu" in absent.data["error"]) == (125, True)
 
 
 @pytest.mark.parametrize("text", ["", "=lib.so", "../x", "a b", "x=missing.so", "x="])

@@ -53,7 +53,7 @@ def test_a_wrong_region_is_named_in_the_users_words_and_saved_without_them(tmp_p
     assert (place["node"], place["nodes"][0], finding["optimizers"]) == (pool.name, "/acme/t", ["Pad_Fusion"])
     assert place["error_before"] < 1e-5 < 0.1 < place["error_after"]
     assert run.data["workaround"]["verified"]
-    assert not any(b"acme" in file.read_bytes() for file in (tmp_path / "store").glob("[!.]*/*"))
+    assert not any(b"acme" in file.read_bytes() for file in (tmp_path / "store").glob("[!.]*/*/*.*"))
     assert "Pad, MaxPool" in "".join(ElementTree.parse(finding["plot"]).getroot().itertext())
 
 

@@ -27,7 +27,8 @@ from support import (
 from ortfuzz.fuzz.campaign.gpu_batch import can_share_a_session
 from ortfuzz.fuzz.cause.blame import blame
 from ortfuzz.fuzz.cause.bug import Bug, Record
-from ortfuzz.fuzz.cause.finding import Finding
+from ortfuzz.fuzz.cause.finding import Finding, Piece, Role
+from ortfuzz.fuzz.cause.likeness import same_cause
 from ortfuzz.fuzz.errors import DamagedCrasher, OrtfuzzError
 from ortfuzz.fuzz.harness.process import Limits
 from ortfuzz.fuzz.investigate.diagnosis import Fault, diagnose
@@ -38,11 +39,12 @@ from ortfuzz.fuzz.store.crasher import load_crasher
 from ortfuzz.fuzz.triage.subject import Request, open_subject
 from ortfuzz.generators import steps
 from ortfuzz.generators.case import Carry, Case, Settings
+from ortfuzz.generators.conditions import Condition
 from ortfuzz.generators.dtypes import numpy_dtype
 from ortfuzz.generators.script import STEP_NAMES
 from ortfuzz.generators.steps import STEPS, other_feeds, steps_for, with_step
 from ortfuzz.oracles.failure import symptom_of
-from ortfuzz.oracles.outcome import ON_HOST, Status, Target, Verdict, Witness
+from ortfuzz.oracles.outcome import ON_HOST, Status, Target, Verdict
 from ortfuzz.oracles.registry import symptoms
 from ortfuzz.oracles.symptom import Kind, Symptom
 
@@ -74,7 +76,7 @@ EDGES = """g (float x, float[0,2] e, float[2] d) => (float y, float[0,2] f, floa
 
 
 def script_of(folder, case, symptom, build=NEW_CPU, expected=None):
-    return stored(folder, Bug(Finding(symptom, operator="A kernel"), case, Record(build), expected)).path
+    return stored(folder, Bug(Finding(symptom, piece=Piece(Role.KERNEL)), case, Record(build), expected)).path
 
 
 def test_check_takes_every_step_on_a_harmless_model(tmp_path):
@@ -125,7 +127,7 @@ def test_other_shapes_grow_only_the_dimensions_that_the_model_allows():
 def test_scalars_empty_tensors_and_outputs_that_no_node_makes_raise_no_alarm(examiner, build, text):
     on, case = examiner(build), case_of(text)
     assert "binding" in (diagnosis := diagnose(Investigator([on]), case)).steps
-    assert [each.themes for each in diagnosis.findings] == [("overwrite",)] * (build == OLDEST)
+    assert [each.case.settings.steps for each in diagnosis.bugs] == [("overwrite",)] * (build == OLDEST)
 
 
 @pytest.mark.parametrize(
@@ -203,10 +205,16 @@ def test_an_output_that_the_model_misdeclares_is_not_bound(examiner):
 
 
 def test_two_steps_in_one_operator_are_two_bugs(examiner):
-    symptom = Symptom(Kind.MISMATCH, ON_HOST, "wrong", witness=Witness.WITHOUT_STEPS, output="y")
-    found = [blame(examiner(NEW_CPU), with_step(case_of(HARMLESS), name), symptom) for name in ("again", "binding")]
+    symptom = Symptom(Kind.MISMATCH, ON_HOST, "wrong", output="y")
+    found = [
+        replace(
+            blame(examiner(NEW_CPU), with_step(case_of(HARMLESS), name), symptom),
+            conditions=(Condition("step", "", name),),
+        )
+        for name in ("again", "binding")
+    ]
     assert found[0].culprit == found[1].culprit
-    assert set(found[0].keys).isdisjoint(found[1].keys)
+    assert (same_cause(found[0], found[0]), same_cause(*found)) == (True, False)
 
 
 def test_a_failure_to_load_again_needs_no_run_and_names_no_folder(examiner):

@@ -38,7 +38,7 @@ def states(store, build):
 
 
 def test_a_bug_of_the_gpu_wheels_is_skipped_on_a_cpu_wheel_and_never_regresses(examiner, tmp_path):
-    (listed,) = (each for each in folders_in(ROOT / "crashers") if each.name.endswith("3a00ea0b"))
+    (listed,) = (each for each in folders_in(ROOT / "crashers") if each.name == "b0e0b674")
     folder = shutil.copytree(
         listed, tmp_path / listed.relative_to(ROOT / "crashers"), ignore=shutil.ignore_patterns("variants")
     )

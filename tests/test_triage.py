@@ -63,7 +63,7 @@ def test_two_bugs_are_found_in_turn_with_a_verified_workaround_and_nothing_priva
     assert sorted(each["optimizers"][0] for each in run.findings) == ["Pad_Fusion", "WhereDummyDq"]
     assert run.data["workaround"]["verified"]
     assert path.read_bytes() == model.SerializeToString()
-    for file in (tmp_path / "store").glob("[!.]*/*"):
+    for file in (tmp_path / "store").glob("[!.]*/*/*.*"):
         assert not any(
             secret in file.read_bytes() for secret in (b"acme", b"pooled", np.float32(-2.75).tobytes(), b"-2.75")
         )
@@ -88,13 +88,13 @@ def test_exit_status_of_check(tmp_path, text, opset, build, status):
 
 
 def test_the_catalogue_is_consulted_without_a_store(tmp_path):
-    listed = next((ROOT / "crashers").glob("DivMulFusion-mismatch-dtype-*"))
+    listed = ROOT / "crashers/DivMulFusion/3b88e034"
     same, other = (
         ortfuzz("triage", model, "--ort", NEW_CPU, "--out", tmp_path / model.stem).findings[0]
         for model in (listed, saved(tmp_path / "m.onnx", INTEGER_RECIPROCAL))
     )
     assert (same["known_as"], same["similar"]) == (str(listed), [])
-    assert str(listed) in [each["path"] for each in other["similar"]]
+    assert other["known_as"] == str(listed)
 
 
 def test_a_shape_conflict_that_folding_reveals_is_not_blamed_on_ort(examiner, tmp_path):
@@ -106,7 +106,7 @@ def test_a_shape_conflict_that_folding_reveals_is_not_blamed_on_ort(examiner, tm
 
 
 def test_a_cuda_crasher_is_beyond_a_cpu_build():
-    crasher = next((ROOT / "corpus").glob("*crash*"))
+    crasher = ROOT / "corpus/GroupQueryAttentionFusion/3d836aeb"
     assert [ortfuzz("check", crasher, "--ort", build).status for build in (OLD, NEW, NEW_CPU)] == [1, 0, 125]
 
 
@@ -247,7 +247,7 @@ def test_a_log_alone_names_the_optimizer_and_the_known_crasher(examiner, tmp_pat
         (tmp_path / "log.txt").write_text(pasted)
         run = ortfuzz("triage", "--log", tmp_path / "log.txt", "--ort", OLD, "--out", tmp_path)
         assert run.data["log"]["optimizers"] == ["GroupQueryAttentionFusion"]
-        assert [Path(each["path"]).parent.name for each in run.findings] == ["corpus"]
+        assert [Path(each["path"]).parents[1].name for each in run.findings] == ["corpus"]
 
 
 def test_a_log_of_an_unknown_abort_names_the_successor_of_its_last_line(examiner, tmp_path):

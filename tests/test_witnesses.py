@@ -23,7 +23,6 @@ from support import (
     stored,
 )
 
-from ortfuzz.fuzz.cause.bug import summary
 from ortfuzz.fuzz.cause.finding import Finding, Piece, Role
 from ortfuzz.fuzz.errors import BadInput
 from ortfuzz.fuzz.examine.examiner import Examiner
@@ -31,6 +30,7 @@ from ortfuzz.fuzz.investigate.diagnosis import diagnose
 from ortfuzz.fuzz.investigate.investigator import Investigator
 from ortfuzz.fuzz.investigate.recheck import recheck
 from ortfuzz.fuzz.reduce.privacy_passes import anonymous
+from ortfuzz.fuzz.report.summary import summary
 from ortfuzz.fuzz.store.crasher import load_crasher
 from ortfuzz.fuzz.triage.subject import Request, open_subject
 from ortfuzz.generators.case import Case, Settings

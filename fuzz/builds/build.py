@@ -10,6 +10,10 @@ from pathlib import Path
 _LIBRARY = re.compile(r"\.(so|dll|dylib)\b")
 
 
+def flavour_of(has_cuda: bool) -> str:
+    return "gpu" if has_cuda else "cpu"
+
+
 @dataclass(frozen=True)
 class Build:
     """`label` is what `--ort` would take. `package` is the `onnxruntime` folder.
@@ -29,7 +33,7 @@ class Build:
 
     @property
     def flavour(self) -> str:
-        return "gpu" if self.cuda_provider else "cpu"
+        return flavour_of(bool(self.cuda_provider))
 
     @property
     def bindings(self) -> list[Path]:

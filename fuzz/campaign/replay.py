@@ -96,6 +96,12 @@ def give_conditions(
 ) -> None:
     """To the repros from an older format that show here."""
     bare = [each for each in crashers if lacks_conditions(each) and store.holds(each)]
+    if any(each.path and each.path.is_relative_to(store.state) for each in bare):
+        # The first write to the store moves these.
+        with contextlib.suppress(OrtfuzzError), store.writing():
+            paths = {each.id: each.path for each in store.read().all}
+            for each in bare:
+                each.path = paths.get(each.id)
     for crasher, future in zip(bare, [pool.submit("study", each.bare(), deadline) for each in bare], strict=True):
         if (studied := awaited(future)) and crasher.path:
             crasher.finding = studied.finding

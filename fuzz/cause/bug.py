@@ -1,12 +1,11 @@
 """What an investigation hands to the store: a finding, its repro, and the record of both."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
+from ortfuzz.fuzz.builds.build import flavour_of
 from ortfuzz.fuzz.cause.finding import Finding
-from ortfuzz.fuzz.cause.severity import of_symptom
-from ortfuzz.fuzz.cause.titles import clauses
 from ortfuzz.fuzz.harness.processor import INSTALLATION, RELEASED
 from ortfuzz.fuzz.providers.cuda import CUDA
 from ortfuzz.generators.case import Case
@@ -97,28 +96,4 @@ class Bug:
     @property
     def recorded_flavour(self) -> str:
         """The wheels that the `releases` and `ranges` of its record are of. No other's results may go there."""
-        return "gpu" if self.finding.symptom.target.provider == CUDA.name or self.record.wheels == "gpu" else "cpu"
-
-
-def summary(finding: Finding, cuda: str | None) -> dict[str, Any]:
-    """A finding as `--json` prints it."""
-    symptom = finding.symptom
-    return {
-        "id": finding.id,
-        "title": finding.title,
-        "kind": symptom.kind.value,
-        "message": symptom.named or symptom.message,
-        "optimizers": list(finding.optimizers),
-        "provider": symptom.target.provider,
-        "level": symptom.target.level,
-        "cuda": cuda if symptom.target.provider == CUDA.name else None,
-        "confidence": symptom.confidence,
-        "doubt": symptom.doubt or None,
-        "operator": finding.kernel,
-        "conditions": None if finding.conditions is None else clauses(finding),
-        "severity": of_symptom(symptom).value,
-        "frames": [asdict(each) for each in symptom.frames],
-        "source": symptom.source.file if symptom.source else None,
-        "sanitizer_report": symptom.report or None,
-        "path": None,
-    }
+        return flavour_of(self.finding.symptom.target.provider == CUDA.name or self.record.wheels == "gpu")

@@ -12,7 +12,7 @@ from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.generators.case import Case
 from ortfuzz.generators.conditions import KINDS, Condition, Specimen
 from ortfuzz.generators.conditions.condition import Datum, Weight
-from ortfuzz.generators.conditions.operands import roomier
+from ortfuzz.generators.conditions.operands import roomier, with_more_rows
 from ortfuzz.oracles.signatures import belies_inference
 from ortfuzz.oracles.symptom import Effect, Kind
 
@@ -40,11 +40,11 @@ def _conditions_of(examiner: Examiner, case: Case, finding: Finding) -> list[Nee
     if len(specimen.nodes) > _MOST_NODES:
         return []
     slow = kind is Kind.HANG or (kind is Kind.CRASH and examiner.runtime.on_gpu)
-    search = _Search(specimen, Experiment(examiner, case, finding), _TRIES_IF_SLOW if slow else _TRIES)
+    search = _Search(specimen, finding, Experiment(examiner, case, finding), _TRIES_IF_SLOW if slow else _TRIES)
     idle = _idle(finding)
     for weight in Weight:
         for condition in (each for each in _candidates(specimen, weight) if each not in idle):
-            if search.wants(weight, finding):
+            if search.wants(weight):
                 search.consider(condition)
         if weight is Weight.BROAD and not search.found:
             search.found = search.unproved[:1]
@@ -69,18 +69,19 @@ def _candidates(specimen: Specimen, weight: Weight) -> Iterator[Condition]:
 class _Search:
     """Without an `unproved` condition the optimizer does not fire at all. A rare one counts if no other does."""
 
-    def __init__(self, specimen: Specimen, experiment: Experiment, tries: int) -> None:
+    def __init__(self, specimen: Specimen, finding: Finding, experiment: Experiment, tries: int) -> None:
         self.found: list[Needed] = []
         self.unproved: list[Needed] = []
         self._specimen, self._experiment, self._tries = specimen, experiment, iter(range(tries))
+        self._is_wrong_value = finding.symptom.effect is Effect.WRONG_VALUE
 
-    def wants(self, weight: Weight, finding: Finding) -> bool:
+    def wants(self, weight: Weight) -> bool:
         """One vague or incidental condition is enough. The latter is for a wrong value, which data can hide."""
         weights = {each.condition.weight for each in self.found}
         if weight is Weight.INCIDENTAL:
             has_values = any(each.condition.kind in ("special_value", "large_integer") for each in self.found)
             is_vague = max(weights, default=weight) >= Weight.VAGUE
-            return finding.symptom.effect is Effect.WRONG_VALUE and not (has_values or is_vague)
+            return self._is_wrong_value and not (has_values or is_vague)
         return len(self.found) < _MOST_CONDITIONS and (weight is not Weight.VAGUE or weights <= {Weight.BROAD})
 
     def consider(self, condition: Condition) -> None:
@@ -113,8 +114,15 @@ class _Search:
                 if next(self._tries, None) is None:
                     return
                 trial = self._experiment(case)
+                if trial.passes and condition.weight <= Weight.BROAD and (unlucky := self._on_more_rows(changed)):
+                    trial = unlucky
                 untold.extend([] if trial.passes or trial.shows else [value])
                 yield value, case, trial
+
+    def _on_more_rows(self, passing: Specimen) -> Trial | None:
+        """A reduced case has few values, and any change may just move them off the one that goes wrong."""
+        more = with_more_rows(passing) if self._is_wrong_value else None
+        return trial if more and (trial := self._experiment(more)).shows else None
 
     @cached_property
     def _roomier(self) -> Specimen | None:

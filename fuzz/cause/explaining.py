@@ -101,6 +101,5 @@ def _undone(
                 return Explanation(cause, specimen.case, finding)
             if trial.shows:
                 return Explanation(None, case, replace(finding, symptom=trial.shows, origin=None))
-    is_firm = any(each.weight is not Weight.VAGUE for each in conditions)
     refused_alike = finding.symptom.effect is Effect.REFUSAL and same(cause.symptom.words, finding.symptom.words)
-    return Explanation(cause, specimen.case, finding) if is_firm and refused_alike else None
+    return Explanation(cause, specimen.case, finding) if cause.firm_needs and refused_alike else None

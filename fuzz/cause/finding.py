@@ -102,6 +102,10 @@ class Finding:
         return tuple(each for each in self.conditions or () if each.weight is not Weight.INCIDENTAL)
 
     @property
+    def firm_needs(self) -> tuple[Condition, ...]:
+        return tuple(each for each in self.needs if each.weight is not Weight.VAGUE)
+
+    @property
     def is_narrow(self) -> bool:
         return any(each.weight is Weight.TELLING for each in self.conditions or ())
 

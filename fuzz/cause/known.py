@@ -88,10 +88,19 @@ class Known:
         return self._here[stored]
 
     def _narrows(self, stored: Bug, here: Finding, bug: Bug) -> bool:
-        """Whether it has every condition of the bug's, and by those each explains the other."""
-        ours, moved = set(bug.finding.needs), _moved(here, bug.finding)
-        shared = tuple(each for each in moved.needs if each in ours)
-        return bool(ours) and ours == set(shared) and self._mutual(stored, here, bug, replace(moved, conditions=shared))
+        """Whether it has the bug's firmest conditions, and by those each explains the other.
+
+        Its repro must still need its other conditions. If not, a broader bug has come since it was stored.
+        """
+        ours, moved = bug.finding.firm_needs or bug.finding.needs, _moved(here, bug.finding)
+        shared = replace(moved, conditions=tuple(each for each in moved.needs if each in ours))
+        if not ours or set(ours) != set(shared.conditions or ()):
+            return False
+        more = (own for own, each in zip(here.needs, moved.needs, strict=False) if each not in ours)
+        causes = [replace(here, conditions=(each,)) for each in more if each in here.firm_needs]
+        broad = replace(bug, finding=replace(bug.finding, conditions=ours))
+        is_unchanged = (explain(self._examiner, with_inputs(stored.case), here, [each]).cause for each in causes)
+        return self._mutual(stored, here, broad, shared) and all(is_unchanged)
 
     def _shares_its_fault(self, stored: Bug, bug: Bug) -> bool:
         here = self.as_here(stored) if may_share_a_fault(stored.finding, bug.finding) else None

@@ -101,16 +101,17 @@ def needs_its_twists(cause: Finding, other: Finding) -> bool:
 
 
 def same_cause(first: Finding, second: Finding) -> bool:
-    """By what is recorded of two reduced cases. Without conditions, it takes the same words or the same graph."""
+    """By what is recorded of two reduced cases. Without firm conditions, it takes the same words or the same graph."""
     if not agree(first, second):
         return False
     if first.symptom.effect is Effect.WORKSPACE or die_alike(first, second):
+        return True
+    words = first.symptom.words
+    if words and same(words, second.symptom.words) and not (first.firm_needs or second.firm_needs):
         return True
     ours, theirs = conditions_for(first, second), {each: each for each in second.needs}
     if ours and theirs:
         return set(ours) == theirs.keys() and all(
             each.admits(theirs[each].failing[0]) and theirs[each].admits(each.failing[0]) for each in ours
         )
-    words = first.symptom.words
-    same_graph = bool(first.outline.digest) and first.outline == second.outline
-    return not (ours or theirs) and (same_graph or (bool(words) and same(words, second.symptom.words)))
+    return not (ours or theirs) and bool(first.outline.digest) and first.outline == second.outline

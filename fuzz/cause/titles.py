@@ -40,7 +40,8 @@ def clauses(finding: Finding) -> list[str]:
     said: dict[str, list[str]] = {}
     for each in conditions:
         is_given = each.kind == "input_given" and (each.operator, each.subject) in described
-        if not (is_given or (each.kind, each.part) == ("nested", own)):
+        is_implied = each.kind == "input_count" and any(one.kind == "unnamed_input" for one in conditions)
+        if not (is_given or is_implied or (each.kind, each.part) == ("nested", own)):
             subject, says = each.clause(with_operator=each.operator != own)
             said.setdefault(subject, []).append(says)
     return [f"{subject} {' and '.join(dict.fromkeys(says))}".strip() for subject, says in said.items()]

@@ -4,10 +4,10 @@ import math
 from pathlib import Path
 from typing import Any
 
-from ortfuzz.fuzz.cause.bug import summary
 from ortfuzz.fuzz.cli.output import Output
 from ortfuzz.fuzz.cli.places import show_place
 from ortfuzz.fuzz.investigate.comparison import BOTH, NEW, OLD, Comparison
+from ortfuzz.fuzz.report.summary import summary
 
 _LISTED_OUTPUTS = 8
 

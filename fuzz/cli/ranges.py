@@ -11,9 +11,9 @@ from ortfuzz.fuzz.bisect.commits import bisect_commits
 from ortfuzz.fuzz.bisect.probe import Probe
 from ortfuzz.fuzz.bisect.scope import Scope
 from ortfuzz.fuzz.bisect.stores import StoreBisection, note_results
-from ortfuzz.fuzz.cause.bug import summary
 from ortfuzz.fuzz.cli.output import Output
 from ortfuzz.fuzz.errors import OrtfuzzError
+from ortfuzz.fuzz.report.summary import summary
 from ortfuzz.fuzz.store.crasher import Crasher
 from ortfuzz.fuzz.store.store import Store
 

@@ -4,7 +4,6 @@ import contextlib
 from collections.abc import Sequence
 from typing import Any
 
-from ortfuzz.fuzz.cause.bug import summary
 from ortfuzz.fuzz.cli.opening import reducer_jobs
 from ortfuzz.fuzz.cli.output import Output
 from ortfuzz.fuzz.cli.places import show_place
@@ -13,6 +12,7 @@ from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.fuzz.harness.process import Limits
 from ortfuzz.fuzz.harness.runtime import Runtime
 from ortfuzz.fuzz.reduce.problem import node_count
+from ortfuzz.fuzz.report.summary import summary
 from ortfuzz.fuzz.store.crasher import Crasher
 from ortfuzz.fuzz.store.layout import laid_out_from
 from ortfuzz.fuzz.store.store import Store

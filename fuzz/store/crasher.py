@@ -10,12 +10,13 @@ from typing import Any
 
 import onnx
 
-from ortfuzz.fuzz.cause.bug import Bug, Record, summary
+from ortfuzz.fuzz.cause.bug import Bug, Record
 from ortfuzz.fuzz.cause.severity import Severity, rated
 from ortfuzz.fuzz.errors import BadInput, DamagedCrasher
 from ortfuzz.fuzz.external_data import external_tensors
 from ortfuzz.fuzz.files import json_bytes
 from ortfuzz.fuzz.report.readme import MAX_SPELLED_VALUES, readme
+from ortfuzz.fuzz.report.summary import summary
 from ortfuzz.fuzz.store.layout import ID, MANIFEST, SCRIPT, VARIANTS, slug
 from ortfuzz.fuzz.store.manifest import array_in, array_text, finding_in, finding_json, given_in, given_json
 from ortfuzz.fuzz.store.migration import OLD_FOLDER, upgraded

@@ -154,7 +154,8 @@ class Store:
         if crasher.path is None:
             return False
         folder = crasher.path.resolve()
-        return self.root.resolve() in (laid_out_from(folder), group_folder(folder).parent)
+        is_set_aside = folder.is_relative_to(self.state.resolve())
+        return is_set_aside or self.root.resolve() in (laid_out_from(folder), group_folder(folder).parent)
 
     def _shelve(self, crasher: Crasher, leader: Crasher) -> None:
         crasher.path = _write(crasher, self.state / "incoming", bare=leader is not crasher)

@@ -189,6 +189,8 @@ def _with_its_weights(model: onnx.ModelProto, path: Path, scratch: Path) -> Subj
 
 def _invent(subject: Subject, shapes: Mapping[str, Shape]) -> None:
     model, dimensions = subject.case.model, subject.case.settings.free_dimensions
+    for name in (name for name in dimensions if name in shapes and shapes[name] != (int(dimensions[name]),)):
+        raise BadInput(f"--shape has the size {shapes[name][0]} for {name!r}, which is set to {dimensions[name]}")
     try:
         feeds, inferred = invent_feeds(model, shapes, dimensions)
     except InvalidGraph as error:

@@ -36,7 +36,7 @@ _ARITHMETIC = ("Add", "Div", "Mul", "Pow", "Sub")
 _LONG_AXIS, _MANY_AXES = 8, 5
 # Past these, an integer is lost in a double, an int32, a float and an int16. A short sum takes a few bits more.
 _INTEGER_BITS, _SPARE_BITS = (53, 31, 24, 15), 3
-_ROOM, _MOST_ELEMENTS = 4, 20_000
+_ROOM, _MOST_ELEMENTS, _MORE_VALUES = 4, 20_000, 256
 
 
 def _typed(specimen: Specimen) -> Iterator[tuple[Operand, tuple[int, ...], int]]:
@@ -72,6 +72,20 @@ def roomier(specimen: Specimen) -> Iterator[Case]:
             with contextlib.suppress(InvalidGraph):
                 if math.prod(grown) <= _MOST_ELEMENTS:
                     yield specimen.with_leaves(alike)()
+
+
+def with_more_rows(specimen: Specimen) -> Case | None:
+    """The case with many rows of ordinary values after those of its first data, if that holds floats."""
+    data = (specimen.leaves[name] for each in specimen.operands[:1] for name in specimen.sources(each.name))
+    if (first := next(data, None)) is None or not (first.ndim and first.size and is_float(first.dtype)):
+        return None
+    shape, draw = (_MORE_VALUES // first[0].size + 1, *first.shape[1:]), np.random.default_rng(0).uniform
+    alike = {name: a for name, a in specimen.leaves.items() if (a.shape, a.dtype) == (first.shape, first.dtype)}
+    with contextlib.suppress(InvalidGraph):
+        return specimen.with_leaves(
+            {name: np.concatenate([a, draw(-2, 2, shape).astype(a.dtype)]) for name, a in alike.items()}
+        )()
+    return None
 
 
 def _emptiness(condition: Condition) -> str:

@@ -5,7 +5,6 @@ from typing import Annotated, Any
 
 import typer
 
-from ortfuzz.fuzz.cause.bug import summary
 from ortfuzz.fuzz.cli import options as o
 from ortfuzz.fuzz.cli.opening import open_build, open_model, requested
 from ortfuzz.fuzz.cli.output import Output
@@ -17,6 +16,7 @@ from ortfuzz.fuzz.investigate.investigator import Investigator
 from ortfuzz.fuzz.investigate.recheck import recheck
 from ortfuzz.fuzz.investigate.sanitizer import sanitize
 from ortfuzz.fuzz.regions.place import Place
+from ortfuzz.fuzz.report.summary import summary
 from ortfuzz.fuzz.store.store import Store
 from ortfuzz.fuzz.triage.data_sets import diagnose_each
 from ortfuzz.fuzz.triage.subject import Subject
