@@ -25,7 +25,7 @@ import onnxruntime as ort
 from onnx import TensorProto as T
 from onnx import helper, numpy_helper
 
-TITLE = 'CastLike on CPU, as its function body, gives a wrong result when round_mode is down and target_type is float8e8m0'
+TITLE = 'CastLike on CPU, as its function body, gives a wrong result when round_mode is down or nearest and target_type is float8e8m0'
 PROVIDER = 'CPUExecutionProvider'
 LEVEL = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
 # What a release says when it is too old for this test.

@@ -23,7 +23,7 @@ import onnxruntime as ort
 from onnx import TensorProto as T
 from onnx import helper, numpy_helper
 
-TITLE = 'DFT on CPU crashes (SIGSEGV) when axis is named "" and DFT has more than 2 inputs'
+TITLE = 'DFT on CPU crashes (SIGSEGV) when axis is named ""'
 PROVIDER = 'CPUExecutionProvider'
 LEVEL = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
 # What a release says when it is too old for this test.

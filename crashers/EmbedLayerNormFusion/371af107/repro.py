@@ -25,7 +25,7 @@ import onnxruntime as ort
 from onnx import TensorProto as T
 from onnx import helper, numpy_helper
 
-TITLE = "EmbedLayerNormFusion gives a wrong result when LayerNormalization's axis is -1, LayerNormalization's epsilon is 0.001, Attention's num_heads is 2, If's cond is a scalar and LayerNormalization's Scale has a negative value"
+TITLE = "EmbedLayerNormFusion gives a wrong result when LayerNormalization's axis is -1, Attention's num_heads is 2, If's cond is a scalar and Gather's data is used elsewhere too"
 PROVIDER = 'CPUExecutionProvider'
 LEVEL = ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
 # What a release says when it is too old for this test.
@@ -48,30 +48,29 @@ model = helper.make_model(
         [
             node('If', ['d'], ['m', 'n'], else_branch=helper.make_graph(
                 [
-                    node('Gather', ['e', 'a'], ['o']),
-                    node('Add', ['o', 'f'], ['p']),
+                    node('Gather', ['f', 'b'], ['o']),
                 ],
                 'g',
                 inputs=[],
                 outputs=[
-                    value('p', T.FLOAT, [None, None, None]),
-                    value('p', T.FLOAT, [None, None, None]),
+                    value('o', T.FLOAT, [None, None, None]),
+                    value('o', T.FLOAT, [None, None, None]),
                 ],
             ), then_branch=helper.make_graph(
                 [
-                    node('Gather', ['e', 'a'], ['o']),
-                    node('Gather', ['h', 'g'], ['q']),
-                    node('Add', ['o', 'q'], ['r']),
-                    node('Gather', ['f', 'b'], ['s']),
-                    node('Add', ['r', 's'], ['p']),
-                    node('LayerNormalization', ['p', 'i', 'j'], ['t'], axis=-1, epsilon=0.001),
-                    node('Attention', ['t', 'k', 'l', 'c'], ['u'], domain='com.microsoft', num_heads=2),
+                    node('Gather', ['e', 'a'], ['p']),
+                    node('Gather', ['i', 'h'], ['q']),
+                    node('Add', ['p', 'q'], ['r']),
+                    node('Gather', ['f', 'b'], ['o']),
+                    node('Add', ['r', 'o'], ['s']),
+                    node('LayerNormalization', ['s', 'j', 'k'], ['t'], axis=-1, epsilon=0.001),
+                    node('Attention', ['t', 'g', 'l', 'c'], ['u'], domain='com.microsoft', num_heads=2),
                 ],
                 'g',
                 inputs=[],
                 outputs=[
                     value('u', T.FLOAT, [None, None, None]),
-                    value('p', T.FLOAT, [None, None, None]),
+                    value('s', T.FLOAT, [None, None, None]),
                 ],
             )),
         ],
@@ -83,19 +82,16 @@ model = helper.make_model(
             value('d', T.BOOL, []),
             value('e', T.FLOAT, [4, 4]),
             value('f', T.FLOAT, [3, 4]),
+            value('g', T.FLOAT, [4, 6]),
         ],
         outputs=[
             value('n', T.FLOAT, [None, None, None]),
         ],
         initializer=[
-            numpy_helper.from_array(array(T.INT64, [1, 3], [0, 1, 2]), 'g'),
-            numpy_helper.from_array(array(T.FLOAT, [3, 4], [-0.262, 0.07, 0.442, 0.492, -0.231, -0.177, -0.394, -0.274, 0.429, -0.538, -0.699, 0.341]), 'h'),
-            numpy_helper.from_array(array(T.FLOAT, [4], [0.209, -0.62, 0.785, -0.205]), 'i'),
-            numpy_helper.from_array(array(T.FLOAT, [4], [-0.218, -0.273, 0.007, 0.41]), 'j'),
-            numpy_helper.from_array(array(T.FLOAT, [4, 6], [
-                -0.435, 0.052, -0.62, 0.824, 0.131, 0.694, 0.969, 0.986, -0.348, -0.389, 0.028, -0.991,
-                -0.855, -0.474, -0.086, -0.882, -0.157, 0.328, -0.696, -0.44, 0.079, 0.877, 0.015, -0.82,
-            ]), 'k'),
+            numpy_helper.from_array(array(T.INT64, [1, 3], [0, 1, 2]), 'h'),
+            numpy_helper.from_array(array(T.FLOAT, [3, 4], [-0.262, 0.07, 0.442, 0.492, -0.231, -0.177, -0.394, -0.274, 0.429, -0.538, -0.699, 0.341]), 'i'),
+            numpy_helper.from_array(array(T.FLOAT, [4], [0.209, -0.62, 0.785, -0.205]), 'j'),
+            numpy_helper.from_array(array(T.FLOAT, [4], [-0.218, -0.273, 0.007, 0.41]), 'k'),
             numpy_helper.from_array(array(T.FLOAT, [6], [-0.084, -0.285, 0.454, 0.223, -0.873, -0.568]), 'l'),
         ],
     ),
@@ -113,6 +109,10 @@ steps = [
             0.298, 0.203, -0.955, 0.802,
         ]),
         'f': array(T.FLOAT, [3, 4], [0.17, -0.355, -0.801, -0.055, -0.57, -0.878, -0.647, 0.753, -0.978, -0.733, 0.49, -0.107]),
+        'g': array(T.FLOAT, [4, 6], [
+            -0.435, 0.052, -0.62, 0.824, 0.131, 0.694, 0.969, 0.986, -0.348, -0.389, 0.028, -0.991,
+            -0.855, -0.474, -0.086, -0.882, -0.157, 0.328, -0.696, -0.44, 0.079, 0.877, 0.015, -0.82,
+        ]),
     },
 ]
 

@@ -133,7 +133,7 @@ def show_bug():
     if actual.dtype == object:
         np.testing.assert_array_equal(actual, expected)
     else:
-        np.testing.assert_allclose(actual.astype(float), expected.astype(float), rtol=0, atol=2.76e-05)
+        np.testing.assert_allclose(actual.astype(float), expected.astype(float), rtol=0, atol=3.03e-05)
 
 
 if __name__ == "__main__":

@@ -25,7 +25,7 @@ import onnxruntime as ort
 from onnx import TensorProto as T
 from onnx import helper, numpy_helper
 
-TITLE = "QLinearMatMul, brought in by QDQSelectorActionTransformer, gives a wrong result when DequantizeLinear's x is empty and QuantizeLinear has more than 2 inputs"
+TITLE = "QLinearMatMul, brought in by QDQSelectorActionTransformer, gives a wrong result when DequantizeLinear's x is empty"
 PROVIDER = 'CPUExecutionProvider'
 LEVEL = ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
 # What a release says when it is too old for this test.
