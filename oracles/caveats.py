@@ -3,6 +3,7 @@
 import re
 from pathlib import PurePosixPath
 
+from ortfuzz.generators.operators import entry_for
 from ortfuzz.generators.operators.node import Limit
 from ortfuzz.generators.protos import all_nodes, domain_of, opsets
 from ortfuzz.generators.signature import has_body
@@ -23,6 +24,7 @@ from ortfuzz.oracles.symptom import REFUSALS, Kind, Symptom
 
 # Where ORT and its copy of onnx infer shapes. Every other source is a kernel's.
 _SCHEMAS = ("core/graph/", "onnx/defs/")
+_ORTS_OWN = ("Cast", "MemcpyFromHost", "MemcpyToHost")
 
 
 def failed_operator(symptom: Symptom, evidence: Evidence) -> str | None:
@@ -52,7 +54,11 @@ def _is_about(caveat: Caveat, symptom: Symptom, evidence: Evidence) -> bool:
     if symptom.optimized or any(each.name == named for each in model.functions):
         return True
     # With no optimizer, an operator that the model lacks is a copy or a cast of ORT's own, or part of a body.
-    return has_body(node.op_type, domain_of(node), opsets(model).get(domain_of(node), 1))
+    # Of an operator that we do not know, we do not know whether it has one.
+    is_unknown = caveat.is_ignorance and domain_of(node) and entry_for(domain_of(node), node.op_type) is None
+    return bool(is_unknown and named not in _ORTS_OWN) or has_body(
+        node.op_type, domain_of(node), opsets(model).get(domain_of(node), 1)
+    )
 
 
 def _binds(limit: Limit, symptom: Symptom, evidence: Evidence) -> bool:

@@ -93,6 +93,13 @@ def test_what_only_moves_a_value_off_a_near_tie_is_no_condition(examiner):
     assert [each.words() for each in needs] == ["x is float16"]
 
 
+def test_an_output_that_is_left_off_or_unnamed_is_one_condition(examiner):
+    text = """g (float[1,1,8] q, float[1,1,2,8] past) => (float[?,?,?] y) <int32[1] seen = {{1}}, int32 total = {{2}}> {{
+        {} = com.microsoft.GroupQueryAttention<kv_num_heads = 1, num_heads = 1>(q, q, q, past, past, seen, total) }}"""
+    found = [crasher_of(examiner(NEW_CPU), case_of(text.format(each))).finding for each in ("y", 'y, "", ""')]
+    assert [[each.words() for each in one.firm_needs] for one in found] == [["output present_key is not asked for"]] * 2
+
+
 def test_two_operators_are_one_place_only_if_they_run_the_same_code(examiner):
     on, text = (
         examiner(NEW_CPU),

@@ -276,3 +276,11 @@ def test_an_invalid_node_that_never_runs_is_named_with_its_shapes(diagnosed, hol
         f"g (float[2,3] x) => (float[?,?] y) <{weights}> {{ y = {holder.format('f = Slice(x, starts, ends)')} }}"
     )
     assert (diagnosis.fault, "at 'f', with inputs of shape [2, 3], [2], [1]" in diagnosis.verdict) == ("model", True)
+
+
+def test_a_refusal_inside_the_body_of_an_operator_that_we_do_not_know_is_not_laid_on_ort(tmp_path):
+    model = model_of("g (float[1,1,1,1] x) => (float[?,?,?,?] y) { y = DepthToSpace<blocksize = 2>(x) }")
+    model.graph.node[0].domain = "com.ms.internal.nhwc"
+    model.opset_import.add(domain="com.ms.internal.nhwc", version=28)
+    run = ortfuzz("check", saved(tmp_path / "m.onnx", model), "--ort", "gpu@1.32.0", "--cuda", "off")
+    assert (run.status, run.findings, "the model may be invalid" in run.data["discarded"]) == (125, [], True)

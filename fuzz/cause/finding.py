@@ -48,7 +48,7 @@ class Piece(NamedTuple):
 
 
 class Outline(NamedTuple):
-    """A graph's operators and element type, and a digest of its wiring, attribute names and types."""
+    """A graph's operators and element type, and a digest of its wiring and attribute names."""
 
     operators: tuple[str, ...] = ()
     dtype: str = ""

@@ -100,6 +100,12 @@ def needs_its_twists(cause: Finding, other: Finding) -> bool:
     return bool(cause.origin.themes) and set(cause.origin.themes) <= set(other.origin.themes)
 
 
+def _need_the_like(first: Finding, second: Finding) -> bool:
+    """Whether two refusals in the same words have no firm conditions, or outside an optimizer a kind in common."""
+    ours, theirs = ({each.kind for each in one.firm_needs} for one in (first, second))
+    return not (ours or theirs) or (bool(ours & theirs) and (not first.optimizers or _only_uncovers(first)))
+
+
 def same_cause(first: Finding, second: Finding) -> bool:
     """By what is recorded of two reduced cases. Without firm conditions, it takes the same words or the same graph."""
     if not agree(first, second):
@@ -107,7 +113,7 @@ def same_cause(first: Finding, second: Finding) -> bool:
     if first.symptom.effect is Effect.WORKSPACE or die_alike(first, second):
         return True
     words = first.symptom.words
-    if words and same(words, second.symptom.words) and not (first.firm_needs or second.firm_needs):
+    if words and same(words, second.symptom.words) and _need_the_like(first, second):
         return True
     ours, theirs = conditions_for(first, second), {each: each for each in second.needs}
     if ours and theirs:

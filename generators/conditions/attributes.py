@@ -181,15 +181,38 @@ def unnamed_input(specimen: Specimen) -> Iterator[Fact]:
             yield Fact(each.node.op_type, "", each.formal.name, [(False, edit)])
 
 
-@kind('is named ""', rare=True)
-def unnamed_output(specimen: Specimen) -> Iterator[Fact]:
-    def name_it(at: int, slot: int, node: onnx.NodeProto) -> None:
+def _name_outputs(at: int, slots: list[int], node: onnx.NodeProto) -> None:
+    node.output.extend([""] * (slots[-1] + 1 - len(node.output)))
+    for slot in slots:
         node.output[slot] = f"unused_{at}_{slot}"
 
+
+@kind('is named ""', rare=True)
+def unnamed_output(specimen: Specimen) -> Iterator[Fact]:
+    """A bug that stays when a last one is left off needs only that it is not asked for."""
     for at, node in enumerate(specimen.nodes):
         for slot in (slot for slot, name in enumerate(node.output) if not name):
             subject = f"output {specimen.formal(node, 'output', slot)[1].name}"
-            yield Fact(node.op_type, "", subject, [(False, specimen.edit_node(at, partial(name_it, at, slot)))])
+            edits = [specimen.edit_node(at, partial(_name_outputs, at, [slot]))]
+            if not (any(node.output[slot:]) or subgraphs(node)):
+                edits.append(specimen.edit(partial(_drop_slot, at, "output", slot)))
+            yield Fact(node.op_type, "", subject, [(None, edit) for edit in edits])
+
+
+@kind("is not asked for")
+def no_output(specimen: Specimen) -> Iterator[Fact]:
+    for at, node in enumerate(specimen.nodes):
+        formals = getattr(specimen.signature(node), "output_slots", ())
+        slots = [
+            slot
+            for slot, each in enumerate(formals)
+            if each.option == "Optional" and not any(node.output[slot : slot + 1])
+        ]
+        edits = [
+            specimen.edit_node(at, partial(_name_outputs, at, slots[:count])) for count in range(1, len(slots) + 1)
+        ]
+        if slots:
+            yield Fact(node.op_type, slots[0], f"output {formals[slots[0]].name}", [(False, each) for each in edits])
 
 
 @kind("is asked for", Weight.BROAD)
