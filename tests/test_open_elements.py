@@ -232,6 +232,11 @@ def test_a_tied_vote_leaves_open_the_label_of_its_own_row():
     assert verdicts(arbiter, [5, 7], [7, 7], [5, 5]) == [CLEAN, CLEAN, FAILS]
 
 
+def test_a_root_of_minus_infinity_is_open_and_hides_no_other_element():
+    arbiter = arbiter_of("y = Pow(x, e)", x=np.float32([-np.inf, 4]), e=np.float32(0.5))
+    assert verdicts(arbiter, [np.inf, 2], [np.nan, 2], [np.inf, 3]) == [CLEAN, CLEAN, FAILS]
+
+
 def test_an_infinity_hides_no_overflow():
     feeds = {"x": np.float32([[3e38]]), "w": np.float32([[2]]), "c": np.float32([-np.inf])}
     arbiter = arbiter_of('y = com.microsoft.FusedGemm<activation = "Relu">(x, w, c)', **feeds)

@@ -99,6 +99,11 @@ class Finding:
         """
         if self.optimizers and self.symptom.effect is not Effect.REFUSAL and not self.is_narrow:
             return ()
+        return self.traits
+
+    @property
+    def traits(self) -> tuple[Condition, ...]:
+        """The conditions that any reduced case of its cause has, weak ones too."""
         return tuple(each for each in self.conditions or () if each.weight is not Weight.INCIDENTAL)
 
     @property

@@ -115,7 +115,7 @@ def same_cause(first: Finding, second: Finding) -> bool:
     words = first.symptom.words
     if words and same(words, second.symptom.words) and _need_the_like(first, second):
         return True
-    ours, theirs = conditions_for(first, second), {each: each for each in second.needs}
+    ours, theirs = conditions_for(first, second) or first.traits, {each: each for each in second.traits}
     if ours and theirs:
         return set(ours) == theirs.keys() and all(
             each.admits(theirs[each].failing[0]) and theirs[each].admits(each.failing[0]) for each in ours

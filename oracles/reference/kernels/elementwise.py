@@ -151,7 +151,8 @@ def _pow(call: Invocation, base: Array, exponent: Array) -> Array:
     power = exponent.astype(np.float64)
     estimate = np.asarray(np.power(base.astype(np.float64), power))
     if is_float(base.dtype):
-        return estimate
+        # C's pow gives a root of -inf a value, and sqrt does not.
+        return open_where(np.isneginf(base.astype(np.float64)) & (power % 1 > 0), estimate)
     # Only 0, 1 and -1 have powers past the 64th, and for those its parity is all that counts.
     whole = (power >= 0) & (power % 1 == 0)
     small = np.where(whole, np.where(power > 64, 64 + exponent % 2, power), 0).astype(base.dtype)
