@@ -25,9 +25,9 @@ import onnxruntime as ort
 from onnx import TensorProto as T
 from onnx import helper, numpy_helper
 
-TITLE = "EmbedLayerNormFusion gives a wrong result when LayerNormalization's axis is -1, Attention's num_heads is 2, If's cond is a scalar and Gather's data is used elsewhere too"
+TITLE = "EmbedLayerNormFusion gives a wrong result when LayerNormalization's axis is -1, LayerNormalization's epsilon is 0.001, Attention's num_heads is 2, LayerNormalization's output Mean is not asked for and LayerNormalization's Scale has a negative value"
 PROVIDER = 'CPUExecutionProvider'
-LEVEL = ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+LEVEL = ort.GraphOptimizationLevel.ORT_ENABLE_ALL
 # What a release says when it is too old for this test.
 TOO_OLD = [
     'has no attribute',
@@ -48,7 +48,7 @@ model = helper.make_model(
         [
             node('If', ['d'], ['m', 'n'], else_branch=helper.make_graph(
                 [
-                    node('Gather', ['f', 'b'], ['o']),
+                    node('Gather', ['e', 'a'], ['o']),
                 ],
                 'g',
                 inputs=[],
@@ -58,13 +58,13 @@ model = helper.make_model(
                 ],
             ), then_branch=helper.make_graph(
                 [
-                    node('Gather', ['e', 'a'], ['p']),
-                    node('Gather', ['i', 'h'], ['q']),
-                    node('Add', ['p', 'q'], ['r']),
-                    node('Gather', ['f', 'b'], ['o']),
-                    node('Add', ['r', 'o'], ['s']),
-                    node('LayerNormalization', ['s', 'j', 'k'], ['t'], axis=-1, epsilon=0.001),
-                    node('Attention', ['t', 'g', 'l', 'c'], ['u'], domain='com.microsoft', num_heads=2),
+                    node('Gather', ['e', 'a'], ['o']),
+                    node('Gather', ['g', 'f'], ['p']),
+                    node('Add', ['o', 'p'], ['q']),
+                    node('Gather', ['h', 'b'], ['r']),
+                    node('Add', ['q', 'r'], ['s']),
+                    node('LayerNormalization', ['s', 'i', 'j'], ['t'], axis=-1, epsilon=0.001),
+                    node('Attention', ['t', 'k', 'l', 'c'], ['u'], domain='com.microsoft', num_heads=2),
                 ],
                 'g',
                 inputs=[],
@@ -81,17 +81,17 @@ model = helper.make_model(
             value('c', T.INT32, [1, 1]),
             value('d', T.BOOL, []),
             value('e', T.FLOAT, [4, 4]),
-            value('f', T.FLOAT, [3, 4]),
-            value('g', T.FLOAT, [4, 6]),
+            value('h', T.FLOAT, [3, 4]),
+            value('k', T.FLOAT, [4, 6]),
         ],
         outputs=[
             value('n', T.FLOAT, [None, None, None]),
         ],
         initializer=[
-            numpy_helper.from_array(array(T.INT64, [1, 3], [0, 1, 2]), 'h'),
-            numpy_helper.from_array(array(T.FLOAT, [3, 4], [-0.262, 0.07, 0.442, 0.492, -0.231, -0.177, -0.394, -0.274, 0.429, -0.538, -0.699, 0.341]), 'i'),
-            numpy_helper.from_array(array(T.FLOAT, [4], [0.209, -0.62, 0.785, -0.205]), 'j'),
-            numpy_helper.from_array(array(T.FLOAT, [4], [-0.218, -0.273, 0.007, 0.41]), 'k'),
+            numpy_helper.from_array(array(T.INT64, [1, 3], [0, 1, 2]), 'f'),
+            numpy_helper.from_array(array(T.FLOAT, [3, 4], [-0.262, 0.07, 0.442, 0.492, -0.231, -0.177, -0.394, -0.274, 0.429, -0.538, -0.699, 0.341]), 'g'),
+            numpy_helper.from_array(array(T.FLOAT, [4], [0.209, -0.62, 0.785, -0.205]), 'i'),
+            numpy_helper.from_array(array(T.FLOAT, [4], [-0.218, -0.273, 0.007, 0.41]), 'j'),
             numpy_helper.from_array(array(T.FLOAT, [6], [-0.084, -0.285, 0.454, 0.223, -0.873, -0.568]), 'l'),
         ],
     ),
@@ -108,8 +108,8 @@ steps = [
             -0.521, -0.227, 0.072, 0.292, -0.87, 0.474, -0.805, 0.109, 0.467, -0.245, 0.117, 0.77,
             0.298, 0.203, -0.955, 0.802,
         ]),
-        'f': array(T.FLOAT, [3, 4], [0.17, -0.355, -0.801, -0.055, -0.57, -0.878, -0.647, 0.753, -0.978, -0.733, 0.49, -0.107]),
-        'g': array(T.FLOAT, [4, 6], [
+        'h': array(T.FLOAT, [3, 4], [0.17, -0.355, -0.801, -0.055, -0.57, -0.878, -0.647, 0.753, -0.978, -0.733, 0.49, -0.107]),
+        'k': array(T.FLOAT, [4, 6], [
             -0.435, 0.052, -0.62, 0.824, 0.131, 0.694, 0.969, 0.986, -0.348, -0.389, 0.028, -0.991,
             -0.855, -0.474, -0.086, -0.882, -0.157, 0.328, -0.696, -0.44, 0.079, 0.877, 0.015, -0.82,
         ]),
@@ -155,7 +155,7 @@ def show_bug():
     if actual.dtype == object:
         np.testing.assert_array_equal(actual, expected)
     else:
-        np.testing.assert_allclose(actual.astype(float), expected.astype(float), rtol=0, atol=3.1e-05)
+        np.testing.assert_allclose(actual.astype(float), expected.astype(float), rtol=0, atol=4.05e-05)
 
 
 if __name__ == "__main__":

@@ -25,7 +25,7 @@ import onnxruntime as ort
 from onnx import TensorProto as T
 from onnx import helper, numpy_helper
 
-TITLE = 'EmbedLayerNormFusion gives a wrong result when LayerNormalization\'s axis is -1, LayerNormalization\'s output Mean is named "", If\'s cond has 0 or 2 axes and Gather\'s data is used elsewhere too and has a negative value'
+TITLE = "EmbedLayerNormFusion gives a wrong result when LayerNormalization's axis is -1 and Attention's mask_index is given"
 PROVIDER = 'CPUExecutionProvider'
 LEVEL = ort.GraphOptimizationLevel.ORT_ENABLE_LAYOUT
 # What a release says when it is too old for this test.

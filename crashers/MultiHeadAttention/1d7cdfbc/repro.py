@@ -23,7 +23,7 @@ import onnxruntime as ort
 from onnx import TensorProto as T
 from onnx import helper, numpy_helper
 
-TITLE = 'MultiHeadAttention on CPU gives a wrong result when MultiHeadAttention has more than 6 inputs'
+TITLE = 'MultiHeadAttention on CPU gives a wrong result when output present_key is not asked for and MultiHeadAttention has more than 6 inputs'
 PROVIDER = 'CPUExecutionProvider'
 LEVEL = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
 # What a release says when it is too old for this test.

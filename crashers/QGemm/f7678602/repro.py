@@ -23,7 +23,7 @@ import onnxruntime as ort
 from onnx import TensorProto as T
 from onnx import helper, numpy_helper
 
-TITLE = 'QGemm on CPU gives a wrong result when A is empty'
+TITLE = 'QGemm on CPU gives a wrong result when A is empty and QGemm has more than 7 inputs'
 PROVIDER = 'CPUExecutionProvider'
 LEVEL = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
 # What a release says when it is too old for this test.
