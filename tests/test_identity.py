@@ -100,6 +100,11 @@ def test_an_output_that_is_left_off_or_unnamed_is_one_condition(examiner):
     assert [[each.words() for each in one.firm_needs] for one in found] == [["output present_key is not asked for"]] * 2
 
 
+def test_a_mode_that_was_only_tried_against_the_default_admits_no_other():
+    lone = Condition("attribute", "Op", "mode", ("a",), (None,))
+    assert [each.admits("b") for each in (lone, replace(lone, passing=(None, "c")))] == [False, True]
+
+
 def test_two_operators_are_one_place_only_if_they_run_the_same_code(examiner):
     on, text = (
         examiner(NEW_CPU),

@@ -114,7 +114,9 @@ class Condition:
         return KINDS[self.kind].weight
 
     def admits(self, value: Datum) -> bool:
-        return value in self.failing if KINDS[self.kind].ordered else value not in self.passing
+        """A mode that was only tried against the default says nothing of the other modes."""
+        is_a_lone_mode = isinstance(value, str) and self.passing == (None,)
+        return value in self.failing if KINDS[self.kind].ordered or is_a_lone_mode else value not in self.passing
 
     def holds(self, specimen: Specimen) -> bool:
         return self._first_in(specimen) is not None
