@@ -65,7 +65,7 @@ EMPTY = "g (float[0] x) => (float[0] y) { y = Relu(x) }"
             NEW_CPU,
             """g (float[1,1,6] x) => (float[?,?,?] y) {
                 y = MaxPool<auto_pad = "SAME_UPPER", dilations = [2], kernel_shape = [2]>(x) }""",
-            "when auto_pad is SAME_UPPER or SAME_LOWER and dilations is [2]",
+            "when auto_pad is SAME_UPPER or SAME_LOWER and dilations is set (here to [2])",
         ),
         (
             NEW_CPU,

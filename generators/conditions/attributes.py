@@ -10,7 +10,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from ortfuzz.generators.case import InvalidGraph
-from ortfuzz.generators.conditions.condition import Datum, Fact, Weight, frozen, kind
+from ortfuzz.generators.conditions.condition import Condition, Datum, Fact, Weight, frozen, kind, spelled
 from ortfuzz.generators.conditions.specimen import Specimen, nodes_of
 from ortfuzz.generators.dtypes import FLOAT, dtype_name
 from ortfuzz.generators.editing import drop_dead_nodes, keep_only
@@ -102,7 +102,15 @@ def negative_axis(specimen: Specimen) -> Iterator[Fact]:
                 yield Fact(node.op_type, place, str(place), [(False, edit)])
 
 
-@kind("is {}")
+def _value_in_words(condition: Condition) -> str:
+    """Where only the default was tried, nothing says that the bug takes this very number or list."""
+    value, values = condition.failing[0], spelled(condition.failing)
+    if condition.passing != (None,) or isinstance(value, str) or (isinstance(value, int) and value in (0, 1)):
+        return f"is {values}"
+    return f"is set (here to {values})"
+
+
+@kind(_value_in_words)
 def attribute(specimen: Specimen) -> Iterator[Fact]:
     """Its other values are its default, and those that the operator's entry would draw."""
     for at, node, entry in specimen.facts(_entries):

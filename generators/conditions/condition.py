@@ -86,7 +86,9 @@ def spelled(values: tuple[Datum, ...]) -> str:
     def word(value: Datum) -> str:
         if isinstance(value, float):
             return f"{value:g}"
-        return "left out" if value is None else str(list(value) if isinstance(value, tuple) else value)
+        if isinstance(value, tuple):
+            return f"[{', '.join(map(word, value))}]"
+        return "left out" if value is None else str(value)
 
     words = list(map(word, values))
     return " or ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
