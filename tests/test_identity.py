@@ -120,6 +120,13 @@ def test_two_operators_are_one_place_only_if_they_run_the_same_code(examiner):
     assert Known(on).cause_of(shrink, [wide]) is None
 
 
+def test_two_kernels_that_refuse_in_the_same_words_and_code_have_one_cause(examiner):
+    text = """g (float[1,1,2,1] x) => (float[?,?,?,?] y) {{
+        y = {}<auto_pad = "SAME_UPPER", kernel_shape = [1, 1], strides = [2, 2]>(x) }}"""
+    first, second = (crasher_of(examiner(NEW_CPU), case_of(text.format(name))) for name in ("MaxPool", "AveragePool"))
+    assert Known(examiner(NEW_CPU)).cause_of(second, [first]) is first
+
+
 def test_two_kernels_of_a_device_are_not_joined_by_the_hosts_blocks(examiner):
     text = "g () => (int64[?] y) <int64[2] a = {{9007199254740993, 9007199254740993}}> {{ y = {}(a) }}"
     found = [crasher_of(examiner(NEW_CPU), case_of(text.format(name))).finding for name in ("ReduceSum", "ReduceMean")]

@@ -16,6 +16,7 @@ from ortfuzz.fuzz.cause.likeness import (
     die_alike,
     effects_agree,
     needs_its_twists,
+    refuse_alike,
     same_cause,
     worded_alike,
 )
@@ -24,7 +25,6 @@ from ortfuzz.generators.case import Case
 from ortfuzz.generators.conditions import Condition, Specimen
 from ortfuzz.generators.conditions.condition import Weight
 from ortfuzz.oracles.outcome import Verdict
-from ortfuzz.oracles.signatures import same
 from ortfuzz.oracles.symptom import Effect, Kind
 
 _MOST_NODES = 200
@@ -101,5 +101,4 @@ def _undone(
                 return Explanation(cause, specimen.case, finding)
             if trial.shows:
                 return Explanation(None, case, replace(finding, symptom=trial.shows, origin=None))
-    refused_alike = finding.symptom.effect is Effect.REFUSAL and same(cause.symptom.words, finding.symptom.words)
-    return Explanation(cause, specimen.case, finding) if cause.firm_needs and refused_alike else None
+    return Explanation(cause, specimen.case, finding) if cause.firm_needs and refuse_alike(cause, finding) else None

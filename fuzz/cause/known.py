@@ -9,7 +9,7 @@ from ortfuzz.fuzz.cause.bug import Bug
 from ortfuzz.fuzz.cause.conditions import studied
 from ortfuzz.fuzz.cause.explaining import explain
 from ortfuzz.fuzz.cause.finding import Finding
-from ortfuzz.fuzz.cause.likeness import agree, conditions_for, die_alike, effects_agree, same_cause
+from ortfuzz.fuzz.cause.likeness import agree, conditions_for, die_alike, effects_agree, refuse_alike, same_cause
 from ortfuzz.fuzz.cause.shared_code import share_code
 from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.generators.case import Case, InvalidGraph
@@ -44,16 +44,20 @@ def _moved(cause: Finding, other: Finding) -> Finding:
 
 
 def may_share_a_fault(stored: Finding, finding: Finding) -> bool:
-    """Whether two kernels are wrong for the same telling reason. A failure has frames or a line to go by instead.
+    """Whether two kernels refuse in the same words, or are wrong for the same telling reason.
 
     Only the host's blocks are measured. What two kernels of a device share there is the copying of their tensors.
     """
     both = stored, finding
-    if any(each.optimizers or not each.kernel or each.symptom.kind is not Kind.MISMATCH for each in both):
+    if any(each.optimizers or not each.kernel or each.symptom.target.provider != HOST for each in both):
         return False
     common = set(conditions_for(stored, finding)) & set(finding.needs)
-    alike = all(each.symptom.target.provider == HOST for each in both) and effects_agree(stored, finding)
-    return alike and any(each.weight is Weight.TELLING for each in common)
+    if finding.symptom.kind is not Kind.MISMATCH:
+        # Two function bodies can each misuse one kernel.
+        return bool(common) and refuse_alike(stored, finding) and not any(each.piece.expanded for each in both)
+    # An empty tensor passes by the loops that they share, and each kernel sees to it on its own.
+    is_telling = any(each.weight is Weight.TELLING and each.kind != "empty" for each in common)
+    return is_telling and effects_agree(stored, finding)
 
 
 class Known:
@@ -103,8 +107,16 @@ class Known:
         return self._mutual(stored, here, broad, shared) and all(is_unchanged)
 
     def _shares_its_fault(self, stored: Bug, bug: Bug) -> bool:
-        here = self.as_here(stored) if may_share_a_fault(stored.finding, bug.finding) else None
-        is_mutual = here is not None and self._mutual(stored, here, bug, _moved(here, bug.finding))
+        """Where ORT's words agree, a condition that only one of the two operators can have is no objection."""
+        if not (may_share_a_fault(stored.finding, bug.finding) and (here := self.as_here(stored))):
+            return False
+        cause, own = _moved(here, bug.finding), bug.finding
+        if refuse_alike(here, own):
+            common = set(cause.needs) & set(own.needs)
+            cause, own = (
+                replace(one, conditions=tuple(filter(common.__contains__, one.needs))) for one in (cause, own)
+            )
+        is_mutual = self._mutual(stored, here, replace(bug, finding=own), cause)
         return is_mutual and share_code(self._examiner.runtime, stored, bug)
 
     def _mutual(self, stored: Bug, here: Finding, bug: Bug, cause: Finding) -> bool:

@@ -11,6 +11,7 @@ from ortfuzz.oracles.symptom import Effect, Symptom
 # The allocator notices damage long after it was done, wherever it is called next.
 _DAMAGED_HEAP = re.compile(r"corrupted|double free|(free|alloc|munmap_chunk)\(\): |memory use")
 _IN_A_KERNEL = re.compile(r"onnxruntime/(contrib_ops|core/providers)/\w+/")
+_COPIES = ("MemcpyFromHost", "MemcpyToHost")
 # So many frames stand for a crash that has none with a telling file.
 _NAMELESS_FRAMES = 5
 # A graph that an optimizer has broken may show in any of these ways.
@@ -48,11 +49,16 @@ def worded_alike(first: Finding, second: Finding) -> bool:
     return bool(ours and theirs) and similar(ours, theirs)
 
 
+def refuse_alike(first: Finding, second: Finding) -> bool:
+    ours, theirs = first.symptom, second.symptom
+    return ours.effect is theirs.effect is Effect.REFUSAL and bool(ours.words) and same(ours.words, theirs.words)
+
+
 def _only_uncovers(finding: Finding) -> bool:
-    """A subgraph or a function only holds the nodes at fault, and tidying has the graph checked once more."""
+    """A subgraph or a function only holds the nodes at fault, and a copy or tidying has them checked once more."""
     if finding.optimizers:
         return all(map(is_enabler, finding.optimizers))
-    return finding.piece.role in (Role.CONTROL_FLOW, Role.FUNCTION_CALL)
+    return finding.piece.role in (Role.CONTROL_FLOW, Role.FUNCTION_CALL) or finding.piece.name in _COPIES
 
 
 def _at_fault(finding: Finding) -> set[str]:
@@ -101,9 +107,13 @@ def needs_its_twists(cause: Finding, other: Finding) -> bool:
 
 
 def _need_the_like(first: Finding, second: Finding) -> bool:
-    """Whether two refusals in the same words have no firm conditions, or outside an optimizer a kind in common."""
+    """Whether two refusals have no firm conditions, or in a kernel a kind in common.
+
+    What only uncovers a fault has conditions that tell how it does so, and not which fault it is.
+    """
     ours, theirs = ({each.kind for each in one.firm_needs} for one in (first, second))
-    return not (ours or theirs) or (bool(ours & theirs) and (not first.optimizers or _only_uncovers(first)))
+    uncover = _only_uncovers(first) and _only_uncovers(second) and first.symptom.at_load
+    return uncover or not (ours or theirs) or (bool(ours & theirs) and (not first.optimizers or _only_uncovers(first)))
 
 
 def same_cause(first: Finding, second: Finding) -> bool:
@@ -112,8 +122,7 @@ def same_cause(first: Finding, second: Finding) -> bool:
         return False
     if first.symptom.effect is Effect.WORKSPACE or die_alike(first, second):
         return True
-    words = first.symptom.words
-    if words and same(words, second.symptom.words) and _need_the_like(first, second):
+    if refuse_alike(first, second) and _need_the_like(first, second):
         return True
     ours, theirs = conditions_for(first, second) or first.traits, {each: each for each in second.traits}
     if ours and theirs:

@@ -25,7 +25,7 @@ import onnxruntime as ort
 from onnx import TensorProto as T
 from onnx import helper, numpy_helper
 
-TITLE = "EmbedLayerNormFusion gives a wrong result when LayerNormalization's axis is -1, LayerNormalization's epsilon is 0.001, Attention's num_heads is 2, LayerNormalization's output Mean is not asked for and LayerNormalization's Scale has a negative value"
+TITLE = "EmbedLayerNormFusion gives a wrong result when LayerNormalization's axis is set (here to -1), LayerNormalization's epsilon is set (here to 0.001), Attention's num_heads is 2, LayerNormalization's output Mean is not asked for and LayerNormalization's Scale has a negative value"
 PROVIDER = 'CPUExecutionProvider'
 LEVEL = ort.GraphOptimizationLevel.ORT_ENABLE_ALL
 # What a release says when it is too old for this test.
