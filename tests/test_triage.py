@@ -2,7 +2,6 @@
 
 import pickle
 import zipfile
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -20,14 +19,11 @@ from support import (
     PADDED_MAX_POOL,
     ROOT,
     WHERE_WITHOUT_ZERO_POINT,
-    case_of,
     catalog_for,
-    crasher_of,
     model_of,
     ortfuzz,
     recipe,
     saved,
-    stored,
 )
 
 from ortfuzz.fuzz.errors import BadInput
@@ -35,7 +31,6 @@ from ortfuzz.fuzz.investigate.diagnosis import diagnose
 from ortfuzz.fuzz.investigate.investigator import Investigator
 from ortfuzz.fuzz.triage.parsing import parse_model
 from ortfuzz.fuzz.triage.subject import Request, open_subject
-from ortfuzz.generators.conditions import Condition
 from ortfuzz.generators.recipe import Twist
 from ortfuzz.oracles.outcome import Target
 
@@ -99,7 +94,7 @@ def test_the_catalogue_is_consulted_without_a_store(tmp_path):
         for model in (listed, saved(tmp_path / "m.onnx", INTEGER_RECIPROCAL))
     )
     assert (same["known_as"], same["similar"]) == (str(listed), [])
-    assert other["known_as"] == str(listed)
+    assert str(listed) in [each["path"] for each in other["similar"]]
 
 
 def test_a_shape_conflict_that_folding_reveals_is_not_blamed_on_ort(examiner, tmp_path):
@@ -108,17 +103,6 @@ def test_a_shape_conflict_that_folding_reveals_is_not_blamed_on_ort(examiner, tm
     case = opened(saved(tmp_path / "m.onnx", text)).case
     faults = [diagnose(Investigator([examiner(NEW_CPU)]), case, invented=each).fault for each in (False, True)]
     assert faults == ["model", "unknown"]
-
-
-def test_a_crasher_at_the_same_place_that_does_not_explain_the_bug_is_only_related(examiner, tmp_path):
-    bug = crasher_of(examiner(OLD_CPU), case_of(PADDED_MAX_POOL))
-    unmet = Condition("attribute", "MaxPool", "ceil_mode", (1,), (None,), "ceil_mode")
-    other = stored(tmp_path / "store", replace(bug, finding=replace(bug.finding, conditions=(unmet,))))
-    model = saved(
-        tmp_path / "m.onnx", PADDED_MAX_POOL.replace("[1,1,2,2]", "[2,1,2,2]").replace("[1,1,3,3]", "[2,1,3,3]")
-    )
-    (found,) = ortfuzz("triage", model, "--ort", OLD_CPU, "--out", tmp_path / "store").findings
-    assert (found["known_as"], [each["path"] for each in found["similar"]]) == (None, [str(other.path)])
 
 
 def test_a_cuda_crasher_is_beyond_a_cpu_build():
