@@ -7,19 +7,22 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from support import NEW, NEW_CPU, OLD_CPU, PADDED_MAX_POOL, case_of, catalog_for, crasher_of, stored
+from support import NEW, NEW_CPU, OLD_CPU, PADDED_MAX_POOL, case_of, catalog_for, crasher_of, explained, stored
 
 from ortfuzz.fuzz.cause.bug import Bug, Record
 from ortfuzz.fuzz.cause.experiment import specimen_of
+from ortfuzz.fuzz.cause.explaining import explain
 from ortfuzz.fuzz.cause.finding import Finding
 from ortfuzz.fuzz.cause.severity import rated
 from ortfuzz.fuzz.examine.probes import kernels_of
 from ortfuzz.generators.case import Case
 from ortfuzz.generators.conditions import KINDS, Condition
+from ortfuzz.generators.dtypes import FLOAT
 from ortfuzz.generators.operator_source import OperatorSource
 from ortfuzz.generators.pattern_source import PatternSource
 from ortfuzz.generators.patterns import all_patterns
 from ortfuzz.generators.steps import with_step
+from ortfuzz.generators.tensor_type import TensorType
 from ortfuzz.generators.value import fingerprint
 from ortfuzz.oracles.outcome import ON_HOST
 from ortfuzz.oracles.symptom import Kind, Symptom
@@ -151,7 +154,7 @@ def drawn(on, seed):
         if seed % 3
         else PatternSource(catalog_for(on), [*all_patterns()][seed % 40 :: 40])
     )
-    case = next(filter(None, map(source.case, source.draw(seed, range(8)))))
+    case = next(filter(None, (source.case(source.draw(seed, index)) for index in range(8))))
     specimen = specimen_of(on, case)
     facts = ((kind, fact) for kind in KINDS.values() for fact in specimen.facts(kind.facts))
     return specimen, list(dict.fromkeys(Condition.of(*each) for each in facts))
@@ -217,3 +220,19 @@ def test_a_trees_title_has_its_rare_comparison_by_name(examiner):
     model.opset_import[2].version = 5
     title = crasher_of(examiner(NEW_CPU), Case(model, {"x": np.float32([[np.nan]])})).finding.title
     assert title.endswith("when nodes_modes has BRANCH_NEQ and X has a NaN")
+
+
+def test_a_bug_that_shows_with_a_nan_is_tried_with_an_infinity_and_explains_that(examiner):
+    on, model = examiner(NEW_CPU), case_of("g (float[1,5,1,1] x) => (float[?,?,?,?] y) { y = LRN<size = 1>(x) }").model
+    first, second = (Case(model, {"x": np.float32([x, 1, 1, 1, 1]).reshape(1, 5, 1, 1)}) for x in (np.nan, np.inf))
+    cause, seen = crasher_of(on, first).finding, explained(on, second)
+    assert cause.title.endswith("X has a NaN or an infinity")
+    assert explain(on, seen.case, seen.finding, [cause]).cause is cause
+
+
+def test_undoing_one_fact_keeps_the_inner_shapes_declared_and_true(examiner):
+    case = case_of("g (float16[2] x) => (float16[2] y) <float16[2] a> { a = Neg(x)  y = Neg(a) }")
+    undone = dict(
+        Condition("element_type", "Neg", 0, ("float16",), ("float",)).undo(specimen_of(examiner(NEW_CPU), case))
+    )
+    assert [TensorType.from_proto(each.type)[:2] for each in undone["float"].model.graph.value_info] == [(FLOAT, (2,))]

@@ -79,7 +79,9 @@ class _Search:
         """One vague or incidental condition is enough. The latter is for a wrong value, which data can hide."""
         weights = {each.condition.weight for each in self.found}
         if weight is Weight.INCIDENTAL:
-            has_values = any(each.condition.kind in ("special_value", "large_integer") for each in self.found)
+            has_values = any(
+                each.condition.kind in ("not_finite", "special_value", "large_integer") for each in self.found
+            )
             is_vague = max(weights, default=weight) >= Weight.VAGUE
             return self._is_wrong_value and not (has_values or is_vague)
         return len(self.found) < _MOST_CONDITIONS and (weight is not Weight.VAGUE or weights <= {Weight.BROAD})

@@ -12,7 +12,7 @@ import onnx
 from ortfuzz.generators.case import Case, InvalidGraph
 from ortfuzz.generators.conditions.condition import Condition, Datum, Edit, Fact, Weight, kind, spelled
 from ortfuzz.generators.conditions.specimen import Operand, Specimen, nodes_of, set_leaves
-from ortfuzz.generators.conditions.values import tamed, within
+from ortfuzz.generators.conditions.values import INFINITY, NAN, tamed, within
 from ortfuzz.generators.dtypes import (
     DOUBLE,
     FLOAT,
@@ -52,8 +52,12 @@ def _fact(operand: Operand, edits: list[tuple[Datum, Edit]], value: Datum = True
 
 def _reshaped(specimen: Specimen, operand: Operand, old: tuple[int, ...], new: tuple[int, ...]) -> Edit:
     """The nearest leaf that has the operand's shape gets the new one."""
-    names = [name for name in specimen.sources(operand.name) if specimen.leaves[name].shape == old][:1]
-    return specimen.with_leaves({name: _resized(specimen.leaves[name], new) for name in names})
+
+    def edit() -> Case:
+        names = [name for name in specimen.sources(operand.name) if specimen.leaves[name].shape == old][:1]
+        return specimen.with_leaves({name: _resized(specimen.leaves[name], new) for name in names})()
+
+    return edit
 
 
 def _resized(array: Array, shape: tuple[int, ...]) -> Array:
@@ -123,6 +127,23 @@ def _value_facts(specimen: Specimen, telling: bool) -> Iterator[Fact]:
             found.setdefault((each.at, what), (each, {}))[1][each.name] = array
     for (_, what), (first, arrays) in found.items():
         yield _fact(first, [(False, specimen.with_leaves(arrays))], part=what)
+
+
+@kind(lambda condition: f"has {spelled(tuple(sorted(condition.failing)))}")
+def not_finite(specimen: Specimen) -> Iterator[Fact]:
+    """Either one often turns into the other on its way, so a bug that shows with one is tried with the other."""
+    for each in (each for each in specimen.operands if each.name in specimen.leaves):
+        array = specimen.leaves[each.name]
+        plain = {what: other for what, other in tamed(array, True) if what in (NAN, INFINITY)}
+        if len(plain) == 1:
+            ((what, finite),) = plain.items()
+            other, value = (INFINITY, np.inf) if what == NAN else (NAN, np.nan)
+            swapped = np.where(np.isfinite(array.astype(np.float64)), array, np.array(value).astype(array.dtype))
+            edits = [
+                (None, specimen.with_leaves({each.name: finite})),
+                (other, specimen.with_leaves({each.name: swapped})),
+            ]
+            yield _fact(each, list(edits), what)
 
 
 @kind("has {part}")
@@ -262,10 +283,10 @@ def _size_in_words(condition: Condition) -> str:
 
 
 def _with_size(specimen: Specimen, old: int, new: int) -> Edit:
-    arrays = {name: array for name, array in specimen.leaves.items() if old in array.shape}
-    return specimen.with_leaves(
-        {name: _resized(a, tuple(new if size == old else size for size in a.shape)) for name, a in arrays.items()}
-    )
+    def resized(array: Array) -> Array:
+        return _resized(array, tuple(new if size == old else size for size in array.shape))
+
+    return lambda: specimen.with_leaves({name: resized(a) for name, a in specimen.leaves.items() if old in a.shape})()
 
 
 @kind(_size_in_words, Weight.VAGUE)

@@ -80,3 +80,10 @@ def free_size(specimen: Specimen) -> Iterator[Fact]:
     fed = (each for each in specimen.graph.input if each.name in specimen.leaves and each.type.HasField("tensor_type"))
     if any(not TensorType.from_proto(each.type).static for each in fed):
         yield Fact("", "", "an input", [(False, specimen.edit(declare))])
+
+
+@kind("are declared", Weight.VAGUE)
+def declared_shapes(specimen: Specimen) -> Iterator[Fact]:
+    if specimen.graph.value_info:
+        edit = specimen.edit(lambda model, _: model.graph.ClearField("value_info"))
+        yield Fact("", "", "the shapes of inner values", [(False, edit)])

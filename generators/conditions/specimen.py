@@ -136,13 +136,15 @@ def set_leaves(arrays: Mapping[str, Array], model: onnx.ModelProto, feeds: dict[
 
 
 def _refitted(case: Case) -> Case:
-    """With outputs of the type and rank that they now have."""
+    """With outputs of the type and rank that they now have. Inner values stay declared, since a bug may need that."""
     model = copy_of(case.model)
     del model.graph.value_info[:]
     undeclared = copy_of(model)
     for value in (each for each in undeclared.graph.output if each.type.HasField("tensor_type")):
         value.ClearField("type")
     types = case_types(Case(undeclared, case.feeds)).types
+    inner = (each.name for each in case.model.graph.value_info if each.type.HasField("tensor_type"))
+    model.graph.value_info.extend(types[name].declare(name) for name in inner if name in types and types[name].static)
     for value in (each for each in model.graph.output if each.type.HasField("tensor_type")):
         if (known := types.get(value.name)) and known.dtype and known.shape is not None:
             value.CopyFrom(known.declare(value.name, sizes=False))

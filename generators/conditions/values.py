@@ -9,6 +9,7 @@ from ortfuzz.generators.value import Array
 
 _LARGE_FLOAT, _TINY_FLOAT = 100, 1e-6
 _TIE_BREAK = 1e-3
+NAN, INFINITY = "a NaN", "an infinity"
 # A kind of value, the elements that have it, and what to put in their place.
 Replacement = tuple[str, Array, Array]
 
@@ -45,8 +46,8 @@ def _ramp(values: Array) -> Array:
 
 def _special_floats(values: Array) -> Iterator[Replacement]:
     sizes, plain = np.abs(values), 1 + _ramp(values)
-    yield "a NaN", np.isnan(values), plain
-    yield "an infinity", np.isinf(values), plain
+    yield NAN, np.isnan(values), plain
+    yield INFINITY, np.isinf(values), plain
     yield "a large value", np.isfinite(values) & (sizes >= _LARGE_FLOAT), np.copysign(plain, values)
     yield "a tiny value", (sizes > 0) & (sizes < _TINY_FLOAT), np.copysign(plain, values)
 
@@ -56,7 +57,7 @@ def _common_floats(values: Array) -> Iterator[Replacement]:
     tied[np.unique(values, return_index=True)[1]] = False
     yield "a zero", values == 0, 1 + _ramp(values)
     # Only the ties are broken, and by little, since other values altogether would pass by other ways.
-    yield "equal values", tied.reshape(values.shape), values * (1 + _TIE_BREAK * _ramp(values))
+    yield "equal values", tied.reshape(values.shape), values * (1 - _TIE_BREAK * _ramp(values))
     yield "a negative value", values < 0, -values
     yield "certain values", np.isfinite(values), 0.25 + _ramp(values) / 2
 

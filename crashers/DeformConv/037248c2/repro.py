@@ -23,7 +23,7 @@ import onnxruntime as ort
 from onnx import TensorProto as T
 from onnx import helper, numpy_helper
 
-TITLE = 'DeformConv on CPU gives a wrong result when X has an infinity'
+TITLE = 'DeformConv on CPU gives a wrong result when X has a NaN or an infinity'
 PROVIDER = 'CPUExecutionProvider'
 LEVEL = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
 # What a release says when it is too old for this test.

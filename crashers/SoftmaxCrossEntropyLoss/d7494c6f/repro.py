@@ -23,7 +23,7 @@ import onnxruntime as ort
 from onnx import TensorProto as T
 from onnx import helper, numpy_helper
 
-TITLE = 'SoftmaxCrossEntropyLoss on CPU, as its function body, gives a wrong result when scores has an infinity and is double'
+TITLE = 'SoftmaxCrossEntropyLoss on CPU, as its function body, gives a wrong result when scores has a NaN or an infinity and is double'
 PROVIDER = 'CPUExecutionProvider'
 LEVEL = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
 # What a release says when it is too old for this test.
