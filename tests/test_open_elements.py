@@ -237,6 +237,13 @@ def test_a_root_of_minus_infinity_is_open_and_hides_no_other_element():
     assert verdicts(arbiter, [np.inf, 2], [np.nan, 2], [np.inf, 3]) == [CLEAN, CLEAN, FAILS]
 
 
+def test_products_that_overflow_are_open_though_they_cancel_and_hide_no_other_column():
+    a, b = np.array([[1.5, -1.5]], np.float32), np.array([[-LOWEST, 1], [-LOWEST, 3]], np.float32)
+    arbiter = arbiter_of("y = MatMul(a, b)", a=a, b=b)
+    verdicts = [arbiter.judge("y", np.array([[np.inf, y]], np.float32)).verdict for y in (-3, 3)]
+    assert verdicts == [CLEAN, FAILS]
+
+
 def test_an_infinity_hides_no_overflow():
     feeds = {"x": np.float32([[3e38]]), "w": np.float32([[2]]), "c": np.float32([-np.inf])}
     arbiter = arbiter_of('y = com.microsoft.FusedGemm<activation = "Relu">(x, w, c)', **feeds)

@@ -58,6 +58,9 @@ def left_open(specials: Specials, operands: list[Held], results: list[Held], com
     # An infinity can hide what the others do, and so goes with them.
     kind = Specials.SPREAD if specials is Specials.OPEN else specials
     others = [replaced(operands, lambda tensor: _special(tensor, kind), each) for each in _STAND_INS if present]
+    if present and any(_special(each, Specials.HUGE_OPEN).any() for each in tensors) and _can_overflow(tensors):
+        # What overflows on the way may cancel or saturate in the reference, whatever number stands in for it.
+        others.append(replaced(operands, lambda tensor: _special(tensor, Specials.HUGE_OPEN), math.nan))
     return open_where_changed(results, others, compute, _REASON)
 
 
