@@ -26,7 +26,7 @@ def compared(job):
     with Examiner(plan.runtime) as gpu, Examiner(dry_runtime) as dry:
         source = sources.source_for(plan, [dry])
         for index in range(job, options.cases, options.jobs):
-            (recipe,) = source.draw(options.seed, range(index, index + 1))
+            recipe = source.draw(options.seed, index)
             if (case := source.case(recipe)) is None:
                 continue
             ours, real = (each.observe(each.evidence(case), TARGET) for each in (dry, gpu))

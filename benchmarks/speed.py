@@ -1,169 +1,74 @@
-"""The campaign's speed beside its limit and beside the naive way, its scaling, and its start-up time.
+"""Runs this tree and an earlier commit side by side, on one core each.
 
-The limit is a bare loop, in one process, over the sessions that the same campaign opens, less those that crash. A
-stricter limit leaves out the sessions that isolate failures, and turns ORT's log off. The naive way starts a new
-process for each case. The store knows the common bugs, as a nightly job's does. Bare loops side by side show how far
-the machine itself scales. With --against, an earlier commit of ortfuzz runs the same number of cases on one core,
-from its own catalogue and from an empty store.
+First each starts from its own catalogue. Then each starts from an empty store, where the earlier commit gets twice
+the time. Refed cases are those that only give other inputs to the model before them.
 """
 
 import argparse
+import json
 import os
-import pickle
 import shutil
 import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
-from unittest import mock
 
-from common import ORTFUZZ, drawn, ortfuzz, runtime
+from common import ORTFUZZ
 
-from ortfuzz.fuzz.campaign.campaign import Budget, Campaign
-from ortfuzz.fuzz.campaign.plan import Plan
-from ortfuzz.fuzz.examine.examiner import Examiner
-from ortfuzz.fuzz.harness import worker
-from ortfuzz.fuzz.harness.harness import ERRORS
-from ortfuzz.fuzz.harness.process import WorkerProcess
-from ortfuzz.fuzz.store.store import Store
-from ortfuzz.oracles.registry import symptoms
-
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from inline_pool import InlinePool
-
-BARE_LOOP = """
-import os, pickle, sys, time
-sys.path[:0] = sys.argv[2:]
-import numpy, onnxruntime, worker
-worker.np, worker.ort = numpy, onnxruntime
-requests, saved = pickle.load(open(sys.argv[1], "rb")), f"/proc/self/fd/{os.memfd_create('saved')}"
-start = time.perf_counter()
-for request in requests:
-    worker.session({**request, "image": None, "save": request["save"] and saved})
-print(time.perf_counter() - start)
-"""
+ROOT = Path(__file__).parents[1]
+PACKAGES = ["corpus", "crashers", "fuzz", "generators", "oracles"]
 
 
-def sessions_of(work):
-    """The requests that some work makes and its workers survive."""
-    requests, original = [], WorkerProcess.request
-
-    def request(self, message, limits):
-        reply = original(self, message, limits)
-        requests.extend([message] * (message["do"] == "session"))
-        return reply
-
-    WorkerProcess.request = request
-    try:
-        work()
-    finally:
-        WorkerProcess.request = original
-    return requests
-
-
-def clean_sessions(build, count, generators):
-    """For each case that shows no bug, its requests with the log off."""
-    with Examiner(build) as examiner:
-        batch = [examiner.evidence(case) for _, case in drawn(build, count, generators=generators)]
-        sessions = [(each, sessions_of(lambda each=each: examiner.examine(each))) for each in batch]
-    return [[{**one, "severity": ERRORS} for one in requests] for each, requests in sessions if not symptoms(each)]
-
-
-def bare_loops(build, requests, folder, copies=1):
-    """The mean seconds of several loops that run at once."""
-    (folder / "requests").write_bytes(pickle.dumps(requests))
-    paths = [Path(worker.__file__).parent, *build.build.paths]
-    command = [build.build.python, "-c", BARE_LOOP, folder / "requests", *paths]
-    environment = {**os.environ, **build.environment, "ORT_DISABLE_TELEMETRY": "1", "OPENBLAS_NUM_THREADS": "1"}
-    loops = [
-        subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
-        for _ in range(copies)
-    ]
-    return sum(float(loop.communicate()[0].split()[-1]) for loop in loops) / copies
-
-
-def wall_time(*arguments):
-    start = time.perf_counter()
-    subprocess.run([*ORTFUZZ, *map(str, arguments)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    return time.perf_counter() - start
-
-
-def show_limits(plan, count, rate, clean, store, folder):
-    build = plan.runtime
-    pool = InlinePool(plan)
-    same = sessions_of(Campaign(plan, Store(store), pool, Budget(cases=count)).run)
-    pool.close()
-    limits = {
-        "the same sessions": count / bare_loops(build, same, folder),
-        "clean cases with the log off": len(clean) / bare_loops(build, sum(clean, []), folder),  # noqa: RUF017
-    }
-    for name, limit in limits.items():
-        print(f"bare loop over {name}: {limit:.1f} cases/s, of which the campaign has {rate / limit:.2f}")
-    start = time.perf_counter()
-    for case in clean[:20]:
-        bare_loops(build, case, folder)
-    print(f"a process per case: {20 / (time.perf_counter() - start):.1f} cases/s")
-
-
-def show_against(commit, arguments, folder):
-    root, packages = Path(__file__).parents[1], ["corpus", "crashers", "fuzz", "generators", "oracles"]
-    archive = subprocess.check_output(["git", "-C", root, "archive", "--prefix=ortfuzz/", commit, *packages])
+def checked_out(commit, folder):
+    archive = subprocess.check_output(["git", "-C", ROOT, "archive", "--prefix=ortfuzz/", commit, *PACKAGES])
     subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
     (folder / "ortfuzz" / "__init__.py").touch()
-    for start in ("its catalogue", "an empty store"):
-        rates = []
-        for name, tree, path in ((commit, folder / "ortfuzz", str(folder)), ("this tree", root, "")):
-            store = tempfile.mkdtemp(dir=folder)
-            if start == "its catalogue":
-                shutil.copytree(tree / "crashers", store, dirs_exist_ok=True)
-            with mock.patch.dict(os.environ, PYTHONPATH=path):
-                # The first release has only patterns, and no name for them.
-                own = [*arguments, "--no-catalogue"] if not path else arguments[: arguments.index("--generator")]
-                totals = ortfuzz(*own, "--out", store).result
-            rates.append((totals["valid_cases"] - totals["unjudged_cases"]) / totals["seconds"])
-            new = sum(each["state"] == "new" for each in totals["findings"])
-            print(f"{name} from {start}: {rates[-1]:.1f} judged cases/s, {new} new causes", flush=True)
-        print(f"ratio: {rates[1] / rates[0]:.2f}")
+    return folder / "ortfuzz"
+
+
+def started(tree, core, store, *options):
+    return subprocess.Popen(
+        [*ORTFUZZ, "run", "--jobs", "1", "--json", "--out", store, *map(str, options)],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        env={**os.environ, "PYTHONPATH": "" if tree == ROOT else str(tree.parent)},
+        preexec_fn=lambda: os.sched_setaffinity(0, [core]),
+    )
+
+
+def rate_of(name, process):
+    totals = json.loads(process.communicate()[0])
+    judged, seconds = totals["valid_cases"] - totals["unjudged_cases"], totals["seconds"]
+    print(
+        f"{name}, {seconds:.0f} s: {judged / seconds:.1f} judged cases/s, "
+        f"{(totals['cases'] - totals.get('refed_cases', 0)) / seconds:.1f} models/s, "
+        f"{totals['blocks_reached']:,} blocks, {len(totals['operators_tested'])} operators, "
+        f"{sum(each['state'] == 'new' for each in totals['findings'])} new causes",
+        flush=True,
+    )
+    return judged / seconds
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("against", metavar="COMMIT")
     parser.add_argument("--ort", default="gpu@1.32.0")
-    parser.add_argument("--cases", type=int, default=4000, help="for each job")
-    parser.add_argument("--jobs", type=int, nargs="*", default=[2], help="to compare with one job")
-    parser.add_argument("--store", type=Path, default=Path(__file__).parents[1] / "crashers", help="to start from")
-    parser.add_argument("--generator", default="patterns")
-    parser.add_argument("--scaling-only", action="store_true")
-    parser.add_argument("--against", metavar="COMMIT")
-    args = parser.parse_args()
-    build, cores = runtime(args.ort, "dry"), sorted(os.sched_getaffinity(0))
-    with tempfile.TemporaryDirectory() as temporary:
-        folder = Path(temporary)
-        common = ["run", "--ort", args.ort, "--cuda", "dry", "--seed", 0, "--generator", args.generator]
-
-        def store():
-            return Path(shutil.copytree(args.store, tempfile.mkdtemp(dir=folder), dirs_exist_ok=True))
-
-        print(f"--help: {min(wall_time('--help') for _ in range(3)):.2f} s")
-        first = min(wall_time(*common, "--cases", 1, "--out", folder / f"first{n}") for n in range(3))
-        print(f"start, first case and exit: {first:.2f} s")
-        clean, rates = clean_sessions(build, args.cases // 4, [args.generator]), {}
-        for jobs in (1, *args.jobs):
-            os.sched_setaffinity(0, cores[:jobs])
-            totals = ortfuzz(*common, "--cases", args.cases * jobs, "--jobs", jobs, "--out", store()).result
-            bare = jobs / bare_loops(build, [request for case in clean for request in case], folder, jobs)
-            rate, _ = rates[jobs] = totals["cases"] / totals["seconds"], bare
-            print(
-                f"campaign on {jobs} cores: {rate:.1f} cases/s, {rate / rates[1][0]:.2f} times one core; "
-                f"bare loops scale {bare / rates[1][1]:.2f} times",
-                flush=True,
-            )
-            if jobs == 1 and not args.scaling_only:
-                show_limits(Plan(build, 0, (args.generator,)), args.cases, rate, clean, store(), folder)
-            if jobs == 1 and args.against:
-                sizes = ["--cases", args.cases, "--jobs", 1]
-                show_against(args.against, [*common[:-2], *sizes, *common[-2:]], folder)
+    parser.add_argument("--time", type=int, default=300)
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--start", choices=["catalogue", "empty"], nargs="*", default=["catalogue", "empty"])
+    parser.add_argument("--keep", type=Path, help="a new folder for the stores")
+    args, cores = parser.parse_args(), sorted(os.sched_getaffinity(0))
+    with tempfile.TemporaryDirectory(prefix="ortfuzz-") as temporary:
+        old, stores = checked_out(args.against, Path(temporary)), args.keep or Path(temporary)
+        common = ("--ort", args.ort, "--seed", args.seed)
+        for start in args.start:
+            theirs, ours = stores / f"{start}-old", stores / start
+            for tree, store in ((old, theirs), (ROOT, ours)) if start == "catalogue" else ():
+                shutil.copytree(tree / "crashers", store)
+            before = started(old, cores[0], theirs, *common, "--time", args.time * (2 if start == "empty" else 1))
+            unaided = ["--no-catalogue"] if start == "empty" else []
+            now = started(ROOT, cores[1], ours, *common, "--time", args.time, *unaided)
+            ratio = rate_of(f"{start}: this tree", now) / rate_of(f"{start}: {args.against}", before)
+            print(f"{start}: {ratio:.2f} times the judged cases a second")
 
 
 if __name__ == "__main__":

@@ -87,7 +87,7 @@ def infer(call: Call) -> tuple[TensorType | None, ...]:
     return result
 
 
-@lru_cache(maxsize=20_000)
+@lru_cache(maxsize=5000)
 def _cached(call: Call) -> tuple[Any, ...]:
     try:
         return _infer(call)

@@ -1,5 +1,6 @@
 """Several sources as one. They take turns, so each gets its share of any run."""
 
+import random
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
@@ -8,7 +9,7 @@ from ortfuzz.generators.case import Case
 from ortfuzz.generators.recipe import Recipe
 from ortfuzz.generators.source import Origin, Source, Steering
 
-# Consecutive cases of one source. Patterns are quicker to draw in groups.
+# Consecutive cases of one source.
 TURN = 16
 
 T = TypeVar("T")
@@ -45,15 +46,14 @@ class MixedSource:
         for source in self._sources:
             source.steer(steering._replace(parents=[each for each in steering.parents if self._of(each) is source]))
 
-    def draw(self, seed: int, indices: range, attempt: int = 0) -> list[Recipe]:
-        recipes = []
-        for turn in range(indices.start // TURN, -(-indices.stop // TURN)):
-            own = range(max(indices.start, turn * TURN), min(indices.stop, (turn + 1) * TURN))
-            recipes += self._turns.at(own.start).draw(seed, own, attempt)
-        return recipes
+    def draw(self, seed: int, index: int, attempt: int = 0) -> Recipe:
+        return self._turns.at(index).draw(seed, index, attempt)
 
     def case(self, recipe: Recipe) -> Case | None:
         return self._of(recipe).case(recipe)
+
+    def refed(self, recipe: Recipe, rng: random.Random) -> Iterator[Recipe]:
+        return self._of(recipe).refed(recipe, rng)
 
     def tidied(self, recipe: Recipe) -> Recipe | None:
         return self._of(recipe).tidied(recipe)

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from ortfuzz.generators.attention_backends import UNBOUND_BACKENDS
 from ortfuzz.generators.case import Case
 from ortfuzz.generators.catalog import Catalog, Draft
+from ortfuzz.generators.pattern_draws import drawn_recipe
 from ortfuzz.generators.recipe import Recipe, Twist
 from ortfuzz.generators.source import Origin, Steering
-from ortfuzz.generators.strategies import Menu, Sampler, recipes
 
 # The kinds of twist that reach every node of a graph.
 _PERVASIVE = ("dtype", "empty", "opset", "rank", "size")
@@ -17,20 +17,19 @@ _PERVASIVE = ("dtype", "empty", "opset", "rank", "size")
 class PatternSource:
     def __init__(self, catalog: Catalog, menu: Sequence[str] = ()) -> None:
         self.catalog, self.menu = catalog, menu
-        self._menu = Menu(menu)
-        self._sampler = Sampler(recipes(catalog, self._menu))
+        self._steering = Steering()
 
     def steer(self, steering: Steering) -> None:
-        self._menu.patterns, self._menu.only_mutants = steering.kinds or self.menu, steering.only_mutants
-        self._menu.parents, self._menu.is_stale = steering.parents, steering.is_stale
+        self._steering = steering
 
-    def draw(self, seed: int, indices: range, attempt: int = 0) -> list[Recipe]:
-        if attempt:
-            return [self._sampler.sample(seed, index, attempt) for index in indices]
-        return self._sampler.samples(seed, indices)
+    def draw(self, seed: int, index: int, attempt: int = 0) -> Recipe:
+        return drawn_recipe(self.catalog, self.menu, self._steering, random.Random(f"{seed} {index} {attempt}"))
 
     def case(self, recipe: Recipe) -> Case | None:
         return self.catalog.case(recipe)
+
+    def refed(self, recipe: Recipe, rng: random.Random) -> Iterator[Recipe]:
+        return iter(())
 
     def tidied(self, recipe: Recipe) -> Recipe | None:
         draft = self.catalog.draft(recipe)

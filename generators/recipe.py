@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
@@ -38,6 +39,13 @@ class Recipe(NamedTuple):
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Recipe:
         return cls(data["pattern"], tuple(Twist(*_frozen(twist)) for twist in data["twists"]), data["seed"])
+
+    def to_text(self) -> str:
+        return json.dumps(self.to_json(), separators=(",", ":"))
+
+    @classmethod
+    def from_text(cls, text: str) -> Recipe:
+        return cls.from_json(json.loads(text))
 
 
 def _frozen(value: Any) -> Any:

@@ -29,14 +29,17 @@ class ScriptedSource:
     def steer(self, steering: Steering) -> None:
         self.inner.steer(steering._replace(parents=list(map(_plain, steering.parents))))
 
-    def draw(self, seed: int, indices: range, attempt: int = 0) -> list[Recipe]:
-        return [self._scripted(recipe) for recipe in self.inner.draw(seed, indices, attempt)]
+    def draw(self, seed: int, index: int, attempt: int = 0) -> Recipe:
+        return self._scripted(self.inner.draw(seed, index, attempt))
 
     def case(self, recipe: Recipe) -> Case | None:
         case = self.inner.case(_plain(recipe))
         for step in _steps(recipe):
             case = case and with_step(case, step.where)
         return case
+
+    def refed(self, recipe: Recipe, rng: random.Random) -> Iterator[Recipe]:
+        return iter(()) if _steps(recipe) else self.inner.refed(recipe, rng)
 
     def tidied(self, recipe: Recipe) -> Recipe | None:
         tidy = self.inner.tidied(_plain(recipe))

@@ -1,5 +1,6 @@
 """What a campaign and an investigation know of the place that cases come from."""
 
+import random
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, Protocol
 
@@ -15,15 +16,11 @@ class Origin(NamedTuple):
 
 
 class Steering(NamedTuple):
-    """Mutate `parents`, and prefer the changes that are not stale. `kinds`, if there are any, stand in for the menu.
-
-    With `only_mutants`, no case is drawn afresh.
-    """
+    """Mutate `parents`, and prefer the changes that are not stale. `kinds`, if there are any, stand in for the menu."""
 
     parents: Sequence[Recipe] = ()
     is_stale: Callable[[str, Twist], bool] = lambda kind, twist: False
     kinds: Sequence[str] = ()
-    only_mutants: bool = False
 
 
 class Source(Protocol):
@@ -34,11 +31,14 @@ class Source(Protocol):
     def steer(self, steering: Steering) -> None:
         """It holds for the draws that follow."""
 
-    def draw(self, seed: int, indices: range, attempt: int = 0) -> list[Recipe]:
-        """They depend on the arguments and the steering alone."""
+    def draw(self, seed: int, index: int, attempt: int = 0) -> Recipe:
+        """It depends on the arguments and the steering alone."""
 
     def case(self, recipe: Recipe) -> Case | None:
         """None if it would be invalid."""
+
+    def refed(self, recipe: Recipe, rng: random.Random) -> Iterator[Recipe]:
+        """Cases of the very same model, with other kinds of value in an input."""
 
     def tidied(self, recipe: Recipe) -> Recipe | None:
         """Without the changes that have no effect."""

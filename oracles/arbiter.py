@@ -345,6 +345,11 @@ class Arbiter:
             if is_float(tensor.dtype) and not tensor.arbitrary
         )
 
+    @property
+    def has_fixed_values(self) -> bool:
+        """Whether some element of an output is known at once to have one right value."""
+        return any(not (each.arbitrary or _open(each).all()) for each in self._expected.values())
+
     def _largest_input(self, output: str) -> float:
         """Of those that it depends on."""
         needed = {output, split_step(output)[0]}

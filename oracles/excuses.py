@@ -77,7 +77,8 @@ def _doubts(symptom: Symptom, evidence: Evidence) -> list[Caveat]:
 
 def _meets_a_known_limit(symptom: Symptom, evidence: Evidence) -> bool:
     """An optimized session may meet one too, where the unoptimized session never got that far."""
-    unreached = symptom.optimized and evidence.baselines[symptom.target.provider].outputs is None
+    baseline = evidence.baselines[symptom.target.provider]
+    unreached = symptom.optimized and (baseline.outputs is None or baseline.evaluated_by is not None)
     refused = _plain_refusal(symptom, evidence) or (symptom.kind in REFUSALS and unreached)
     return refused and bool(_limits(symptom, evidence))
 

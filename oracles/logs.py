@@ -4,7 +4,6 @@ import re
 from collections.abc import Sequence
 
 _FINISHED = re.compile(r"GraphTransformer (\S+) modified: (\d)")
-_MODIFIED = re.compile(r"GraphTransformer (\S+) modified: 1")
 _STARTED = re.compile(r"Applying graph transformer (\S+) on step")
 _FAILED = re.compile(r"GraphTransformer (\S+) modified: \d with status: (?!OK)\S")
 _PLACED = re.compile(r"placed on \[(\w+?)(?:ExecutionProvider)?\]\. Number of nodes: (\d+)")
@@ -22,7 +21,8 @@ def finished_transformers(log: str) -> list[tuple[str, bool]]:
 
 
 def fired_transformers(log: str) -> tuple[str, ...]:
-    return tuple(reversed(dict.fromkeys(reversed(_MODIFIED.findall(log)))))
+    names = (before[before.rfind(" ") + 1 :] for before in reversed(log.split(" modified: 1")[:-1]))
+    return tuple(reversed(dict.fromkeys(names)))
 
 
 def failed_transformer(log: str) -> str | None:

@@ -9,7 +9,7 @@ from ortfuzz.oracles.failure import failures
 from ortfuzz.oracles.likeness import same_symptom
 from ortfuzz.oracles.mismatch import mismatches
 from ortfuzz.oracles.outcome import HOST, LEVELS, Verdict
-from ortfuzz.oracles.symptom import Symptom
+from ortfuzz.oracles.symptom import REFUSALS, Symptom
 from ortfuzz.oracles.witnesses import judged, overrules_reference
 from ortfuzz.oracles.workspace import broken_promises
 
@@ -40,7 +40,7 @@ def sightings(evidence: Evidence, discarded: Counter[str]) -> list[Symptom]:
     for symptom, excuse in screened(evidence):
         if excuse:
             discarded[excuse.name] += 1
-        # An optimizer that serves two providers fails alike on each, and one look at it is enough.
+        # Code that serves two providers fails alike on each, and one look at it is enough.
         elif not any(_repeats(symptom, other) for other in seen):
             seen.append(symptom)
     judgements = (each for outcome in evidence.outcomes.values() for each in judged(evidence, outcome).values())
@@ -53,4 +53,5 @@ def sightings(evidence: Evidence, discarded: Counter[str]) -> list[Symptom]:
 
 def _repeats(symptom: Symptom, other: Symptom) -> bool:
     at_one_level = other.optimized and other.target.level == symptom.target.level
-    return same_symptom(symptom, other) and (at_one_level or other.target == symptom.target)
+    word_for_word = symptom.kind in REFUSALS and other.message == symptom.message
+    return same_symptom(symptom, other) and (at_one_level or word_for_word or other.target == symptom.target)

@@ -2,6 +2,7 @@
 
 import re
 import textwrap
+from functools import lru_cache
 
 from ortfuzz.oracles.logs import without_colour
 
@@ -46,6 +47,7 @@ _PREAMBLE = (
 )
 _LENGTH, _GIST_LENGTH = 200, 100
 _NO_KERNEL_FOR = "there is no kernel for "
+_REMEMBERED = 1024
 _SAME_SHARE = 0.7
 _NEARLY_ALL = 0.88
 
@@ -57,6 +59,7 @@ _LOST = re.compile(
 _MISSING_KERNEL = re.compile(r"(?:find an implementation for|find kernel for|Provider type for) (?:[\w.]+\.)?(\w+)")
 
 
+@lru_cache(_REMEMBERED)
 def signature(message: str) -> str:
     text = without_colour(message)
     # The rest of such a message lists every kernel that was considered.
@@ -127,6 +130,7 @@ def loses_value(message: str) -> bool:
     return bool(_LOST.search(message))
 
 
+@lru_cache(_REMEMBERED)
 def failing_operator(message: str) -> str | None:
     """The innermost one, since an error in a subgraph names its If or Loop first."""
     unnamed = re.sub(r"(?<!\w)'[^']*'(?!\w)", "", message)

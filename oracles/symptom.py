@@ -60,7 +60,7 @@ class Symptom:
         """Innermost first."""
         return self.stack or frames_in_message(self.message)
 
-    @property
+    @cached_property
     def source(self) -> Frame | None:
         return telling_frame(self.frames)
 
@@ -71,7 +71,7 @@ class Symptom:
             return self.message.partition(":")[0]
         return "" if self.kind in (Kind.MISMATCH, Kind.HANG) else signature(self.message)
 
-    @property
+    @cached_property
     def words(self) -> str:
         """What ORT itself says of the cause. A bare signal, an exit status or a memory cap says nothing."""
         if self.kind is Kind.CRASH and ":" not in self.message:
@@ -79,7 +79,7 @@ class Symptom:
         # A kernel can make one complaint when it is created, or when it runs.
         return re.sub(r"^Non-zero status code returned while running \w+ node\. Name _ ", "", self.signature)
 
-    @property
+    @cached_property
     def effect(self) -> Effect:
         if self.kind is Kind.MISMATCH:
             return Effect.WRONG_SHAPE if self.misshapen else Effect.WRONG_VALUE

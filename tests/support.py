@@ -10,6 +10,7 @@ from pathlib import Path
 
 import onnx.parser
 from packaging.version import Version
+from warm_command import run_warm
 
 from ortfuzz.fuzz.builds import cache as build_cache
 from ortfuzz.fuzz.builds.index import Index
@@ -123,8 +124,13 @@ class Command:
 
 
 def ortfuzz(*arguments, as_json=True, env=None, **options):
-    command = [*ORTFUZZ, *map(str, arguments), *["--json"] * as_json]
-    result = subprocess.run(command, capture_output=True, text=True, env={**os.environ, **(env or {})}, **options)
+    """With an `env`, even an empty one, it starts in a new interpreter."""
+    words = [*map(str, arguments), *["--json"] * as_json]
+    if env is None and options.keys() <= {"cwd"}:
+        result = run_warm(words, **options)
+    else:
+        environment = {**os.environ, **(env or {})}
+        result = subprocess.run([*ORTFUZZ, *words], capture_output=True, text=True, env=environment, **options)
     assert "Traceback" not in result.stderr, result.stderr
     return Command(
         result.returncode, json.loads(result.stdout) if as_json else {}, result.stderr + result.stdout * (not as_json)

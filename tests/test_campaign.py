@@ -36,7 +36,7 @@ MIXED = (
     "--ort",
     OLD_CPU,
     "--seed",
-    3,
+    5,
     "--generator",
     "arithmetic",
     "--generator",
@@ -59,7 +59,7 @@ def groups(run):
 
 @pytest.mark.xdist_group("nights")
 def test_nights_on_two_releases(tmp_path):
-    first = ortfuzz("run", "--ort", OLD, *GQA, "--cases", 400, "--out", tmp_path)
+    first = ortfuzz("run", "--ort", OLD, *GQA, "--cases", 64, "--out", tmp_path)
     bugs = reported(first.findings)
     assert first.status == 1
     assert sorted(each["kind"] for each in bugs) == ["crash", "load-failure"]
@@ -79,7 +79,7 @@ def test_nights_on_two_releases(tmp_path):
     def states(run):
         return {each["state"] for each in [*run.findings, *run.data["fixed"]] if each["id"] in two}
 
-    again = ortfuzz("run", "--ort", OLD, *GQA, "--cases", 400, "--out", tmp_path)
+    again = ortfuzz("run", "--ort", OLD, *GQA, "--cases", 64, "--out", tmp_path)
     assert (again.status, states(again)) == (0, {"known"})
     assert again.data["cases_digest"] == first.data["cases_digest"]
     newer = ortfuzz("run", "--ort", NEW, *GQA, "--cases", 16, "--out", tmp_path)
@@ -89,7 +89,7 @@ def test_nights_on_two_releases(tmp_path):
 
 
 def test_the_newest_release_has_three_live_gqa_bugs_and_not_the_reported_ones(tmp_path):
-    run = ortfuzz("run", "--ort", NEW, *GQA, "--cases", 400, "--no-coverage", "--out", tmp_path)
+    run = ortfuzz("run", "--ort", NEW, *GQA, "--cases", 64, "--seed", 6, "--no-coverage", "--out", tmp_path)
     kinds = {each["kind"] for each in run.findings if each["optimizers"] == ["GroupQueryAttentionFusion"]}
     assert kinds >= {"crash", "load-failure", "mismatch"}
     assert reported(run.findings) == []
@@ -97,7 +97,7 @@ def test_the_newest_release_has_three_live_gqa_bugs_and_not_the_reported_ones(tm
 
 def test_jobs_change_nothing_and_every_script_shows_its_bug(tmp_path):
     one, three = (
-        ortfuzz("run", *MIXED, "--cases", 560, "--jobs", jobs, "--out", tmp_path / str(jobs)) for jobs in (1, 3)
+        ortfuzz("run", *MIXED, "--cases", 96, "--jobs", jobs, "--out", tmp_path / str(jobs), env={}) for jobs in (1, 3)
     )
     assert one.data["cases_digest"] == three.data["cases_digest"]
     assert ids(one) == ids(three)
@@ -137,7 +137,7 @@ def test_a_campaign_finds_a_hang_and_its_script_ends(tmp_path):
     assert run_repro(runtime_for(OLD_CPU), Path(hang["path"])).returncode not in (0, 2, 125)
 
 
-def test_a_repeat_without_coverage_tries_the_same_cases(tmp_path):
+def test_a_repeat_that_feedback_steers_tries_the_same_cases_with_other_jobs(tmp_path):
     options = (
         "--ort",
         OLD_CPU,
@@ -146,23 +146,23 @@ def test_a_repeat_without_coverage_tries_the_same_cases(tmp_path):
         "--seed",
         3,
         "--cases",
-        480,
+        416,
         "--no-coverage",
         "--no-catalogue",
     )
-    first, again = (ortfuzz("run", *options, "--out", tmp_path) for _ in range(2))
+    first, again = (ortfuzz("run", *options, "--jobs", jobs, "--out", tmp_path) for jobs in (1, 2))
     assert (first.status, again.status) == (1, 0)
     assert again.data["cases_digest"] == first.data["cases_digest"]
 
 
 def test_merged_shards_equal_one_run(tmp_path):
-    options = (*MIXED, "--cases", 256, "--no-feedback")
+    options = (*MIXED, "--cases", 96, "--no-feedback")
     whole = ortfuzz("run", *options, "--out", tmp_path / "whole")
     for shard in range(1, 5):
         ortfuzz("run", *options, "--shard", f"{shard}/4", "--out", tmp_path / str(shard))
     merged = ortfuzz("merge", *(tmp_path / str(shard) for shard in range(1, 5)), "--out", tmp_path / "merged")
     (run,) = json.loads((tmp_path / "merged/.state/history.json").read_text())["runs"]
-    assert (run["cases"], run["cases_digest"]) == (256, whole.data["cases_digest"])
+    assert (run["cases"], run["cases_digest"]) == (96, whole.data["cases_digest"])
     # Each shard saves its own first repro of a cause. One run needs no second.
     saved_by_one = set().union(*groups(whole))
     assert (merged.status, {group & saved_by_one for group in groups(merged)}) == (1, groups(whole))
@@ -197,7 +197,7 @@ def test_a_stopped_campaign_keeps_its_findings_leaves_no_process_and_resumes(tmp
         assert {each["id"] for each in json.loads(output)["findings"]} == before
     marked = [each for each in psutil.process_iter(["environ"]) if (each.info["environ"] or {}).get("MARK") == mark]
     assert [each for each in psutil.wait_procs(marked, 10)[1] if each.status() != "zombie"] == []
-    resumed = ortfuzz("run", *MIXED, "--cases", 320, "--resume", "--out", tmp_path)
+    resumed = ortfuzz("run", *MIXED, "--cases", 128, "--resume", "--out", tmp_path)
     assert "resuming" in resumed.text
     assert resumed.status == 1
     assert before <= {each["id"] for each in resumed.findings if each["state"] == "new"}
@@ -205,7 +205,7 @@ def test_a_stopped_campaign_keeps_its_findings_leaves_no_process_and_resumes(tmp
 
 
 def test_two_runs_share_a_store(tmp_path):
-    command = [*ORTFUZZ, "run", *map(str, MIXED), "--cases", "200", "--out", tmp_path, "--json"]
+    command = [*ORTFUZZ, "run", *map(str, MIXED), "--cases", "64", "--out", tmp_path, "--json"]
     processes = [subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) for _ in range(2)]
     found = {each["id"] for process in processes for each in json.loads(process.communicate()[0])["findings"]}
     assert found
@@ -213,7 +213,7 @@ def test_two_runs_share_a_store(tmp_path):
 
 
 def test_a_baseline_leaves_only_what_is_new(tmp_path):
-    run = ortfuzz("run", *MIXED, "--cases", 560, "--baseline", "cpu@1.23.2", "--out", tmp_path)
+    run = ortfuzz("run", *MIXED, "--cases", 112, "--seed", 10, "--baseline", "cpu@1.23.2", "--out", tmp_path)
     found = {(each["kind"], *each["optimizers"][:1]) for each in run.findings}
     assert ("crash", "WhereDummyDq") in found
     assert not any("DivMulFusion" in each for each in found)

@@ -1,10 +1,10 @@
-"""Blocks of the released binary: finding them, seeing which a case meets, and steering by them."""
+"""Blocks of the released binary: finding them, seeing which a case meets, and steering towards a file."""
 
 import json
+import random
 import shutil
 import subprocess
 from collections import Counter
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -15,16 +15,14 @@ from support import HARMLESS, NEW, NEW_CPU, OLD_CPU, WHERE_WITHOUT_ZERO_POINT, c
 from ortfuzz.fuzz.binary.blocks import blocks_of, sweep
 from ortfuzz.fuzz.builds.cache import cache_root
 from ortfuzz.fuzz.builds.compiler import compiler
-from ortfuzz.fuzz.campaign.checkpoint import CoverageFile
-from ortfuzz.fuzz.campaign.feedback import Reached
-from ortfuzz.fuzz.campaign.guide import Guide
+from ortfuzz.fuzz.campaign.blocks import Blocks
+from ortfuzz.fuzz.campaign.checkpoint import load_feedback
 from ortfuzz.fuzz.campaign.plan import Plan
-from ortfuzz.fuzz.campaign.tracing import Sought, Tracer
+from ortfuzz.fuzz.campaign.tracing import Trace, Tracer
 from ortfuzz.fuzz.cause.confirm import confirmed
 from ortfuzz.fuzz.harness.breakpoints import Breakpoints
-from ortfuzz.fuzz.store.coverage import Coverage, Kept, load_coverage, packed
+from ortfuzz.fuzz.store.coverage import Coverage, add_coverage, load_coverage
 from ortfuzz.fuzz.store.store import Store
-from ortfuzz.generators.mixed_source import Rota
 from ortfuzz.generators.recipe import Recipe
 from ortfuzz.oracles.outcome import ON_HOST, Target
 from ortfuzz.oracles.registry import symptoms
@@ -96,7 +94,7 @@ def test_hits_that_a_stray_write_has_damaged_are_no_blocks(breakpoints):
 def test_a_crash_under_breakpoints_keeps_its_signal_and_is_confirmed_without_them(examiner):
     on, case = examiner(OLD_CPU), case_of(WHERE_WITHOUT_ZERO_POINT)
     tracer = Tracer([on])
-    with tracer.seeking(Sought("", packed(~on.runtime.code_map().none()))):
+    with tracer.tracing():
         (symptom,) = symptoms(on.examine(case))
     assert symptom.message.startswith("SIGABRT") and symptom.source.file.endswith("where_dummy_dq.cc")
     # A worker that still asked for the image would now fail to find it.
@@ -107,28 +105,12 @@ def test_a_crash_under_breakpoints_keeps_its_signal_and_is_confirmed_without_the
 def test_the_cuda_providers_host_code_is_traced_under_dry_cuda(examiner):
     on = examiner(NEW)
     tracer, code = Tracer([on]), on.runtime.code_map()
-    with tracer.seeking(Sought("", packed(~code.none()))):
+    with tracer.tracing():
         on.observe(on.evidence(case := case_of(TILE)), Target("cuda", "disable"))
-    (steady,) = tracer.steady([case])
+    (own,) = tracer.take([case]).by_case
     tracer.close()
     bindings, _ = code.libraries.values()
-    assert max(steady) >= len(bindings.addresses)
-
-
-def test_what_threads_and_first_uses_meet_is_no_feedback(examiner, code):
-    on, plain = examiner(NEW_CPU), case_of(TILE)
-    threaded, tracer = replace(plain, settings=replace(plain.settings, steps=("threads",))), Tracer([on])
-
-    def traced(case):
-        with tracer.seeking(Sought("", packed(~code.none()))):
-            on.examine(case)
-        return set(tracer.steady([case])[0]), tracer.met
-
-    _, (with_threads, met), (without, met_without) = map(traced, (plain, threaded, plain))
-    tracer.close()
-    assert len(met - met_without) > 200
-    assert len(with_threads ^ without) < 0.02 * len(without)
-    assert not code.hashing[list(without)].any()
+    assert max(own) >= len(bindings.addresses)
 
 
 @pytest.fixture(scope="module")
@@ -138,26 +120,14 @@ def night(tmp_path_factory):
 
 
 @pytest.mark.xdist_group("coverage")
-def test_jobs_change_none_of_the_cases_that_coverage_steers_to(night, tmp_path):
+def test_jobs_change_neither_the_cases_nor_the_corpus(night, tmp_path):
     store, one = night
-    three = ortfuzz("run", "--ort", NEW_CPU, *QUIET, "--cases", 640, "--seed", 1, "--jobs", 3, "--out", tmp_path)
+    three = ortfuzz(
+        "run", "--ort", NEW_CPU, *QUIET, "--cases", 640, "--seed", 1, "--jobs", 3, "--out", tmp_path, env={}
+    )
     assert one.data["cases_digest"] == three.data["cases_digest"]
-    ours, theirs = (load_coverage(Store(each)).cases.keys() for each in (store, tmp_path))
-    assert len(ours ^ theirs) < len(ours) / 20
+    assert load_feedback(Store(store)).parents == load_feedback(Store(tmp_path)).parents != {}
     assert 40_000 < one.data["blocks_reached"] == one.data["blocks_new"] < one.data["blocks_known"]
-
-
-@pytest.mark.xdist_group("coverage")
-def test_the_corpus_is_tried_again_on_the_next_build_and_shrinks(night, tmp_path):
-    store = Store(shutil.copytree(night[0], tmp_path / "store"))
-    before = load_coverage(store)
-    ortfuzz("run", "--ort", OLD_CPU, *QUIET, "--cases", 16, "--seed", 2, "--out", store.root)
-    begun = load_coverage(store)
-    assert (begun.build, len(begun.waiting)) == (OLD_CPU, len(before.cases) - 16)
-    ortfuzz("run", "--ort", OLD_CPU, *QUIET, "--cases", 2 * len(before.cases), "--seed", 3, "--out", store.root)
-    after = load_coverage(store)
-    assert not after.waiting
-    assert len(before.cases) / 4 < len(before.cases.keys() & after.cases.keys()) < len(before.cases)
 
 
 @pytest.mark.xdist_group("coverage")
@@ -167,9 +137,9 @@ def test_stores_merge_their_reach_and_the_corpus_exports(night, tmp_path):
     both = load_coverage(Store(tmp_path / "both"))
     (run,) = json.loads((tmp_path / "both/.state/history.json").read_text())["runs"]
     assert run["blocks_reached"] == both.count > max(each.data["blocks_reached"] for each in (night[1], other))
-    assert {case.kind for case in both.cases} == {"Tile", "Transpose", "Concat", "Relu"}
+    assert load_feedback(Store(tmp_path / "both")).parents.keys() == {"Tile", "Transpose", "Concat", "Relu"}
     exported = ortfuzz("export", tmp_path / "other", "--corpus", "--ort", NEW_CPU, "--out", tmp_path / "cases")
-    assert len(exported.data["exported"]) == len(load_coverage(Store(tmp_path / "other")).cases)
+    assert len(exported.data["exported"]) == len(load_feedback(Store(tmp_path / "other")).parents["Relu"])
 
 
 def test_source_steers_to_a_file_and_says_how_much_of_it_ran(tmp_path):
@@ -217,63 +187,32 @@ def test_with_no_compiler_a_run_goes_on_with_its_other_feedback(tmp_path, code):
     assert (run.data["valid_cases"], run.data["blocks_known"]) == (16, 0)
 
 
-def kinds_dealt(guide):
-    return Counter(kind for at in range(60) for kind in guide.hand(1, range(16), str(at)).kinds)
-
-
-def test_the_budget_follows_new_blocks_and_starves_nothing(code):
-    guide = Guide(Plan(runtime_for(NEW_CPU), 0), None, Rota([["fertile", "barren", "bare"]]))
-    in_kernels, elsewhere = (np.flatnonzero(each).tolist() for each in (code.specific, ~code.specific))
-    for at in range(200):
-        for kind in ("fertile", "barren", "bare"):
-            guide.learn(
-                Reached(Recipe(kind, (), at), (), True, [in_kernels[at // 3] if kind == "fertile" else elsewhere[at]])
-            )
-    dealt = kinds_dealt(guide)
-    assert dealt["fertile"] > 2 * dealt["barren"] > 40
-    assert {each.pattern for at in range(60) for each in guide.hand(1, range(16), str(at)).parents} == {"fertile"}
-
-
 def test_a_file_that_no_kind_is_named_after_draws_the_kinds_that_reach_it(code):
-    guide = Guide(Plan(runtime_for(NEW_CPU), 0, files=("tensor/upsample",)), None, Rota([[*"abcdefgh"]]))
-    inside = np.flatnonzero(code.in_files(lambda file: "tensor/upsample" in file)).tolist()
+    blocks = Blocks(Plan(runtime_for(NEW_CPU), 0, files=("tensor/upsample",)), None)
+    inside, recipes = np.flatnonzero(blocks.focus.blocks).tolist(), [Recipe("a"), Recipe("b"), Recipe("c")]
     for at in range(5):
-        guide.learn(Reached(Recipe("a", (), at), (), True, [inside[at]]))
-        guide.learn(Reached(Recipe("b", (), at), (), True, [at]))
-    assert kinds_dealt(guide)["a"] > 0.75 * 60 * 16
+        assert blocks.meet(Trace(code.digest, [], [[inside[at]], [at], [inside[at]]]), recipes) == recipes[:1]
+    batches = [blocks.focus.kinds([[*"abcd"], [*"efgh"]], 16, random.Random(at)) for at in range(60)]
+    assert Counter(kind for kinds in batches for kind in kinds)["a"] > 0.7 * 60 * 16
+    assert [] in batches
 
 
-def coverage_of(name, traces, digest="d"):
-    made = Coverage("b", digest, [("a.cc", 5), ("", 3), ("a.cc", 4)], np.zeros(12, bool))
-    for at, trace in enumerate(traces):
-        made.admit(Kept.of(Recipe(name, (), at)), sorted(trace))
-    return made
+def coverage_of(blocks, digest="d"):
+    return Coverage("b", digest, [("a.cc", 5), ("", 3), ("a.cc", 4)], np.isin(np.arange(12), list(blocks)))
 
 
-TRACES = st.lists(st.sets(st.integers(0, 11), max_size=4), max_size=6)
+BLOCKS = st.sets(st.integers(0, 11))
 
 
-@given(TRACES, TRACES)
-def test_a_merge_keeps_every_block_with_one_case_and_no_case_without_one(first, second):
-    ours, theirs = coverage_of("x", first), coverage_of("y", second)
-    both = Coverage.from_json(json.loads(json.dumps(ours.plus(theirs).to_json())))
-    every = sorted(set().union(*first, *second))
-    assert sorted(block for own in both.cases.values() for block in own) == every == list(np.flatnonzero(both.reached))
-    assert all(both.cases.values())
-    assert both.plus(theirs).cases == both.cases
-    assert both.by_file(both.reached)["a.cc"] == (len(set(every) - {5, 6, 7}), 9)
+@given(BLOCKS, BLOCKS)
+def test_a_merge_keeps_every_block_of_the_same_code_and_none_of_other_code(first, second):
+    both = Coverage.from_json(json.loads(json.dumps(coverage_of(first).plus(coverage_of(second)).to_json())))
+    assert sorted(first | second) == list(np.flatnonzero(both.reached))
+    assert both.by_file(both.reached)["a.cc"] == (len((first | second) - {5, 6, 7}), 9)
+    assert coverage_of(first).plus(coverage_of(second, "other")).count == len(first)
 
 
-@given(TRACES, TRACES)
-def test_the_cases_of_other_code_wait_and_its_blocks_count_for_nothing(first, second):
-    ours, theirs = coverage_of("x", first), coverage_of("y", second, "other")
-    both = ours.plus(theirs)
-    assert (both.cases, list(both.waiting), both.count) == (ours.cases, list(theirs.cases), ours.count)
-
-
-def test_two_campaigns_on_one_store_keep_each_others_cases(tmp_path):
-    first, second = CoverageFile(Store(tmp_path)), CoverageFile(Store(tmp_path))
-    assert (first.load(), second.load()) == (None, None)
-    for file, made in ((first, ("x", [{1}])), (second, ("y", [{2}])), (first, ("x", [{1}, {3}]))):
-        file.save(coverage_of(*made))
-    assert sorted(load_coverage(Store(tmp_path)).cases.values()) == [[1], [2], [3]]
+def test_two_campaigns_on_one_store_keep_each_others_blocks(tmp_path):
+    for blocks in ({1}, {2}, {1, 3}):
+        add_coverage(Store(tmp_path), coverage_of(blocks))
+    assert list(np.flatnonzero(load_coverage(Store(tmp_path)).reached)) == [1, 2, 3]

@@ -1,4 +1,4 @@
-"""A crasher as a C++ test. benchmarks/cpp_tests.py compiles such tests against ORT's headers."""
+"""A crasher as a C++ test."""
 
 import ast
 import re

@@ -137,7 +137,7 @@ def test_what_was_saved_before_a_kill_fails_the_next_run_alone(tmp_path, followi
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=lambda each: each.name)
 @pytest.mark.parametrize("command", ["check", "triage", "bisect", "run"])
 def test_a_signal_stops_a_command_in_the_middle_of_a_session_and_leaves_no_file(tmp_path, command, number):
-    """The session would take ten minutes, so ending at all is the proof. benchmarks/stopping.py has the times."""
+    """The session would take ten minutes, so ending at all is the proof."""
     (scratch := tmp_path / "tmp").mkdir()
     given = ("--time", 600) if command == "run" else (saved(tmp_path / "m.onnx", ENDLESS), "--timeout", 600)
     out = ("--out", tmp_path / "store") * (command in ("run", "triage"))

@@ -22,7 +22,7 @@ class ScreeningPool(InlinePool):
 
     def __init__(self, plan):
         super().__init__(plan)
-        self._screen = Examiner(plan.runtime)
+        self._screen = self._cheapest = Examiner(plan.runtime)
 
 
 @pytest.fixture
@@ -81,7 +81,7 @@ def test_the_next_run_takes_up_what_was_cut_off_even_after_a_merge(tmp_path, mon
     run = ortfuzz("run", "--ort", OLD_CPU, *options, "--no-catalogue")
     assert (run.status, run.data["pending_sightings"]) == (1, 0)
     assert run.data["sightings_taken_up"] == merged.data["pending_sightings"]
-    assert ["WhereDummyDq"] in [each["optimizers"] for each in run.findings]
+    assert any(each["kind"] == "crash" and "WhereDummyDq" in each["optimizers"] for each in run.findings)
 
 
 def test_a_sighting_that_could_not_show_here_goes_on_waiting(tmp_path):

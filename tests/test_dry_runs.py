@@ -35,6 +35,12 @@ def test_a_dry_run_says_how_far_it_got_and_has_no_values(examiner, text, end):
     assert (outcome.status, outcome.dry_run, outcome.outputs) == (Status.OK, end, None)
 
 
+def test_a_failure_of_an_optimized_dry_run_shows_without_its_baseline(examiner):
+    dry = examiner(NEW)
+    outcome = dry.observe(dry.evidence(case_of(EMPTY_LAUNCH)), Target("cuda", "all"))
+    assert (outcome.status, outcome.dry_run) == (Status.ERROR, "a failure")
+
+
 def test_an_empty_launch_is_a_finding_of_its_kernel(tmp_path):
     run = ortfuzz("check", saved(tmp_path / "m.onnx", EMPTY_LAUNCH), "--ort", NEW, "--cuda", "dry")
     (finding,) = (each for each in run.data["findings"] if each["provider"] == "cuda")

@@ -111,7 +111,10 @@ def test_any_value_is_written_as_onnx_reads_it_and_is_a_witness(examiner, crashe
 
 def test_the_corpus_is_exported(tmp_path):
     recipes = [Recipe("conv_add", seed=1), Recipe("conv_add", seed=2), Recipe("a pattern of the user's")]
-    save_feedback(Store(tmp_path / "store"), Feedback({"recipes": [each.to_json() for each in recipes]}))
+    corpus = Feedback()
+    for recipe in recipes:
+        corpus.keep(recipe)
+    save_feedback(Store(tmp_path / "store"), corpus)
     run = ortfuzz("export", tmp_path / "store", "--corpus", "--out", tmp_path / "out", "--ort", NEW_CPU)
     assert (run.status, len(run.data["skipped"])) == (0, 1)
     assert [bool(read_back(each["path"]).expected) for each in run.data["exported"]] == [True, True]

@@ -13,9 +13,10 @@ from ortfuzz.fuzz.campaign.tally import category
 from ortfuzz.generators.catalog import KNOB_WEIGHTS
 from ortfuzz.generators.lowering import to_case
 from ortfuzz.generators.model_types import case_types, model_types
+from ortfuzz.generators.pattern_source import PatternSource
 from ortfuzz.generators.patterns import all_patterns
 from ortfuzz.generators.recipe import Recipe, Twist
-from ortfuzz.generators.strategies import Menu, Sampler, recipes
+from ortfuzz.generators.source import Steering
 from ortfuzz.generators.twists import twist_kinds
 from ortfuzz.generators.validator import checker_error
 from ortfuzz.oracles.optimizers import RULES, hosts
@@ -26,8 +27,9 @@ CLAIMS = [(name, optimizer) for name, pattern in all_patterns().items() for opti
 
 
 def sampled(catalog, patterns, count, parents=()):
-    sampler = Sampler(recipes(catalog, Menu(patterns, parents)))
-    return [sampler.sample(7, index) for index in range(count)]
+    source = PatternSource(catalog, patterns)
+    source.steer(Steering(parents))
+    return [source.draw(7, index) for index in range(count)]
 
 
 @pytest.mark.parametrize(("name", "optimizer"), CLAIMS)
@@ -103,10 +105,10 @@ def test_every_kind_of_twist_is_drawn(examiner):
     assert kinds == {*(name for name, kind in twist_kinds().items() if kind.weight), *KNOB_WEIGHTS}
 
 
-@given(data=st.data())
-def test_a_drawn_case_passes_the_checker_and_its_recipe_rebuilds_it(examiner, data):
+@given(seed=st.integers(0, 2**32))
+def test_a_drawn_case_passes_the_checker_and_its_recipe_rebuilds_it(examiner, seed):
     catalog = catalog_for(examiner(NEW))
-    drawn = data.draw(recipes(catalog, Menu(["matmul_add", "rms_norm", "padded_window", "quantized_product"])))
+    drawn = PatternSource(catalog, ["matmul_add", "rms_norm", "padded_window", "quantized_product"]).draw(seed, 0)
     stored = Recipe.from_json(json.loads(json.dumps(drawn.to_json())))
     assert stored == drawn
     case = to_case(catalog.draft(drawn).graph, drawn.seed)
@@ -147,11 +149,11 @@ def test_a_norm_has_the_type_of_its_scale_in_the_rules_the_reference_and_ort(exa
     assert verdict_of(evidence, evidence.outcomes[Target("cpu", "disable")]) is Verdict.CLEAN
 
 
-def test_a_case_does_not_depend_on_the_range_that_it_is_drawn_in():
-    sampler = Sampler(st.lists(st.integers(0, 999), max_size=5))
-    whole = sampler.samples(7, range(50))
-    assert sampler.samples(7, range(3)) + sampler.samples(7, range(3, 37)) + sampler.samples(7, range(37, 50)) == whole
-    assert len(set(map(tuple, whole))) > 25
+def test_a_case_does_not_depend_on_what_was_drawn_before_it(examiner):
+    source = PatternSource(catalog_for(examiner(NEW)), ["matmul_add", "rms_norm"])
+    whole = [source.draw(7, index) for index in range(50)]
+    assert [source.draw(7, index) for index in reversed(range(50))] == whole[::-1]
+    assert len({each.twists for each in whole}) > 25
 
 
 def test_a_value_that_is_named_like_a_retired_operator_is_no_such_operator():

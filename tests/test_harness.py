@@ -22,12 +22,13 @@ from support import (
 
 from ortfuzz.fuzz.builds.build import Build
 from ortfuzz.fuzz.errors import UnusableBuild
+from ortfuzz.fuzz.harness.harness import Harness
 from ortfuzz.fuzz.harness.process import Limits
 from ortfuzz.fuzz.harness.runtime import open_runtime
 from ortfuzz.fuzz.providers.cuda import CUDA
 from ortfuzz.fuzz.providers.gpus import gpus
 from ortfuzz.generators.recipe import Recipe, Twist
-from ortfuzz.oracles.outcome import Status, Target
+from ortfuzz.oracles.outcome import ON_HOST, Status, Target
 
 CPU = Target("cpu", "all")
 GREEDY = """g (float[1] x) => (float y) <int64[1] n = {400000000}> { e = Expand(x, n)  s = Sin(e)  y = ReduceSum<keepdims = 0>(s) }"""
@@ -110,3 +111,19 @@ def test_cuda_gpu_fails_rather_than_fall_back(tmp_path):
     run = ortfuzz("run", "--ort", NEW, "--cuda", "gpu", "--out", tmp_path)
     assert run.status == 2
     assert "no NVIDIA GPU" in run.text
+
+
+def test_a_spare_worker_takes_over_warm_and_the_hosts_deaths_spend_none():
+    runtime, target = runtime_for(NEW), Target("cuda", "disable")
+    harmless = case_of(HARMLESS), target
+    with Harness(runtime.build, runtime.loaded, runtime.environment, Limits(0.3), warm_up=harmless) as harness:
+        pids = []
+        for step in (lambda: None, lambda: harness.session(case_of(ENDLESS), ON_HOST), *[harness.refresh] * 2):
+            step()
+            assert harness.session(*harmless, run=False).status is Status.OK
+            pids.append(harness._on_device._serving._pid)
+            harness._on_device._wait()
+            pids.append(harness._on_device._spare._pid)
+    first, _, kept, _, second, spare, third, _ = pids
+    assert (harness.workers_lost, kept, third) == (1, first, spare)
+    assert len({first, second, third}) == 3

@@ -7,10 +7,12 @@ from pathlib import Path
 import pytest
 from support import OLD_CPU, ROOT, ortfuzz, run_repro, runtime_for
 
-from ortfuzz.fuzz.campaign import checkpoint
+from ortfuzz.fuzz.campaign import checkpoint, exporting
+from ortfuzz.fuzz.store.coverage import load_coverage
 from ortfuzz.fuzz.store.crasher import load_crasher
 from ortfuzz.fuzz.store.merging import merge_stores
 from ortfuzz.fuzz.store.store import Store
+from ortfuzz.generators.recipe import Recipe
 
 STORES = ROOT / "tests/stores"
 KEPT = ("upstream", "muted", "releases", "ranges", "found")
@@ -52,6 +54,18 @@ def test_reading_and_merging_keep_everything_and_leave_the_source_alone(store, t
         merge_stores([store], target)
         assert (as_read(target), grouping(target)) == (on_disk(store.root), grouping(store))
     assert files(store.root) == before
+
+
+def test_both_corpora_and_the_reach_of_an_older_store_survive_a_run(tmp_path):
+    store = Store(shutil.copytree(STORES / "format-1-variants", tmp_path / "store"))
+    first, second = (json.loads((store.state / name).read_text()) for name in ("corpus.json", "coverage.json"))
+    by_blocks = {Recipe.from_text(text) for _, text, *_ in (*second["cases"], *second["waiting"])}
+    recipes, reached = {*map(Recipe.from_json, first["recipes"]), *by_blocks}, load_coverage(store).count
+    assert (len(by_blocks), set(exporting.corpus(store))) == (9, recipes)
+    ortfuzz("run", "--ort", OLD_CPU, "--operator", "Abs", "--cases", 16, "--no-coverage", "--out", store.root)
+    assert not (store.state / "coverage.json").exists()
+    assert recipes < set(exporting.corpus(store))
+    assert load_coverage(store).count == reached > 0
 
 
 def test_replay_gives_conditions_and_a_mark_folds_and_nothing_is_lost(store, tmp_path):

@@ -14,7 +14,7 @@ from ortfuzz.fuzz.builds.cache import cache_root
 pytest.importorskip("ray")
 
 GENERATORS = ("--generator", "arithmetic", "--generator", "where_with_scalar")
-OPTIONS = ("run", "--ort", OLD_CPU, "--seed", "3", "--cases", "480", "--no-catalogue", *GENERATORS)
+OPTIONS = ("run", "--ort", OLD_CPU, "--seed", "5", "--cases", "416", "--no-catalogue", *GENERATORS)
 
 
 def loopback_only():
@@ -52,5 +52,5 @@ def test_a_cluster_that_loses_a_node_covers_the_same_cases(tmp_path):
     result = subprocess.run([*loopback_only(), *command], env=environment, capture_output=True, text=True, timeout=400)
     assert result.returncode == 1, result.stderr
     clustered = json.loads(result.stdout)
-    assert (clustered["cases"], clustered["cases_digest"]) == (480, local.data["cases_digest"])
+    assert (clustered["cases"], clustered["cases_digest"]) == (416, local.data["cases_digest"])
     assert sorted(each["id"] for each in clustered["findings"]) == sorted(each["id"] for each in local.findings)

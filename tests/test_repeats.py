@@ -13,7 +13,7 @@ from ortfuzz.oracles.registry import symptoms
 
 
 def sightings_of(on, source, kind):
-    for recipe in source.draw(0, range(600)):
+    for recipe in (source.draw(0, index) for index in range(600)):
         case = source.case(recipe)
         seen = symptoms(on.examine(case)) if case else []
         yield from (Sighting(case, each, recipe) for each in seen if each.kind == kind and not each.optimized)

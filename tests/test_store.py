@@ -37,8 +37,8 @@ from ortfuzz.fuzz.store.crasher import load_crasher
 from ortfuzz.fuzz.store.npz import load_npz, npz_bytes
 from ortfuzz.fuzz.store.reading import read_folder
 from ortfuzz.fuzz.store.store import Store
+from ortfuzz.generators.pattern_source import PatternSource
 from ortfuzz.generators.protos import copy_of
-from ortfuzz.generators.strategies import Menu, recipes
 from ortfuzz.oracles.outcome import Verdict
 
 
@@ -95,11 +95,11 @@ def test_a_newer_format_is_refused_by_name(tmp_path, crasher):
         load_crasher(path.parent)
 
 
-@given(data=st.data())
-def test_source_and_npz_rebuild_a_case_exactly(examiner, tmp_path_factory, data):
+@given(seed=st.integers(0, 2**32))
+def test_source_and_npz_rebuild_a_case_exactly(examiner, tmp_path_factory, seed):
     catalog = catalog_for(examiner(NEW_CPU))
     case = catalog.case(
-        data.draw(recipes(catalog, Menu(["gqa", "four_bit_weights", "relabelled_twice", "whole_slice", "rms_norm"])))
+        PatternSource(catalog, ["gqa", "four_bit_weights", "relabelled_twice", "whole_slice", "rms_norm"]).draw(seed, 0)
     )
     if case:
         scope = {

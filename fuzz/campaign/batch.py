@@ -1,18 +1,18 @@
 """What a campaign hands to a driver, and what it gets back."""
 
 import pickle
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, Generic, TypeVar
 
 from ortfuzz.fuzz.campaign.backlog import Pending
 from ortfuzz.fuzz.campaign.feedback import Reached
-from ortfuzz.fuzz.campaign.guide import Hand
 from ortfuzz.fuzz.campaign.tally import Tally
-from ortfuzz.fuzz.campaign.tracing import Sought
+from ortfuzz.fuzz.campaign.tracing import Trace
 from ortfuzz.fuzz.cause.bug import Bug
 from ortfuzz.fuzz.cause.finding import Finding
+from ortfuzz.generators.recipe import Recipe
 
 T = TypeVar("T")
 
@@ -38,20 +38,24 @@ def _unpickled(data: bytes) -> list[Any]:
 
 @dataclass(frozen=True)
 class Batch:
-    """Cases to try, with the causes that the campaign knows so far. Those spare work, and change no case."""
+    """Cases to try, with the causes that the campaign knows so far. Those spare work, and change no case.
+
+    `kinds`, `parents` and `tried` steer the sources. With `traced`, its blocks are wanted.
+    """
 
     indices: range
     known: Parcel[Finding] = field(default_factory=Parcel)
-    hand: Hand = field(default_factory=Hand)
+    kinds: Sequence[str] = ()
+    parents: Sequence[Recipe] = ()
     tried: bytes = b""
-    sought: Sought | None = None
+    traced: bool = False
 
 
 @dataclass
 class BatchResult:
     """`bugs` are not shrunk, and no known cause explains them as they are.
 
-    `blocks` were met in any session, unless it is `untraced`.
+    `untraced` says why there is no `trace`, if one was wanted.
     `cut_off` has the cases that went wrong, and that there was no time to look into.
     """
 
@@ -60,6 +64,5 @@ class BatchResult:
     bugs: list[Bug] = field(default_factory=list)
     cut_off: list[Pending] = field(default_factory=list)
     complete: bool = True
-    mutating: bool = False
-    blocks: list[int] = field(default_factory=list)
+    trace: Trace | None = None
     untraced: str = ""

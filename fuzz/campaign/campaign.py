@@ -15,17 +15,18 @@ from typing import Any, TypeVar
 from ortfuzz.fuzz.campaign import backlog, checkpoint
 from ortfuzz.fuzz.campaign.backlog import Pending
 from ortfuzz.fuzz.campaign.batch import Batch, BatchResult
+from ortfuzz.fuzz.campaign.blocks import UNCOUNTED, Blocks, go_without
 from ortfuzz.fuzz.campaign.casebook import Casebook
 from ortfuzz.fuzz.campaign.checkpoint import Progress
 from ortfuzz.fuzz.campaign.dealing import Dealer
 from ortfuzz.fuzz.campaign.feedback import Feedback
-from ortfuzz.fuzz.campaign.guide import UNGUIDED, Guide, go_unguided
 from ortfuzz.fuzz.campaign.plan import Plan
 from ortfuzz.fuzz.campaign.pool import Pool
 from ortfuzz.fuzz.campaign.replay import give_conditions, lacks_conditions, replay
 from ortfuzz.fuzz.campaign.tally import Tally
 from ortfuzz.fuzz.campaign.totals import totals
 from ortfuzz.fuzz.errors import Interrupted, OrtfuzzError
+from ortfuzz.fuzz.store.coverage import add_coverage, load_coverage
 from ortfuzz.fuzz.store.crasher import Crasher
 from ortfuzz.fuzz.store.history import Entry, State
 from ortfuzz.fuzz.store.reading import Damaged
@@ -42,6 +43,8 @@ _CHECKPOINT_SECONDS = 2
 _CORPUS_SECONDS = 30
 # However short a run is, it has this long for the oldest sighting that an earlier one left.
 _OLDEST_SECONDS = 20
+# What a driver has not finished so long after the deadline is left to the next run.
+_WINDING_SECONDS = 3
 
 
 @dataclass(frozen=True)
@@ -70,12 +73,12 @@ class Campaign:
         self.store, self._pool, self._budget = store, pool, budget
         self._started = time.time() - self.progress.seconds - spent
         self._deadline = self._started + (math.inf if budget.seconds is None else budget.seconds)
+        self._last_deadline = self._deadline
         self._feedback = Feedback()
         if plan.feedback:
             self._feedback = checkpoint.load_feedback(store) if progress else checkpoint.starting_feedback(store, plan)
-        self._guide: Guide | None = None
-        self._coverage_file, self._resuming = checkpoint.CoverageFile(store), progress is not None
-        self._untraced: set[str] = set()
+        self._blocks: Blocks | None = None
+        self._untraced = {""}
         self._menus: Rota[Sequence[str]] = Rota(())
         self._unbroken = True
         self._casebook = Casebook(plan, store, pool, self._survived)
@@ -91,7 +94,7 @@ class Campaign:
 
     @property
     def blocks_reached(self) -> int:
-        return self._guide.coverage.count if self._guide else 0
+        return self._blocks.coverage.count if self._blocks else 0
 
     def interrupt(self) -> None:
         """Wind up, saving what was found. Safe in a signal handler."""
@@ -106,12 +109,12 @@ class Campaign:
             why_untraced = self._pool.submit("start_tracing") if self.plan.coverage else None
             self._menus = self._awaited(menus)
             if why_untraced:
-                self._start_guide(self._awaited(why_untraced))
+                self._start_counting(self._awaited(why_untraced))
             self._checkpoint(force=True)
             self._recheck_store()
             self._take_up()
             self._deal()
-            while not self.interrupted and self._submit():
+            while not (self.interrupted or time.time() > self._last_deadline + _WINDING_SECONDS) and self._submit():
                 busy: list[Future[Any]] = [*self._exploring, *self._casebook.under_way]
                 wait([future for future in busy if not future.done()], _POLL_SECONDS, FIRST_COMPLETED)
                 self._collect()
@@ -125,11 +128,11 @@ class Campaign:
         self._wind_up()
 
     def summary(self) -> dict[str, Any]:
-        guidance = self._guide.summary() if self._guide else UNGUIDED
+        blocks = self._blocks.summary() if self._blocks else UNCOUNTED
         sightings = {"pending_sightings": len(backlog.waiting(self.store)), "sightings_taken_up": self.taken_up}
         return {
             **totals(self.plan, self.progress.tally, self.seconds),
-            **guidance,
+            **blocks,
             **sightings,
             "interrupted": self.interrupted,
         }
@@ -143,13 +146,11 @@ class Campaign:
         self._wait_for(future)
         return future.result()
 
-    def _start_guide(self, why_not: str) -> None:
+    def _start_counting(self, why_not: str) -> None:
         if why_not:
-            go_unguided(self.plan, why_not)
-            return
-        file, steers = self._coverage_file, self.plan.feedback
-        stored = None if not steers else file.load() if self._resuming else file.load_start(self.plan)
-        self._guide = Guide(self.plan, stored, self._menus)
+            go_without(self.plan, why_not)
+        else:
+            self._blocks = Blocks(self.plan, load_coverage(self.store) if self.plan.feedback else None)
 
     def _recheck_store(self) -> None:
         build = self.plan.runtime.name
@@ -185,7 +186,7 @@ class Campaign:
         left = {path: pending for path in backlog.waiting(self.store) if (pending := backlog.load(path))}
         deadlines = dict.fromkeys(left, self._deadline)
         if left:
-            deadlines[min(left)] = max(self._deadline, time.time() + _OLDEST_SECONDS)
+            deadlines[min(left)] = self._last_deadline = max(self._deadline, time.time() + _OLDEST_SECONDS)
         futures = {
             path: self._pool.submit("take_up", each, self._casebook.causes, deadlines[path])
             for path, each in left.items()
@@ -208,17 +209,15 @@ class Campaign:
 
     def _deal(self) -> None:
         """This happens only when a result is merged, and so at fixed points."""
-        guide = self._guide if self.plan.feedback else None
-        self._waiting += self._dealer.deal(self.progress.next_batch, self._menus, self._feedback, guide)
+        focus = self._blocks.focus if self._blocks else None
+        self._waiting += self._dealer.deal(self.progress.next_batch, self._menus, self._feedback, focus)
 
     def _submit(self) -> bool:
         """Keep every driver busy. Returns whether anything is still under way."""
         running = sum(not future.done() for future in self._exploring)
         most = 0 if self._casebook.is_full else self._pool.jobs + 1 + self._pool.jobs // 4
         while self._waiting and running < most and time.time() < self._deadline:
-            # A block goes to the first case in the order of merging, so fewer breakpoints only spare work.
-            sought = self._guide.sought() if self._guide else None
-            batch = replace(self._waiting.popleft(), known=self._casebook.causes, sought=sought)
+            batch = replace(self._waiting.popleft(), known=self._casebook.causes, traced=bool(self._blocks))
             self._exploring.append(self._pool.submit("explore", batch, self._deadline))
             running += 1
         return bool(self._exploring or self._casebook.under_way)
@@ -258,15 +257,15 @@ class Campaign:
         self._deal()
 
     def _learn(self, result: BatchResult) -> None:
-        if result.untraced and result.untraced not in self._untraced:
-            self._untraced.add(result.untraced)
-            log.warning("a driver goes on without coverage: %s", result.untraced)
-        if self._guide:
-            self._guide.meet(result.blocks)
         for reached in result.reached if self.plan.feedback else ():
-            is_new = self._feedback.learn(reached, guided=bool(self._guide))
-            if self._guide:
-                self._guide.learn(reached, mutating=result.mutating, new_corner=is_new and reached.drafted)
+            self._feedback.learn(reached)
+        blocks, trace = self._blocks, result.trace
+        if blocks and trace and trace.digest == blocks.coverage.digest:
+            for recipe in blocks.meet(trace, [each.recipe for each in result.reached]):
+                self._feedback.keep(recipe)
+        elif (why := "it has another binary of this release" if trace else result.untraced) not in self._untraced:
+            self._untraced.add(why)
+            log.warning("a driver goes on without coverage: %s", why)
 
     def _keep_unmerged(self) -> None:
         """Stop the drivers, and leave to the next run what their batches have seen so far."""
@@ -295,8 +294,8 @@ class Campaign:
             self._saved_at["progress"] = time.time()
         if self.plan.feedback and (force or time.time() - self._saved_at["corpus"] > _CORPUS_SECONDS):
             checkpoint.save_feedback(self.store, self._feedback)
-            if self._guide:
-                self._coverage_file.save(self._guide.coverage)
+            if self._blocks:
+                add_coverage(self.store, self._blocks.coverage)
             self._saved_at["corpus"] = time.time()
 
     def _wind_up(self) -> None:

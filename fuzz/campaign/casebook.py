@@ -87,18 +87,21 @@ class Casebook:
         return backlog.keep(self._store, Pending.on(self._plan.runtime, bug.case, recipe))
 
     def advance(self) -> None:
-        """Take in what has been shrunk, and start on what waits. Past the deadline, that stays in the backlog."""
+        """Take in what has been shrunk, and start on what waits. Half of the drivers are left to search."""
         for future in [each for each in self.under_way if each.done()]:
             self._close(self.under_way.pop(future), future)
         busy = {each.bug.finding.place for each in self.under_way.values()}
+        room = self._pool.jobs if self.is_full else -(-self._pool.jobs // 2)
         for _ in range(len(self._waiting)):
             lead = self._waiting.popleft()
-            if lead.bug.finding.place in busy:
+            if lead.bug.finding.place in busy or len(self.under_way) >= room:
                 self._waiting.append(lead)
-            elif time.time() < lead.deadline or (lead.kept and not self._may_be_known(lead.bug)):
+            elif time.time() < lead.deadline:
                 known = self._packed if lead.kept else None
                 self.under_way[self._pool.submit("shrink", lead.bug, lead.deadline, known)] = lead
                 busy.add(lead.bug.finding.place)
+            elif lead.kept:
+                self._close(lead)
 
     def abandon(self) -> None:
         for future, lead in self.under_way.items():
@@ -111,10 +114,10 @@ class Casebook:
         is_alike = is_near if bug.finding.optimizers or bug.finding.kernel else effects_agree
         return any(is_alike(each.finding, bug.finding) for each in known)
 
-    def _close(self, lead: _Lead, future: Future[Shrunk]) -> None:
+    def _close(self, lead: _Lead, future: Future[Shrunk] | None = None) -> None:
         """A bug whose shrinking has not ended is saved as it is if it is surely new, and else left to the next run."""
-        ended = future.done() and not isinstance(future.exception(), Interrupted)
-        bug, discarded, cause = (self._survived(future) if ended else None) or Shrunk(lead.bug, Counter())
+        ended = future and future.done() and not isinstance(future.exception(), Interrupted)
+        bug, discarded, cause = (self._survived(future) if future and ended else None) or Shrunk(lead.bug, Counter())
         self.discarded.update(discarded)
         if bug and not bug.record.minimized and lead.kept and self._may_be_known(bug):
             return

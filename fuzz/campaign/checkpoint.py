@@ -1,7 +1,7 @@
 """Saves where a campaign stands, so that `--resume` can go on from there."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,15 +10,13 @@ from ortfuzz.fuzz.campaign.feedback import Feedback
 from ortfuzz.fuzz.campaign.plan import Plan
 from ortfuzz.fuzz.campaign.tally import Tally
 from ortfuzz.fuzz.files import write_atomically
-from ortfuzz.fuzz.store import coverage
-from ortfuzz.fuzz.store.coverage import Coverage
+from ortfuzz.fuzz.store import migration
 from ortfuzz.fuzz.store.history import read_state
 from ortfuzz.fuzz.store.store import Store
 from ortfuzz.generators.recipe import Recipe
 
 _FORMAT = 1
 _CORPUS, _STARTING_CORPUS = "corpus.json", "corpus-at-start.json"
-_STARTING_COVERAGE = "coverage-at-start.json"
 
 
 @dataclass
@@ -76,23 +74,24 @@ def discard_progress(store: Store, plan: Plan) -> None:
         (store.state / _file_name(plan)).unlink(missing_ok=True)
 
 
+def _corpus(store: Store) -> dict[str, Any]:
+    files = (read_state(store.state / name, feedback.FORMAT) or {} for name in (_CORPUS, migration.OLD_COVERAGE))
+    return migration.corpus(*files)
+
+
 def load_feedback(store: Store) -> Feedback:
-    return Feedback(read_state(store.state / _CORPUS, feedback.FORMAT))
+    return Feedback(_corpus(store))
 
 
 def starting_feedback(store: Store, plan: Plan) -> Feedback:
     """The store's corpus. A repeat of the last campaign, seed and all, gets the one that it had, and so its cases."""
-    return Feedback(_start(store, plan, _STARTING_CORPUS, lambda: load_feedback(store).to_json()))
-
-
-def _start(store: Store, plan: Plan, name: str, current: Callable[[], dict[str, Any]]) -> dict[str, Any]:
-    campaign = [_file_name(plan), plan.seed]
+    campaign, path = [_file_name(plan), plan.seed], store.state / _STARTING_CORPUS
     with store.writing():
-        start = read_state(store.state / name, _FORMAT)
-        if start is None or start.get("campaign") != campaign:
-            start = {"format": _FORMAT, **current(), "campaign": campaign}
-            write_atomically(store.state / name, json.dumps(start).encode())
-    return start
+        start = read_state(path, feedback.FORMAT) or {}
+        if (start.get("campaign"), start.get("format")) != (campaign, feedback.FORMAT):
+            start = {**load_feedback(store).to_json(), "campaign": campaign}
+            write_atomically(path, json.dumps(start).encode())
+    return Feedback(start)
 
 
 def merge_feedback(sources: Sequence[Store], target: Store) -> None:
@@ -106,39 +105,7 @@ def merge_feedback(sources: Sequence[Store], target: Store) -> None:
 
 def save_feedback(store: Store, learned: Feedback) -> None:
     """A repeat that stops sooner, or another run on the same store, does not shrink the corpus."""
-    data = learned.to_json()
     with store.writing():
-        saved = read_state(store.state / _CORPUS, feedback.FORMAT) or {}
-        if len(data["recipes"]) >= len(saved.get("recipes", ())):
-            write_atomically(store.state / _CORPUS, json.dumps(data).encode())
-
-
-class CoverageFile:
-    """The store's coverage, as one campaign reads and writes it. What another has saved meanwhile is kept."""
-
-    def __init__(self, store: Store) -> None:
-        self._store, self._path = store, store.state / coverage.FILE
-        self._others: Coverage | None = None
-        self._stamp: object = None
-
-    def load(self) -> Coverage | None:
-        with self._store.writing():
-            self._stamp = self._current_stamp()
-            return coverage.load_coverage(self._store)
-
-    def load_start(self, plan: Plan) -> Coverage | None:
-        """As with the corpus, a repeat of the last campaign gets what that one started from."""
-        start = _start(
-            self._store, plan, _STARTING_COVERAGE, lambda: {"coverage": (now := self.load()) and now.to_json()}
-        )
-        return Coverage.from_json(start["coverage"]) if start["coverage"] else None
-
-    def save(self, ours: Coverage) -> None:
-        with self._store.writing():
-            if self._current_stamp() != self._stamp:
-                self._others = coverage.load_coverage(self._store)
-            coverage.save_coverage(self._store, ours.plus(self._others) if self._others else ours)
-            self._stamp = self._current_stamp()
-
-    def _current_stamp(self) -> object:
-        return self._path.exists() and (self._path.stat().st_ino, self._path.stat().st_mtime_ns)
+        if sum(map(len, learned.parents.values())) >= sum(map(len, _corpus(store)["parents"].values())):
+            write_atomically(store.state / _CORPUS, json.dumps(learned.to_json()).encode())
+            migration.retire_old_coverage(store.state)

@@ -1,32 +1,39 @@
-"""Prepares batches ahead of the results, at distances that depend only on how many results are in."""
+"""Chooses what each batch is to try. That depends only on the seed, and on the results that are in."""
 
+import random
 from collections.abc import Iterator, Sequence
 
 from ortfuzz.fuzz.campaign.batch import Batch
 from ortfuzz.fuzz.campaign.feedback import Feedback
-from ortfuzz.fuzz.campaign.guide import Guide, Hand
+from ortfuzz.fuzz.campaign.focus import Focus
 from ortfuzz.fuzz.campaign.plan import Plan
 from ortfuzz.generators.mixed_source import Rota
 
 
-def _planned_ahead(merged: int) -> int:
-    """Few at first, when there is most to learn. A short run is settled before a flaky result can steer it."""
-    return min(24 + merged // 4, 160)
+def _planned_ahead(merged: int, *, on_gpu: bool) -> int:
+    """Few at first, when there is most to learn. A short run is settled before a flaky result can steer it.
+
+    On a GPU one batch can take a minute, and the other drivers must not run out of work meanwhile.
+    """
+    return 320 if on_gpu else min(24 + merged // 4, 160)
 
 
 class Dealer:
     def __init__(self, plan: Plan, cases: int | None, first: int) -> None:
         self._plan, self._cases, self._next = plan, cases, first
 
-    def deal(self, merged: int, menus: Rota[Sequence[str]], feedback: Feedback, guide: Guide | None) -> Iterator[Batch]:
-        plan = self._plan
-        while self._next < merged + _planned_ahead(merged) and (indices := self._indices(self._next)):
-            seed = f"{plan.seed} {indices.start}"
-            hand = guide.hand(self._next, indices, f"{seed} guided") if guide else Hand()
-            parents = hand.parents or feedback.sample(hand.kinds or menus.at(indices.start), plan.batch_size, seed)
-            tried = bytes(feedback.tried.bits) if plan.feedback else b""
+    def deal(self, merged: int, menus: Rota[Sequence[str]], feedback: Feedback, focus: Focus | None) -> Iterator[Batch]:
+        """A batch takes its kinds of case from the source whose turn it is, or from the focus. Some are mutants."""
+        ahead = _planned_ahead(merged, on_gpu=self._plan.runtime.on_gpu)
+        while self._next < merged + ahead and (indices := self._indices(self._next)):
             self._next += 1
-            yield Batch(indices, hand=hand._replace(parents=parents), tried=tried)
+            if not self._plan.feedback:
+                yield Batch(indices)
+                continue
+            rng, count = random.Random(f"{self._plan.seed} {indices.start}"), self._plan.batch_size
+            kinds = focus.kinds(menus.cycle, count, rng) if focus else []
+            parents = feedback.sample(kinds or menus.at(indices.start), count, rng)
+            yield Batch(indices, kinds=kinds, parents=parents, tried=bytes(feedback.tried.bits))
 
     def _indices(self, batch: int) -> range:
         (shard, shards), size = self._plan.shard, self._plan.batch_size

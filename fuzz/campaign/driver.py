@@ -12,7 +12,7 @@ from typing import NamedTuple
 from ortfuzz.fuzz.campaign import catalogue, reach
 from ortfuzz.fuzz.campaign.backlog import Pending
 from ortfuzz.fuzz.campaign.batch import Batch, BatchResult, Parcel
-from ortfuzz.fuzz.campaign.drawing import draw
+from ortfuzz.fuzz.campaign.drawing import draw, without_repeats
 from ortfuzz.fuzz.campaign.features import features_of
 from ortfuzz.fuzz.campaign.feedback import Reached
 from ortfuzz.fuzz.campaign.plan import Plan
@@ -21,7 +21,6 @@ from ortfuzz.fuzz.campaign.sources import source_for
 from ortfuzz.fuzz.campaign.studying import home_of, studied_on
 from ortfuzz.fuzz.campaign.tally import Tally
 from ortfuzz.fuzz.campaign.tracing import Tracer
-from ortfuzz.fuzz.campaign.yields import cost_of
 from ortfuzz.fuzz.cause.bug import Bug, Setup
 from ortfuzz.fuzz.cause.finding import Finding
 from ortfuzz.fuzz.cause.known import Known, with_inputs
@@ -30,13 +29,14 @@ from ortfuzz.fuzz.errors import Interrupted, Unavailable
 from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.fuzz.harness.harness import OutOfTime
 from ortfuzz.fuzz.investigate.investigator import NOT_AGAIN, Investigator
-from ortfuzz.fuzz.investigate.recheck import Recheck, recheck, shows
+from ortfuzz.fuzz.investigate.recheck import Recheck, recheck, shows, shows_at_once
 from ortfuzz.fuzz.store.crasher import Crasher
 from ortfuzz.generators.case import Case
 from ortfuzz.generators.mixed_source import MixedSource, Rota
 from ortfuzz.generators.recipe import Recipe
 from ortfuzz.generators.refusals import why_refused
 from ortfuzz.oracles.evidence import Evidence
+from ortfuzz.oracles.outcome import HOST
 from ortfuzz.oracles.registry import sightings
 from ortfuzz.oracles.symptom import Symptom
 
@@ -99,7 +99,7 @@ class Driver:
 
     def explore(self, batch: Batch, deadline: float) -> BatchResult:
         """Whatever ends it early, the result has each case that went wrong and was not looked into."""
-        result = BatchResult(complete=False, mutating=batch.hand.mutating, untraced=self._why_untraced(batch))
+        result = BatchResult(complete=False, untraced=self.start_tracing() if batch.traced else "")
         unsettled: dict[Evidence, Recipe] = {}
         with contextlib.suppress(Interrupted), self.examiner.impatient(), self._cheapest.impatient():
             self._explore(batch, deadline, result, unsettled)
@@ -108,39 +108,38 @@ class Driver:
         return result
 
     def _explore(self, batch: Batch, deadline: float, result: BatchResult, unsettled: dict[Evidence, Recipe]) -> None:
-        tracer, is_late = self._tracer if batch.sought and not result.untraced else None, _after(deadline)
-        sessions, drawing = self._sessions(), Tally()
-        drawn = [] if is_late() else self.draw(batch, drawing)
-        unsettled.update((evidence, recipe) for recipe, evidence in drawn)
-        with tracer.seeking(batch.sought) if tracer and batch.sought else contextlib.nullcontext():
-            if not drawn or not examine_all(self.examiner, self._screen, [*unsettled], is_late, drawing.discarded):
-                return
-        result.tally.add(drawing)
+        sessions, is_late = self._sessions(), _after(deadline)
+        if not (drawn := self._examined(batch, is_late, result, unsettled)):
+            return
         sighted = [sightings(evidence, result.tally.discarded) for _, evidence in drawn]
-        result.tally.counts["sessions"] = self._sessions() - sessions
-        # How many reruns coverage takes varies from run to run, so they are not counted as sessions.
-        keepable = [
-            None if seen or not self.plan.feedback else each.case
-            for (_, each), seen in zip(drawn, sighted, strict=True)
-        ]
-        steady = tracer.steady(keepable) if tracer else [[] for _ in drawn]
-        result.blocks, sessions = sorted(tracer.met) if tracer else [], self._sessions()
+        for index, (recipe, evidence), seen in zip(batch.indices, drawn, sighted, strict=True):
+            self._count(result.tally, recipe, evidence, failing=bool(seen))
+            steers = self.plan.feedback and not seen
+            features = features_of(self.source, self._cheapest, index, recipe, evidence) if steers else []
+            result.reached.append(Reached(recipe, features, self.source.seeks_edges(recipe)))
         # Isolating can be slow on a GPU, so there it stops at the deadline itself.
         is_over = is_late if self._screen else _after(deadline + _GRACE_SECONDS)
-        for at, ((recipe, evidence), seen) in enumerate(zip(drawn, sighted, strict=True)):
-            self._count(result.tally, recipe, evidence, failing=bool(seen))
-            drafted, replay = self.source.seeks_edges(recipe), next(iter(batch.hand.replays[at:]), None)
-            features = (
-                features_of(self.source, self._cheapest, batch.indices[at], recipe, evidence) if keepable[at] else []
-            )
-            cost = cost_of(evidence.case, failing=bool(seen))
-            result.reached.append(Reached(recipe, features, drafted, steady[at], cost, replay))
+        for (recipe, evidence), seen in zip(drawn, without_repeats(drawn, sighted, result.tally), strict=True):
             with contextlib.suppress(OutOfTime), self._until(is_over):
                 for symptom in seen:
                     self._follow_up(Sighting(evidence.case, symptom, recipe), batch, result)
                 del unsettled[evidence]
         result.tally.counts["sessions"] += self._sessions() - sessions
         result.complete = not unsettled
+
+    def _examined(
+        self, batch: Batch, is_late: Callable[[], bool], result: BatchResult, unsettled: dict[Evidence, Recipe]
+    ) -> list[tuple[Recipe, Evidence]]:
+        """The batch's cases with their sessions, or none if the time ran out first."""
+        tracer, tally = self._tracer if batch.traced else None, Tally()
+        drawn = [] if is_late() else self.draw(batch, tally)
+        unsettled.update((evidence, recipe) for recipe, evidence in drawn)
+        with tracer.tracing() if tracer else contextlib.nullcontext():
+            if not drawn or not examine_all(self.examiner, self._screen, [*unsettled], is_late, tally.discarded):
+                return []
+        result.tally.add(tally)
+        result.trace = tracer.take([each.case for _, each in drawn]) if tracer else None
+        return drawn
 
     def take_up(self, pending: Pending, known: Parcel[Finding], deadline: float) -> BatchResult:
         """Look into what an earlier run left. The result is not `complete` if that has to wait still."""
@@ -189,7 +188,7 @@ class Driver:
             except OutOfTime:
                 return Shrunk(bug, Counter())
         from_screen = shrunk and shrunk.record.cuda and investigator.examiner is self._screen
-        if shrunk and from_screen and self.shows(shrunk):
+        if shrunk and from_screen and shrunk.record.minimized and self.shows(shrunk):
             shrunk.record.confirm(self.plan.runtime.device)
         discarded = investigator.discarded + Counter({_MET_ON_THE_WAY: len(others)})
         return Shrunk(shrunk, discarded, cause)
@@ -211,15 +210,14 @@ class Driver:
             return shows(self._confirming, bug)
 
     def recheck(self, bug: Bug, shown_on: Sequence[Setup]) -> Recheck:
+        """On a GPU, most show under dry CUDA or in the warm worker, and so need no new context."""
+        is_dry = bug.record.shows_dry or bug.finding.symptom.target.provider == HOST
+        if warm := self._screen and (self._screen if is_dry else self.examiner):
+            with warm.impatient(bug.record.recipe is not None):
+                if shown := shows_at_once(warm, bug):
+                    return shown
         with self._confirming.impatient(bug.record.recipe is not None):
             return recheck(self._confirming, bug, shown_on)
-
-    def _why_untraced(self, batch: Batch) -> str:
-        if batch.sought is None:
-            return ""
-        if why_not := self.start_tracing():
-            return why_not
-        return "" if self._tracer and self._tracer.fits(batch.sought) else "it has another binary of this release"
 
     def _count(self, tally: Tally, recipe: Recipe, evidence: Evidence, *, failing: bool) -> None:
         if tally.count(evidence, failing=failing) in ("invalid", "unsupported") and self.source.seeks_edges(recipe):

@@ -1,7 +1,6 @@
 """Writes a store's crashers, or its corpus, as test cases in ONNX's layout."""
 
 import hashlib
-import itertools
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -18,7 +17,6 @@ from ortfuzz.fuzz.cause.known import with_inputs
 from ortfuzz.fuzz.errors import BadInput, OrtfuzzError
 from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.fuzz.files import staged_folder
-from ortfuzz.fuzz.store.coverage import load_coverage
 from ortfuzz.fuzz.store.crasher import Crasher
 from ortfuzz.fuzz.store.onnx_layout import DATA_SET, SETTINGS, files_of
 from ortfuzz.fuzz.store.store import Store
@@ -83,9 +81,7 @@ def of_corpus(store: Store, examiner: Examiner, skipped: list[str]) -> Iterator[
 
 
 def corpus(store: Store) -> list[Recipe]:
-    coverage = load_coverage(store)
-    by_blocks = [case.recipe for case in (*coverage.cases, *coverage.waiting)] if coverage else []
-    return list(dict.fromkeys(itertools.chain(by_blocks, *load_feedback(store).parents.values())))
+    return [Recipe.from_text(text) for texts in load_feedback(store).parents.values() for text in dict.fromkeys(texts)]
 
 
 def _safe(name: str) -> str:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from ortfuzz.generators.recipe import Recipe, Twist
 
-FORMAT = 1
+FORMAT = 2
 _PARENTS_PER_PATTERN = 80
 _MAX_PARENT_TWISTS = 5
 
@@ -18,17 +18,11 @@ def feature(*parts: object) -> int:
 
 
 class Reached(NamedTuple):
-    """A `drafted` recipe has a twist for every choice, where a pattern's has a few that are each worth trying once.
-
-    `blocks` are the sought ones that it meets every time. `replay` is the case of the corpus that it stood for.
-    """
+    """A `drafted` recipe has a twist for every choice, where a pattern's has a few that are each worth trying once."""
 
     recipe: Recipe
     features: Sequence[int]
     drafted: bool
-    blocks: Sequence[int] = ()
-    cost: float = 1
-    replay: Recipe | None = None
 
 
 class BitSet:
@@ -55,45 +49,42 @@ class BitSet:
 class Feedback:
     """`tried` has the (pattern, twist) pairs drawn so far.
 
-    `parents` is the corpus: recipes that reached something new.
+    `parents` is the corpus: for each kind of case, the recipes that reached something new. There are many thousands,
+    so each stays text until it is needed.
     """
 
     def __init__(self, data: dict[str, Any] | None = None) -> None:
         data = data or {}
         self.tried = BitSet(1 << 15, _unpack(data.get("tried")))
         self._reached = BitSet(1 << 18, _unpack(data.get("reached")))
-        self.parents: dict[str, list[Recipe]] = {}
-        for recipe in map(Recipe.from_json, data.get("recipes", ())):
-            self.parents.setdefault(recipe.pattern, []).append(recipe)
+        self.parents: dict[str, list[str]] = data.get("parents", {})
 
-    def learn(self, reached: Reached, *, guided: bool = False) -> bool:
-        """Returns whether it has a new feature. Where coverage guides, that chooses the drafted parents."""
+    def learn(self, reached: Reached) -> None:
         recipe, drafted = reached.recipe, reached.drafted
         self.tried.add(tried_feature(recipe.pattern, twist) for twist in recipe.twists if not drafted)
         is_new = self._reached.add(reached.features)
-        if is_new and recipe.twists and (not guided if drafted else len(recipe.twists) <= _MAX_PARENT_TWISTS):
-            self._keep(recipe)
-        return is_new
+        if is_new and recipe.twists and (drafted or len(recipe.twists) <= _MAX_PARENT_TWISTS):
+            self.keep(recipe)
 
     def absorb(self, other: "Feedback") -> None:
-        """Take another's recipes, as far as there is room."""
         for kind, theirs in other.parents.items():
-            self.parents[kind] = list(dict.fromkeys([*self.parents.get(kind, ()), *theirs]))[:_PARENTS_PER_PATTERN]
+            ours = self.parents.get(kind, [])
+            room = max(_PARENTS_PER_PATTERN, len(ours), len(theirs))
+            self.parents[kind] = list(dict.fromkeys([*ours, *theirs]))[:room]
 
-    def _keep(self, recipe: Recipe) -> None:
+    def keep(self, recipe: Recipe) -> None:
         parents = self.parents.setdefault(recipe.pattern, [])
         if len(parents) < _PARENTS_PER_PATTERN:
-            parents.append(recipe)
+            parents.append(recipe.to_text())
         else:
-            parents[feature(recipe) % len(parents)] = recipe
+            parents[feature(recipe) % len(parents)] = recipe.to_text()
 
-    def sample(self, menu: Sequence[str], count: int, seed: str) -> list[Recipe]:
-        rng = random.Random(seed)
-        return [rng.choice(self.parents[name]) for name in rng.choices(menu, k=count) if name in self.parents]
+    def sample(self, menu: Sequence[str], count: int, rng: random.Random) -> list[Recipe]:
+        kinds = (kind for kind in rng.choices(menu, k=count) if kind in self.parents)
+        return [Recipe.from_text(rng.choice(self.parents[kind])) for kind in kinds]
 
     def to_json(self) -> dict[str, Any]:
-        recipes = [recipe.to_json() for parents in self.parents.values() for recipe in parents]
-        return {"format": FORMAT, "recipes": recipes, "tried": _pack(self.tried), "reached": _pack(self._reached)}
+        return {"format": FORMAT, "parents": self.parents, "tried": _pack(self.tried), "reached": _pack(self._reached)}
 
 
 def tried_feature(pattern: str, twist: Twist) -> int:

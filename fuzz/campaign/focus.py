@@ -1,9 +1,10 @@
 """Steers a campaign towards some of ORT's source files."""
 
 import difflib
+import random
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import PurePosixPath
 
 from ortfuzz.fuzz.binary.code_map import CodeMap
@@ -34,26 +35,25 @@ def _plain(name: str) -> str:
 
 
 class Focus:
-    """A find is a case that meets a new block of `files`."""
+    """A find is a case that meets a new block of `files`. What a search of a hash table meets depends on addresses."""
 
     def __init__(self, code: CodeMap, texts: Sequence[str]) -> None:
         self.files = files_matching(code, texts)
-        self.blocks = code.in_files(lambda file: file in self.files)
+        self.blocks = code.in_files(lambda file: file in self.files) & ~code.hashing
+        self.finds: Counter[str] = Counter()
         self._stems = {_plain(PurePosixPath(file).stem) for file in self.files}
-        self._finds: Counter[str] = Counter()
 
-    def learn(self, kind: str, new_blocks: Sequence[int]) -> None:
-        self._finds[kind] += bool(self.blocks[list(new_blocks)].any())
-
-    def narrowed(self, groups: Sequence[Mapping[str, float]]) -> list[dict[str, float]]:
-        """The weights of each group's kinds, which sum to 1 over all groups."""
-        claims = [{kind: weight * self._claim(kind) for kind, weight in group.items()} for group in groups]
-        scale = (1 - _ELSEWHERE) / (sum(sum(each.values()) for each in claims) or 1)
-        return [
-            {kind: _ELSEWHERE * weight + scale * claim[kind] for kind, weight in group.items()}
-            for group, claim in zip(groups, claims, strict=True)
+    def kinds(self, menus: Sequence[Sequence[str]], count: int, rng: random.Random) -> list[str]:
+        """Those for one batch, all of one menu. With none, the batch looks for other ways into the files."""
+        claims = [
+            {kind: self._claim(kind) for kind in dict.fromkeys(menu)} for menu in dict.fromkeys(map(tuple, menus))
         ]
+        sums = [sum(each.values()) for each in claims]
+        if rng.random() < _ELSEWHERE or not any(sums):
+            return []
+        (chosen,) = rng.choices(claims, sums)
+        return rng.choices(list(chosen), list(chosen.values()), k=count)
 
     def _claim(self, kind: str) -> int:
         """Any first case has a find in a file that every session passes through, so many finds count for more."""
-        return (self._finds[kind] + _FINDS_BY_NAME * (_plain(kind.rpartition(".")[2]) in self._stems)) ** 2
+        return (self.finds[kind] + _FINDS_BY_NAME * (_plain(kind.rpartition(".")[2]) in self._stems)) ** 2

@@ -1,6 +1,7 @@
 """Runs many cases in one GPU session, since sessions are what a GPU's time goes on."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -17,7 +18,7 @@ from ortfuzz.oracles.declarations import is_unsupported
 from ortfuzz.oracles.outcome import Outcome, Status, Target
 
 BATCH_CASES = 128
-MAX_MEMBERS = 64
+MAX_MEMBERS, _FEWEST_TO_HALVE = 32, 4
 
 # An operator, which of its inputs and outputs are present, and its attribute names.
 Form = tuple[str, tuple[bool, ...], tuple[bool, ...], tuple[str, ...]]
@@ -65,9 +66,10 @@ def _common_opsets(cases: Sequence[Case]) -> list[int]:
     return chosen
 
 
-def _since(op: str, opset: int) -> int | None:
+def _since(op: str, opset: int) -> int:
+    """One that only ORT has may end with any opset."""
     found = schema(op, "", opset)
-    return found.since_version if found else None
+    return found.since_version if found else opset
 
 
 def _minds_its_backend(case: Case) -> bool:
@@ -111,6 +113,7 @@ def run_together(
     `declined` gathers the forms of node that CUDA says it does not support. Cases with one stay out of later batches.
     """
     results: list[Outcome | None] = [None] * len(cases)
+    failures = Counter[bytes]()
     declined = set() if declined is None else declined
     pending = [group[at : at + MAX_MEMBERS] for group in _groups(cases) for at in range(0, len(group), MAX_MEMBERS)]
     while pending:
@@ -130,5 +133,9 @@ def run_together(
         elif named:
             if is_unsupported(outcome.message):
                 declined.update(_form(node) for node in together.model.graph.node if node.name == named[0])
-            pending.append([index for member, index in enumerate(members) if member != int(named[1])])
+            # A model that fails on two sets of inputs leaves with all of them.
+            failures[cases[members.pop(int(named[1]))].serialized] += 1
+            pending.append([index for index in members if failures[cases[index].serialized] < 2])
+        elif harness.workers_lost == lost and len(members) > _FEWEST_TO_HALVE:
+            pending += [members[: len(members) // 2], members[len(members) // 2 :]]
     return results

@@ -13,7 +13,7 @@ from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.fuzz.harness.harness import VERBOSE
 from ortfuzz.fuzz.harness.runtime import Runtime
 from ortfuzz.generators.case import Case
-from ortfuzz.generators.drafting.kernels import Kernels
+from ortfuzz.generators.drafting.kernels import Kernels, Support
 from ortfuzz.generators.operator_source import Aim, OperatorSource
 from ortfuzz.generators.operators import Key
 from ortfuzz.oracles.declarations import is_absent
@@ -28,7 +28,7 @@ _ROUNDS = 2
 
 def unlisted(runtime: Runtime) -> Kernels:
     """With every type that a schema allows, whatever the host has. Whether there is a kernel shows in the placement."""
-    return Kernels(replace(runtime.capabilities, kernels={}), lambda _: True)
+    return Kernels(replace(runtime.capabilities, kernels={}), lambda _: Support.RUNS)
 
 
 def _loaded(examiner: Examiner, provider: str, case: Case) -> Outcome:

@@ -34,15 +34,21 @@ def examine_all(
     With a `screen`, a case that fails there goes no further, and those that pass share their GPU sessions.
     Whatever looks wrong in a shared session is examined again by itself.
     """
-    open_matrix(screen or examiner, batch, should_stop)
+    suspects = open_matrix(screen or examiner, batch, should_stop)
     if should_stop():
         return False
-    suspects: set[Evidence] = set()
     alone = [(each, {}) for each in batch] if screen is None else _screen_and_share(examiner, screen, batch, suspects)
+    fatal = None
     for evidence, dry in alone:
         if should_stop():
             return False
+        if dry and evidence.case.serialized == fatal:
+            # The same model on other inputs would most likely cost another CUDA context, and tell nothing new.
+            evidence.outcomes.update(dry)
+            continue
+        lost = examiner.harness.workers_lost
         _run_alone(examiner, evidence, dry)
+        fatal = evidence.case.serialized if examiner.harness.workers_lost > lost else None
         if discarded is not None and evidence in suspects and not symptoms(evidence):
             discarded[_ONLY_SHARED] += 1
     return True
@@ -59,8 +65,8 @@ def _run_alone(examiner: Examiner, evidence: Evidence, dry: Sessions) -> None:
     highest = Target(CUDA.name, "all")
     if highest in dry and dry[highest].status is Status.OK and not _needs_a_run(dry, highest, evidence):
         baseline = examiner.observe(evidence, highest.baseline)
-        for target in (Target(CUDA.name, level) for level in examiner.runtime.levels[1:]):
-            evidence.outcomes[target] = replace(baseline, target=target)
+        for level in examiner.runtime.levels[1:] if baseline.status is Status.OK else ():
+            evidence.outcomes[Target(CUDA.name, level)] = replace(baseline, target=Target(CUDA.name, level))
     examiner.examine(evidence)
 
 

@@ -26,10 +26,11 @@ from ortfuzz.generators.scripted_source import ScriptedSource
 from ortfuzz.generators.source import Source
 
 PATTERNS, OPERATORS, GRAPHS = "patterns", "operators", "graphs"
-# The order in which they take turns. A graph costs several times what a single node does.
-_TURNS = (PATTERNS, OPERATORS, OPERATORS, OPERATORS, GRAPHS, OPERATORS, PATTERNS, OPERATORS, OPERATORS, OPERATORS)
+# The order in which they take turns. A graph costs several times what a single node does, and two thirds of the
+# operators' cases only give other inputs to the model before them.
+_TURNS = (PATTERNS, *[OPERATORS] * 4, GRAPHS, *[OPERATORS] * 5, PATTERNS, *[OPERATORS] * 10)
 # Patterns give most of their bugs in their first few thousand cases, so a run that names no source starts with them.
-_OPENING = ((PATTERNS,) * 7 + (OPERATORS,)) * 48
+_OPENING = ((PATTERNS,) * 7 + (OPERATORS,)) * 24
 # The share of each one's cases that take a step.
 _SCRIPTED = {PATTERNS: 0.08, OPERATORS: 0.2, GRAPHS: 0.3}
 _LARGEST_SEED = 1 << 16

@@ -30,9 +30,9 @@ def category(evidence: Evidence) -> str:
 
 @dataclass
 class Tally:
-    """`counts` has `cases`, `sessions`, `redrawn`, `on` each provider, and each `category`. The others count by name.
+    """`counts` has `cases`, `sessions`, `redrawn`, `refed`, `on` each provider, and each `category`.
 
-    `digest` is the sum of the models' hashes, so two runs with the same digest tried the same cases.
+    The others count by name. `digest` is the sum of the models' hashes, so two runs with the same one tried the same.
     """
 
     counts: Counter[str] = field(default_factory=Counter)

@@ -17,7 +17,7 @@ def totals(plan: Plan, tally: Tally, seconds: float) -> dict[str, Any]:
         "seed": plan.seed,
         "cases": tally.cases,
         "valid_cases": tally.valid,
-        **{f"{name}_cases": tally.counts[name] for name in ("unjudged", "unsupported", "invalid", "redrawn")},
+        **{f"{name}_cases": tally.counts[name] for name in ("unjudged", "unsupported", "invalid", "redrawn", "refed")},
         "loaded_only_cases": tally.counts["loaded only"],
         "cuda_cases": tally.counts["on cuda"],
         "sessions": tally.counts["sessions"],

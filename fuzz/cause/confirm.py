@@ -24,7 +24,7 @@ def patient_with_races(examiner: Examiner, case: Case) -> AbstractContextManager
 def seen_afresh(examiner: Examiner, case: Case, symptom: Symptom, tries: int = 1) -> Symptom | None:
     """The symptom as the first fresh worker to show it does."""
     for _ in range(tries):
-        examiner.harness.refresh()
+        examiner.harness.refresh(symptom.target.provider)
         if seen := examiner.ask(case, symptom).symptom:
             return seen
     return None

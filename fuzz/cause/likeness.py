@@ -20,12 +20,12 @@ _BROKEN_GRAPH = {Effect.REFUSAL, Effect.WRONG_VALUE, Effect.WRONG_SHAPE}
 
 def death(symptom: Symptom) -> tuple[str, ...]:
     """Where it dies, within one build. A helper can die of any caller's bad pointer, so the caller counts."""
-    frames = [each for each in symptom.stack if "onnxruntime" in (each.module or "")]
     if symptom.effect is Effect.HANG:
         # It is stopped at any address of its loop.
         return (symptom.source.file,) if symptom.source and symptom.source.file else ()
     if symptom.effect is not Effect.CRASH or _DAMAGED_HEAP.search(symptom.message):
         return ()
+    frames = [each for each in symptom.stack if "onnxruntime" in (each.module or "")]
     if symptom.message.startswith("SIGFPE") and frames[:1] == [*symptom.stack[:1]]:
         # A division that traps is the function's own, whoever called it.
         frames = frames[:1]
@@ -34,14 +34,16 @@ def death(symptom: Symptom) -> tuple[str, ...]:
 
 
 def die_alike(first: Finding, second: Finding) -> bool:
-    return bool(death(first.symptom)) and death(first.symptom) == death(second.symptom)
+    theirs = death(second.symptom)
+    return bool(theirs) and theirs == death(first.symptom)
 
 
 def _own_line(finding: Finding) -> str:
     """Where the kernel at fault gives up. Any other kernel may only be refusing what that one made."""
     symptom = finding.symptom
-    is_own = not (symptom.stack or finding.optimizers) and failing_operator(symptom.message) in (None, finding.kernel)
-    return symptom.source.place if is_own and symptom.source and _IN_A_KERNEL.match(symptom.source.file or "") else ""
+    if symptom.stack or finding.optimizers or not (symptom.source and _IN_A_KERNEL.match(symptom.source.file or "")):
+        return ""
+    return symptom.source.place if failing_operator(symptom.message) in (None, finding.kernel) else ""
 
 
 def worded_alike(first: Finding, second: Finding) -> bool:
@@ -75,7 +77,7 @@ def places_agree(first: Finding, second: Finding) -> bool:
         # Where it takes several to avoid it, each may have a bug of its own.
         takes_the_same = not (first.jointly or second.jointly) or _at_fault(first) == _at_fault(second)
         return is_shared and takes_the_same and first.piece == second.piece
-    if first.place == second.place or (_own_line(first) and _own_line(first) == _own_line(second)):
+    if first.place == second.place or (_own_line(second) and _own_line(first) == _own_line(second)):
         return True
     # Much that is checked at load is checked before any provider has a part.
     return first.place[1:] == second.place[1:] and first.symptom.at_load and bool(ours) and same(ours, theirs)
@@ -91,7 +93,7 @@ def effects_agree(first: Finding, second: Finding) -> bool:
 
 
 def agree(first: Finding, second: Finding) -> bool:
-    return effects_agree(first, second) and places_agree(first, second)
+    return places_agree(first, second) and effects_agree(first, second)
 
 
 def conditions_for(cause: Finding, other: Finding) -> list[Condition]:

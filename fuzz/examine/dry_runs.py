@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 from functools import partial
 
-from ortfuzz.fuzz.harness.harness import Harness
+from ortfuzz.fuzz.harness.harness import VERBOSE, Harness
 from ortfuzz.generators import workspace_keys
 from ortfuzz.generators.steps import steps_taken
 from ortfuzz.oracles import logs
@@ -27,7 +27,8 @@ def with_own_limit(outcome: Outcome) -> Outcome:
 def session(harness: Harness, evidence: Evidence, target: Target, severity: int, *, save: bool = False) -> Outcome:
     """A run that had to stop, or that failed with no node on the provider, gives the outcome of the load."""
     case, baseline = evidence.case, evidence.outcomes.get(target.baseline)
-    attempt = partial(harness.session, case, target, severity=severity, save=save)
+    # With no baseline, only the longest log says whether a failure is the provider's.
+    attempt = partial(harness.session, case, target, severity=severity if baseline else VERBOSE, save=save)
     # Steps and carried state go on from a run's results, and a bound is judged against a run without it.
     needs_results = steps_taken(case) or case.settings.carries or workspace_keys.BOUND in case.settings.config
     if needs_results or (baseline and (not baseline.placed or baseline.dry_run == A_LIMIT)):
@@ -38,7 +39,8 @@ def session(harness: Harness, evidence: Evidence, target: Target, severity: int,
     placed, stop = baseline or target.provider in logs.placement(outcome.log), _STOP.search(outcome.log)
     if placed and not stop and outcome.status is not Status.OK:
         # What the optimizers make of a graph can be judged even if a kernel declines it.
-        if not target.optimized and outcome.status is Status.ERROR and is_unsupported(outcome.message):
+        is_first = not target.optimized or (baseline and baseline.dry_run != THE_END)
+        if is_first and outcome.status is Status.ERROR and is_unsupported(outcome.message):
             return replace(outcome, status=Status.OK, message="", dry_run=A_LIMIT, declined=outcome.message)
         return replace(outcome, dry_run=A_FAILURE)
     # Outputs are read after the last node, so an error of that names none.

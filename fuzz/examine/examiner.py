@@ -19,6 +19,7 @@ from ortfuzz.fuzz.harness.process import Limits
 from ortfuzz.fuzz.harness.runtime import Runtime
 from ortfuzz.generators import workspace_keys
 from ortfuzz.generators.case import Case
+from ortfuzz.generators.value import fingerprint
 from ortfuzz.oracles import intended
 from ortfuzz.oracles.allowance import Loss
 from ortfuzz.oracles.arbiter import RIGHT
@@ -49,6 +50,15 @@ class Answer:
 def severity_for(target: Target) -> int:
     """Placement is logged only at verbose severity, and the host's is never in doubt."""
     return INFO if target.optimized else ERRORS if target.provider == HOST else VERBOSE
+
+
+def _is_alike(optimized: Outcome, baseline: Outcome) -> bool:
+    """Whether it goes wrong just as the unoptimized session does."""
+    ours, theirs = (
+        (each.status, each.loaded, each.message, [*map(fingerprint, (each.outputs or {}).values())])
+        for each in (optimized, baseline)
+    )
+    return ours == theirs
 
 
 class Examiner:
@@ -106,6 +116,8 @@ class Examiner:
             between = self.runtime.levels[1:-1]
             if not every_level and highest.status is Status.OK and not self._is_wrong(evidence, highest):
                 between = self.levels_that_fired(highest)[:-1]
+            elif not every_level and _is_alike(highest, baseline):
+                between = self.levels_that_fired(highest)
             for level in between:
                 self.observe(evidence, Target(provider, level, disabled))
         self._complete(evidence)
@@ -157,19 +169,28 @@ class Examiner:
     def _evaluated(self, evidence: Evidence, target: Target, severity: int) -> Outcome:
         """Where kernels do not run, their host code does. A graph that was changed is saved and evaluated."""
         load = partial(dry_runs.session, self.harness, evidence, target, severity)
-        if not target.optimized and not (plain := load()).fired:
+        if not target.optimized and not self.needs_evaluating(plain := load()):
             return plain
         outcome = load(save=True)
         if outcome.status is not Status.OK:
+            if target.optimized and outcome.dry_run:
+                # Whether a kernel's refusal counts depends on how far the unoptimized run gets.
+                self.observe(evidence, target.baseline)
             # Saving has failures of its own, which a user who does not save never meets.
             return load()
-        levels = self.levels_that_fired(outcome)
+        levels, baseline = self.levels_that_fired(outcome), evidence.outcomes.get(target.baseline)
+        if baseline and baseline.evaluated_by and baseline.optimized == outcome.optimized:
+            return replace(baseline, target=target, log=outcome.log, placement={})
         # Basic optimizers ignore providers, so the host's own optimized run has judged their work, if there was one.
         on_host = evidence.runs_elsewhere(target.provider) and Target(HOST, "all", target.disabled) in evidence.outcomes
         by_optimizers = levels and not (levels == ["basic"] and on_host)
         by_provider = target.optimized and runtime_fusions(evidence.case.settings.config)
-        changed = by_optimizers or by_provider or self.mandatory(outcome)
+        changed = by_optimizers or by_provider or (self.mandatory(outcome) and (baseline or outcome).placed)
         return dry_results.with_results(self.harness, evidence, outcome) if changed else outcome
+
+    def needs_evaluating(self, unoptimized: Outcome) -> bool:
+        """Of a dry session. One that has left every node to the host has the graph that the host's own has run."""
+        return bool(unoptimized.fired) and unoptimized.placed
 
     def levels_that_fired(self, outcome: Outcome) -> list[str]:
         """The levels whose own transformers changed the graph, by their position in the log."""

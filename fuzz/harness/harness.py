@@ -17,6 +17,7 @@ from ortfuzz.fuzz.harness import wire
 from ortfuzz.fuzz.harness.breakpoints import Breakpoints
 from ortfuzz.fuzz.harness.death import outcome_of_death, stack_environment
 from ortfuzz.fuzz.harness.process import Limits, WorkerDied, WorkerProcess
+from ortfuzz.fuzz.harness.relay import Relay
 from ortfuzz.fuzz.harness.scratch import ScratchFile
 from ortfuzz.fuzz.harness.worker import EXTERNAL_DATA, LOADED_MARK
 from ortfuzz.fuzz.providers.provider import Provider
@@ -48,15 +49,17 @@ class OutOfTime(Exception):
 
 
 class Traced(NamedTuple):
-    """A session that met `blocks`. `again` tries a case in the same way."""
+    """A session that met `blocks`."""
 
     case: Case
     blocks: frozenset[int]
-    again: Callable[[Case], Outcome]
 
 
 class Harness:
-    """A warm worker for one build. Signals, hangs and memory blow-ups come back as outcomes."""
+    """A warm worker for one build. Signals, hangs and memory blow-ups come back as outcomes.
+
+    With a harmless session to `warm_up` on, a device has workers of its own, and the next gets ready while one serves.
+    """
 
     def __init__(
         self,
@@ -65,11 +68,14 @@ class Harness:
         environment: Mapping[str, str],
         limits: Limits,
         wrapper: Sequence[str] = (),
+        warm_up: tuple[Case, Target] | None = None,
     ) -> None:
         self.limits = limits
         self.sessions = self.workers_lost = 0
         self._providers = {each.name: each for each in providers}
-        self._process = WorkerProcess(build, {**stack_environment(), **environment}, wrapper)
+        process = partial(WorkerProcess, build, {**stack_environment(), **environment}, wrapper)
+        self._process = process()
+        self._on_device = Relay(process, partial(self._warm_up, warm_up)) if warm_up else self._process
         self._saved = ScratchFile()
         self._breakpoints: Breakpoints | None = None
         self._traced: list[Traced] = []
@@ -82,16 +88,21 @@ class Harness:
         self.close()
 
     def close(self) -> None:
-        self._process.close()
+        for process in {self._process, self._on_device}:
+            process.close()
         self._saved.close()
 
-    def refresh(self) -> None:
-        """Give the next session a fresh worker."""
-        self._process.replace()
+    def refresh(self, provider: str | None = None) -> None:
+        """Give the next session a fresh worker, if it is on that provider."""
+        for process in {self._process_of(provider)} if provider else {self._process, self._on_device}:
+            process.replace()
+
+    def _process_of(self, provider: str) -> WorkerProcess | Relay:
+        return self._process if provider == HOST else self._on_device
 
     @contextlib.contextmanager
     def tracing(self, breakpoints: Breakpoints, sessions: list[Traced]) -> Iterator[None]:
-        """Add each session that ends to `sessions`. A worker that starts afterwards runs ORT's code untouched."""
+        """Add each session that meets some to `sessions`. A worker that starts afterwards runs ORT's code untouched."""
         self._breakpoints, self._traced = breakpoints, sessions
         try:
             yield
@@ -126,21 +137,59 @@ class Harness:
         severity: int = INFO,
         exact: bool = False,
         into: Path | None = None,
+        then: Sequence[Case] = (),
     ) -> Outcome:
         """Load the case and, if it has feeds and `run` is set, run it. The outputs are those after its steps.
 
         With `save`, keep the optimized graph. With `exact`, a device allocates each buffer alone, in its very size.
         With `into`, an empty folder, the outputs are mapped from a file there, and the graph is kept as SAVED_MODEL.
+        The same session is `then` run on the inputs of other cases, whose outputs are keyed by `at_step`.
         """
         if self._is_over():
             raise OutOfTime
         self.sessions += 1
         if self.sessions % _SESSIONS_PER_WORKER == 0:
             self.refresh()
+        provider, request = self._providers[target.provider], self._request(case, target, severity, run=run, then=then)
+        process, limits = self._process_of(target.provider), self._limits_with(request["steps"], provider)
+        request["config"].update(EXTERNAL_DATA if save and into else {})
+        request |= {
+            "exact": exact,
+            "save": (str(into / SAVED_MODEL) if into else self._saved.path) if save else None,
+            "values": into and str(into / _VALUES),
+            "image": self._breakpoints and self._breakpoints.image,
+        }
+        try:
+            # The folder is ours, so it goes even if the worker is killed.
+            with _folder_for(request["steps"]) as folder:
+                reply = process.request({**request, "folder": folder}, limits)
+        except WorkerDied as death:
+            self.workers_lost += 1
+            return outcome_of_death(target, death.cause, process.take_log(), limits)
+        log = process.take_log()
+        loaded = LOADED_MARK in log
+        placement = logs.placement(log) if severity == VERBOSE else {}
+        blocks = self._breakpoints.met_in(reply) if self._breakpoints else NO_BLOCKS
+        if blocks:
+            self._traced.append(Traced(case, blocks))
+        saved = self._saved.read() if save and loaded and not into else None
+        if "error" in reply:
+            if reply.get("lost") or (provider.poison and provider.poison.search(reply["error"])):
+                self.workers_lost += 1
+                process.replace()
+            return Outcome(
+                target, Status.ERROR, loaded, reply["error"].strip(), None, log, placement, saved, blocks=blocks
+            )
+        return Outcome(
+            target, Status.OK, True, "", _outputs(reply["outputs"], into), log, placement, saved, blocks=blocks
+        )
+
+    def _request(
+        self, case: Case, target: Target, severity: int, *, run: bool = True, then: Sequence[Case] = ()
+    ) -> dict[str, Any]:
         settings, provider = case.settings, self._providers[target.provider]
         steps, runs = steps_taken(case), run and case.feeds is not None
-        limits = self._limits_with(steps, provider)
-        request = {
+        return {
             "do": "session",
             "model": str(case.path) if case.path else case.serialized,
             "provider": provider.ort_name or provider.name,
@@ -150,47 +199,22 @@ class Harness:
             "provider_options": provider.options_for(settings),
             "level": LEVEL_NAMES[target.level],
             "disabled": settings.disabled + target.disabled,
-            "config": {**settings.config, **(EXTERNAL_DATA if save and into else {})},
+            "config": dict(settings.config),
             "attributes": {name: wire.attribute(value) for name, value in applied(settings.attributes).items()},
             "environment": dict(settings.environment),
             "free_dimensions": dict(settings.free_dimensions),
-            "script": list(map(wire.encoded, case.script())) if runs else [],
+            "script": [wire.encoded(step) for each in (case, *then) for step in each.script()] if runs else [],
             "steps": steps,
             "other_feeds": wire.encoded_feeds(other_feeds(case) or {}) if runs and "reshaped" in steps else None,
             "declared": _declared_shapes(case) if {"binding", "captured"} & {*steps} else None,
             "thread_seconds": self._thread_seconds(),
-            "exact": exact,
             "cores": list(map(int, os.environ.get(CORES_VARIABLE, "").split())),
             "severity": severity,
-            "save": (str(into / SAVED_MODEL) if into else self._saved.path) if save else None,
-            "values": into and str(into / _VALUES),
-            "image": self._breakpoints and self._breakpoints.image,
+            **dict.fromkeys(("exact", "save", "values", "image", "folder")),
         }
-        try:
-            # The folder is ours, so it goes even if the worker is killed.
-            with _folder_for(steps) as folder:
-                reply = self._process.request({**request, "folder": folder}, limits)
-        except WorkerDied as death:
-            self.workers_lost += 1
-            return outcome_of_death(target, death.cause, self._process.take_log(), limits)
-        log = self._process.take_log()
-        loaded = LOADED_MARK in log
-        placement = logs.placement(log) if severity == VERBOSE else {}
-        blocks = self._breakpoints.met_in(reply) if self._breakpoints else NO_BLOCKS
-        if self._breakpoints:
-            again = partial(self.session, target=target, run=run, save=save, severity=severity, exact=exact)
-            self._traced.append(Traced(case, blocks, again))
-        saved = self._saved.read() if save and loaded and not into else None
-        if "error" in reply:
-            if reply.get("lost") or (provider.poison and provider.poison.search(reply["error"])):
-                self.workers_lost += 1
-                self.refresh()
-            return Outcome(
-                target, Status.ERROR, loaded, reply["error"].strip(), None, log, placement, saved, blocks=blocks
-            )
-        return Outcome(
-            target, Status.OK, True, "", _outputs(reply["outputs"], into), log, placement, saved, blocks=blocks
-        )
+
+    def _warm_up(self, harmless: tuple[Case, Target], process: WorkerProcess) -> None:
+        process.request(self._request(*harmless, ERRORS), replace(self.limits, busy_seconds=math.inf))
 
     def _limits_with(self, steps: Sequence[str], provider: Provider) -> Limits:
         limits, factor = self.limits, _SLOWDOWN_BY_STEPS if steps else 1

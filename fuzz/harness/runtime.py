@@ -20,6 +20,7 @@ from ortfuzz.fuzz.harness.process import Limits
 from ortfuzz.fuzz.providers import cuda, gpus
 from ortfuzz.fuzz.providers.provider import CPU, LIBRARY_PATH, Named, Provider
 from ortfuzz.generators.capabilities import Capabilities
+from ortfuzz.oracles.outcome import Target
 
 log = logging.getLogger(__name__)
 
@@ -124,7 +125,8 @@ class Runtime:
             if not provider.runs_kernels:
                 environment["ORTFUZZ_PRELOAD_PROVIDER"] = f"{provider.ort_name} {canary.canary().serialized.hex()}"
             limits = Limits(limits.seconds + provider.start_seconds, limits.memory + provider.start_bytes)
-        return Harness(self.build, self.loaded, environment, limits, wrapper)
+        slow = [(canary.canary(), Target(each.name, "disable")) for each in self.loaded if each.devices and not wrapper]
+        return Harness(self.build, self.loaded, environment, limits, wrapper, *slow[:1])
 
 
 def open_runtime(build: Build, mode: str = "auto", named: Sequence[Named] = ()) -> Runtime:

@@ -20,6 +20,8 @@ _QUIET = 3
 _MORE_RUNS = 3
 _RUNS_TO_CAPTURE = 3
 _THREADS = 4
+# A thread that spins takes a core from those that have work, and then they seldom race.
+_NO_SPINNING = {"session.intra_op.allow_spinning": "0"}
 _MAX_THREADED_RUNS = 1000
 # ORT keeps less work than this on one thread, so a few runs show all that many would.
 _PARALLEL_SECONDS = 2e-4
@@ -69,9 +71,10 @@ class _Steps:
         load({**request, "save": path, "config": config}, **self.attributes)
         return {**request, "model": path, "save": None, "level": "ORT_DISABLE_ALL", "severity": _QUIET}
 
-    def _another_session(self, **attributes: Any) -> Any:
+    def _another_session(self, config: dict[str, str], **attributes: Any) -> Any:
         """It is quiet, since the log is read as that of one session."""
-        return load({**self.request, "save": None, "severity": _QUIET}, **self.attributes, **attributes)
+        quiet = {"save": None, "severity": _QUIET, "config": {**config, **self.request["config"]}}
+        return load({**self.request, **quiet}, **self.attributes, **attributes)
 
     def results(self) -> list[dict[str, Any]]:
         path = self.request["values"]
@@ -91,7 +94,7 @@ class _Steps:
             yield run(self.session, self.feeds)
 
     def do_reshaped(self) -> Iterator[dict[str, Any]]:
-        for session in (self.session, self._another_session()):
+        for session in (self.session, self._another_session({})):
             # The other shapes may break a rule that only the kernel knows.
             with contextlib.suppress(Exception):
                 run(session, self.request["other_feeds"])
@@ -143,7 +146,7 @@ class _Steps:
     def _threaded_runs(self) -> Iterator[dict[str, Any]]:
         """Rounds of runs in turn and of runs all at once, until the processor time or the runs are used up."""
         start, runs, fastest = time.process_time(), 0, math.inf
-        session = self._another_session(intra_op_num_threads=_THREADS)
+        session = self._another_session(_NO_SPINNING, intra_op_num_threads=_THREADS)
         with ThreadPoolExecutor(_THREADS) as pool:
             while runs < (_MAX_THREADED_RUNS if fastest > _PARALLEL_SECONDS else _RUNS_IF_SERIAL):
                 for _ in range(_THREADS):

@@ -61,8 +61,7 @@ class Investigator:
     def unexplained(self, sighting: Sighting, causes: Sequence[Finding]) -> Bug | None:
         """The bug of a drawn case, unless one of `causes` explains it. That is tried before each dearer step."""
         first = narrowed(self.examiner, sighting)
-        guess = Finding(first.symptom, piece=lone_kernel(first.case, first.symptom))
-        if explain(self.examiner, first.case, guess, causes).cause:
+        if self._is_known_as_it_is(first, causes):
             self.discarded[KNOWN] += 1
             return None
         if (bug := self._blamed(first)) is None:
@@ -96,6 +95,15 @@ class Investigator:
             smaller.record.recipe = shrunk.record.recipe
             return replace(shrunk, **{**vars(smaller), "cause": shrunk.cause})
         return shrunk
+
+    def _is_known_as_it_is(self, sighting: Sighting, causes: Sequence[Finding]) -> bool:
+        """Blaming a kernel takes a few sessions, and isolating its case takes dozens."""
+        case, symptom, _ = sighting
+        guess = Finding(symptom, piece=lone_kernel(case, symptom))
+        if explain(self.examiner, case, guess, causes).cause:
+            return True
+        is_open = not (guess.piece or symptom.optimized)
+        return is_open and bool(explain(self.examiner, case, blame(self.examiner, case, symptom), causes).cause)
 
     def _blamed(self, first: Sighting) -> Bug | None:
         sighting = isolated(self.examiner, self.source, first) if self.source and first.recipe else first

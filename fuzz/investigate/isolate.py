@@ -5,7 +5,7 @@ from collections.abc import Callable
 from ortfuzz.fuzz.cause.sighting import Sighting
 from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.generators.case import Case
-from ortfuzz.generators.recipe import Recipe
+from ortfuzz.generators.recipe import Recipe, Twist
 from ortfuzz.generators.source import Source
 from ortfuzz.oracles.symptom import Kind
 
@@ -19,7 +19,10 @@ _MAX_RESIZINGS = 12
 def isolated(examiner: Examiner, source: Source, sighting: Sighting) -> Sighting | None:
     """None if the symptom does not show again."""
     symptom, was_sound = sighting.symptom, examiner.evidence(sighting.case).sound
-    seeds = 1 if symptom.kind is not Kind.MISMATCH else _DATA_SEEDS
+    # A pattern's last twists name its cause, so they have to be the fewest. Any other case need only get simpler.
+    is_exact = not (sighting.recipe and source.seeks_edges(sighting.recipe))
+    seeds = _DATA_SEEDS if symptom.kind is Kind.MISMATCH and is_exact else 1
+    needed: list[set[Twist]] = []
 
     def showing(recipe: Recipe) -> Sighting | None:
         for each in (recipe._replace(seed=recipe.seed + more) for more in range(seeds)):
@@ -30,15 +33,23 @@ def isolated(examiner: Examiner, source: Source, sighting: Sighting) -> Sighting
                 return Sighting(case, answer.symptom, source.tidied(each))
         return None
 
+    def simplified(recipe: Recipe) -> Sighting | None:
+        # One wrong result looks like another, so only a symptom with words of its own can be followed to other shapes.
+        for candidate in source.simpler(recipe, other_shapes=bool(symptom.signature)):
+            dropped = {*recipe.twists} - {*candidate.twists}
+            if is_exact or not any(each <= dropped for each in needed):
+                if found := showing(candidate):
+                    return found
+                needed.append(dropped)
+        return None
+
     lost = examiner.harness.workers_lost
     best = showing(sighting.recipe) if sighting.recipe else sighting
     while best and best.recipe:
         if examiner.runtime.on_gpu and examiner.harness.workers_lost > lost:
             # Each try that shows it would cost a CUDA context, and hold up the other drivers.
             break
-        # One wrong result looks like another, so only a symptom with words of its own can be followed to other shapes.
-        candidates = source.simpler(best.recipe, other_shapes=bool(symptom.signature))
-        if (simpler := next(filter(None, map(showing, candidates)), None)) is None:
+        if (simpler := simplified(best.recipe)) is None:
             break
         best = simpler
     return best

@@ -7,7 +7,7 @@ from ortfuzz.fuzz.cause.bug import CLEAN, CLEAN_UNFIRED, SAME_BUG, Bug, Setup
 from ortfuzz.fuzz.cause.confirm import passes_needed
 from ortfuzz.fuzz.cause.finding import Finding
 from ortfuzz.fuzz.cause.known import with_inputs
-from ortfuzz.fuzz.examine.examiner import Examiner
+from ortfuzz.fuzz.examine.examiner import Answer, Examiner
 from ortfuzz.fuzz.investigate.control import setup_of, why_unproven
 from ortfuzz.fuzz.providers.cuda import CUDA
 from ortfuzz.generators.case import Case
@@ -68,6 +68,14 @@ def recheck(examiner: Examiner, bug: Bug, shown_on: Sequence[Setup] = ()) -> Rec
     return Recheck(Verdict.UNSUPPORTED, doubt, unproven=True) if doubt else answer
 
 
+def shows_at_once(examiner: Examiner, bug: Bug) -> Recheck | None:
+    """From the worker as it is, and the fewest sessions. None is no answer."""
+    wanted = bug.finding.symptom
+    if why_refused(bug.case) or not (answer := _asked(examiner, bug.case, bug.finding)[1]):
+        return None
+    return replace(answer, shown_on=setup_of(examiner.runtime, wanted.target.provider))
+
+
 def shows(examiner: Examiner, bug: Bug) -> bool:
     return _in_fresh_workers(examiner, bug).verdict is Verdict.FAILS
 
@@ -95,19 +103,27 @@ def _in_fresh_workers(examiner: Examiner, bug: Bug) -> Recheck:
     for _ in range(0 if may_need_gpu else passes_needed(runtime, bug.record)):
         if answer.verdict in (Verdict.FAILS, Verdict.UNSUPPORTED):
             break
-        examiner.harness.refresh()
+        examiner.harness.refresh(wanted.target.provider)
         answer = _once(examiner, bug.case, bug.finding)
     if may_need_gpu and answer.verdict is not Verdict.FAILS and answer.fires:
         return Recheck(Verdict.UNSUPPORTED, "it does not show under dry CUDA; it needs a GPU")
     return answer
 
 
-def _once(examiner: Examiner, case: Case, finding: Finding) -> Recheck:
-    wanted, culprits = finding.symptom, finding.optimizers
-    # Its own session goes first. Another would leave the right values in memory that it fails to write.
+def _asked(examiner: Examiner, case: Case, finding: Finding) -> tuple[Answer, Recheck | None]:
+    """Its own session goes first. Another would leave the right values in memory that it fails to write."""
+    wanted = finding.symptom
     answer = examiner.ask(case if wanted.needs_inputs else replace(case, feeds=None, expected=None), wanted)
     if answer.symptom and _is_same(examiner, case, answer.symptom, finding):
-        return Recheck(Verdict.FAILS, answer.symptom.message, answer.symptom)
+        return answer, Recheck(Verdict.FAILS, answer.symptom.message, answer.symptom)
+    return answer, None
+
+
+def _once(examiner: Examiner, case: Case, finding: Finding) -> Recheck:
+    wanted, culprits = finding.symptom, finding.optimizers
+    answer, shown = _asked(examiner, case, finding)
+    if shown:
+        return shown
     # A session that was only loaded cannot stand in the whole matrix.
     only_loaded = wanted.at_load and answer.evidence.case.feeds is not None
     evidence = examiner.examine(answer.evidence.case if only_loaded else answer.evidence)

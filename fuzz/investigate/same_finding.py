@@ -61,7 +61,7 @@ class SameFinding:
             return False
         finding = self._finding
         if self._fresh_workers:
-            self._examiner.harness.refresh()
+            self._examiner.harness.refresh(finding.symptom.target.provider)
         answer = self._examiner.ask(case, finding.symptom)
         others = [] if answer.symptom else [each for each in symptoms(answer.evidence) if each.optimized]
         if not (answer.symptom or others) or not all(holds(self._examiner, answer.evidence) for holds in self._dynamic):

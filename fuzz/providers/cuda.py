@@ -65,7 +65,7 @@ def load(build: Build, mode: str) -> Provider:
         device_variable="CUDA_VISIBLE_DEVICES",
         # A worker's first session creates a CUDA context, and the first use of each library loads its kernels.
         start_seconds=50,
-        busy_seconds=20,
+        busy_seconds=8,
         start_bytes=4 << 30,
     )
 

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import io
 import json
 import re
 from dataclasses import asdict, dataclass, field, fields, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -25,12 +27,14 @@ from ortfuzz.fuzz.store.onnx_layout import data_sets
 from ortfuzz.generators.case import Case, Settings
 from ortfuzz.generators.known_options import TABLES
 from ortfuzz.generators.protos import all_nodes, domain_of, opsets
+from ortfuzz.generators.value import Feeds
 from ortfuzz.oracles.outcome import Witness
 
 FORMAT = 2
 MARKS = ("upstream", "muted", "same_as")
 # What reading a corrupt file can raise.
 CORRUPTION = (*NPZ_ERRORS, LookupError, TypeError, AttributeError, RecursionError)
+_SMALL_BYTES = 1 << 14
 _WITHHELD = "(withheld)"
 # What a whole file holds near its end.
 _ENDINGS = {SCRIPT: b"The bug did not show.", "README.md": b" fresh processes."}
@@ -168,7 +172,7 @@ def load_crasher(folder: Path) -> Crasher:
                 raise EOFError
         script = (folder / SCRIPT).read_bytes() if has_script else b""
         has_inputs = finding.symptom.needs_inputs or (folder / "inputs.npz").exists()
-        feeds = load_npz(folder / (name := "inputs.npz"), model) if has_inputs else None
+        feeds = _feeds_in(folder / (name := "inputs.npz"), model) if has_inputs else None
         case = Case(model, feeds, settings, expected=given)
         return Crasher(finding, case, record, expected, str(data["id"]), folder, script=script, stem=stem)
     except OSError as error:
@@ -176,6 +180,18 @@ def load_crasher(folder: Path) -> Crasher:
         raise DamagedCrasher(folder, f"{name} {reason}") from error
     except CORRUPTION as error:
         raise DamagedCrasher(folder, f"{name} is truncated or corrupt") from error
+
+
+def _feeds_in(path: Path, model: onnx.ModelProto) -> Feeds:
+    """Each save reads the whole store, and half of that time would go on parsing the same small files."""
+    if max(path.stat().st_size, model.ByteSize()) > _SMALL_BYTES:
+        return load_npz(path, model)
+    return dict(_parsed(path.read_bytes(), model.SerializeToString()))
+
+
+@lru_cache(4096)
+def _parsed(inputs: bytes, model: bytes) -> Feeds:
+    return load_npz(io.BytesIO(inputs), onnx.ModelProto.FromString(model))
 
 
 def _record_in(data: dict[str, Any]) -> Record:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 STATE = ".state"
 MANIFEST = "finding.json"
+REACH = "reach.json"
 SCRIPT = "repro.py"
 VARIANTS = "variants"
 ID = re.compile("[0-9a-f]{8}")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
-from ortfuzz.fuzz.store.coverage import Coverage, load_coverage, save_coverage
+from ortfuzz.fuzz.store.coverage import Coverage, add_coverage, load_coverage
 from ortfuzz.fuzz.store.crasher import Crasher
 from ortfuzz.fuzz.store.history import Entry, State
 from ortfuzz.fuzz.store.reading import Damaged
@@ -44,12 +44,9 @@ def merge_stores(sources: Sequence[Store], target: Store) -> tuple[list[Entry], 
 
 
 def _merge_coverage(sources: Sequence[Store], target: Store) -> Coverage | None:
-    """It is of the code that the first source ran. The cases of any other code wait for the next run."""
-    if not (theirs := [*filter(None, map(load_coverage, sources))]):
-        return None
-    merged = reduce(Coverage.plus, [*theirs, *filter(None, [load_coverage(target)])])
-    save_coverage(target, merged)
-    return merged
+    """It is of the code that the first source ran."""
+    theirs = [*filter(None, map(load_coverage, sources))]
+    return add_coverage(target, reduce(Coverage.plus, theirs)) if theirs else None
 
 
 def _one_run(runs: list[dict[str, Any]], states: list[State]) -> dict[str, Any]:

@@ -12,7 +12,7 @@ import onnx
 from ortfuzz.fuzz.cause.finding import Piece, Role
 from ortfuzz.fuzz.cause.outline import outline
 from ortfuzz.fuzz.files import json_bytes, write_atomically
-from ortfuzz.fuzz.store.layout import MANIFEST, STATE, VARIANTS, group_folder, slug
+from ortfuzz.fuzz.store.layout import MANIFEST, REACH, STATE, VARIANTS, group_folder, slug
 from ortfuzz.generators.protos import all_nodes, domain_of, subgraphs
 from ortfuzz.oracles.optimizers import is_enabler
 from ortfuzz.oracles.outcome import Witness
@@ -20,6 +20,8 @@ from ortfuzz.oracles.symptom import Kind
 
 # Format 1 had its crashers at the top of the store, in folders like this. They stay where they are.
 OLD_FOLDER = re.compile(rf".+-({'|'.join(Kind)})-(.+-)?[0-9a-f]{{8}}")
+# Beside the blocks, this held a second corpus: the recipes that had reached them.
+OLD_COVERAGE = "coverage.json"
 # Before doubts were stored, there was one.
 _OLDEST_DOUBT = "no provider or level agrees with the reference, which can be wrong too"
 
@@ -69,6 +71,32 @@ def unreported(history: Mapping[str, Any], checkpoints: Iterable[Mapping[str, An
     if "unreported" in history:
         return set(history["unreported"])
     return {name for each in checkpoints for name in each.get("states", ())} - set(history.get("crashers", ()))
+
+
+def corpus(data: dict[str, Any], old_coverage: Mapping[str, Any]) -> dict[str, Any]:
+    """One corpus, with every recipe of both that there were."""
+    if data.get("format", 1) > 1 and not old_coverage:
+        return data
+    texts = [
+        *((kind, text) for kind, own in data.get("parents", {}).items() for text in own),
+        *((each["pattern"], json.dumps(each, separators=(",", ":"))) for each in data.get("recipes", ())),
+        *((kind, text) for kind, text, *_ in (*old_coverage.get("cases", ()), *old_coverage.get("waiting", ()))),
+    ]
+    parents: dict[str, list[str]] = {}
+    for kind, text in dict.fromkeys(texts):
+        parents.setdefault(kind, []).append(text)
+    return {**data, "parents": parents}
+
+
+def retire_old_coverage(state: Path) -> None:
+    """Once its recipes have been saved in the one corpus."""
+    if (old := state / OLD_COVERAGE).exists():
+        if not (state / REACH).exists():
+            data = json.loads(old.read_bytes())
+            blocks = {key: data[key] for key in ("format", "build", "digest", "spans", "reached")}
+            write_atomically(state / REACH, json.dumps(blocks).encode())
+        (state / "coverage-at-start.json").unlink(missing_ok=True)
+        old.unlink()
 
 
 class Duplicate(NamedTuple):

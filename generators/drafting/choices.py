@@ -22,10 +22,14 @@ _DEFAULT = object()
 
 
 class Choices:
-    """With `rng`, they are drawn: afresh, or if `mutating`, mostly as the recipe has them."""
+    """With `rng`, they are drawn: afresh, or if `mutating`, mostly as the recipe has them.
+
+    `flavours` has the other kinds of value that each fed tensor could have had.
+    """
 
     def __init__(self, recipe: Recipe, rng: random.Random | None = None, *, mutating: bool = False) -> None:
         self.notes: dict[Twist, str] = {}
+        self.flavours: dict[str, set[str]] = {}
         self._recipe, self._rng, self._prefix = recipe, rng, ""
         # A name that is asked for again gets the same answer, since a recipe holds only one.
         self._made: dict[str, Any] = {}
@@ -72,6 +76,15 @@ class Choices:
         if is_new and how is not _DEFAULT:
             self.notes[Twist(kind, where, how)] = theme.replace("{}", _in_words(choice)) if "{}" in theme else theme
         return choice
+
+    def flavour(self, name: str, menu: Sequence[str]) -> str:
+        chosen = self.pick("values", f"{name} values", menu, "{}")
+        self.flavours[f"{self._prefix}{name} values"] = {*menu} - {chosen}
+        return chosen
+
+    def hold(self, name: str) -> None:
+        """Note that a tensor's values are a part of the model."""
+        self.flavours.pop(f"{self._prefix}{name} values", None)
 
     def rename(self, name: str, theme: str) -> None:
         """Give the last choice, if it was a twist of this name, the theme that its value calls for."""

@@ -55,7 +55,7 @@ def drawn_data(choices: Choices, name: str, dtype: int, shape: Shape, wanted: Wa
     rng, kind, bounds = choices.rng(name), numpy_dtype(dtype), wanted.span or wanted.within
 
     def flavour(menu: tuple[str, ...]) -> str:
-        return choices.pick("values", f"{name} values", (*[PLAIN] * plainer * len(menu), *menu), "{}")
+        return choices.flavour(name, (*[PLAIN] * plainer * len(menu), *menu))
 
     if wanted.data:
         values = np.broadcast_to(np.asarray(wanted.data(rng, shape), object if dtype == STRING else None), shape)

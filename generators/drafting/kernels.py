@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
+from enum import IntEnum
 from functools import cache
 
 import onnx
@@ -82,12 +83,20 @@ def _serves(kernel: Mapping[str, Sequence[str]], variable: str, spelling: str) -
     return taken is None or spelling in taken or (spelling == HALF and FLOAT in taken) or spelling.startswith("map")
 
 
+class Support(IntEnum):
+    """A kernel of dry CUDA's `LOADS`, and computes nothing."""
+
+    NONE = 0
+    LOADS = 1
+    RUNS = 2
+
+
 class Kernels:
     """`probe` says whether the build has a kernel for a model's only node, whatever its attributes."""
 
-    def __init__(self, build: Capabilities, probe: Callable[[onnx.ModelProto], bool]) -> None:
+    def __init__(self, build: Capabilities, probe: Callable[[onnx.ModelProto], Support]) -> None:
         self.build, self._probe = build, probe
-        self._probed: dict[object, bool] = {}
+        self._probed: dict[int, Support] = {}
         self._versions: dict[Key, set[int]] = {}
         for each in onnx.defs.get_all_schemas_with_history():
             if each.domain in ("", "ai.onnx.ml"):
@@ -111,10 +120,11 @@ class Kernels:
         serving = (each for each in self.build.kernels.get(key, ()) if each.serves(signature.since))
         return Bindings(signature, [each.types for each in serving])
 
-    def has_kernel(self, identity: object, alone: Callable[[], onnx.ModelProto]) -> bool:
-        if identity not in self._probed:
-            self._probed[identity] = self._probe(alone())
-        return self._probed[identity]
+    def support(self, identity: object, alone: Callable[[], onnx.ModelProto]) -> Support:
+        """A long run meets very many identities, so only their hashes are kept."""
+        if (key := hash(identity)) not in self._probed:
+            self._probed[key] = self._probe(alone())
+        return self._probed[key]
 
     def _opsets(self, key: Key) -> tuple[int, ...]:
         """One for each version of its schema. The newest that has a kernel comes first."""

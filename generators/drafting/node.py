@@ -164,6 +164,8 @@ class Drafted(Node):
         label = self._label(slot)
         form = self.choices.pick("form", f"{label} form", forms, f"{{}} {label}")
         name = f"{self.stem}{label}"
+        if form != FED:
+            self.choices.hold(label)
         if form in (FED, CONSTANT):
             self.inputs[slot] = self.scope.leaf(name, spelling, value, form, shared=shared)
         else:

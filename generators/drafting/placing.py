@@ -5,6 +5,7 @@ from onnx import numpy_helper
 
 from ortfuzz.generators.case import InvalidGraph
 from ortfuzz.generators.drafting.choices import Choices
+from ortfuzz.generators.drafting.kernels import Support
 from ortfuzz.generators.drafting.node import Drafted
 from ortfuzz.generators.drafting.scope import Held, Scope, tensor_held
 from ortfuzz.generators.dtypes import dtype_name
@@ -132,4 +133,7 @@ def _probe(draft: Drafted, node: onnx.NodeProto, results: list[Held]) -> None:
     body = (str(node.attribute), *map(bool, node.input), *map(bool, node.output)) if expands else ()
     types = tuple(each.type for each in (*draft.inputs.values(), *results))
     identity = node.domain, node.op_type, draft.opset, tuple(draft.inputs), types, body
-    draft.require(draft.scope.kernels.has_kernel(identity, alone), "the build has no kernel for it")
+    support = draft.scope.kernels.support(identity, alone)
+    draft.require(support, "the build has no kernel for it")
+    if support is Support.LOADS:
+        draft.choices.flavours.clear()

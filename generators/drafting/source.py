@@ -14,8 +14,10 @@ from ortfuzz.generators.drafting.choices import Choices
 from ortfuzz.generators.recipe import Recipe, Twist
 from ortfuzz.generators.source import Origin, Steering
 from ortfuzz.generators.validator import known_part_error
+from ortfuzz.generators.value import fingerprint
 
 _TRIES = 40
+_REFEEDINGS = 6
 _MUTANTS = 0.25
 _REMEMBERED = 300
 _SMALLER_SIZES = (1, 4, 8, 16, 17, 32, 64, 128, 256, 1024)
@@ -25,6 +27,7 @@ class Draft(NamedTuple):
     case: Case
     recipe: Recipe
     notes: dict[Twist, str]
+    flavours: dict[str, set[str]]
 
 
 class DraftingSource(ABC):
@@ -47,14 +50,14 @@ class DraftingSource(ABC):
     def steer(self, steering: Steering) -> None:
         self._steering = steering
 
-    def draw(self, seed: int, indices: range, attempt: int = 0) -> list[Recipe]:
-        rngs = (random.Random(f"{seed} {index} {attempt}") for index in indices)
-        return [self.drawn(rng.choice(self._steering.kinds or self.menu), rng) for rng in rngs]
+    def draw(self, seed: int, index: int, attempt: int = 0) -> Recipe:
+        rng = random.Random(f"{seed} {index} {attempt}")
+        return self.drawn(rng.choice(self._steering.kinds or self.menu), rng)
 
     def drawn(self, kind: str, rng: random.Random) -> Recipe:
         """A valid case of a kind, unless many tries give none."""
-        parents, share = self._steering.parents, 1 if self._steering.only_mutants else _MUTANTS
-        parent = rng.choice(parents) if parents and rng.random() < share else None
+        parents = self._steering.parents
+        parent = rng.choice(parents) if parents and rng.random() < _MUTANTS else None
         return self._tried(kind, parent, rng) or Recipe(kind)
 
     def can_draw(self, kind: str, rng: random.Random, rounds: int) -> bool:
@@ -71,6 +74,24 @@ class DraftingSource(ABC):
     def case(self, recipe: Recipe) -> Case | None:
         draft = self._draft(recipe)
         return draft.case if draft else None
+
+    def refed(self, recipe: Recipe, rng: random.Random) -> Iterator[Recipe]:
+        """The first input, which holds the data, is changed as often as all the others."""
+        if not (first := self._draft(recipe)) or not first.flavours or len(first.case.model.graph.node) > 1:
+            return
+        left = {where: rng.sample(sorted(own), len(own)) for where, own in first.flavours.items()}
+        seen = [fingerprint([*(first.case.feeds or {}).values()])]
+        for _ in range(_REFEEDINGS):
+            where = rng.choice([*left][: rng.choice((1, len(left)))])
+            others = recipe.without([each for each in recipe.twists if each.where == where])
+            draft = left[where] and self._made(
+                recipe.pattern, Choices(others.plus(Twist("values", where, left[where].pop())))
+            )
+            if draft and draft.case.serialized == first.case.serialized:
+                seen.append(fingerprint([*(draft.case.feeds or {}).values()]))
+                if seen[-1] not in seen[:-1]:
+                    self._remember(draft.recipe, draft)
+                    yield draft.recipe
 
     def tidied(self, recipe: Recipe) -> Recipe | None:
         draft = self._draft(recipe)
@@ -122,7 +143,7 @@ class DraftingSource(ABC):
         except InvalidGraph as error:
             self.rejected[kind, re.sub(r"\[.*|\(.*|-?\d+", "", str(error)[:120])] += choices.drawing
             return None
-        return Draft(case, choices.recipe, choices.notes)
+        return Draft(case, choices.recipe, choices.notes, choices.flavours)
 
     def _remember(self, recipe: Recipe, draft: Draft | None) -> None:
         self._drafts[recipe] = draft

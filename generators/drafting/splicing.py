@@ -61,4 +61,4 @@ def as_seed(case: Case, kernels: Kernels) -> Case | None:
     model = copy_of(case.model)
     model.ir_version = ir_version(opsets(model).get("", 1))
     fits = opsets(model).get("", 0) <= kernels.build.max_opset
-    return Case(model, case.feeds) if fits and kernels.has_kernel(case.serialized, lambda: model) else None
+    return Case(model, case.feeds) if fits and kernels.support(case.serialized, lambda: model) else None

@@ -13,8 +13,9 @@ import typer
 
 from ortfuzz.fuzz.builds.index import Index
 from ortfuzz.fuzz.campaign import checkpoint, sources
+from ortfuzz.fuzz.campaign.blocks import with_coverage
 from ortfuzz.fuzz.campaign.campaign import Budget, Campaign
-from ortfuzz.fuzz.campaign.guide import with_coverage
+from ortfuzz.fuzz.campaign.catalogue import records
 from ortfuzz.fuzz.campaign.plan import Plan
 from ortfuzz.fuzz.campaign.pool import LocalPool, closing, cores
 from ortfuzz.fuzz.campaign.ray_pool import RayPool
@@ -66,7 +67,7 @@ def run(
         str | None, typer.Option(metavar="BUILD", help="Report only what this older build does not show.")
     ] = None,
     feedback: Annotated[bool, typer.Option(help="Steer by what fires, and keep a corpus in the store.")] = True,
-    coverage: Annotated[bool, typer.Option(help="See which blocks of ORT's code run, and steer by those too.")] = True,
+    coverage: Annotated[bool, typer.Option(help="Count the blocks of ORT's code that run.")] = True,
     catalogue: Annotated[bool, typer.Option(help="Take the bugs that ship with ortfuzz for known.")] = True,
     resume: Annotated[
         bool, typer.Option("--resume", help="Go on with an interrupted campaign, if there is one.")
@@ -129,6 +130,8 @@ def run(
         plan.library()
         with output.clock.paused():
             sources.prepare(plan)
+        # Drivers that are forked after this share one copy.
+        records(plan)
         on_gpu = remote_gpu or plan.runtime.on_gpu
         pool = RayPool(plan, ray, jobs, Index(index_url, pre), gpu=on_gpu) if ray else LocalPool(plan, jobs or cores())
         with closing(pool):

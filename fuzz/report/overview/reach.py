@@ -35,7 +35,7 @@ class Reach:
     """`unplaced` has the blocks whose file is unknown."""
 
     def __init__(self, coverage: Coverage) -> None:
-        self.build, self.cases = coverage.build, len(coverage.cases) + len(coverage.waiting)
+        self.build = coverage.build
         by_file = coverage.by_file(coverage.reached)
         self.whole = Part("", coverage.count, len(coverage.reached))
         self.unplaced = Part("", *by_file.pop("")) if "" in by_file else None
