@@ -1,6 +1,7 @@
 """What a campaign hands to a driver, and what it gets back."""
 
 import pickle
+import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
@@ -19,12 +20,12 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Parcel(Generic[T]):
-    """A list that only grows, and that many tasks carry. Each part is pickled once, and unpickled once by a driver."""
+    """A list that only grows, and that many tasks carry. Each part is packed once, and unpacked once by a driver."""
 
     _parts: tuple[bytes, ...] = ()
 
     def plus(self, items: Iterable[T]) -> "Parcel[T]":
-        return Parcel((*self._parts, pickle.dumps(list(items))))
+        return Parcel((*self._parts, zlib.compress(pickle.dumps(list(items)), 1)))
 
     @property
     def items(self) -> list[T]:
@@ -33,7 +34,7 @@ class Parcel(Generic[T]):
 
 @cache
 def _unpickled(data: bytes) -> list[Any]:
-    return list(pickle.loads(data))
+    return list(pickle.loads(zlib.decompress(data)))
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """What the sources that draw from operator entries have in common: a case is the choices that made it."""
 
+import contextlib
 import random
 import re
 from abc import ABC, abstractmethod
@@ -18,6 +19,8 @@ from ortfuzz.generators.value import fingerprint
 
 _TRIES = 40
 _REFEEDINGS = 6
+# Beyond this, other inputs cost about as much as another model does.
+_REFED_BYTES = 1 << 15
 _MUTANTS = 0.25
 _REMEMBERED = 300
 _SMALLER_SIZES = (1, 4, 8, 16, 17, 32, 64, 128, 256, 1024)
@@ -28,6 +31,10 @@ class Draft(NamedTuple):
     recipe: Recipe
     notes: dict[Twist, str]
     flavours: dict[str, set[str]]
+
+
+def _inputs(case: Case) -> object:
+    return fingerprint([*(case.feeds or {}).values()])
 
 
 class DraftingSource(ABC):
@@ -76,22 +83,27 @@ class DraftingSource(ABC):
         return draft.case if draft else None
 
     def refed(self, recipe: Recipe, rng: random.Random) -> Iterator[Recipe]:
-        """The first input, which holds the data, is changed as often as all the others."""
-        if not (first := self._draft(recipe)) or not first.flavours or len(first.case.model.graph.node) > 1:
+        """The first input, which holds the data, is changed more often than all the others."""
+        first = self._draft(recipe)
+        if not (first and first.flavours) or len(first.case.model.graph.node) > 1 or first.case.nbytes > _REFED_BYTES:
             return
         left = {where: rng.sample(sorted(own), len(own)) for where, own in first.flavours.items()}
-        seen = [fingerprint([*(first.case.feeds or {}).values()])]
+        seen = [_inputs(first.case)]
         for _ in range(_REFEEDINGS):
             where = rng.choice([*left][: rng.choice((1, len(left)))])
-            others = recipe.without([each for each in recipe.twists if each.where == where])
-            draft = left[where] and self._made(
-                recipe.pattern, Choices(others.plus(Twist("values", where, left[where].pop())))
-            )
-            if draft and draft.case.serialized == first.case.serialized:
-                seen.append(fingerprint([*(draft.case.feeds or {}).values()]))
+            if left[where] and (draft := self._with_values(first, Twist("values", where, left[where].pop()))):
+                seen.append(_inputs(draft.case))
                 if seen[-1] not in seen[:-1]:
                     self._remember(draft.recipe, draft)
                     yield draft.recipe
+
+    def _with_values(self, first: Draft, values: Twist) -> Draft | None:
+        """None if the model changes too, as where an entry draws a scale to suit the data."""
+        choices = Choices(first.recipe.plus(values))
+        with contextlib.suppress(InvalidGraph), np.errstate(over="ignore", invalid="ignore"):
+            if (case := self.make(first.recipe.pattern, choices)).serialized == first.case.serialized:
+                return Draft(case, choices.recipe, choices.notes, {})
+        return None
 
     def tidied(self, recipe: Recipe) -> Recipe | None:
         draft = self._draft(recipe)
