@@ -30,11 +30,12 @@ class Run:
 
 
 def tree_memory(pid):
-    """The memory of a process and its descendants, with shared pages counted once."""
+    """What a process and its descendants hold beside files. The share of those would depend on what else runs."""
     total = 0
     try:
         for process in [psutil.Process(pid), *psutil.Process(pid).children(recursive=True)]:
-            total += process.memory_full_info().pss
+            usage = process.memory_info()
+            total += usage.rss - usage.shared
     except psutil.Error:
         pass
     return total

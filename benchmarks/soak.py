@@ -22,7 +22,7 @@ def main():
             marks.append((progress["seconds"], progress["tally"]["counts"]["cases"]))
             rate = (marks[-1][1] - marks[-2][1]) / (marks[-1][0] - marks[-2][0])
             print(
-                f"minute {seconds / 60:.0f}: {rate:.0f} cases/s, {statistics.median(samples[-60:]) / 1e6:.0f} MB",
+                f"minute {seconds / 60:.0f}: {rate:.0f} cases/s, {statistics.median(samples[-120:]) / 1e6:.0f} MB",
                 flush=True,
             )
 

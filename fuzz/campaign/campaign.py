@@ -223,6 +223,10 @@ class Campaign:
         return bool(self._exploring or self._casebook.under_way)
 
     def _collect(self) -> None:
+        # On a GPU one batch can take a minute. The later ones would go on meeting bugs that wait for it to be shrunk.
+        for future in self._exploring if self.plan.runtime.on_gpu else ():
+            while future.done() and not future.exception() and future.result().bugs:
+                self._casebook.take(future.result().bugs.pop(0), self._deadline)
         while self._exploring and self._exploring[0].done():
             self._merge(self._survived(self._exploring.popleft()) or BatchResult())
         if not self.interrupted:

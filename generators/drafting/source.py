@@ -22,7 +22,7 @@ _REFEEDINGS = 6
 # Beyond this, other inputs cost about as much as another model does.
 _REFED_BYTES = 1 << 15
 _MUTANTS = 0.25
-_REMEMBERED = 300
+_REMEMBERED = 160
 _SMALLER_SIZES = (1, 4, 8, 16, 17, 32, 64, 128, 256, 1024)
 
 
