@@ -19,7 +19,7 @@ class Steering(NamedTuple):
     """Mutate `parents`, and prefer the changes that are not stale. `kinds`, if there are any, stand in for the menu."""
 
     parents: Sequence[Recipe] = ()
-    is_stale: Callable[[str, Twist], bool] = lambda kind, twist: False
+    is_stale: Callable[[str, Twist], bool] = lambda kind, twist: True
     kinds: Sequence[str] = ()
 
 

@@ -29,8 +29,8 @@ PATTERNS, OPERATORS, GRAPHS = "patterns", "operators", "graphs"
 # The order in which they take turns. A graph costs several times what a single node does, and two thirds of the
 # operators' cases only give other inputs to the model before them.
 _TURNS = (PATTERNS, *[OPERATORS] * 4, GRAPHS, *[OPERATORS] * 5, PATTERNS, *[OPERATORS] * 10)
-# Patterns give most of their bugs in their first few thousand cases, so a run that names no source starts with them.
-_OPENING = ((PATTERNS,) * 7 + (OPERATORS,)) * 24
+# Patterns give most of their bugs in their first cases, so a run that names no source starts with them.
+_OPENING = ((PATTERNS,) * 7 + (OPERATORS,)) * 12
 # The share of each one's cases that take a step.
 _SCRIPTED = {PATTERNS: 0.08, OPERATORS: 0.2, GRAPHS: 0.3}
 _LARGEST_SEED = 1 << 16

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import random
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -19,6 +19,9 @@ _DEFAULT_SHARES = (0.0, 0.0, 0.0, 0.25, 0.5)
 # A mutant draws its types anew: a kernel has a copy of its parent's path for each. It keeps this share of the rest.
 _KEPT_IN_A_MUTANT = 0.78
 _DEFAULT = object()
+# The kinds of choice that select a kernel's code. Sizes and values are too many to try each.
+FORMS = ("dtype", "opset", "attribute")
+_DRAWS_FOR_A_FORM = 4
 
 
 class Choices:
@@ -27,7 +30,15 @@ class Choices:
     `flavours` has the other kinds of value that each fed tensor could have had.
     """
 
-    def __init__(self, recipe: Recipe, rng: random.Random | None = None, *, mutating: bool = False) -> None:
+    def __init__(
+        self,
+        recipe: Recipe,
+        rng: random.Random | None = None,
+        *,
+        mutating: bool = False,
+        is_stale: Callable[[str, Twist], bool] = lambda kind, twist: True,
+    ) -> None:
+        self._is_stale = is_stale
         self.notes: dict[Twist, str] = {}
         self.flavours: dict[str, set[str]] = {}
         self._recipe, self._rng, self._prefix = recipe, rng, ""
@@ -66,7 +77,7 @@ class Choices:
         if where in self._made:
             at = _position(self._made[where], choices)
         elif self._rng and len(choices) > 1 and (self._rng.random() >= self._kept or is_drawn):
-            at = self._rng.randrange(len(choices))
+            at = self._drawn(self._rng, kind, where, choices)
         else:
             at = _position(self._chosen[where], choices) if where in self._chosen else 0
         choice = choices[at]
@@ -76,6 +87,16 @@ class Choices:
         if is_new and how is not _DEFAULT:
             self.notes[Twist(kind, where, how)] = theme.replace("{}", _in_words(choice)) if "{}" in theme else theme
         return choice
+
+    def _drawn(self, rng: random.Random, kind: str, where: str, choices: Sequence[Any]) -> int:
+        """A form that the campaign has not tried comes first, since a kernel has other code for each."""
+        draws = [
+            rng.randrange(len(choices)) for _ in range(_DRAWS_FOR_A_FORM if kind in FORMS and not self._prefix else 1)
+        ]
+        default = _spelling(choices[0], 0)
+        twists = ((at, Twist(kind, where, _spelling(choices[at], at))) for at in draws if len(draws) > 1)
+        untried = (at for at, each in twists if each.how != default and not self._is_stale(self._recipe.pattern, each))
+        return next(untried, draws[0])
 
     def flavour(self, name: str, menu: Sequence[str]) -> str:
         chosen = self.pick("values", f"{name} values", menu, "{}")

@@ -71,9 +71,11 @@ class DraftingSource(ABC):
         return any(self._tried(kind, None, rng) is not None for _ in range(rounds))
 
     def _tried(self, kind: str, parent: Recipe | None, rng: random.Random) -> Recipe | None:
-        for _ in range(_TRIES):
+        for attempt in range(_TRIES):
+            # A form that stays untried may be one that is never valid.
+            is_stale = (Steering() if attempt else self._steering).is_stale
             start = (parent or Recipe(kind))._replace(seed=rng.getrandbits(24))
-            if draft := self._made(start.pattern, Choices(start, rng, mutating=parent is not None)):
+            if draft := self._made(start.pattern, Choices(start, rng, mutating=parent is not None, is_stale=is_stale)):
                 self._remember(draft.recipe, draft)
                 return draft.recipe
         return None
