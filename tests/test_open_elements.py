@@ -244,6 +244,12 @@ def test_products_that_overflow_are_open_though_they_cancel_and_hide_no_other_co
     assert verdicts == [CLEAN, FAILS]
 
 
+@pytest.mark.parametrize(("value", "verdict"), [(1e-44, UNJUDGED), (np.inf, UNJUDGED), (1e-3, FAILS)])
+def test_an_inverse_that_overflows_or_meets_an_infinity_is_open(value, verdict):
+    arbiter = arbiter_of("y = com.microsoft.Inverse(x)", x=np.diag(np.float32([value, value])))
+    assert arbiter.judge("y", np.full((2, 2), np.nan, np.float32)).verdict is verdict
+
+
 def test_an_infinity_hides_no_overflow():
     feeds = {"x": np.float32([[3e38]]), "w": np.float32([[2]]), "c": np.float32([-np.inf])}
     arbiter = arbiter_of('y = com.microsoft.FusedGemm<activation = "Relu">(x, w, c)', **feeds)

@@ -109,7 +109,8 @@ def grouped_matmul(n: Node) -> None:
     n.tensor("group_indices", (rows, few), within=(0, groups - 1))
 
 
-@operator("Det com.microsoft.Inverse", weight=3)
+@operator("Det", weight=3)
+@operator("com.microsoft.Inverse", specials=Specials.SPREAD, weight=3)
 def square(n: Node) -> None:
     side = drawn_as(n.size("side", Size(most=24)))
     shape = n.tensor(0, (Axes(most=3, each=Size(most=9)), side, side), data=_mostly_plain(n))

@@ -139,7 +139,8 @@ def _inverse(call: Invocation, x: Array) -> Array:
     smallest = values.min(-1, initial=np.inf)
     # The share of the inverse's norm by which elimination may be off.
     error = _rounding(call) * values.max(-1, initial=0) / smallest
-    singular = ~(error < 0.1)
+    # Where one element of an inverse overflows, elimination spreads that to the others.
+    singular = ~(error < 0.1) | (smallest * largest_float(call.dtypes[0]) < 1)
     if x.size and not (error < 1).all():
         raise Undefined("a singular matrix has no inverse")
     inverse = np.linalg.inv(np.where(singular, np.eye(x.shape[-1]), x))
