@@ -192,7 +192,7 @@ def test_a_file_that_no_kind_is_named_after_draws_the_kinds_that_reach_it(code):
     inside, recipes = np.flatnonzero(blocks.focus.blocks).tolist(), [Recipe("a"), Recipe("b"), Recipe("c")]
     for at in range(5):
         assert blocks.meet(Trace(code.digest, [], [[inside[at]], [at], [inside[at]]]), recipes) == recipes[:1]
-    batches = [blocks.focus.kinds([[*"abcd"], [*"efgh"]], 16, random.Random(at)) for at in range(60)]
+    batches = [blocks.focus.kinds([[*"abcd"], [*"efgh"]], at, 16, random.Random(at)) for at in range(60)]
     assert Counter(kind for kinds in batches for kind in kinds)["a"] > 0.7 * 60 * 16
     assert [] in batches
 

@@ -31,7 +31,7 @@ class Dealer:
                 yield Batch(indices)
                 continue
             rng, count = random.Random(f"{self._plan.seed} {indices.start}"), self._plan.batch_size
-            kinds = focus.kinds(menus.cycle, count, rng) if focus else []
+            kinds = focus.kinds(menus.cycle, self._next - 1, count, rng) if focus else []
             parents = feedback.sample(kinds or menus.at(indices.start), count, rng)
             yield Batch(indices, kinds=kinds, parents=parents, tried=bytes(feedback.tried.bits))
 

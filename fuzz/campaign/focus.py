@@ -10,8 +10,8 @@ from pathlib import PurePosixPath
 from ortfuzz.fuzz.binary.code_map import CodeMap
 from ortfuzz.fuzz.errors import BadInput
 
-# The share of the budget that keeps looking for other ways into the files.
-_ELSEWHERE = 0.2
+# The last of so many batches keeps looking for other ways into the files.
+_ROUND = 5
 # A kind of case that is named as one of the files is starts with this many finds.
 _FINDS_BY_NAME = 3
 
@@ -43,13 +43,13 @@ class Focus:
         self.finds: Counter[str] = Counter()
         self._stems = {_plain(PurePosixPath(file).stem) for file in self.files}
 
-    def kinds(self, menus: Sequence[Sequence[str]], count: int, rng: random.Random) -> list[str]:
+    def kinds(self, menus: Sequence[Sequence[str]], batch: int, count: int, rng: random.Random) -> list[str]:
         """Those for one batch, all of one menu. With none, the batch looks for other ways into the files."""
         claims = [
             {kind: self._claim(kind) for kind in dict.fromkeys(menu)} for menu in dict.fromkeys(map(tuple, menus))
         ]
         sums = [sum(each.values()) for each in claims]
-        if rng.random() < _ELSEWHERE or not any(sums):
+        if batch % _ROUND == _ROUND - 1 or not any(sums):
             return []
         (chosen,) = rng.choices(claims, sums)
         return rng.choices(list(chosen), list(chosen.values()), k=count)
