@@ -89,14 +89,14 @@ class Choices:
         return choice
 
     def _drawn(self, rng: random.Random, kind: str, where: str, choices: Sequence[Any]) -> int:
-        """A form that the campaign has not tried comes first, since a kernel has other code for each."""
-        draws = [
-            rng.randrange(len(choices)) for _ in range(_DRAWS_FOR_A_FORM if kind in FORMS and not self._prefix else 1)
-        ]
-        default = _spelling(choices[0], 0)
-        twists = ((at, Twist(kind, where, _spelling(choices[at], at))) for at in draws if len(draws) > 1)
+        """A form that the campaign has not tried comes first, but the default keeps its share."""
+        first, default = rng.randrange(len(choices)), _spelling(choices[0], 0)
+        if kind not in FORMS or self._prefix or _spelling(choices[first], first) == default:
+            return first
+        draws = [first, *(rng.randrange(len(choices)) for _ in range(_DRAWS_FOR_A_FORM - 1))]
+        twists = ((at, Twist(kind, where, _spelling(choices[at], at))) for at in draws)
         untried = (at for at, each in twists if each.how != default and not self._is_stale(self._recipe.pattern, each))
-        return next(untried, draws[0])
+        return next(untried, first)
 
     def flavour(self, name: str, menu: Sequence[str]) -> str:
         chosen = self.pick("values", f"{name} values", menu, "{}")
