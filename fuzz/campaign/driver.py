@@ -167,8 +167,9 @@ class Driver:
         others: set[tuple[str, str]] = set()
         own = {each.id: each for each in stored.items} if stored else {}
         shipped = [each for name, each in catalogue.records(self.plan).items() if name not in own] if stored else []
-        with self._confirming.impatient(bug.record.recipe is not None):
-            investigator = self._investigator(bug.case, bug.finding.symptom, self._confirming)
+        is_drawn = bug.record.recipe is not None
+        with self.examiner.impatient(is_drawn), self._confirming.impatient(is_drawn):
+            investigator = self._investigator(bug.case, bug.finding.symptom)
             investigator.should_stop = _after(deadline)
             investigator.on_other = lambda other: others.add((other.symptom.kind, other.symptom.signature))
 
@@ -202,8 +203,8 @@ class Driver:
             with Examiner(home, self.plan.limits) as there, there.impatient(bug.record.recipe is not None):
                 if studied := studied_on(there, bug):
                     return studied
-        with self._confirming.impatient(bug.record.recipe is not None):
-            return studied_on(self._investigator(bug.case, bug.finding.symptom, self._confirming).examiner, bug)
+        with self.examiner.impatient(bug.record.recipe is not None):
+            return studied_on(self._investigator(bug.case, bug.finding.symptom).examiner, bug)
 
     def shows(self, bug: Bug) -> bool:
         with self._confirming.impatient(bug.record.recipe is not None):
@@ -227,10 +228,10 @@ class Driver:
         tally.placed.update(reach.placed(evidence, nodes))
         tally.forms.update(reach.forms(evidence, nodes, self.plan.operators, self.plan.runtime.capabilities))
 
-    def _investigator(self, case: Case, symptom: Symptom, otherwise: Examiner | None = None) -> Investigator:
+    def _investigator(self, case: Case, symptom: Symptom) -> Investigator:
         """A crash costs seconds on a GPU and milliseconds under dry CUDA, so what shows there is worked out there."""
         dry = self._screen if self._screen and self._screen.ask(case, symptom) else None
-        return Investigator([dry or otherwise or self.examiner], self.source)
+        return Investigator([dry or self.examiner], self.source, confirming=dry or self._confirming)
 
     def _follow_up(self, sighting: Sighting, batch: Batch, result: BatchResult) -> None:
         investigator = self._investigator(sighting.case, sighting.symptom)

@@ -36,11 +36,11 @@ def record_on(examiner: Examiner, symptom: Symptom, record: Record) -> Record:
     )
 
 
-def described(examiner: Examiner, reduction: Reduction, first: Bug) -> Bug | None:
+def described(examiner: Examiner, reduction: Reduction, first: Bug, confirming: Examiner) -> Bug | None:
     """The shrunk case is confirmed and blamed afresh. None if it does not show in fresh workers."""
     case, symptom = reduction.case, first.finding.symptom
     record = replace(first.record, minimized=reduction.complete, notes=list(reduction.notes))
-    record.reproduced = list(reproductions(examiner, case, symptom))
+    record.reproduced = list(reproductions(confirming, case, symptom))
     evidence = examiner.examine(case, every_level=not (examiner.runtime.on_gpu and symptom.kind is Kind.CRASH))
     alike = (each for each in symptoms(evidence) if same_symptom(each, symptom))
     # Without words of its own, a symptom on another provider may have another cause.

@@ -44,6 +44,7 @@ class Investigator:
 
     A reduction keeps clear of the conditions of the `other_causes`, which do not explain its bug.
     `on_progress` hears of each smaller case, and `on_other` of the different symptoms that are met on the way.
+    Where fresh workers are dear, they are those of a `confirming` examiner, and the others stay warm.
     """
 
     examiners: Sequence[Examiner]
@@ -53,10 +54,15 @@ class Investigator:
     on_progress: Callable[[Case], None] = lambda case: None
     on_other: Callable[[Sighting], None] = lambda sighting: None
     other_causes: Sequence[Finding] = ()
+    confirming: Examiner | None = None
 
     @property
     def examiner(self) -> Examiner:
         return self.examiners[0]
+
+    @property
+    def _afresh(self) -> Examiner:
+        return self.confirming or self.examiner
 
     def unexplained(self, sighting: Sighting, causes: Sequence[Finding]) -> Bug | None:
         """The bug of a drawn case, unless one of `causes` explains it. That is tried before each dearer step."""
@@ -149,7 +155,7 @@ class Investigator:
                 reduction = self._reduced(bug, private, fresh_workers, improved)
                 redrawn = self._undescribed(bug, reduction) if private else None
                 if node_count(reduction.case) <= DESCRIBED_NODES:
-                    shrunk = described(self.examiner, reduction, bug)
+                    shrunk = described(self.examiner, reduction, bug, self._afresh)
                 else:
                     # A reduction that was stopped early has left a large model. It has passed every test already.
                     shrunk = redrawn if private else _unfinished(bug, reduction.case, reduction.notes)
@@ -180,7 +186,8 @@ class Investigator:
         def met(case: Case, symptom: Symptom) -> None:
             self.on_other(Sighting(case, symptom))
 
-        test = SameFinding(self.examiner, bug.case, bug.finding, met, fresh_workers=fresh_workers)
+        tester = self._afresh if fresh_workers else self.examiner
+        test = SameFinding(tester, bug.case, bug.finding, met, fresh_workers=fresh_workers)
         is_clear = keeping_clear(self.examiner, bug.case, bug.finding, self.other_causes)
         tests = [partial(_both, is_clear, each) for each in (test, *map(test.on, self.examiners[1:]))]
         problem = Problem(
@@ -201,7 +208,7 @@ class Investigator:
 
     def _unreduced(self, bug: Bug, private: bool) -> Bug | None:
         """A bug that comes and goes keeps its graph, and loses a user's data all the same."""
-        examiner, symptom = self.examiner, bug.finding.symptom
+        examiner, symptom = self._afresh, bug.finding.symptom
         shown, tries = reproductions(examiner, bug.case, symptom)
         if not shown:
             self.discarded[NOT_AGAIN] += 1
