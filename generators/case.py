@@ -49,7 +49,7 @@ class Settings:
 
     `steps` names what it is taken through on the way to its results. None of them may change those.
     `attributes` are those of ORT's SessionOptions, as text. `refused` has what a file held beyond the harmless:
-    it is written back, and reaches no session.
+    it is written back, and reaches no session. `stretched` has the sizes that stretching.py describes.
     """
 
     config: Mapping[str, str] = field(default_factory=dict)
@@ -60,6 +60,7 @@ class Settings:
     disabled: tuple[str, ...] = ()
     steps: tuple[str, ...] = ()
     attributes: Mapping[str, str] = field(default_factory=dict)
+    stretched: Mapping[str, str] = field(default_factory=dict)
     refused: tuple[Entry, ...] = ()
 
     def overridden(self, other: Settings) -> Settings:

@@ -7,7 +7,8 @@ from typing import Any
 import onnx
 
 from ortfuzz.generators.case import Case, split_step
-from ortfuzz.generators.protos import all_graphs, copy_of, reads
+from ortfuzz.generators.protos import all_graphs, copy_of, reads, to_array
+from ortfuzz.generators.tensor_type import TensorType
 from ortfuzz.generators.value import Feeds, Value
 
 Change = Callable[[onnx.ModelProto, dict[str, Value]], object]
@@ -37,6 +38,15 @@ def tidied(case: Case, model: onnx.ModelProto, feeds: Feeds) -> Case:
     if not carries:
         kept = {key: array for key, array in kept.items() if key in inputs}
     return Case(model, None if case.feeds is None else kept, replace(case.settings, carries=carries))
+
+
+def feed_weight(index: int, model: onnx.ModelProto, feeds: dict[str, Value]) -> None:
+    graph = model.graph
+    name, array = graph.initializer[index].name, to_array(graph.initializer[index])
+    del graph.initializer[index]
+    if name not in {value.name for value in graph.input}:
+        graph.input.append(TensorType.of(array).declare(name))
+    feeds.setdefault(name, array)
 
 
 def keep_only(items: object, wanted: Callable[..., object]) -> None:

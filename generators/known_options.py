@@ -58,6 +58,7 @@ _INERT = frozenset([*ATTRIBUTES, *(f"session.{name}" for name in ATTRIBUTES), "g
 _CONFIG = SWITCHES | INTEGERS | _OTHERS | _INERT
 # Each release, and each branch with an optimizer of its own, adds switches that are named in these ways.
 _SWITCH = re.compile(r"(session|optimization|mlas|ep\.\w+)\.((enable|disable)_|runtime_fusion\.)\w+")
+_KERNEL_CHOICE = re.compile(r"(mlas|ep\.(cpu|cuda))\.[\w.]+")
 _VARIABLE = re.compile(r"ORT_(ENABLE|DISABLE)_\w+")
 _ABOUT_FILES = re.compile("cache|context|debug|dir|dump|file|lib|log|path|profil|save|stat(s|istics)|telemetry|trace")
 _VARIABLES = frozenset(["ORT_ENABLE_ATTENTION_KERNEL_DEBUG_INFO", "NVIDIA_TF32_OVERRIDE", "CUDA_LAUNCH_BLOCKING"])
@@ -91,6 +92,8 @@ def _harmless_config(key: str, value: str) -> bool:
     # A provider may read its options from the config too.
     if (own := re.fullmatch(r"ep\.\w+\.(\w+)", key)) and _harmless_provider_option(own[1], value):
         return True
+    if _named_as_switch(_KERNEL_CHOICE, key) and re.fullmatch("[0-9]{1,9}", value):
+        return True
     return key in _CONFIG or (is_switch(key) and value in ("0", "1"))
 
 
@@ -123,4 +126,5 @@ TABLES = {
     "cuda_options": Table("provider option", _harmless_provider_option),
     "environment": Table("environment variable", _harmless_variable),
     "free_dimensions": Table("free dimension", lambda _, size: bool(re.fullmatch("[0-9]{1,18}", size))),
+    "stretched": Table("stretched dimension", lambda _, size: bool(re.fullmatch("[1-9][0-9]{0,9}", size))),
 }

@@ -28,6 +28,4 @@ class Pass(NamedTuple):
 Step = Run | Bind | Pass
 
 # What `Settings.steps` may hold. steps.py describes them.
-STEP_NAMES = frozenset(
-    {"again", "binding", "captured", "external", "onnx", "ort", "overwrite", "poison", "reshaped", "threads"}
-)
+STEP_NAMES = frozenset("again binding captured external onnx ort overwrite poison reshaped stretched threads".split())

@@ -1,29 +1,65 @@
-"""Gives a share of another source's cases a step to take. The step is a twist like any other."""
+"""Gives a share of another source's cases a step to take, or a switch. Each is a twist like any other."""
 
 import random
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
+from ortfuzz.generators import stretching
 from ortfuzz.generators.case import Case, Settings
 from ortfuzz.generators.recipe import Recipe, Twist
 from ortfuzz.generators.source import Origin, Source, Steering
 from ortfuzz.generators.steps import STEPS, steps_for, with_step
+from ortfuzz.generators.switches import Switches
 from ortfuzz.generators.value import tensors_of
 
-_KIND = "step"
+_KIND, _SWITCH = "step", "switch"
 # ORT splits only large work among threads, so the larger a case, the likelier it takes them.
 _PARALLEL_ELEMENTS = 1 << 15
+# Past a CUDA grid's 65,535, and past twice that. Both are multiples of 16, and neither of 64.
+_SIZES, _LONG_LIST, _ROOM = (70_000, 70_000, 70_000, 131_088), 3000, 1 << 22
+# The worker holds a tensor so many times over.
+_HUGE, _HUGE_SHARE, _COPIES = 1 << 31, 0.02, 3
 
 
 def _steps(recipe: Recipe) -> list[Twist]:
-    return [twist for twist in recipe.twists if twist.kind == _KIND]
+    return [twist for twist in recipe.twists if twist.kind in (_KIND, _SWITCH)]
 
 
 def _plain(recipe: Recipe) -> Recipe:
     return recipe.without(_steps(recipe))
 
 
+class Stretches(NamedTuple):
+    """The `share` of cases that are stretched. If `memory` allows, a few of those go past 2^31 elements."""
+
+    share: float
+    memory: int = 0
+
+
+def _stretched(case: Case, axis: int, size: int) -> Case | None:
+    anchor = next((each for each in stretching.anchors(case) if each.axis == axis), None)
+    candidates = stretching.stretchings(case, anchor, size) if anchor and case.settings.steps == () else ()
+    return next(filter(None, (with_step(each, stretching.STEP) for each in candidates)), None)
+
+
+def _taken(case: Case, twist: Twist) -> Case | None:
+    if twist.kind == _SWITCH:
+        return replace(case, settings=case.settings.overridden(Settings({twist.where: twist.how})))
+    return _stretched(case, *twist.how) if twist.how else with_step(case, twist.where)
+
+
 class ScriptedSource:
-    def __init__(self, inner: Source, share: float, *, gpu: bool = False) -> None:
+    def __init__(
+        self,
+        inner: Source,
+        share: float,
+        *,
+        gpu: bool = False,
+        stretches: Stretches | None = None,
+        switches: Switches | None = None,
+    ) -> None:
+        self._stretches, self._switches = stretches, switches
         self.inner, self.menu, self._share, self._names = inner, inner.menu, share, steps_for(gpu=gpu)
 
     def steer(self, steering: Steering) -> None:
@@ -35,7 +71,7 @@ class ScriptedSource:
     def case(self, recipe: Recipe) -> Case | None:
         case = self.inner.case(_plain(recipe))
         for step in _steps(recipe):
-            case = case and with_step(case, step.where)
+            case = case and _taken(case, step)
         return case
 
     def refed(self, recipe: Recipe, rng: random.Random) -> Iterator[Recipe]:
@@ -62,14 +98,45 @@ class ScriptedSource:
 
     def origin(self, recipe: Recipe) -> Origin:
         themes, words = self.inner.origin(_plain(recipe))
-        names = [step.where for step in _steps(recipe)]
-        return Origin(tuple(sorted({*themes, *names})), (*(STEPS[name].words for name in names), *words))
+        own = {
+            each.where: f"{each.where} is {each.how}" if each.kind == _SWITCH else STEPS[each.where].words
+            for each in _steps(recipe)
+        }
+        return Origin(tuple(sorted({*themes, *own})), (*own.values(), *words))
 
     def seeks_edges(self, recipe: Recipe) -> bool:
         return self.inner.seeks_edges(recipe)
 
+    def _large(self, recipe: Recipe, stretches: Stretches) -> Recipe | None:
+        """With one axis stretched, and the others at their smallest."""
+        rng = random.Random(f"{recipe.pattern} {recipe.seed} stretch")
+        if rng.random() >= stretches.share:
+            return None
+        small = self.inner.tidied(recipe.without([each for each in recipe.twists if each.kind == "size"]))
+        if not (small and (case := self.inner.case(small)) and (anchors := stretching.anchors(case))):
+            return None
+        (axis,) = (each.axis for each in rng.choices(anchors, range(len(anchors), 0, -1)))
+        size = _LONG_LIST if axis == stretching.LENGTH else rng.choice(_SIZES)
+        if (large := _stretched(case, axis, size)) is None or max(elements := stretching.elements(large)) > _ROOM:
+            return None
+        if stretches.memory and rng.random() < _HUGE_SHARE and max(elements) >= size:
+            times = _HUGE // max(elements) + 1
+            width = max((each.itemsize for each in tensors_of(large.feeds).values()), default=8)
+            if _COPIES * width * times * sum(elements) < stretches.memory and _stretched(case, axis, size * times):
+                size *= times
+        return small.plus(Twist(_KIND, stretching.STEP, (axis, size)))
+
+    def _switched(self, recipe: Recipe, switches: Switches) -> Recipe | None:
+        rng, case = random.Random(f"{recipe.pattern} {recipe.seed} switch"), self.inner.case(recipe)
+        entry = switches.draw(case.model, rng) if case else None
+        return entry and recipe.plus(Twist(_SWITCH, *entry))
+
     def _scripted(self, recipe: Recipe) -> Recipe:
         rng = random.Random(f"{recipe.pattern} {recipe.seed}")
+        if self._stretches and (large := self._large(recipe, self._stretches)):
+            return large
+        if self._switches and (switched := self._switched(recipe, self._switches)):
+            return switched
         chosen = rng.random() < self._share
         case = self.inner.case(recipe) if chosen or self.seeks_edges(recipe) else None
         # A case with settings of its own is about those.

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import onnx
 
+from ortfuzz.generators import stretching
 from ortfuzz.generators.case import Case
 from ortfuzz.generators.dtypes import STRING
 from ortfuzz.generators.model_types import fed_types
@@ -74,6 +75,11 @@ STEPS: Mapping[str, SessionStep] = {
         "the session has run with other shapes",
         "Run with free dimensions doubled, and then with the first inputs. Do so in a used session and in a new one.",
         _RESHAPES,
+    ),
+    stretching.STEP: SessionStep(
+        "the inputs are repeated to a large size",
+        "Repeat the inputs along each dimension that the settings name as `stretched`, up to the size given there.",
+        (Need(stretching.stays_valid), *_REPEATS),
     ),
     "threads": SessionStep(
         "it runs on several threads",

@@ -7,10 +7,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from onnx import numpy_helper
 
-from ortfuzz.generators import workspace_keys
+from ortfuzz.generators import stretching, workspace_keys
 from ortfuzz.generators.case import InvalidGraph
 from ortfuzz.generators.dtypes import is_float
 from ortfuzz.generators.operators.node import Limit
+from ortfuzz.generators.steps import steps_taken
 from ortfuzz.generators.value import Array, tensors_of
 from ortfuzz.oracles import declarations, wgsl
 from ortfuzz.oracles.caveats import caveats_for
@@ -27,6 +28,7 @@ from ortfuzz.oracles.symptom import REFUSALS, Effect, Kind, Symptom
 _SMALL_BYTES = 1 << 16
 # Shape inference says that it reads no external tensor, and the step saves smaller ones that way than ORT would.
 _EXTERNAL_SHAPE = "Cannot parse data from external tensors"
+_NO_ROOM = re.compile(r"^memory use passed|Failed to allocate memory|bad_alloc|out of memory|Unable to allocate")
 _OTHER_MAP = re.compile(r"Unexpected input data type\. Actual: \(\(?(seq\()?map\(")
 
 
@@ -135,6 +137,15 @@ def _outgrows_its_limits(symptom: Symptom, evidence: Evidence) -> bool:
     return large and not symptom.optimized
 
 
+def _outgrows_when_stretched(symptom: Symptom, evidence: Evidence) -> bool:
+    """It runs out of memory, or meets a limit that its operator's entry has."""
+    if symptom.rests_on != Witness.WITHOUT_STEPS or stretching.STEP not in steps_taken(evidence.case):
+        return False
+    limits = stretching.limits_when_stretched(evidence.case) if symptom.kind in REFUSALS else ()
+    beyond = any(each.holds(symptom.target.provider, evidence.version) for each in limits)
+    return beyond or bool(_NO_ROOM.search(symptom.message))
+
+
 def _declines_a_step(symptom: Symptom, evidence: Evidence) -> bool:
     declined = declines(symptom.message) or _EXTERNAL_SHAPE in symptom.message
     return symptom.rests_on == Witness.WITHOUT_STEPS and symptom.kind in REFUSALS and declined
@@ -145,6 +156,7 @@ def _dies_on_invalid_feeds(symptom: Symptom, evidence: Evidence) -> bool:
 
 
 _STEP_LIMIT = Excuse("a step is declined", "ORT's message, which calls it unsupported", _declines_a_step)
+_STRETCHED = Excuse("a stretched case is too large", "--memory, or the operator's entry", _outgrows_when_stretched)
 _INPUTS = Excuse("the inputs may be invalid", "ONNX's spec leaves a run on invalid inputs undefined", _feeds_in_doubt)
 _ANYWAY = Excuse(
     "it fails unoptimized too", "folding runs kernels at load, and fusing renames them", _would_fail_anyway
@@ -162,6 +174,7 @@ LIMITS = (
     Excuse("this machine lacks a locale", "ORT's message", _says(re.compile("install necessary language-pack"))),
     Excuse("a declared limit", "ORT's message, which calls the form unsupported", _declares_a_limit),
     _STEP_LIMIT,
+    _STRETCHED,
     KNOWN_LIMIT,
 )
 
@@ -236,7 +249,7 @@ EXCUSES = (
     OVERRULED,
 )
 # A case that runs without its steps is valid enough to run with them, so few rows apply.
-_WITH_STEPS = (_STEP_LIMIT, replace(_INPUTS, applies=_dies_on_invalid_feeds), _ANYWAY, _TOO_LARGE)
+_WITH_STEPS = (_STEP_LIMIT, _STRETCHED, replace(_INPUTS, applies=_dies_on_invalid_feeds), _ANYWAY, _TOO_LARGE)
 
 
 def excuse_for(symptom: Symptom, evidence: Evidence) -> Excuse | None:

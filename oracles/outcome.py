@@ -69,6 +69,7 @@ class Witness(StrEnum):
     WITHOUT_STEPS = "the same case without its steps"
     OTHER_SESSION = "another provider or level"
     ORIGINAL_GRAPH = "the original graph"
+    SMALLER_SIZE = "a smaller size"
 
 
 class Status(StrEnum):

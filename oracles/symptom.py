@@ -17,9 +17,14 @@ class Kind(StrEnum):
     RUN_FAILURE = "run-failure"
     MISMATCH = "mismatch"
     WORKSPACE = "workspace"
+    SLOW = "slow"
+    MEMORY = "memory"
+    CHANGE = "change"
 
 
 REFUSALS = (Kind.LOAD_FAILURE, Kind.RUN_FAILURE)
+# These show only when one session is set against another.
+CONTRASTS = (Kind.SLOW, Kind.MEMORY, Kind.CHANGE)
 
 
 class Effect(StrEnum):
@@ -31,6 +36,9 @@ class Effect(StrEnum):
     WRONG_VALUE = "wrong value"
     WRONG_SHAPE = "wrong shape"
     WORKSPACE = "workspace"
+    SLOW = "slow"
+    MEMORY = "memory"
+    CHANGE = "change"
 
 
 @dataclass(frozen=True)
@@ -69,7 +77,7 @@ class Symptom:
         """Empty for wrong results, which have no words of their own."""
         if self.kind is Kind.WORKSPACE:
             return self.message.partition(":")[0]
-        return "" if self.kind in (Kind.MISMATCH, Kind.HANG) else signature(self.message)
+        return "" if self.kind in (Kind.MISMATCH, Kind.HANG, *CONTRASTS) else signature(self.message)
 
     @cached_property
     def words(self) -> str:

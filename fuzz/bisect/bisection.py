@@ -71,6 +71,7 @@ def bisect(candidates: Sequence[Candidate], probe: Probe, *, jobs: int = 1, ever
     answers: dict[int, Recheck] = {}
     free = [position for position, each in enumerate(candidates) if each.free or every_build]
     blind: set[int] = set()
+    probe.calibrate([each.fetch for each in candidates], free)
 
     def test(position: int) -> Recheck:
         if probe.bug is None:

@@ -59,7 +59,7 @@ def find_changes(
             changes.failures[position] = str(error)
             return
         with runtime.harness(limits) as harness:
-            outcome = harness.session(case, Target(_provider(runtime), "all"), severity=ERRORS)
+            outcome = harness.session(case, Target(runtime.runner, "all"), severity=ERRORS)
         if outcome.outputs is None:
             changes.failures[position] = outcome.message
         else:
@@ -73,7 +73,7 @@ def find_changes(
     def explain(old: int, new: int) -> Comparison:
         log.info("comparing %s with %s", candidates[new].name, candidates[old].name)
         with Examiner(runtimes[new], limits) as newer, Examiner(runtimes[old], limits) as older:
-            return compare(case, *(Side(each, _provider(each.runtime)) for each in (newer, older)))
+            return compare(case, *(Side(each, each.runtime.runner) for each in (newer, older)))
 
     with ThreadPool(jobs) as pool:
         while positions := next_for_changes(len(candidates), changes.outputs, changes.failures, changed(), free):
@@ -81,7 +81,3 @@ def find_changes(
         pairs = changed()
         changes.found = dict(zip(pairs, pool.starmap(explain, pairs, 1), strict=True))
     return changes
-
-
-def _provider(runtime: Runtime) -> str:
-    return [each.name for each in runtime.loaded if each.runs_kernels][-1]

@@ -77,6 +77,7 @@ def _search(tree: Path, good: str, bad: str, command: str, probe: Probe, search:
         log.info("%s: %s %s", commit[:10], answer.result, answer.detail[:200])
         return answer.verdict
 
+    probe.calibrate([partial(_build, tree, each, command) for each in (good, bad)], [])
     for commit, expected, name in ((bad, Verdict.FAILS, "--bad"), (good, Verdict.CLEAN, "--good")):
         if verdict(commit) is not expected:
             answer = search.answers[commit]

@@ -41,10 +41,13 @@ class Probe:
         named: Sequence[Named] = (),
         typed: Settings | None = None,
     ) -> None:
-        self.case, self._cuda, self._limits, self.bug = case, cuda, limits, bug
+        self.case, self.cuda, self.limits, self.bug = case, cuda, limits, bug
         self._other_feeds, self.named, self.vetting = other_feeds, named, Vetting(typed)
         self.has_own_options = typed not in (None, Settings())
         self.takes_doubtful = self.met_doubtful = False
+
+    def calibrate(self, fetchers: Sequence[Callable[[], Build]], free: Sequence[int]) -> None:
+        """Called before a search among these builds, of which those at the positions in `free` need no download."""
 
     def __call__(self, fetch: Callable[[], Build]) -> Recheck:
         return Probe.all_on([self], fetch)[0]
@@ -60,12 +63,12 @@ class Probe:
         named = [each for each in first.named if found_on in (None, each.name)]
         try:
             build = fetch()
-            mode = first._cuda if build.cuda_provider and found_on in (None, CUDA.name) else "off"
+            mode = first.cuda if build.cuda_provider and found_on in (None, CUDA.name) else "off"
             runtime = open_runtime(build, mode, named)
             if runtime.cuda == "off" and mode != "off" and not named:
                 return [Recheck(Verdict.INVALID, runtime.why_off)] * len(probes)
             first.vetting.try_on(runtime)
-            with Examiner(runtime, first._limits) as examiner:
+            with Examiner(runtime, first.limits) as examiner:
                 return [each._answer(examiner) for each in probes]
         except ProviderUnavailable:
             raise

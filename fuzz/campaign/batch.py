@@ -58,12 +58,14 @@ class BatchResult:
 
     `untraced` says why there is no `trace`, if one was wanted.
     `cut_off` has the cases that went wrong, and that there was no time to look into.
+    `reaches` has the id of each cause that explained a case, with that case's kernel.
     """
 
     tally: Tally = field(default_factory=Tally)
     reached: list[Reached] = field(default_factory=list)
     bugs: list[Bug] = field(default_factory=list)
     cut_off: list[Pending] = field(default_factory=list)
+    reaches: set[tuple[str, str]] = field(default_factory=set)
     complete: bool = True
     trace: Trace | None = None
     untraced: str = ""

@@ -36,8 +36,12 @@ class Blocks:
         self._met[trace.blocks] = self.coverage.reached[trace.blocks] = True
         return finds
 
+    def by_file(self) -> dict[str, tuple[int, int]]:
+        """Those that this run has met, and all."""
+        return self.coverage.by_file(self._met)
+
     def summary(self) -> dict[str, Any]:
-        reached, ran = self.coverage.count, self.coverage.by_file(self._met) if self.focus else {}
+        reached, ran = self.coverage.count, self.by_file() if self.focus else {}
         return {
             "blocks_reached": reached,
             "blocks_known": self._code.size,

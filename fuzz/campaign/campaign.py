@@ -43,8 +43,6 @@ _CHECKPOINT_SECONDS = 2
 _CORPUS_SECONDS = 30
 # However short a run is, it has this long for the oldest sighting that an earlier one left.
 _OLDEST_SECONDS = 20
-# What a driver has not finished so long after the deadline is left to the next run.
-_WINDING_SECONDS = 3
 
 
 @dataclass(frozen=True)
@@ -61,6 +59,9 @@ class Campaign:
     `shipped` is the same for the package's corpus. `damaged` is what the store holds that cannot be read.
     The seconds that were `spent` on getting ready count against the budget.
     """
+
+    # What a driver has not finished so long after the deadline is left to the next run.
+    winding_seconds = 3
 
     def __init__(
         self, plan: Plan, store: Store, pool: Pool, budget: Budget, progress: Progress | None = None, spent: float = 0
@@ -114,7 +115,8 @@ class Campaign:
             self._recheck_store()
             self._take_up()
             self._deal()
-            while not (self.interrupted or time.time() > self._last_deadline + _WINDING_SECONDS) and self._submit():
+            end = self._last_deadline + self.winding_seconds
+            while not (self.interrupted or time.time() > end) and self._submit():
                 busy: list[Future[Any]] = [*self._exploring, *self._casebook.under_way]
                 wait([future for future in busy if not future.done()], _POLL_SECONDS, FIRST_COMPLETED)
                 self._collect()
@@ -218,9 +220,12 @@ class Campaign:
         most = 0 if self._casebook.is_full else self._pool.jobs + 1 + self._pool.jobs // 4
         while self._waiting and running < most and time.time() < self._deadline:
             batch = replace(self._waiting.popleft(), known=self._casebook.causes, traced=bool(self._blocks))
-            self._exploring.append(self._pool.submit("explore", batch, self._deadline))
+            self._exploring.append(self._explore(batch))
             running += 1
         return bool(self._exploring or self._casebook.under_way)
+
+    def _explore(self, batch: Batch) -> Future[BatchResult]:
+        return self._pool.submit("explore", batch, self._deadline)
 
     def _collect(self) -> None:
         # On a GPU one batch can take a minute. The later ones would go on meeting bugs that wait for it to be shrunk.

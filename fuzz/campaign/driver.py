@@ -26,8 +26,10 @@ from ortfuzz.fuzz.cause.finding import Finding
 from ortfuzz.fuzz.cause.known import Known, with_inputs
 from ortfuzz.fuzz.cause.sighting import Sighting
 from ortfuzz.fuzz.errors import Interrupted, Unavailable
+from ortfuzz.fuzz.examine.contrast import Contrasting
 from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.fuzz.harness.harness import OutOfTime
+from ortfuzz.fuzz.harness.runtime import Runtime
 from ortfuzz.fuzz.investigate.investigator import NOT_AGAIN, Investigator
 from ortfuzz.fuzz.investigate.recheck import Recheck, recheck, shows, shows_at_once
 from ortfuzz.fuzz.store.crasher import Crasher
@@ -58,14 +60,17 @@ class Driver:
     def __init__(self, plan: Plan, slot: int = 0) -> None:
         self.plan = plan
         self._old = Examiner(plan.baseline, plan.limits, slot) if plan.baseline else None
-        self.examiner = Examiner(plan.runtime.with_shortcuts(), plan.limits, slot, self._old)
+        self.examiner = self._examiner_of(plan.runtime.with_shortcuts(), slot)
         self._screen = Examiner(dry, plan.limits) if (dry := screen_of(plan.runtime)) else None
         self._cheapest = self._screen or self.examiner
         # Confirming takes fresh workers. On a GPU, the one that explores has loaded kernels for seconds, and stays.
         on_gpu = plan.runtime.on_gpu
-        self._confirming = Examiner(plan.runtime, plan.limits, slot, self._old) if on_gpu else self.examiner
+        self._confirming = self._examiner_of(plan.runtime, slot) if on_gpu else self.examiner
+        # Whether a stored crasher shows does not depend on a baseline.
+        self._rechecking = Examiner(plan.runtime, plan.limits, slot, self._old) if self._old else self._confirming
         self._opened = contextlib.ExitStack()
-        for examiner in filter(None, {self.examiner, self._confirming, self._old, self._screen}):
+        self._examiners = {*filter(None, (self.examiner, self._confirming, self._rechecking, self._old, self._screen))}
+        for examiner in self._examiners:
             self._opened.enter_context(examiner)
         self._tracer: Tracer | None = None
         self._untraced = ""
@@ -73,6 +78,11 @@ class Driver:
         # Collecting at the default pace costs a tenth of the time. A stored exception holds arrays in a cycle, though,
         # so the old generation has its turn every few thousand cases.
         gc.set_threshold(50_000, 5, 2)
+
+    def _examiner_of(self, runtime: Runtime, slot: int) -> Examiner:
+        if self._old is None:
+            return Examiner(runtime, self.plan.limits, slot)
+        return Contrasting(runtime, self.plan.limits, slot, self._old, is_older=not self.plan.seeks_fixes)
 
     def close(self) -> None:
         self._opened.close()
@@ -101,7 +111,7 @@ class Driver:
         """Whatever ends it early, the result has each case that went wrong and was not looked into."""
         result = BatchResult(complete=False, untraced=self.start_tracing() if batch.traced else "")
         unsettled: dict[Evidence, Recipe] = {}
-        with contextlib.suppress(Interrupted), self.examiner.impatient(), self._cheapest.impatient():
+        with contextlib.suppress(Interrupted), self._impatient():
             self._explore(batch, deadline, result, unsettled)
         suspects = ((each.case, recipe) for each, recipe in unsettled.items() if went_wrong(each))
         result.cut_off = [Pending.on(self.plan.runtime, *each) for each in suspects]
@@ -122,7 +132,7 @@ class Driver:
         for (recipe, evidence), seen in zip(drawn, without_repeats(drawn, sighted, result.tally), strict=True):
             with contextlib.suppress(OutOfTime), self._until(is_over):
                 for symptom in seen:
-                    self._follow_up(Sighting(evidence.case, symptom, recipe), batch, result)
+                    self._follow_up(evidence, Sighting(evidence.case, symptom, recipe), batch, result)
                 del unsettled[evidence]
         result.tally.counts["sessions"] += self._sessions() - sessions
         result.complete = not unsettled
@@ -150,12 +160,12 @@ class Driver:
             return BatchResult(complete=False)
         # Another campaign's sources may not make this case, and then it is shrunk as a user's model is.
         recipe = recipe if made and made.serialized == case.serialized else None
-        with self.examiner.impatient(), self._cheapest.impatient():
+        with self._impatient():
             evidence = self.examiner.evidence(made if made and recipe else case)
             examine_all(self.examiner, self._screen, [evidence])
             seen = sightings(evidence, result.tally.discarded)
             for symptom in seen:
-                self._follow_up(Sighting(evidence.case, symptom, recipe), Batch(range(0), known), result)
+                self._follow_up(evidence, Sighting(evidence.case, symptom, recipe), Batch(range(0), known), result)
         if not (seen or pending.could_show_on(self.plan.runtime)):
             return BatchResult(complete=False)
         if not (seen or result.tally.discarded):
@@ -167,8 +177,7 @@ class Driver:
         others: set[tuple[str, str]] = set()
         own = {each.id: each for each in stored.items} if stored else {}
         shipped = [each for name, each in catalogue.records(self.plan).items() if name not in own] if stored else []
-        is_drawn = bug.record.recipe is not None
-        with self.examiner.impatient(is_drawn), self._confirming.impatient(is_drawn):
+        with self._impatient(bug.record.recipe is not None):
             investigator = self._investigator(bug.case, bug.finding.symptom)
             investigator.should_stop = _after(deadline)
             investigator.on_other = lambda other: others.add((other.symptom.kind, other.symptom.signature))
@@ -203,12 +212,13 @@ class Driver:
             with Examiner(home, self.plan.limits) as there, there.impatient(bug.record.recipe is not None):
                 if studied := studied_on(there, bug):
                     return studied
-        with self.examiner.impatient(bug.record.recipe is not None):
-            return studied_on(self._investigator(bug.case, bug.finding.symptom).examiner, bug)
+        with self._impatient(bug.record.recipe is not None):
+            there = self._rechecking if self._old else self._investigator(bug.case, bug.finding.symptom).examiner
+            return studied_on(there, bug)
 
     def shows(self, bug: Bug) -> bool:
-        with self._confirming.impatient(bug.record.recipe is not None):
-            return shows(self._confirming, bug)
+        with self._impatient(bug.record.recipe is not None):
+            return shows(self._rechecking, bug)
 
     def recheck(self, bug: Bug, shown_on: Sequence[Setup]) -> Recheck:
         """On a GPU, most show under dry CUDA or in the warm worker, and so need no new context."""
@@ -217,8 +227,8 @@ class Driver:
             with warm.impatient(bug.record.recipe is not None):
                 if shown := shows_at_once(warm, bug):
                     return shown
-        with self._confirming.impatient(bug.record.recipe is not None):
-            return recheck(self._confirming, bug, shown_on)
+        with self._impatient(bug.record.recipe is not None):
+            return recheck(self._rechecking, bug, shown_on)
 
     def _count(self, tally: Tally, recipe: Recipe, evidence: Evidence, *, failing: bool) -> None:
         if tally.count(evidence, failing=failing) in ("invalid", "unsupported") and self.source.seeks_edges(recipe):
@@ -233,14 +243,26 @@ class Driver:
         dry = self._screen if self._screen and self._screen.ask(case, symptom) else None
         return Investigator([dry or self.examiner], self.source, confirming=dry or self._confirming)
 
-    def _follow_up(self, sighting: Sighting, batch: Batch, result: BatchResult) -> None:
+    def _follow_up(self, evidence: Evidence, sighting: Sighting, batch: Batch, result: BatchResult) -> None:
+        contrast = self._confirming if isinstance(self._confirming, Contrasting) else None
+        if contrast and not contrast.is_spared(evidence, sighting.symptom):
+            result.tally.discarded[_IN_BASELINE] += 1
+            return
         investigator = self._investigator(sighting.case, sighting.symptom)
+        investigator.on_known = lambda cause, finding: result.reaches.add((cause.id, finding.kernel or ""))
         bug = investigator.unexplained(sighting, batch.known.items)
         result.tally.discarded.update(investigator.discarded)
-        if bug and self._old and shows(self._old, bug):
+        if bug and contrast and not contrast.is_surely_spared(bug.case, bug.finding.symptom):
             result.tally.discarded[_IN_BASELINE] += 1
         elif bug:
             result.bugs.append(bug)
+
+    @contextlib.contextmanager
+    def _impatient(self, when: bool = True) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            for examiner in self._examiners:
+                stack.enter_context(examiner.impatient(when))
+            yield
 
     @contextlib.contextmanager
     def _until(self, is_over: Callable[[], bool]) -> Iterator[None]:

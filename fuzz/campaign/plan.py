@@ -18,7 +18,8 @@ class Plan:
 
     `generators` are names of sources, of patterns or of their families. `extracted` are patterns taken from a user's
     model. So are `seeds`, which only graphs grow from. `files` are parts of paths in ORT's tree, to steer towards.
-    With `catalogue`, the bugs that ship in the package are known.
+    With `catalogue`, the bugs that ship in the package are known. `types` and the keys in `switches` are drawn more
+    often. Where it `seeks_fixes`, the `baseline` is the newer build.
     """
 
     runtime: Runtime
@@ -36,6 +37,9 @@ class Plan:
     coverage: bool = False
     files: tuple[str, ...] = ()
     catalogue: bool = True
+    types: tuple[str, ...] = ()
+    switches: tuple[str, ...] = ()
+    seeks_fixes: bool = False
 
     @property
     def batch_size(self) -> int:

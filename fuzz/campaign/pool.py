@@ -52,10 +52,10 @@ def cores() -> int:
 
 
 class LocalPool:
-    def __init__(self, plan: Plan, jobs: int) -> None:
+    def __init__(self, plan: Plan, jobs: int, kind: type[Driver] = Driver) -> None:
         self.jobs = jobs
         context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
-        arguments = plan, jobs, os.getpid(), context.Value("i", 0)
+        arguments = kind, plan, jobs, os.getpid(), context.Value("i", 0)
         self._executor = ProcessPoolExecutor(jobs, context, _start, arguments)
         # The processes fork at the first call. That has to come before a progress display starts its thread.
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
@@ -72,7 +72,7 @@ class LocalPool:
         self._executor.shutdown(cancel_futures=True)
 
 
-def _start(plan: Plan, jobs: int, parent: int, slots: Any) -> None:
+def _start(kind: type[Driver], plan: Plan, jobs: int, parent: int, slots: Any) -> None:
     global _driver
     # Ctrl-C may reach the whole process group. The campaign alone answers it.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
@@ -84,7 +84,7 @@ def _start(plan: Plan, jobs: int, parent: int, slots: Any) -> None:
         # A driver and its worker take turns. On one core, neither waits for another core to wake up.
         os.environ[CORES_VARIABLE] = " ".join(map(str, os.sched_getaffinity(0)))
         os.sched_setaffinity(0, [sorted(os.sched_getaffinity(0))[slot]])
-    _driver = Driver(plan, slot)
+    _driver = kind(plan, slot)
 
 
 def _exit_with(parent: int) -> None:

@@ -22,17 +22,21 @@ from ortfuzz.generators.operators import Key, key_of, name_of
 from ortfuzz.generators.pattern_source import PatternSource
 from ortfuzz.generators.patterns import Pattern
 from ortfuzz.generators.recipe import Recipe
-from ortfuzz.generators.scripted_source import ScriptedSource
+from ortfuzz.generators.scripted_source import ScriptedSource, Stretches
 from ortfuzz.generators.source import Source
+from ortfuzz.generators.switches import Switches
 
 PATTERNS, OPERATORS, GRAPHS = "patterns", "operators", "graphs"
 # The order in which they take turns. A graph costs several times what a single node does, and two thirds of the
 # operators' cases only give other inputs to the model before them.
 _TURNS = (PATTERNS, *[OPERATORS] * 4, GRAPHS, *[OPERATORS] * 5, PATTERNS, *[OPERATORS] * 10)
+# Those that patterns get on top, where optimizers are aimed at beside something else.
+_PATTERN_TURNS = 10
 # Patterns give most of their bugs in their first cases, so a run that names no source starts with them.
 _OPENING = ((PATTERNS,) * 7 + (OPERATORS,)) * 12
 # The share of each one's cases that take a step.
 _SCRIPTED = {PATTERNS: 0.08, OPERATORS: 0.2, GRAPHS: 0.3}
+_STRETCHED = 0.08
 _LARGEST_SEED = 1 << 16
 
 
@@ -47,7 +51,8 @@ def _named(plan: Plan) -> set[str]:
 
 def _rota(plan: Plan) -> Rota[str]:
     if wanted := _named(plan):
-        return Rota([name for name in _TURNS if name in wanted])
+        turns = (*_TURNS, *[PATTERNS] * _PATTERN_TURNS) if plan.optimizers and len(wanted) > 1 else _TURNS
+        return Rota([name for name in turns if name in wanted])
     return Rota(_TURNS) if plan.seeds or plan.files or plan.runtime.aims else Rota(_TURNS, _OPENING)
 
 
@@ -64,13 +69,14 @@ def aimed_operators(plan: Plan, examiner: Examiner) -> dict[str, list[str]]:
     """For each provider whose kernels are under test, those of its operators that are drawn as single nodes."""
     if OPERATORS not in _rota(plan).cycle:
         return {name: [] for name in plan.runtime.aims}
-    keys = _operators(plan, kernels_of([examiner]))
+    keys = list(dict.fromkeys(_operators(plan, kernels_of([examiner]))))
     return {name: placement.operators_on(examiner, name, keys) for name in plan.runtime.aims}
 
 
 def source_for(plan: Plan, examiners: Sequence[Examiner]) -> MixedSource:
     """The first examiner's is the build under test. A kernel that only another's has is tried too."""
     library, kernels = plan.library(), kernels_of(examiners)
+    kernels.favoured = plan.types
     families = {each.family for each in library.values()}
     _check_names("generator", plan.generators, {*_SCRIPTED, *library, *families})
     _check_names("optimizer", plan.optimizers, {name for each in library.values() for name in each.optimizers})
@@ -97,8 +103,12 @@ def source_for(plan: Plan, examiners: Sequence[Examiner]) -> MixedSource:
         sources[GRAPHS] = GraphSource(kernels, seeds, keys)
     # A case with steps cannot share a session, which is what makes a GPU fast.
     gpu = plan.runtime.on_gpu
+    switches = Switches(plan.runtime.switches, plan.switches)
+    stretches = {OPERATORS: Stretches(_STRETCHED, plan.limits.memory if gpu else 0)}
     scripted: dict[str, Source] = {
-        name: ScriptedSource(source, _SCRIPTED[name] * (0.25 if gpu else 1), gpu=gpu)
+        name: ScriptedSource(
+            source, _SCRIPTED[name] * (0.25 if gpu else 1), gpu=gpu, stretches=stretches.get(name), switches=switches
+        )
         for name, source in sources.items()
     }
     return MixedSource(rota.mapped(scripted.__getitem__))
@@ -111,7 +121,9 @@ def _operator_source(plan: Plan, examiner: Examiner, kernels: Kernels, keys: lis
     aimed = sorted({key_of(name) for names in aimed_operators(plan, examiner).values() for name in names})
     variants = {option: ops for name in aims for option, ops in plan.runtime.provider(name).variants.items()}
     aim = Aim({*aimed}, partial(placement.may_test, examiner, aims), variants)
-    return OperatorSource(placement.unlisted(examiner.runtime), keys or aimed, aim)
+    unlisted = placement.unlisted(examiner.runtime)
+    unlisted.favoured = plan.types
+    return OperatorSource(unlisted, keys or aimed, aim)
 
 
 def _operators(plan: Plan, kernels: Kernels) -> list[Key]:

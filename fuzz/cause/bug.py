@@ -61,6 +61,7 @@ class Record:
     optimized_text: str | None = None
     system: dict[str, str] | None = None
     wheels: str | None = None
+    contrast: dict[str, Any] | None = None
 
     @property
     def found_with(self) -> str | None:

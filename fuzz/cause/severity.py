@@ -49,7 +49,7 @@ def of_symptom(symptom: Symptom) -> Severity:
         return Severity.CRITICAL
     if symptom.kind in (Kind.MISMATCH, Kind.CRASH, Kind.HANG):
         return Severity.HIGH
-    return Severity.LOW if symptom.kind is Kind.WORKSPACE else Severity.MEDIUM
+    return Severity.LOW if symptom.kind in (Kind.WORKSPACE, Kind.CHANGE) else Severity.MEDIUM
 
 
 def rated(bug: Bug) -> tuple[Severity, str]:

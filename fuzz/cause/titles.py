@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import onnx
 
+from ortfuzz.oracles.outcome import Witness
 from ortfuzz.oracles.signatures import belies_inference, gist
 from ortfuzz.oracles.symptom import REFUSALS, Effect, Kind
 
@@ -60,11 +61,17 @@ def _effect(finding: Finding) -> str:
     symptom = finding.symptom
     if belies_inference(symptom.message) and not finding.optimizers:
         return "gives another shape than was inferred"
-    stage = "load" if symptom.kind is Kind.LOAD_FAILURE else "run"
+    stage = "load" if symptom.kind is Kind.LOAD_FAILURE or (symptom.kind is Kind.SLOW and symptom.at_load) else "run"
+    slow = f"makes the model slower to {stage}" if finding.optimizers else f"is slower to {stage}"
+    if symptom.rests_on is Witness.SMALLER_SIZE:
+        slow = "takes time that grows faster than its work"
     return {
         Effect.CRASH: f"crashes ({symptom.message.partition(':')[0]})",
         Effect.HANG: "hangs",
         Effect.REFUSAL: f"makes the model fail to {stage}" if finding.optimizers else f"fails to {stage}",
         Effect.WRONG_VALUE: "gives a wrong result",
         Effect.WRONG_SHAPE: "gives a wrong shape",
+        Effect.SLOW: slow,
+        Effect.MEMORY: "takes more memory",
+        Effect.CHANGE: "gives another result" if symptom.output else "no longer fires",
     }[symptom.effect]

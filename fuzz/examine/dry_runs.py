@@ -5,14 +5,15 @@ from dataclasses import replace
 from functools import partial
 
 from ortfuzz.fuzz.harness.harness import VERBOSE, Harness
-from ortfuzz.generators import workspace_keys
-from ortfuzz.generators.steps import steps_taken
+from ortfuzz.generators import stretching, workspace_keys
+from ortfuzz.generators.steps import steps_taken, without_steps
 from ortfuzz.oracles import logs
 from ortfuzz.oracles.declarations import is_unsupported
 from ortfuzz.oracles.evidence import Evidence
 from ortfuzz.oracles.outcome import Outcome, Status, Target
 
 THE_END, A_FAILURE, A_LIMIT = "the end", "a failure", "a declared limit"
+_SHORT = (A_FAILURE, A_LIMIT, "")
 _STOP = re.compile(r"ortfuzz: dry CUDA stops at (.+)")
 _READ = "a read of the device"
 _NOT_KEPT = "ortfuzz: dry CUDA has not kept a large weight"
@@ -30,8 +31,14 @@ def session(harness: Harness, evidence: Evidence, target: Target, severity: int,
     # With no baseline, only the longest log says whether a failure is the provider's.
     attempt = partial(harness.session, case, target, severity=severity if baseline else VERBOSE, save=save)
     # Steps and carried state go on from a run's results, and a bound is judged against a run without it.
-    needs_results = steps_taken(case) or case.settings.carries or workspace_keys.BOUND in case.settings.config
+    steps = steps_taken(case)
+    needs_results = (
+        {*steps} - {stretching.STEP} or case.settings.carries or workspace_keys.BOUND in case.settings.config
+    )
     if needs_results or (baseline and (not baseline.placed or baseline.dry_run == A_LIMIT)):
+        return attempt(run=False)
+    if steps and session(harness, replace(evidence, case=without_steps(case)), target, severity).dry_run in _SHORT:
+        # What a kernel will not do at the small size says nothing of the large one.
         return attempt(run=False)
     outcome = attempt()
     if not outcome.loaded:

@@ -80,10 +80,10 @@ class Examiner:
         self.harness.close()
 
     @contextmanager
-    def impatient(self, when: bool = True) -> Iterator[None]:
+    def impatient(self, when: bool = True, busy_seconds: float = _BUSY_SECONDS) -> Iterator[None]:
         """Take a busy session for hung long before its deadline. A generated or shrunk case needs milliseconds."""
         limits = self.harness.limits
-        self.harness.limits = replace(limits, busy_seconds=_BUSY_SECONDS if when else math.inf)
+        self.harness.limits = replace(limits, busy_seconds=busy_seconds if when else math.inf)
         try:
             yield
         finally:

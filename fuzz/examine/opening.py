@@ -21,7 +21,7 @@ def open_matrix(examiner: Examiner, batch: Sequence[Evidence], should_stop: Call
     suspects: set[Evidence] = set()
     for provider in examiner.runtime.providers:
         baseline, highest = Target(provider, "disable"), Target(provider, "all")
-        plain = [each for each in batch if replace(each.case.settings, steps=()) == Settings()]
+        plain = [each for each in batch if replace(each.case.settings, steps=(), stretched={}) == Settings()]
         for first, *refed in itertools.takewhile(lambda _: not should_stop(), _by_model(plain)):
             if refed and examiner.runs_kernels(highest):
                 suspects.update(_feed_in_turn(examiner, [first, *refed], highest))

@@ -10,6 +10,7 @@ from onnx import TensorProto, helper
 
 from ortfuzz.fuzz.builds import cache
 from ortfuzz.fuzz.builds.build import Build
+from ortfuzz.fuzz.builds.strings import Strings
 from ortfuzz.fuzz.errors import DamagedBuild, UnusableBuild
 from ortfuzz.fuzz.harness.harness import VERBOSE, Harness
 from ortfuzz.fuzz.harness.process import WorkerDied
@@ -20,7 +21,7 @@ from ortfuzz.generators.value import tensors_of
 from ortfuzz.oracles import logs
 from ortfuzz.oracles.outcome import HOST, LEVEL_NAMES, ON_HOST, Status, Target
 
-_SURVEY_FORMAT = 4
+_SURVEY_FORMAT = 5
 _RIGHT = {"y": [[7, 10], [15, 22]], "z": [[1, 4], [9, 16]]}
 
 
@@ -71,6 +72,7 @@ def survey(build: Build, harness: Harness) -> dict[str, Any]:
         facts["levels"] = [level for level, name in LEVEL_NAMES.items() if name in facts["levels"]]
         facts["schemas"] = [each for each in facts["schemas"] if not _is_standard(each)]
         facts["kernels"] = [rest for provider, *rest in facts["kernels"] if provider == CPU.ort_name]
+        facts["config_keys"] = sorted(Strings(build.binaries).config_keys)
         facts["max_opset"] = next(loads)
         facts["transformers"] = {
             level: [name for name, _ in logs.finished_transformers(harness.session(canary(), Target(HOST, level)).log)]

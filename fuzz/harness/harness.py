@@ -21,9 +21,10 @@ from ortfuzz.fuzz.harness.relay import Relay
 from ortfuzz.fuzz.harness.scratch import ScratchFile
 from ortfuzz.fuzz.harness.worker import EXTERNAL_DATA, LOADED_MARK
 from ortfuzz.fuzz.providers.provider import Provider
+from ortfuzz.generators import stretching
 from ortfuzz.generators.attributes import applied
 from ortfuzz.generators.case import Case, at_step
-from ortfuzz.generators.steps import SAVED_FORMS, other_feeds, steps_taken
+from ortfuzz.generators.steps import SAVED_FORMS, other_feeds, steps_taken, without_steps
 from ortfuzz.generators.tensor_type import Shape, TensorType
 from ortfuzz.generators.value import Feeds
 from ortfuzz.oracles import logs
@@ -38,6 +39,8 @@ SAVED_MODEL, _VALUES = "saved.onnx", "values"
 _SESSIONS_PER_WORKER = 5000
 # Steps load a model up to three times, and run it several times.
 _SLOWDOWN_BY_STEPS = 5
+# For repeating, running and comparing the elements of a stretched case.
+_SECONDS_PER_ELEMENT = 1e-7
 # For meeting some thousands of breakpoints.
 _BREAKPOINT_SECONDS = 0.25
 # The processor time for threaded runs: in a hurry, and otherwise.
@@ -53,6 +56,15 @@ class Traced(NamedTuple):
 
     case: Case
     blocks: frozenset[int]
+
+
+class Cost(NamedTuple):
+    """In seconds and bytes. With a profile, `nodes` has each one's name, operator, seconds and bytes of output."""
+
+    load: float
+    run: float
+    memory: float
+    nodes: Sequence[tuple[str, str, float, int]] = ()
 
 
 class Harness:
@@ -151,7 +163,7 @@ class Harness:
         if self.sessions % _SESSIONS_PER_WORKER == 0:
             self.refresh()
         provider, request = self._providers[target.provider], self._request(case, target, severity, run=run, then=then)
-        process, limits = self._process_of(target.provider), self._limits_with(request["steps"], provider)
+        process, limits = self._process_of(target.provider), self._limits_with(request, provider)
         request["config"].update(EXTERNAL_DATA if save and into else {})
         request |= {
             "exact": exact,
@@ -184,6 +196,21 @@ class Harness:
             target, Status.OK, True, "", _outputs(reply["outputs"], into), log, placement, saved, blocks=blocks
         )
 
+    def cost(self, case: Case, target: Target, *, profile: bool = False) -> Cost | Outcome:
+        """Of a load and of its first run, unless it fails. Memory counts only above the worker's earlier peak."""
+        request, process = self._request(without_steps(case), target, ERRORS), self._process_of(target.provider)
+        limits = replace(self.limits, seconds=self.limits.seconds * _SLOWDOWN_BY_STEPS)
+        request |= {"measures": True, "stretch": _stretch(case)}
+        try:
+            with tempfile.TemporaryDirectory(prefix="ortfuzz-") if profile else contextlib.nullcontext() as folder:
+                reply = process.request({**request, "folder": folder}, limits)
+        except WorkerDied as death:
+            return outcome_of_death(target, death.cause, process.take_log(), limits)
+        loaded = LOADED_MARK in process.take_log()
+        if reply.get("lost"):
+            process.replace()
+        return Cost(**reply["cost"]) if "cost" in reply else Outcome(target, Status.ERROR, loaded, reply["error"])
+
     def _request(
         self, case: Case, target: Target, severity: int, *, run: bool = True, then: Sequence[Case] = ()
     ) -> dict[str, Any]:
@@ -207,19 +234,22 @@ class Harness:
             "steps": steps,
             "other_feeds": wire.encoded_feeds(other_feeds(case) or {}) if runs and "reshaped" in steps else None,
             "declared": _declared_shapes(case) if {"binding", "captured"} & {*steps} else None,
+            "stretch": _stretch(case) if stretching.STEP in steps else None,
+            "runs_kernels": provider.runs_kernels,
             "thread_seconds": self._thread_seconds(),
             "cores": list(map(int, os.environ.get(CORES_VARIABLE, "").split())),
             "severity": severity,
-            **dict.fromkeys(("exact", "save", "values", "image", "folder")),
+            **dict.fromkeys(("exact", "save", "values", "image", "folder", "measures")),
         }
 
     def _warm_up(self, harmless: tuple[Case, Target], process: WorkerProcess) -> None:
         process.request(self._request(*harmless, ERRORS), replace(self.limits, busy_seconds=math.inf))
 
-    def _limits_with(self, steps: Sequence[str], provider: Provider) -> Limits:
-        limits, factor = self.limits, _SLOWDOWN_BY_STEPS if steps else 1
+    def _limits_with(self, request: Mapping[str, Any], provider: Provider) -> Limits:
+        limits, factor = self.limits, _SLOWDOWN_BY_STEPS if request["steps"] else 1
+        more = _SECONDS_PER_ELEMENT * request["stretch"]["elements"] if request["stretch"] else 0
         busy = limits.busy_seconds * factor + provider.busy_seconds + _BREAKPOINT_SECONDS * bool(self._breakpoints)
-        return replace(limits, seconds=limits.seconds * factor, busy_seconds=busy)
+        return replace(limits, seconds=limits.seconds * factor + more, busy_seconds=busy + more)
 
     def _thread_seconds(self) -> float:
         in_a_hurry = math.isfinite(self.limits.busy_seconds)
@@ -230,6 +260,13 @@ def _outputs(runs: Sequence[Mapping[str, Any]], into: Path | None) -> Feeds | No
     file = np.memmap(into / _VALUES, mode="r") if into and (into / _VALUES).stat().st_size else None
     named = ((at_step(name, step), value) for step, each in enumerate(runs) for name, value in each.items())
     return {name: wire.decoded(value, file) for name, value in named} if runs else None
+
+
+def _stretch(case: Case) -> dict[str, Any] | None:
+    if not (axes := stretching.stretched_axes(case)):
+        return None
+    sizes = {"size": stretching.size_of(case), "probes": stretching.probes(case)}
+    return {"axes": list(map(tuple, axes)), **sizes, "elements": sum(stretching.elements(case))}
 
 
 def _declared_shapes(case: Case) -> dict[str, Shape | None]:

@@ -59,6 +59,11 @@ class Runtime:
         names = {each.name for each in self.named}
         return [each.name for each in self.loaded[1:] if each.runs_kernels or each.name in names]
 
+    @property
+    def runner(self) -> str:
+        """The last provider whose kernels really run."""
+        return [each.name for each in self.loaded if each.runs_kernels][-1]
+
     def provider(self, name: str) -> Provider:
         return self.loaded[self.providers.index(name)]
 
@@ -102,6 +107,12 @@ class Runtime:
             for name in self.facts["transformers"][level]:
                 found.setdefault(name, level)
         return found
+
+    @property
+    def switches(self) -> list[str]:
+        """The build's config keys that choose another kernel of a loaded provider."""
+        areas = ("mlas.", *(f"ep.{name}." for name in self.providers))
+        return [key for key in self.facts["config_keys"] if key.startswith(areas) and not key.endswith(".")]
 
     def with_shortcuts(self) -> "Runtime":
         loaded = (replace(each, environment={**each.environment, **each.shortcuts}) for each in self.loaded)

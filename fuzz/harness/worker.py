@@ -78,6 +78,8 @@ def _try_session(request: dict[str, Any]) -> dict[str, Any]:
     before = {name: os.environ.get(name) for name in request["environment"]}
     os.environ.update(request["environment"])
     try:
+        if request["measures"]:
+            return {"cost": _sibling("worker_cost").measure(request, _on_loaded)}
         return {"outputs": _sibling("worker_steps").take(request, _on_loaded)}
     except Exception as error:
         lost = request["on_device"] and _sibling("worker_memory").device_is_lost()

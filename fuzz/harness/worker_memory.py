@@ -40,6 +40,18 @@ def poisoned_heap() -> Iterator[None]:
             mallopt(_M_PERTURB, 0)
 
 
+def peak_bytes() -> int:
+    """The most that this process has held at once."""
+    if sys.platform == "win32":
+        # PROCESS_MEMORY_COUNTERS, whose second word is the peak.
+        counters = (ctypes.c_size_t * 9)()
+        ctypes.windll.psapi.GetProcessMemoryInfo(ctypes.c_void_p(-1), counters, ctypes.sizeof(counters))
+        return int(counters[1])
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
 def overwrite(value: Any) -> None:
     """Change every byte of the arrays in a value, in place."""
     if isinstance(value, list):

@@ -208,6 +208,26 @@ def _run_bound(session: Any, feeds: dict[str, Any], buffers: dict[str, _Buffer])
     return {n: buffers[n].read() if n in buffers else from_ort_value(values[i]) for i, n in enumerate(names)}
 
 
+def runner(session: Any, feeds: dict[str, Any], device: str) -> Callable[[], object]:
+    """Runs it again and again. Tensors of numbers stay on the device, and nothing is converted on the way."""
+    types = [_NUMBERS.get(output.type.lower(), _STRING) for output in session.get_outputs()]
+    if _STRING in types or not all(isinstance(value, tuple) and value[0] != _STRING for value in feeds.values()):
+        return functools.partial(session.run, None, {name: _to_ort(value) for name, value in feeds.items()})
+    binding, buffers = session.io_binding(), {name: _Buffer(tensor, device) for name, tensor in feeds.items()}
+
+    def once() -> None:
+        # ORT would take the last run's outputs for buffers that it has to fill.
+        for output in session.get_outputs():
+            binding.bind_output(output.name, device)
+        session.run_with_iobinding(binding)
+        binding.synchronize_outputs()
+
+    for name, buffer in buffers.items():
+        binding.bind_input(name, *buffer.address)
+    once.buffers = buffers  # type: ignore[attr-defined]
+    return once
+
+
 class Script:
     """Takes a session through the runs of a case."""
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from . import worker_memory
+from . import worker_memory, worker_stretch
 from .worker import EXTERNAL_DATA
 from .worker_session import NATIVE, Script, load, run
 
@@ -77,7 +77,12 @@ class _Steps:
         return load({**self.request, **quiet}, **self.attributes, **attributes)
 
     def results(self) -> list[dict[str, Any]]:
-        path = self.request["values"]
+        path, plan = self.request["values"], self.request["stretch"]
+        if plan and self.request["script"] and not self.request["runs_kernels"]:
+            # A dry run ends where it would read a result, so the large one is the only one.
+            return [
+                run(self.session, worker_stretch.stretched(self.request["script"][0][1], plan["axes"], plan["size"]))
+            ]
         with open(path, "wb") if path else contextlib.nullcontext() as file:
             script = Script(self.session, self.request["device"], file)
             for action, *arguments in self.request["script"]:
@@ -99,6 +104,9 @@ class _Steps:
             with contextlib.suppress(Exception):
                 run(session, self.request["other_feeds"])
             yield run(session, self.feeds)
+
+    def do_stretched(self) -> Iterator[dict[str, Any]]:
+        yield worker_stretch.results_at_size(self.session, self.feeds, self.plain, self.request["stretch"])
 
     def do_overwrite(self) -> Iterator[dict[str, Any]]:
         yield run(self.session, self.feeds, worker_memory.overwrite)

@@ -44,6 +44,7 @@ class Investigator:
 
     A reduction keeps clear of the conditions of the `other_causes`, which do not explain its bug.
     `on_progress` hears of each smaller case, and `on_other` of the different symptoms that are met on the way.
+    `on_known` hears of each cause with the finding that it explains.
     Where fresh workers are dear, they are those of a `confirming` examiner, and the others stay warm.
     """
 
@@ -53,6 +54,7 @@ class Investigator:
     should_stop: Callable[[], bool] = lambda: False
     on_progress: Callable[[Case], None] = lambda case: None
     on_other: Callable[[Sighting], None] = lambda sighting: None
+    on_known: Callable[[Finding, Finding], None] = lambda cause, finding: None
     other_causes: Sequence[Finding] = ()
     confirming: Examiner | None = None
 
@@ -68,13 +70,11 @@ class Investigator:
         """The bug of a drawn case, unless one of `causes` explains it. That is tried before each dearer step."""
         first = narrowed(self.examiner, sighting)
         if self._is_known_as_it_is(first, causes):
-            self.discarded[KNOWN] += 1
             return None
         if (bug := self._blamed(first)) is None:
             return None
         cause, case, finding = explain(self.examiner, bug.case, bug.finding, causes)
-        if cause:
-            self.discarded[KNOWN] += 1
+        if self._explains(cause, bug.finding):
             return None
         bug.record.recipe = bug.record.recipe or (sighting.recipe and sighting.recipe.to_json())
         return self._confirmed(replace(bug, case=case, finding=finding))
@@ -106,10 +106,18 @@ class Investigator:
         """Blaming a kernel takes a few sessions, and isolating its case takes dozens."""
         case, symptom, _ = sighting
         guess = Finding(symptom, piece=lone_kernel(case, symptom))
-        if explain(self.examiner, case, guess, causes).cause:
+        if self._explains(explain(self.examiner, case, guess, causes).cause, guess):
             return True
-        is_open = not (guess.piece or symptom.optimized)
-        return is_open and bool(explain(self.examiner, case, blame(self.examiner, case, symptom), causes).cause)
+        if guess.piece or symptom.optimized:
+            return False
+        blamed = blame(self.examiner, case, symptom)
+        return self._explains(explain(self.examiner, case, blamed, causes).cause, blamed)
+
+    def _explains(self, cause: Finding | None, finding: Finding) -> bool:
+        if cause:
+            self.discarded[KNOWN] += 1
+            self.on_known(cause, finding)
+        return cause is not None
 
     def _blamed(self, first: Sighting) -> Bug | None:
         sighting = isolated(self.examiner, self.source, first) if self.source and first.recipe else first

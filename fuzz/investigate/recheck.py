@@ -18,7 +18,7 @@ from ortfuzz.oracles.optimizers import hosts
 from ortfuzz.oracles.outcome import HOST, Status, Verdict, Witness
 from ortfuzz.oracles.registry import screened, symptoms
 from ortfuzz.oracles.signatures import signature
-from ortfuzz.oracles.symptom import Kind, Symptom
+from ortfuzz.oracles.symptom import CONTRASTS, Kind, Symptom
 from ortfuzz.oracles.witnesses import judged, witness_value
 from ortfuzz.oracles.workspace import rulings
 
@@ -91,6 +91,8 @@ def _in_fresh_workers(examiner: Examiner, bug: Bug) -> Recheck:
     if reason := why_refused(bug.case):
         return Recheck(Verdict.UNSUPPORTED, f"it is not run: {reason}")
     runtime, wanted, found_with = examiner.runtime, bug.finding.symptom, bug.record.found_with
+    if wanted.kind in CONTRASTS:
+        return Recheck(Verdict.UNSUPPORTED, "it shows only against another session; `ortfuzz compare` tries that")
     if wanted.target.provider not in runtime.providers:
         name = wanted.target.provider
         why = runtime.why_off if name == CUDA.name else f"--provider {name} was not given"

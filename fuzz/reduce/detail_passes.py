@@ -11,10 +11,9 @@ from ortfuzz.fuzz.reduce.problem import Edit, Problem
 from ortfuzz.generators.case import Case
 from ortfuzz.generators.conditions import Specimen, attributes
 from ortfuzz.generators.conditions.condition import Finder
-from ortfuzz.generators.editing import edited, keep_only
-from ortfuzz.generators.protos import all_nodes, domain_of, opsets, to_array
+from ortfuzz.generators.editing import edited, feed_weight, keep_only
+from ortfuzz.generators.protos import all_nodes, domain_of, opsets
 from ortfuzz.generators.signature import attribute_values, standard_signature
-from ortfuzz.generators.tensor_type import TensorType
 from ortfuzz.generators.value import Value
 
 
@@ -45,15 +44,6 @@ def drop_settings(problem: Problem) -> None:
                 yield partial(edited, replace(case, settings=replace(case.settings, **{group: rest})), lambda *_: None)
 
     problem.exhaust(edits)
-
-
-def feed_weight(index: int, model: onnx.ModelProto, feeds: dict[str, Value]) -> None:
-    graph = model.graph
-    name, array = graph.initializer[index].name, to_array(graph.initializer[index])
-    del graph.initializer[index]
-    if name not in {value.name for value in graph.input}:
-        graph.input.append(TensorType.of(array).declare(name))
-    feeds.setdefault(name, array)
 
 
 def feed_weights(problem: Problem) -> None:

@@ -55,7 +55,8 @@ def anonymous(case: Case, *, with_expected: bool = False) -> Case:
 
     carries = (replace(each, input=names[each.input], output=names[each.output]) for each in case.settings.carries)
     sizes = {symbols[name]: size for name, size in case.settings.free_dimensions.items() if name in symbols}
-    settings = replace(case.settings, carries=tuple(carries), free_dimensions=sizes)
+    stretched = {symbols.get(name, name): size for name, size in case.settings.stretched.items()}
+    settings = replace(case.settings, carries=tuple(carries), free_dimensions=sizes, stretched=stretched)
     nameless = tidied(replace(case, settings=settings), model, renamed(case.feeds))
     if not (with_expected and case.expected):
         return nameless

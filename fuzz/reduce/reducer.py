@@ -55,6 +55,7 @@ def reduce(problem: Problem, *, private: bool = False, bold: bool = True) -> Red
                 step(problem)
             for step in FINE + BOLD * bold if problem.size == before else ():
                 step(problem)
+        size_passes.least_stretch(problem)
     except OutOfTime:
         complete = False
     return concealed(problem, private=private, complete=complete)

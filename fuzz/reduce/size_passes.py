@@ -9,6 +9,7 @@ from onnx import numpy_helper
 
 from ortfuzz.fuzz.reduce.problem import Edit, Problem
 from ortfuzz.fuzz.reduce.values import Values
+from ortfuzz.generators import stretching
 from ortfuzz.generators.case import Case, split_step
 from ortfuzz.generators.editing import edited
 from ortfuzz.generators.protos import all_graphs, to_array
@@ -20,6 +21,8 @@ Resize = Callable[[Axis, int], int]
 
 _COUNT_ATTRIBUTES = frozenset("num_heads kv_num_heads q_num_heads group K N rotary_embedding_dim hidden_size".split())
 _MAX_SHAPE_OPERAND = 8
+# Below this size, the worker cannot tell whether rows are independent.
+_LEAST_STRETCH, _STRETCH_TRIES = 257, 24
 
 
 def shrink_sizes(problem: Problem) -> None:
@@ -40,6 +43,23 @@ def shrink_sizes(problem: Problem) -> None:
     # A race grows rarer as the work shrinks, and each size at which it hides takes seconds to rule out.
     if "threads" not in problem.best.settings.steps:
         problem.exhaust(edits)
+
+
+def least_stretch(problem: Problem) -> None:
+    """Finds the size at which the bug begins. That is often next to a power of two, so those are tried first."""
+
+    def shows(size: int) -> bool:
+        return problem.attempt(lambda: stretching.with_size(problem.best, size), any_size=True)
+
+    low, high = _LEAST_STRETCH - 1, stretching.size_of(problem.best)
+    for _ in range(_STRETCH_TRIES):
+        if high - low < 2:
+            break
+        round_sizes = [
+            each for bits in range(9, 33) for each in (2**bits - 1, 2**bits, 2**bits + 1) if low < each < high
+        ]
+        size = round_sizes[len(round_sizes) // 2] if round_sizes else (low + high) // 2
+        low, high = (low, size) if shows(size) else (size, high)
 
 
 def _smaller(size: int) -> list[int]:

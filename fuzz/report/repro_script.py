@@ -9,6 +9,7 @@ from ortfuzz.fuzz import providers
 from ortfuzz.fuzz.cause.bug import Bug
 from ortfuzz.fuzz.report.model_source import MAX_LITERAL_ELEMENTS, array_source, model_source, suits_numpy, value_source
 from ortfuzz.fuzz.report.templates import render
+from ortfuzz.generators import stretching
 from ortfuzz.generators.attributes import applied, python_source
 from ortfuzz.generators.case import Case, split_step
 from ortfuzz.generators.dtypes import numpy_dtype
@@ -16,7 +17,7 @@ from ortfuzz.generators.protos import all_graphs
 from ortfuzz.generators.steps import SAVED_FORMS, other_feeds, steps_taken
 from ortfuzz.generators.value import tensors_of
 from ortfuzz.oracles.outcome import HOST, LEVEL_NAMES
-from ortfuzz.oracles.symptom import Kind
+from ortfuzz.oracles.symptom import CONTRASTS, Kind
 
 _MAX_LITERAL_NODES = 500
 _LACKS_A_CALL = ("has no attribute", "incompatible function arguments", "valid numpy type")
@@ -54,11 +55,17 @@ def repro_script(bug: Bug) -> str:
     poisons_device = "poison" in taken and provider.memory != HOST
     # For an optimizer's bug, the unoptimized session tells whether a release takes the model.
     too_old = _LACKS_A_CALL if symptom.optimized else (*_LACKS_A_CALL, *_LACKS_THE_MODEL)
+    contrast = bug.record.contrast if symptom.kind in CONTRASTS else None
     imports = {
         "import copy": is_run and "overwrite" in taken,
         "import ctypes": (is_run and bound) or "poison" in taken,
         "import faulthandler": waited,
-        "import tempfile": saved,
+        "import json": contrast,
+        "import resource": symptom.kind is Kind.MEMORY,
+        "import subprocess": contrast,
+        "import tempfile": saved or (symptom.kind is Kind.CHANGE and not symptom.output),
+        "import time": symptom.kind is Kind.SLOW,
+        "import timeit": symptom.kind is Kind.SLOW,
         "from concurrent.futures import ThreadPoolExecutor": is_run and "threads" in taken,
     }
     return render(
@@ -77,6 +84,8 @@ def repro_script(bug: Bug) -> str:
         more_options=poisons_device or "captured" in taken,
         deadline=waited and float(waited[1]),
         repeats=_repeats(case) if "reshaped" in taken else None,
+        contrast=contrast,
+        stretched=stretching.stretched_axes(case),
         imports=[line for line, needed in imports.items() if needed],
         bound=bound,
         provider=provider,

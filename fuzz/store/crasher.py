@@ -81,7 +81,8 @@ class Crasher(Bug):
     def summary(self) -> dict[str, Any]:
         path = str(self.path) if self.path else None
         variants = [{"id": each.id, "title": each.finding.title, "path": str(each.path)} for each in self.variants]
-        own = {"id": self.id, "path": path, "variants": variants, "device": self.record.device}
+        own: dict[str, Any] = {"id": self.id, "path": path, "variants": variants, "device": self.record.device}
+        own |= {"contrast": self.record.contrast} if self.record.contrast else {}
         return {**summary(self.finding, self.record.cuda), **own, "severity": self.severity.value}
 
     def manifest(self) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from ortfuzz.generators.dtypes import numpy_dtype
 from ortfuzz.generators.protos import to_array
 from ortfuzz.generators.value import Array, Feeds, Value
 
-MAX_BYTES = 2 << 30
+MAX_BYTES, _WORTH_PACKING = 2 << 30, 1 << 10
 NPZ_ERRORS = (zipfile.BadZipFile, zlib.error, ValueError, EOFError, DecodeError)
 _KINDS = {f"{kind}_type": kind for kind in ("tensor", "sequence", "map", "optional")}
 
@@ -31,7 +31,9 @@ def npz_bytes(feeds: Feeds) -> bytes:
             if not suits_numpy(value):
                 archive.writestr(zipfile.ZipInfo(f"{name}.pb"), _message(value, onnx.TypeProto()).SerializeToString())
                 continue
-            with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w") as member:
+            entry = zipfile.ZipInfo(f"{name}.npy")
+            entry.compress_type = zipfile.ZIP_DEFLATED if value.nbytes > _WORTH_PACKING else zipfile.ZIP_STORED
+            with archive.open(entry, "w") as member:
                 np.lib.format.write_array(member, _storable(value), allow_pickle=False)
     return buffer.getvalue()
 

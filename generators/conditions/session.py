@@ -1,5 +1,6 @@
 """Facts about how a model is declared and run."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -7,12 +8,13 @@ from typing import Any
 
 import onnx
 
+from ortfuzz.generators import stretching
 from ortfuzz.generators.case import Case
 from ortfuzz.generators.conditions.condition import Condition, Edit, Fact, Weight, kind, spelled
 from ortfuzz.generators.conditions.specimen import Specimen
 from ortfuzz.generators.protos import domain_of, opset_lists, opsets
 from ortfuzz.generators.signature import standard_signature
-from ortfuzz.generators.steps import STEPS
+from ortfuzz.generators.steps import STEPS, steps_taken
 from ortfuzz.generators.tensor_type import TensorType
 from ortfuzz.generators.value import Value, tensors_of
 
@@ -27,9 +29,21 @@ def _with_settings(case: Case, **changes: Any) -> Edit:
 @kind(lambda condition: STEPS[condition.part].words)
 def step(specimen: Specimen) -> Iterator[Fact]:
     steps = specimen.case.settings.steps
-    for name in steps:
+    for name in (each for each in steps if each != stretching.STEP):
         without = _with_settings(specimen.case, steps=tuple(each for each in steps if each != name))
         yield Fact("", name, "", [(False, without)])
+
+
+@kind(lambda condition: f"has a size of {condition.failing[0]:,} or more")
+def large_size(specimen: Specimen) -> Iterator[Fact]:
+    """Its value is the size to which reduction has brought it."""
+    case = specimen.case
+    axes = stretching.stretched_axes(case) if stretching.STEP in steps_taken(case) else {}
+    found = ((each, axis) for each in specimen.operands for name, axis in axes if name == each.name)
+    for operand, axis in itertools.islice(found, 1):
+        subject = operand.formal.name + ("" if axis == stretching.LENGTH else f"'s axis {axis}")
+        small = _with_settings(case, steps=(), stretched={})
+        yield Fact(operand.node.op_type, "", subject, [(False, small)], stretching.size_of(case))
 
 
 @kind("is {}")

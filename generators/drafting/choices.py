@@ -25,7 +25,7 @@ _DRAWS_FOR_A_FORM = 4
 
 
 class Choices:
-    """With `rng`, they are drawn: afresh, or if `mutating`, mostly as the recipe has them.
+    """With `rng`, they are drawn: afresh, or if `mutating`, mostly as the recipe has them. `kept` is that share.
 
     `flavours` has the other kinds of value that each fed tensor could have had.
     """
@@ -36,6 +36,7 @@ class Choices:
         rng: random.Random | None = None,
         *,
         mutating: bool = False,
+        kept: float | None = None,
         is_stale: Callable[[str, Twist], bool] = lambda kind, twist: True,
     ) -> None:
         self._is_stale = is_stale
@@ -47,6 +48,7 @@ class Choices:
         self._chosen = {twist.where: twist.how for twist in recipe.twists}
         self._mutating = mutating
         self._kept = _KEPT_IN_A_MUTANT if mutating else rng.choice(_DEFAULT_SHARES) if rng else 1.0
+        self._kept = self._kept if kept is None else kept
 
     @property
     def recipe(self) -> Recipe:

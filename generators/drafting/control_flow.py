@@ -16,6 +16,7 @@ from ortfuzz.generators.dtypes import BOOL, DOUBLE, FLOAT, FLOAT16, INT32, INT64
 from ortfuzz.generators.operators.node import Operand, Wanted
 from ortfuzz.generators.operators.shapes import ANY_SHAPE, Axes, Form, Size, fits
 from ortfuzz.generators.protos import reads
+from ortfuzz.generators.value import Value
 
 FUNCTION = "function"
 _DOMAIN = "local"
@@ -198,9 +199,14 @@ def _scan(site: Site) -> None:
 def _sequence_map(site: Site) -> None:
     site.since(17)
     item, length = site.tensor("x"), site.number("length", 2, 1, 3)
-    others = [site.fresh(site.scope, f"x{at}", item.operand.dtype, item.operand.shape) for at in range(1, length)]
-    sequence = site.scope.name(f"{site.stem}items")
-    site.scope.add(helper.make_node("SequenceConstruct", [each.name for each in (item, *others)], [sequence]))
+    dtype, shape = item.operand.dtype, item.operand.shape
+    if site.flag("its sequence is fed"):
+        items: Value = [drawn_data(site.choices, f"x{at}", dtype, shape, Wanted([])) for at in range(length)]
+        sequence = site.scope.leaf(f"{site.stem}items", f"seq({item.type})", items, FED).name
+    else:
+        others = [site.fresh(site.scope, f"x{at}", dtype, shape) for at in range(1, length)]
+        sequence = site.scope.name(f"{site.stem}items")
+        site.scope.add(helper.make_node("SequenceConstruct", [each.name for each in (item, *others)], [sequence]))
     extra = [site.tensor("extra")] if site.flag("it has a tensor input") else []
     body = site.body("body", [item, *extra])
     results = body.results() or body.inputs[:1]

@@ -92,10 +92,14 @@ class Support(IntEnum):
 
 
 class Kernels:
-    """`probe` says whether the build has a kernel for a model's only node, whatever its attributes."""
+    """`probe` says whether the build has a kernel for a model's only node, whatever its attributes.
+
+    The `favoured` element types are drawn more often.
+    """
 
     def __init__(self, build: Capabilities, probe: Callable[[onnx.ModelProto], Support]) -> None:
         self.build, self._probe = build, probe
+        self.favoured: Sequence[str] = ()
         self._probed: dict[int, Support] = {}
         self._versions: dict[Key, set[int]] = {}
         for each in onnx.defs.get_all_schemas_with_history():

@@ -143,6 +143,8 @@ class Drafted(Node):
     def _bind(self, formal: Slot, options: Sequence[str]) -> str:
         self.require(options, f"no type fits {formal.name}")
         weighted = [*options, *[FLOAT] * (1 + len(options) // 4) * (FLOAT in options)]
+        favoured = [each for each in options if element(each) in self.scope.kernels.favoured]
+        weighted += favoured * (len(weighted) // len(favoured)) if favoured else []
         name = f"type {formal.type}"
         spelling = self.choices.pick("dtype", name, weighted, always=True)
         self.choices.rename(name, f"dtype {_family(spelling)}")

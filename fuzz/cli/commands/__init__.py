@@ -13,6 +13,7 @@ _SUMMARIES = {
     "triage": "Get a culprit, a repro and a workaround for a failing model.",
     "compare": "Set two builds or providers against each other on one model, and say where they part.",
     "bisect": "Find the releases, local builds or commits that have a bug.",
+    "gate": "Say what a change introduced, fixed and changed, from two builds and its diff.",
     "report": "Write one static HTML page on a store.",
     "export": "Write a store's crashers or corpus in ONNX's test layout.",
     "merge": "Merge stores into one, with a folder for each cause.",

@@ -1,10 +1,12 @@
 """`ortfuzz bisect`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from ortfuzz.fuzz.bisect.cost_probe import CostProbe
 from ortfuzz.fuzz.bisect.probe import Probe
 from ortfuzz.fuzz.bisect.scope import Scope
 from ortfuzz.fuzz.builds.index import Index
@@ -19,6 +21,7 @@ from ortfuzz.fuzz.harness.process import Limits
 from ortfuzz.fuzz.store.crasher import Crasher, is_crasher
 from ortfuzz.fuzz.store.reading import crasher_folders
 from ortfuzz.fuzz.store.store import Store
+from ortfuzz.oracles.symptom import Kind
 
 
 def bisect(
@@ -33,6 +36,9 @@ def bisect(
     ] = False,
     changed: Annotated[
         bool, typer.Option("--changed", help="Find each build at which the outputs change, bug or no bug.")
+    ] = False,
+    cost: Annotated[
+        bool, typer.Option("--cost", help="Find the builds on which the model takes more time or memory.")
     ] = False,
     ort: Annotated[
         list[str] | None,
@@ -65,9 +71,11 @@ def bisect(
     output, flavour = Output(as_json), ort[0] if ort in (["cpu"], ["gpu"]) else None
     oldest, newest = (parse_version(text) if text else None for text in (first, last))
     builds, index = [] if flavour else ort or [], Index(index_url, pre)
+    if cost and changed:
+        raise BadInput("--cost and --changed are two searches; give one of them")
     scope = Scope(flavour, oldest, newest, builds, index, every_build, reducer_jobs(jobs))
     if _is_store(model):
-        if builds or changed or repo or inputs or session_option or provider_option or free_dimension:
+        if builds or changed or cost or repo or inputs or session_option or provider_option or free_dimension:
             raise BadInput("a whole store is bisected over releases, and with its own inputs and settings")
         limits = Limits().overridden(timeout, None)
 
@@ -82,6 +90,10 @@ def bisect(
         named, limits = requested(provider, subject.crasher), subject.limits(timeout)
         other_feeds = [each.feeds or {} for each in others]
         probe = Probe(first_case, str(cuda), limits, subject.crasher, other_feeds, named=named, typed=subject.typed)
+        if cost or (subject.crasher and subject.crasher.finding.symptom.kind in (Kind.SLOW, Kind.MEMORY)):
+            probe = CostProbe(first_case, str(cuda), limits, named=named, typed=subject.typed)
+            # One build is timed at a time.
+            scope = replace(scope, flavour=flavour or ("gpu" if cuda is o.CudaMode.GPU else "cpu"), jobs=1)
         by_commits = repo or good or bad or build
         if changed and by_commits:
             raise BadInput("--changed searches releases and local builds, and not commits")

@@ -7,6 +7,7 @@ import typer
 
 from ortfuzz.fuzz.cli import options as o
 from ortfuzz.fuzz.cli.comparisons import show_comparison
+from ortfuzz.fuzz.cli.costs import show_costs
 from ortfuzz.fuzz.cli.opening import open_build, open_model, requested
 from ortfuzz.fuzz.cli.output import Output
 from ortfuzz.fuzz.errors import BadInput
@@ -39,6 +40,9 @@ def compare(
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="A store for the plot, and for a repro if one side is wrong.")
     ] = None,
+    cost: Annotated[
+        bool, typer.Option("--cost", help="A sure change in time or memory is a finding, as one in the outputs is.")
+    ] = False,
     shape: o.Shapes = None,
     session_option: o.SessionOptions = None,
     provider_option: o.ProviderOptions = None,
@@ -51,7 +55,7 @@ def compare(
     as_json: o.Json = False,
     config: o.Config = None,
 ) -> int:
-    output, store = Output(as_json), out and Store(out)
+    output, store = Output(as_json), Store(out) if out else None
     named = requested([provider, baseline_provider or (provider if baseline else HOST)])
     providers = [each.name for each in named]
     if not baseline and providers[0] == providers[1]:
@@ -74,6 +78,13 @@ def compare(
                     stored = store.add([shrunk])[0][0]
                     finding |= {"id": stored.id, "path": str(stored.path)}
                     output.say(f"Its repro is {stored.path}")
+            costs = show_costs(output, cases[data_set], sides, judge=cost, store=store, private=subject.is_private)
+    data |= {"cost": costs["cost"], "findings": data["findings"] + costs["findings"]}
+    if costs["findings"]:
+        titles = "; ".join(each["title"] for each in costs["findings"])
+        data |= {"agree": False, "verdict": f"{data['verdict']} They differ in cost: {titles}."}
+        output.say()
+        output.say("They differ in cost.", "bold")
     output.result({"build": newer.name, "baseline": older.name, "data_set": data_set, **data})
     return 0 if data["agree"] else 1
 

@@ -71,6 +71,7 @@ def reorder_output(n: Node) -> None:
     x = _image(n)
     count = n.argument("channels", *(x[1] - spare for spare in (0, 0, 1, 3, 4, 7)), default=0, present=True)
     n.require(0 < count <= x[1], "the input must have that many channels")
+    n.require(x[1] - count < 16, "only the last block may have spare channels")
     n.output(0, (x[0], *x[2:], count) if n.flag("channels_last") else (x[0], count, *x[2:]))
 
 
