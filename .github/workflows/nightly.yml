@@ -67,6 +67,7 @@ jobs:
         uses: actions/upload-artifact@v6
         with:
           name: ortfuzz-report
+          include-hidden-files: true
           path: |
             report
             store
