@@ -17,6 +17,8 @@ from ortfuzz.generators.value import Array as Array  # Users' patterns import it
 from ortfuzz.generators.value import Feeds, Value, parts
 
 _STEP = re.compile(r"(.*)@step(\d+)", re.DOTALL)
+_LARGE_BYTES = 1 << 24
+_last_large: list[Any] = [None, b""]
 
 
 class InvalidGraph(Exception):
@@ -115,7 +117,12 @@ class Case:
 
     @cached_property
     def serialized(self) -> bytes:
-        return self.model.SerializeToString(deterministic=True)
+        """Many cases share one large model, which takes a second to write out."""
+        model, content = _last_large
+        if model is not self.model:
+            content = self.model.SerializeToString(deterministic=True)
+            _last_large[:] = (self.model, content) if len(content) > _LARGE_BYTES else _last_large
+        return bytes(content)
 
     @property
     def nbytes(self) -> int:

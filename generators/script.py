@@ -28,4 +28,6 @@ class Pass(NamedTuple):
 Step = Run | Bind | Pass
 
 # What `Settings.steps` may hold. steps.py describes them.
-STEP_NAMES = frozenset("again binding captured external onnx ort overwrite poison reshaped stretched threads".split())
+STEP_NAMES = frozenset(
+    "again binding captured external in_place onnx ort overwrite poison reshaped stretched threads".split()
+)

@@ -16,6 +16,7 @@ from ortfuzz.generators.value import tensors_of
 _KIND, _SWITCH = "step", "switch"
 # ORT splits only large work among threads, so the larger a case, the likelier it takes them.
 _PARALLEL_ELEMENTS = 1 << 15
+_IN_PLACE_SHARE = 0.15
 # Past a CUDA grid's 65,535, and past twice that. Both are multiples of 16, and neither of 64.
 _SIZES, _LONG_LIST, _ROOM = (70_000, 70_000, 70_000, 131_088), 3000, 1 << 22
 # The worker holds a tensor so many times over.
@@ -144,6 +145,8 @@ class ScriptedSource:
             return recipe
         elements = max([len(case.serialized) // 4, *(array.size for array in tensors_of(case.feeds).values())])
         names = ["threads"] * (rng.random() < elements / _PARALLEL_ELEMENTS)
+        # Few cases have state, so those that do take this step often.
+        names += ["in_place"] * ("in_place" in self._names and rng.random() < _IN_PLACE_SHARE)
         names += rng.sample(self._names, len(self._names)) * chosen
         name = next((each for each in names if with_step(case, each)), None)
         return recipe.plus(Twist(_KIND, name, None)) if name else recipe

@@ -16,6 +16,7 @@ from ortfuzz.generators.protos import all_nodes
 from ortfuzz.generators.value import Array, Feeds, tensors_of
 
 SAVED_FORMS = ("onnx", "external", "ort")
+FOR_LARGE_MODELS = ("again", "reshaped", "threads")
 _TRIED_DIMENSIONS = 4
 
 
@@ -93,8 +94,15 @@ STEPS: Mapping[str, SessionStep] = {
     ),
     "captured": SessionStep(
         "it is replayed as a CUDA graph",
-        "Set `enable_cuda_graph`, bind buffers on the device, run three times, fill the outputs, and run again.",
+        "Set `enable_cuda_graph`, bind buffers on the device, run three times, fill the outputs, and run again. "
+        "If a dimension is free, a run with other shapes and a `gpu_graph_id` of -1 comes before the last.",
         _BINDS,
+        needs_gpu=True,
+    ),
+    "in_place": SessionStep(
+        "its state is bound in place and it is captured as a CUDA graph",
+        "Set `enable_cuda_graph`, bind each output but the first to the buffer of an input of its shape, and run once.",
+        (Need(lambda case: min(len(case.model.graph.input), len(case.model.graph.output)) > 1), *_BINDS),
         needs_gpu=True,
     ),
     "overwrite": SessionStep(
@@ -125,7 +133,7 @@ def with_step(case: Case, name: str) -> Case | None:
     """None if the step does not suit the case, or adds nothing to those that it has."""
     present = case.settings.steps
     redundant = name in present or (name in SAVED_FORMS and any(each in SAVED_FORMS for each in present))
-    if redundant or case.path or STEPS[name].unmet(case):
+    if redundant or (case.path and name not in FOR_LARGE_MODELS) or STEPS[name].unmet(case):
         return None
     return replace(case, settings=replace(case.settings, steps=(*present, name)))
 

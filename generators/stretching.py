@@ -30,7 +30,7 @@ LENGTH = -1
 # The worker learns at these sizes whether rows are independent, and how the time grows.
 _PROBES = (256, 2048)
 _CHECKED_ELEMENTS = 1 << 20
-_MOST_TIES = 12
+_MOST_TIES, _MOST_AXES = 12, 16
 _PACKED = ("int2", "uint2", "int4", "uint4", "float4e2m1")
 
 
@@ -74,7 +74,9 @@ def elements(case: Case) -> list[int]:
 def stays_valid(case: Case) -> bool:
     """It takes a lone node, all of whose entry is known to hold at the large size."""
     given = _checked(case)
-    return bool(given and given.complete) and seems_valid(case)
+    # A stretched shape would give a tensor of as many axes.
+    has_few_axes = given and all(len(each.shape) <= _MOST_AXES for each in given.results.values() if each)
+    return bool(given and given.complete and has_few_axes) and seems_valid(case)
 
 
 def seems_valid(case: Case) -> bool:

@@ -21,12 +21,18 @@ _GIVEN_DIFFERS = "the given outputs seem wrong, since ORT and the reference agre
 
 
 class Lost(NamedTuple):
-    """An intended loss of precision in one value. `error` is a share of its largest right element."""
+    """An intended loss of precision in one value. `error` is a share of its largest right element.
+
+    Where a model is judged by regions, the `node` is known, and for the largest their `effect` on the outputs.
+    """
 
     loss: Loss
     value: str
     target: Target
     error: float
+    node: str = ""
+    operator: str = ""
+    effect: float | None = None
 
 
 @dataclass(frozen=True)
@@ -79,10 +85,10 @@ def assess(evidence: Evidence) -> Assessment:
 
 
 def largest_losses(losses: Iterable[Lost]) -> tuple[Lost, ...]:
-    """Where each kind of loss is largest, at the lowest level that has it so. The largest come first."""
-    largest: dict[Loss, Lost] = {}
-    for each in sorted(losses, key=lambda each: (-each.error, LEVELS.index(each.target.level))):
-        largest.setdefault(each.loss, each)
+    """Where each kind of loss, at each node that is known, is largest. Those that move the outputs most come first."""
+    largest: dict[tuple[Loss, str], Lost] = {}
+    for each in sorted(losses, key=lambda each: (-(each.effect or 0), -each.error, LEVELS.index(each.target.level))):
+        largest.setdefault((each.loss, each.node), each)
     return tuple(largest.values())
 
 

@@ -11,7 +11,6 @@ from ortfuzz.generators import stretching, workspace_keys
 from ortfuzz.generators.case import InvalidGraph
 from ortfuzz.generators.dtypes import is_float
 from ortfuzz.generators.operators.node import Limit
-from ortfuzz.generators.steps import steps_taken
 from ortfuzz.generators.value import Array, tensors_of
 from ortfuzz.oracles import declarations, wgsl
 from ortfuzz.oracles.caveats import caveats_for
@@ -138,12 +137,12 @@ def _outgrows_its_limits(symptom: Symptom, evidence: Evidence) -> bool:
 
 
 def _outgrows_when_stretched(symptom: Symptom, evidence: Evidence) -> bool:
-    """It runs out of memory, or meets a limit that its operator's entry has."""
-    if symptom.rests_on != Witness.WITHOUT_STEPS or stretching.STEP not in steps_taken(evidence.case):
+    """It runs out of time or memory, or meets a limit that its operator's entry has."""
+    if symptom.rests_on != Witness.WITHOUT_STEPS or stretching.STEP not in evidence.case.settings.steps:
         return False
     limits = stretching.limits_when_stretched(evidence.case) if symptom.kind in REFUSALS else ()
     beyond = any(each.holds(symptom.target.provider, evidence.version) for each in limits)
-    return beyond or bool(_NO_ROOM.search(symptom.message))
+    return beyond or symptom.kind is Kind.HANG or bool(_NO_ROOM.search(symptom.message))
 
 
 def _declines_a_step(symptom: Symptom, evidence: Evidence) -> bool:
@@ -156,7 +155,9 @@ def _dies_on_invalid_feeds(symptom: Symptom, evidence: Evidence) -> bool:
 
 
 _STEP_LIMIT = Excuse("a step is declined", "ORT's message, which calls it unsupported", _declines_a_step)
-_STRETCHED = Excuse("a stretched case is too large", "--memory, or the operator's entry", _outgrows_when_stretched)
+_STRETCHED = Excuse(
+    "a stretched case is too large", "--timeout, --memory, or the operator's entry", _outgrows_when_stretched
+)
 _INPUTS = Excuse("the inputs may be invalid", "ONNX's spec leaves a run on invalid inputs undefined", _feeds_in_doubt)
 _ANYWAY = Excuse(
     "it fails unoptimized too", "folding runs kernels at load, and fusing renames them", _would_fail_anyway

@@ -81,7 +81,11 @@ def script_of(folder, case, symptom, build=NEW_CPU, expected=None):
 
 def test_check_takes_every_step_on_a_harmless_model(tmp_path):
     check = ortfuzz("check", saved(tmp_path / "m.onnx", HARMLESS), "--ort", NEW_CPU)
-    assert (check.status, set(check.data["steps"]), set(STEPS)) == (0, STEP_NAMES - {"captured"}, STEP_NAMES)
+    assert (check.status, set(check.data["steps"]), set(STEPS)) == (
+        0,
+        STEP_NAMES - {"captured", "in_place", "stretched"},
+        STEP_NAMES,
+    )
 
 
 @pytest.mark.parametrize("name", STEPS)
@@ -108,9 +112,9 @@ def test_a_step_that_does_not_suit_a_case_is_not_given_to_it(text, suited):
     }
 
 
-def test_a_case_on_disk_takes_no_step_and_one_with_carries_is_not_repeated(tmp_path):
+def test_a_case_on_disk_takes_only_the_steps_of_large_models_and_one_with_carries_is_not_repeated(tmp_path):
     case = case_of(HARMLESS)
-    assert not any(with_step(replace(case, path=tmp_path), name) for name in STEPS)
+    assert {name for name in STEPS if with_step(replace(case, path=tmp_path), name)} == {"again", "reshaped", "threads"}
     assert with_step(replace(case, settings=Settings(carries=(Carry("x", "y", False),))), "again") is None
     assert not any(can_share_a_session(with_step(case, name)) for name in STEPS)
 
@@ -269,7 +273,7 @@ def test_exact_allocations_are_those_of_the_provider(examiner):
 @pytest.mark.gpu
 def test_every_step_is_clean_on_a_gpu(examiner):
     # ORT does not promise to capture a model that hands an input straight on.
-    for text, declined in ((HARMLESS, []), (EDGES, ["the step 'captured'"])):
+    for text, declined in ((HARMLESS, []), (EDGES, ["the step 'captured'", "the step 'in_place'"])):
         diagnosis = diagnose(Investigator([examiner(GPU_BUILD, "gpu")]), case_of(text))
         assert (diagnosis.fault, diagnosis.findings) == (Fault.NONE, [])
         assert [what for what in diagnosis.assessment.untested if "step" in what] == declined

@@ -1,6 +1,5 @@
 """The blocks of all of a build's libraries, in one numbering."""
 
-import sys
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -10,6 +9,7 @@ import numpy as np
 from ortfuzz.fuzz.binary.blocks import blocks_of
 from ortfuzz.fuzz.builds.build import Build
 from ortfuzz.fuzz.errors import Unavailable
+from ortfuzz.fuzz.system import IS_LINUX_X86, ONLY_LINUX_X86
 from ortfuzz.generators.value import Array
 from ortfuzz.oracles.frames import is_generic
 
@@ -18,8 +18,8 @@ class CodeMap:
     """Of a build's bindings, and of `providers`, the libraries of its providers. Raises Unavailable."""
 
     def __init__(self, build: Build, providers: Sequence[Path] = ()) -> None:
-        if sys.platform != "linux":
-            raise Unavailable("it takes Linux")
+        if build.emulator or not IS_LINUX_X86:
+            raise Unavailable("the processor is emulated" if build.emulator else ONLY_LINUX_X86)
         paths = [*build.bindings, *providers]
         self.libraries = {path: blocks_of(path) for path in paths}
         tables = self.libraries.values()

@@ -14,6 +14,7 @@ from ortfuzz.fuzz.builds.build import Build
 from ortfuzz.fuzz.builds.index import Index
 from ortfuzz.fuzz.builds.resolve import resolve_build
 from ortfuzz.fuzz.errors import BadInput, BuildUnavailable
+from ortfuzz.fuzz.system import PYTHON_IN_VENV
 
 OLDEST_BY_DEFAULT = Version("1.20")
 
@@ -100,11 +101,13 @@ def _builds_in(spec: str) -> list[str]:
     inner = [
         each
         for each in path.iterdir()
-        if each.suffix == ".whl" or (each / "onnxruntime").is_dir() or (each / "bin/python").exists()
+        if each.suffix == ".whl" or (each / "onnxruntime").is_dir() or (each / PYTHON_IN_VENV).exists()
     ]
     if not inner:
         raise BadInput(f"{path} holds no wheels, builds or environments")
-    return [str(each / "bin/python" if (each / "bin/python").exists() else each) for each in sorted(inner, key=_order)]
+    return [
+        str(each / PYTHON_IN_VENV if (each / PYTHON_IN_VENV).exists() else each) for each in sorted(inner, key=_order)
+    ]
 
 
 def _order(path: Path) -> tuple[Version, list[str]]:
@@ -117,4 +120,4 @@ def _order(path: Path) -> tuple[Version, list[str]]:
 
 def _name(spec: str) -> str:
     path = Path(spec)
-    return path.parent.parent.name if path.parent.name == "bin" else path.name
+    return path.parent.parent.name if path.parent.name in ("bin", "Scripts") else path.name

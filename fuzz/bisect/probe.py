@@ -1,6 +1,6 @@
 """Gets one build's answer about a case."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from ortfuzz.fuzz.bisect.equivalents import is_too_new, lowest_equivalent
@@ -26,7 +26,8 @@ class Probe:
     """`bug` is the one that is sought. For a bare model it is None until some build shows one.
 
     A finding that rests on the reference alone is sought only once `takes_doubtful` is set. `met_doubtful` says that
-    one was passed over. Until there is a bug, the model is also tried with `other_feeds`. From then on, `case` is
+    one was passed over. Until there is a bug, the model is also tried with `other_feeds` and
+    its `later_runs`. From then on, `case` is
     what showed it, which for a large model is one region.
     """
 
@@ -40,7 +41,9 @@ class Probe:
         *,
         named: Sequence[Named] = (),
         typed: Settings | None = None,
+        later_runs: Callable[[Examiner, Case], Iterable[Case]] = lambda examiner, case: (),
     ) -> None:
+        self._later_runs = later_runs
         self.case, self.cuda, self.limits, self.bug = case, cuda, limits, bug
         self._other_feeds, self.named, self.vetting = other_feeds, named, Vetting(typed)
         self.has_own_options = typed not in (None, Settings())
@@ -105,7 +108,8 @@ class Probe:
     def _diagnose(self, examiner: Examiner, case: Case) -> Diagnosis:
         """That of the first feeds which show a bug, or else that of the case's own."""
         diagnosis = diagnose(Investigator([examiner]), case, invented=True)
-        for feeds in self._other_feeds:
+        later = () if diagnosis.bugs or diagnosis.fails_to_load else self._later_runs(examiner, case)
+        for feeds in (*self._other_feeds, *(each.feeds for each in later)):
             if not (diagnosis.bugs or diagnosis.fails_to_load):
                 other = diagnose(Investigator([examiner]), replace(case, feeds=feeds, expected=None), invented=True)
                 diagnosis = other if other.bugs else diagnosis

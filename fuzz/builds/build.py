@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 _LIBRARY = re.compile(r"\.(so|dll|dylib)\b")
 
@@ -14,11 +15,21 @@ def flavour_of(has_cuda: bool) -> str:
     return "gpu" if has_cuda else "cpu"
 
 
+class Emulator(NamedTuple):
+    """`name` is what `--processor` takes. A `foreign` one loads no library that is compiled here."""
+
+    name: str
+    words: str
+    command: tuple[str, ...]
+    foreign: bool = False
+
+
 @dataclass(frozen=True)
 class Build:
     """`label` is what `--ort` would take. `package` is the `onnxruntime` folder.
 
-    `paths` go before the interpreter's own module search path. `complete` fetches what the cached copy lacks.
+    `paths` go before the interpreter's own module search path. `complete` fetches what the cached copy lacks, and
+    `for_arm` the same release's wheel for Arm.
     """
 
     label: str
@@ -26,6 +37,8 @@ class Build:
     python: str = sys.executable
     paths: tuple[Path, ...] = ()
     complete: Callable[[], None] | None = field(default=None, compare=False, repr=False)
+    for_arm: "Callable[[], Build] | None" = field(default=None, compare=False, repr=False)
+    emulator: Emulator | None = None
 
     @property
     def cuda_provider(self) -> Path | None:
@@ -50,4 +63,4 @@ class Build:
         """Changes whenever the binaries do, so that what is cached about a local build never goes stale."""
         binaries = [*self.bindings, *filter(None, [self.cuda_provider])]
         stamps = [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in binaries]
-        return hashlib.sha256(repr((str(self.package), stamps)).encode()).hexdigest()[:16]
+        return hashlib.sha256(repr((str(self.package), stamps, *(self.emulator or ()))).encode()).hexdigest()[:16]

@@ -16,6 +16,7 @@ from ortfuzz.fuzz.builds.interpreters import Interpreter
 from ortfuzz.fuzz.errors import BuildUnavailable
 
 DISTRIBUTIONS = {"cpu": "onnxruntime", "gpu": "onnxruntime-gpu"}
+ARM = "aarch64"
 
 # pip gives its listing as a message, which a user's `quiet` would hide.
 _NOT_QUIET = {"PIP_QUIET": "0"}
@@ -24,28 +25,39 @@ _CREDENTIALS = re.compile(r"(?<=://)[^/@\s]+@")
 
 @dataclass(frozen=True)
 class Index:
-    """pip's configured index, or the one at `url`. With `pre`, nightly and other pre-releases count."""
+    """pip's configured index, or the one at `url`. With `pre`, nightly and other pre-releases count.
+
+    With a `machine`, the wheels are those of Linux on that.
+    """
 
     url: str | None = None
     pre: bool = False
+    machine: str = ""
 
     @property
     def cache_key(self) -> list[str]:
         """Feeds publish different binaries under one version, as for CUDA 12 and 13. pip's own index has no key."""
         address = _CREDENTIALS.sub("", self.url or "").rstrip("/")
-        return [hashlib.sha256(address.encode()).hexdigest()[:8]] if address else []
+        return [*filter(None, [address and hashlib.sha256(address.encode()).hexdigest()[:8], self.machine])]
 
     def versions(self, flavour: str, interpreter: Interpreter) -> list[Version]:
         """The releases that have a wheel for `interpreter`, oldest first."""
         name = DISTRIBUTIONS[flavour]
-        options = [*self._options(), *_wheels_for(interpreter), *["--pre"] * self.pre, "--retries", "1"]
+        options = [*self._options(), *_wheels_for(interpreter, self.machine), *["--pre"] * self.pre, "--retries", "1"]
         listing = _pip(f"list the releases of {name}", "index", "versions", name, *options)
         match = re.search(r"Available versions: (.*)", listing)
         return sorted(Version(text) for text in match[1].split(",")) if match else []
 
     def download(self, flavour: str, version: Version, interpreter: Interpreter, folder: Path) -> Path:
         wanted = f"{DISTRIBUTIONS[flavour]}=={version}"
-        options = [*self._options(), *_wheels_for(interpreter), "--no-deps", "--no-cache-dir", "--retries", "2"]
+        options = [
+            *self._options(),
+            *_wheels_for(interpreter, self.machine),
+            "--no-deps",
+            "--no-cache-dir",
+            "--retries",
+            "2",
+        ]
         _pip(f"fetch {wanted}", "download", wanted, "--dest", str(folder), *options)
         return next(folder.glob("*.whl"))
 
@@ -53,13 +65,14 @@ class Index:
         return ["--index-url", self.url] if self.url else []
 
 
-def install(requirement: str, interpreter: Interpreter, folder: Path) -> None:
+def install(requirement: str, interpreter: Interpreter, folder: Path, machine: str = "") -> None:
     """Install one of a build's own needs. These come from the configured index: a nightly feed has none."""
-    _pip(f"fetch {requirement}", "install", requirement, "--target", str(folder), *_wheels_for(interpreter))
+    _pip(f"fetch {requirement}", "install", requirement, "--target", str(folder), *_wheels_for(interpreter, machine))
 
 
-def _wheels_for(interpreter: Interpreter) -> list[str]:
-    return ["--only-binary=:all:", "--python-version", interpreter.version]
+def _wheels_for(interpreter: Interpreter, machine: str) -> list[str]:
+    platforms = [f"--platform=manylinux{each}_{machine}" for each in ("_2_28", "_2_27", "2014") if machine]
+    return ["--only-binary=:all:", "--python-version", interpreter.version, *platforms]
 
 
 def _pip(purpose: str, *arguments: str) -> str:

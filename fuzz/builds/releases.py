@@ -5,6 +5,7 @@ import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from packaging.version import Version
 
 from ortfuzz.fuzz.builds import cache, interpreters
 from ortfuzz.fuzz.builds.build import Build
-from ortfuzz.fuzz.builds.index import Index, install
+from ortfuzz.fuzz.builds.index import ARM, Index, install
 from ortfuzz.fuzz.builds.interpreters import RUNNING, Interpreter
 from ortfuzz.fuzz.errors import BuildUnavailable
 
@@ -79,7 +80,8 @@ def _fetch(flavour: str, version: Version, index: Index, interpreter: Interprete
     cache.verify(folder, f"{flavour}@{version}")
     paths = (folder, *needs(version, interpreter))
     completing = partial(complete, folder, partial(index.download, flavour, version, interpreter))
-    return Build(f"{flavour}@{version}", folder / "onnxruntime", interpreter.path, paths, completing)
+    for_arm = partial(_fetch, "cpu", version, replace(index, machine=ARM), RUNNING)
+    return Build(f"{flavour}@{version}", folder / "onnxruntime", interpreter.path, paths, completing, for_arm)
 
 
 def complete(folder: Path, wheel_in: Callable[[Path], Path]) -> None:

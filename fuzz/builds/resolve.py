@@ -3,7 +3,6 @@
 import contextlib
 import hashlib
 import importlib.util
-import platform
 import re
 import shutil
 import sys
@@ -12,6 +11,7 @@ from pathlib import Path
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import InvalidVersion, Version
 
+from ortfuzz.fuzz import system
 from ortfuzz.fuzz.builds import cache, interpreters, releases
 from ortfuzz.fuzz.builds.build import Build
 from ortfuzz.fuzz.builds.index import DISTRIBUTIONS, Index
@@ -36,7 +36,7 @@ except ImportError as error:
 
 
 def default_flavour() -> str:
-    return "gpu" if sys.platform == "linux" and platform.machine() == "x86_64" else "cpu"
+    return "gpu" if system.IS_LINUX_X86 else "cpu"
 
 
 def resolve_build(spec: str | None = None, index: Index | None = None) -> Build:

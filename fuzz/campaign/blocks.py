@@ -11,6 +11,7 @@ from ortfuzz.fuzz.campaign.tracing import Trace
 from ortfuzz.fuzz.errors import Unavailable
 from ortfuzz.fuzz.harness.breakpoints import helper_library
 from ortfuzz.fuzz.store.coverage import Coverage
+from ortfuzz.fuzz.system import IS_LINUX_X86
 from ortfuzz.generators.recipe import Recipe
 
 UNCOUNTED: dict[str, Any] = {"blocks_reached": 0, "blocks_known": 0, "blocks_new": 0, "source_files": {}}
@@ -68,4 +69,7 @@ def with_coverage(plan: Plan) -> Plan:
 def go_without(plan: Plan, reason: str) -> None:
     if plan.files:
         raise Unavailable(f"--source needs coverage, which does not work here: {reason}")
-    logging.getLogger(__name__).warning("going on without coverage: %s", reason)
+    expected = plan.runtime.build.emulator or not IS_LINUX_X86
+    logging.getLogger(__name__).log(
+        logging.DEBUG if expected else logging.WARNING, "going on without coverage: %s", reason
+    )

@@ -82,6 +82,7 @@ class Campaign:
         self._untraced = {""}
         self._menus: Rota[Sequence[str]] = Rota(())
         self._unbroken = True
+        self._last_death: BrokenExecutor | None = None
         self._casebook = Casebook(plan, store, pool, self._survived)
         self._past_the_break = Tally()
         self._dealer = Dealer(plan, budget.cases, self.progress.next_batch)
@@ -242,8 +243,15 @@ class Campaign:
         """A fault of ortfuzz's own costs one task and is reported. Many of them end the campaign."""
         try:
             return future.result()
-        except (OrtfuzzError, BrokenExecutor):
+        except OrtfuzzError:
             raise
+        except BrokenExecutor as error:
+            # All the tasks that were under way have the same error.
+            if error is not self._last_death:
+                self._last_death = error
+                self.progress.tally.counts["internal errors"] += 1
+                log.warning("a driver process died, so the tasks that were under way are skipped")
+            return None
         except Exception as error:
             self.progress.tally.counts["internal errors"] += 1
             if self.progress.tally.counts["internal errors"] > _MAX_INTERNAL_ERRORS:

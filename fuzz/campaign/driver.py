@@ -193,6 +193,8 @@ class Driver:
             try:
                 cause = cause_of(bug)
                 shrunk = None if cause else investigator.shrink(bug)
+                if shrunk and self._is_an_old_bug_in_a_new_form(shrunk, deadline):
+                    return Shrunk(None, Counter([_IN_BASELINE]))
                 if shrunk and shrunk.record.minimized:
                     cause = cause_of(shrunk)
             except OutOfTime:
@@ -202,6 +204,16 @@ class Driver:
             shrunk.record.confirm(self.plan.runtime.device)
         discarded = investigator.discarded + Counter({_MET_ON_THE_WAY: len(others)})
         return Shrunk(shrunk, discarded, cause)
+
+    def _is_an_old_bug_in_a_new_form(self, bug: Bug, deadline: float) -> bool:
+        """A case that the baseline cannot load may owe that to a part which the bug does not need."""
+        contrast = self._confirming
+        if not (isinstance(contrast, Contrasting) and contrast.lacks(bug.case, bug.finding.symptom)):
+            return False
+        # Without an origin, its attributes and slots may go too.
+        free = replace(bug, finding=replace(bug.finding, origin=None), record=replace(bug.record, recipe=None))
+        least = Investigator([self._rechecking], should_stop=_after(deadline)).shrink(free)
+        return least is not None and not contrast.is_surely_spared(least.case, least.finding.symptom)
 
     def study(self, bug: Bug, deadline: float) -> Bug | None:
         """A stored bug with its conditions, unless it does not show or the time is up."""

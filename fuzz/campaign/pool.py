@@ -6,14 +6,11 @@ import os
 import signal
 import sys
 import threading
-import time
 import warnings
 from collections.abc import Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from typing import Any, Protocol
-
-import psutil
 
 from ortfuzz.fuzz.campaign.driver import Driver
 from ortfuzz.fuzz.campaign.plan import Plan
@@ -22,6 +19,7 @@ from ortfuzz.fuzz.harness.harness import CORES_VARIABLE
 
 _driver: Driver | None = None
 _in_task = threading.Lock()
+_ENDING_SECONDS, _MOST_RESTARTS = 3, 8
 
 
 class Pool(Protocol):
@@ -41,7 +39,7 @@ def closing(pool: Pool) -> Iterator[Pool]:
         yield pool
     except BrokenProcessPool as error:
         raise OrtfuzzError(
-            "a driver process was killed, perhaps for memory. What was found is saved; --resume goes on"
+            "driver processes keep dying, perhaps for memory. What was found is saved; --resume goes on"
         ) from error
     finally:
         pool.close()
@@ -53,31 +51,48 @@ def cores() -> int:
 
 class LocalPool:
     def __init__(self, plan: Plan, jobs: int, kind: type[Driver] = Driver) -> None:
-        self.jobs = jobs
+        self.jobs, self._plan, self._kind, self._restarts = jobs, plan, kind, 0
+        self._open()
+
+    def _open(self) -> None:
         context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
-        arguments = kind, plan, jobs, os.getpid(), context.Value("i", 0)
-        self._executor = ProcessPoolExecutor(jobs, context, _start, arguments)
+        arguments = self._kind, self._plan, self.jobs, context.Value("i", 0)
+        self._executor = ProcessPoolExecutor(self.jobs, context, _start, arguments)
         # The processes fork at the first call. That has to come before a progress display starts its thread.
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
             self._executor.submit(int)
 
     def submit(self, method: str, *arguments: Any) -> Future[Any]:
-        return self._executor.submit(_call, method, *arguments)
+        """onnx's own checker can take a driver down. Then the tasks under way are lost, and all start afresh."""
+        try:
+            return self._executor.submit(_call, method, *arguments)
+        except BrokenProcessPool:
+            self._restarts += 1
+            if self._restarts > _MOST_RESTARTS:
+                raise
+        self.close()
+        self._open()
+        return self.submit(method, *arguments)
 
     def close(self) -> None:
         # A driver that is killed while it sends a result would leave the executor waiting for the rest.
-        for driver in multiprocessing.active_children():
-            with contextlib.suppress(psutil.Error):
-                psutil.Process(driver.pid).terminate()
-        self._executor.shutdown(cancel_futures=True)
+        drivers = multiprocessing.active_children()
+        for driver in drivers:
+            driver.terminate()
+        ending = threading.Thread(target=self._executor.shutdown, kwargs={"cancel_futures": True}, daemon=True)
+        ending.start()
+        ending.join(_ENDING_SECONDS)
+        # Once one has died, nobody reads the others' results, and they would wait for ever to send them.
+        for driver in drivers:
+            driver.kill()
 
 
-def _start(kind: type[Driver], plan: Plan, jobs: int, parent: int, slots: Any) -> None:
+def _start(kind: type[Driver], plan: Plan, jobs: int, slots: Any) -> None:
     global _driver
     # Ctrl-C may reach the whole process group. The campaign alone answers it.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, _stop)
-    threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
     with slots.get_lock():
         slot, slots.value = slots.value, slots.value + 1
     if sys.platform == "linux" and jobs == cores():
@@ -87,9 +102,9 @@ def _start(kind: type[Driver], plan: Plan, jobs: int, parent: int, slots: Any) -
     _driver = kind(plan, slot)
 
 
-def _exit_with(parent: int) -> None:
-    while os.getppid() == parent:
-        time.sleep(0.2)
+def _exit_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
     os._exit(1)
 
 

@@ -17,6 +17,7 @@ from ortfuzz.generators.drafting.kernels import Kernels
 from ortfuzz.generators.drafting.splicing import as_seed
 from ortfuzz.generators.graph_source import GraphSource, Seed
 from ortfuzz.generators.mixed_source import MixedSource, Rota
+from ortfuzz.generators.mlas import uses_mlas
 from ortfuzz.generators.operator_source import Aim, OperatorSource
 from ortfuzz.generators.operators import Key, key_of, name_of
 from ortfuzz.generators.pattern_source import PatternSource
@@ -53,7 +54,11 @@ def _rota(plan: Plan) -> Rota[str]:
     if wanted := _named(plan):
         turns = (*_TURNS, *[PATTERNS] * _PATTERN_TURNS) if plan.optimizers and len(wanted) > 1 else _TURNS
         return Rota([name for name in turns if name in wanted])
-    return Rota(_TURNS) if plan.seeds or plan.files or plan.runtime.aims else Rota(_TURNS, _OPENING)
+    return (
+        Rota(_TURNS)
+        if plan.seeds or plan.files or plan.runtime.aims or plan.runtime.build.emulator
+        else Rota(_TURNS, _OPENING)
+    )
 
 
 def prepare(plan: Plan) -> None:
@@ -104,7 +109,9 @@ def source_for(plan: Plan, examiners: Sequence[Examiner]) -> MixedSource:
     # A case with steps cannot share a session, which is what makes a GPU fast.
     gpu = plan.runtime.on_gpu
     switches = Switches(plan.runtime.switches, plan.switches)
-    stretches = {OPERATORS: Stretches(_STRETCHED, plan.limits.memory if gpu else 0)}
+    stretches = {
+        OPERATORS: Stretches(_STRETCHED / (4 if plan.runtime.build.emulator else 1), plan.limits.memory if gpu else 0)
+    }
     scripted: dict[str, Source] = {
         name: ScriptedSource(
             source, _SCRIPTED[name] * (0.25 if gpu else 1), gpu=gpu, stretches=stretches.get(name), switches=switches
@@ -137,6 +144,9 @@ def _operators(plan: Plan, kernels: Kernels) -> list[Key]:
                 f"{plan.runtime.name} has no operator {name!r}" + "".join(f"; did you mean {e!r}?" for e in close)
             )
         keys += found
+    if plan.runtime.build.emulator and not keys:
+        # Emulation is slow, and the other kernels are the same on every processor.
+        return [key for key in kernels.candidates() if uses_mlas(name_of(key))]
     return keys
 
 

@@ -5,6 +5,7 @@ from typing import Any
 from ortfuzz.fuzz.campaign import reach
 from ortfuzz.fuzz.campaign.plan import Plan
 from ortfuzz.fuzz.campaign.tally import Tally
+from ortfuzz.generators.switches import undrawn
 
 
 def totals(plan: Plan, tally: Tally, seconds: float) -> dict[str, Any]:
@@ -28,6 +29,7 @@ def totals(plan: Plan, tally: Tally, seconds: float) -> dict[str, Any]:
         "optimizers_missed": [name for name in known if name not in tally.fired],
         "providers": reach.by_provider(tally, plan),
         **reach.summary(tally, runtime.capabilities),
+        "settings_not_drawn": undrawn(runtime.switches),
         "dry_runs": dict(tally.dry_runs.most_common()),
         "gqa_backends": dict(sorted(tally.backends.items())),
         "workspace_rules": dict(sorted(tally.workspace.items())),

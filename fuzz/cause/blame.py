@@ -171,7 +171,12 @@ def _is_the_sessions(case: Case, symptom: Symptom) -> bool:
     steps = steps_taken(case) if Witness.WITHOUT_STEPS in symptom.witnesses else []
     saves = any(name in SAVED_FORMS for name in steps)
     unloadable = symptom.at_load and saves and not failing_operator(symptom.message)
-    return unloadable or bool(steps and symptom.output in (case.feeds or {}))
+    # To capture, the session runs a model several times over, whatever its kernels are.
+    return (
+        unloadable
+        or (symptom.kind is Kind.MISMATCH and "in_place" in steps)
+        or bool(steps and symptom.output in (case.feeds or {}))
+    )
 
 
 def _without_subgraphs(examiner: Examiner, case: Case, symptom: Symptom) -> Answer | None:

@@ -62,6 +62,7 @@ class Record:
     system: dict[str, str] | None = None
     wheels: str | None = None
     contrast: dict[str, Any] | None = None
+    emulated: str | None = None
 
     @property
     def found_with(self) -> str | None:

@@ -42,8 +42,10 @@ def _conditions_of(examiner: Examiner, case: Case, finding: Finding) -> list[Nee
     slow = kind is Kind.HANG or (kind is Kind.CRASH and examiner.runtime.on_gpu)
     search = _Search(specimen, finding, Experiment(examiner, case, finding), _TRIES_IF_SLOW if slow else _TRIES)
     idle = _idle(finding)
+    # Capture goes wrong for any model with state, so what the model is like says nothing.
+    own = [Condition("step", "", "in_place")] if "in_place" in case.settings.steps and not finding.kernel else None
     for weight in Weight:
-        for condition in (each for each in _candidates(specimen, weight) if each not in idle):
+        for condition in (e for e in _candidates(specimen, weight) if e not in idle and (not own or e in own)):
             if search.wants(weight):
                 search.consider(condition)
         if weight is Weight.BROAD and not search.found:

@@ -51,7 +51,7 @@ def passes_needed(runtime: Runtime, record: Record) -> int:
     shown, tries = record.reproduced
     if runtime.on_gpu:
         return 2
-    if record.build == runtime.name and record.processor in (None, processor()):
+    if record.build == runtime.name and record.processor in (None, processor(runtime.build)):
         return _MAX_TRIES
     miss = 1 - (shown + 1) / (tries + 2)
     return min(max(math.ceil(math.log(_MISS_RATE, miss)), 3), _MAX_TRIES)

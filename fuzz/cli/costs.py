@@ -26,6 +26,9 @@ def show_costs(
     ):
         output.say(f"Costs are not measured: the kernels of {idle.name} do not run here.")
         return {"cost": None, "findings": []}
+    if any(each.examiner.runtime.build.emulator for each in sides.values()):
+        output.say("Costs are not measured: a processor is emulated.")
+        return {"cost": None, "findings": []}
     ours, theirs = (Trial(each.examiner.harness, case, Target(each.provider, "all")) for each in sides.values())
     weighing = weigh(ours, theirs, FOR_A_MODEL, seconds=math.inf if judge else _GLANCE_SECONDS)
     if not weighing.rounds:

@@ -1,19 +1,23 @@
 """The entry point: it runs a command, and turns whatever happens into an exit status."""
 
+import io
 import os
 import sys
 
 import typer
 
 from ortfuzz.fuzz.cli.commands import application
-from ortfuzz.fuzz.cli.signals import end_children, interrupt_on_signals
+from ortfuzz.fuzz.cli.signals import interrupt_on_signals
 from ortfuzz.fuzz.errors import Interrupted, OrtfuzzError
+from ortfuzz.fuzz.system import end_children
 
 
 def main() -> None:
     # Tiny arrays gain nothing from threads, and a campaign has a process on every core already.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     interrupt_on_signals()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         status = application([word for word in sys.argv[1:] if not word.startswith("-")][:1])(standalone_mode=False)
     except OrtfuzzError as error:

@@ -41,6 +41,13 @@ Providers = Annotated[
         metavar="NAME[=LIBRARY]", help="Test this provider: webgpu, one that is built in, or a plugin with its library."
     ),
 ]
+Processor = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME",
+        help="Emulate it: sse4, avx, avx2, aarch64, aarch64-v8, aarch64-i8mm, aarch64-sve or aarch64-sme. Or native.",
+    ),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on stdout.")]
 Jobs = Annotated[
     int | None, typer.Option(min=1, max=1024, help="Parallel workers. The default is the number of cores.")
@@ -70,6 +77,18 @@ SessionOptions = Annotated[
 FreeDimensions = Annotated[
     list[str] | None,
     typer.Option("--free-dimension", metavar="NAME=SIZE", help="Have ORT fix the size of a symbolic dimension."),
+]
+Runs = Annotated[
+    int | None,
+    typer.Option(
+        min=1, max=1000, metavar="N", help="Run it so often, with its state fed back. 3 if it has any, else 1."
+    ),
+]
+State = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="OUTPUT=INPUT", help="Feed this output back as that input; with no INPUT, do not feed it back."
+    ),
 ]
 ProviderOptions = Annotated[
     list[str] | None, typer.Option("--provider-option", metavar="KEY=VALUE", help="An option of the provider.")

@@ -2,13 +2,13 @@
 
 import contextlib
 import math
-import os
 import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
 
 from ortfuzz.fuzz.errors import Interrupted, OrtfuzzError
+from ortfuzz.fuzz.system import terminate_self
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _GRACE_SECONDS = 0.4
@@ -27,14 +27,6 @@ def interrupt_on_signals() -> None:
         signal.signal(number, _interrupt)
 
 
-def end_children() -> None:
-    import psutil
-
-    for child in psutil.Process().children(recursive=True):
-        with contextlib.suppress(psutil.Error):
-            child.kill()
-
-
 @contextlib.contextmanager
 def stopping_on_signals(stop: Callable[[], None]) -> Iterator[None]:
     before = {number: signal.signal(number, lambda *_: stop()) for number in _SIGNALS}
@@ -51,7 +43,7 @@ def stopper(seconds: float | None, spent: float) -> Iterator[Callable[[], bool]]
     budget, started = math.inf if seconds is None else seconds, time.monotonic() - spent
     deadline = started + _WINDING_UP * budget
     left = min(max(budget, _LEAST_SECONDS) - spent, threading.TIMEOUT_MAX / 2)
-    grace, overdue = (threading.Timer(each, os.kill, (os.getpid(), signal.SIGTERM)) for each in (_GRACE_SECONDS, left))
+    grace, overdue = (threading.Timer(each, terminate_self) for each in (_GRACE_SECONDS, left))
 
     def stop() -> None:
         nonlocal deadline

@@ -24,7 +24,8 @@ _TRIES, _TRIES_IF_RARE, _TRIES_IF_SLOW = 6, 40, 1
 class Contrasting(Examiner):
     """It sees a symptom only where the `other` build is spared. So no reduction can slip to a bug that both have.
 
-    If that build `is_older`, what it runs must run here too, and it is spared whatever it lacks.
+    If that build `is_older`, what it runs must run here too, and it is spared a crash or a wrong result
+    in what it lacks.
     """
 
     def __init__(self, runtime: Runtime, limits: Limits, slot: int, other: Examiner, *, is_older: bool) -> None:
@@ -49,20 +50,26 @@ class Contrasting(Examiner):
             case = _at_most(case, other.runtime.capabilities.max_opset)
             theirs = other.observe(other.evidence(case), target, run=not symptom.at_load)
             if theirs.refused and not super().ask(case, symptom):
-                return bool(self.older)
+                return bool(self.older) and symptom.kind not in REFUSALS
         if symptom.kind in (Kind.CRASH, Kind.HANG):
             return theirs.status in (Status.OK, Status.ERROR) and (bool(self.older) or not is_absent(theirs.message))
-        if theirs.status is not Status.OK:
-            lacks = is_absent if symptom.kind in REFUSALS else is_unsupported
-            return bool(self.older) and theirs.status is Status.ERROR and lacks(theirs.message)
         if symptom.kind in REFUSALS:
-            return not theirs.declined
+            return theirs.status is Status.OK and not theirs.declined
+        if theirs.status is not Status.OK:
+            return bool(self.older) and theirs.status is Status.ERROR and is_unsupported(theirs.message)
         answer = other.ask(case, replace(symptom, target=target))
         theirs, own = answer.evidence.outcomes[target], ours.outcomes.get(symptom.target)
         if answer or verdict_of(answer.evidence, theirs, symptom.output) is Verdict.FAILS:
             return False
         values = [fingerprint((each.outputs or {}).get(symptom.output)) for each in (theirs, own) if each]
         return not symptom.output or values[0] != values[-1]
+
+    def lacks(self, case: Case, symptom: Symptom) -> bool:
+        """Whether the other build is spared only in that it does not take the case."""
+        if symptom.target.provider not in self._other.runtime.providers:
+            return False
+        theirs = self._other.observe(self._other.evidence(case), symptom.target.baseline)
+        return theirs.status is Status.ERROR and is_unsupported(theirs.message)
 
     def is_surely_spared(self, case: Case, symptom: Symptom) -> bool:
         """In fresh workers, and with poisoned memory. A bug that comes and goes must not pass for a new one."""

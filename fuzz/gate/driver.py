@@ -88,7 +88,8 @@ class GateDriver(Driver):
         result.mirrored = self.on_the_mirror("explore", Batch(batch.indices, fixes), deadline)
         if result.mirrored.tally.cases:
             result.found += self._changes(result.tally, deadline)
-        self._owed_to_cost += (time.time() - started) * _COST_SHARE / (1 - _COST_SHARE)
+        if not self.plan.runtime.build.emulator:
+            self._owed_to_cost += (time.time() - started) * _COST_SHARE / (1 - _COST_SHARE)
         result.found += self._costs(batch, deadline)
         result.timed, self._search.counts = self._search.counts, Counter()
         return result

@@ -43,7 +43,7 @@ def why_unreachable(aim: Aim, new: Runtime) -> str:
             return f"the build has no {aim.provider.upper()} provider"
         return new.why_off if aim.provider == "cuda" else f"--provider {aim.provider} was not given"
     if "/mlas/" in f"/{aim.path}":
-        path, here = aim.path.lower().partition("mlas")[2], processor()
+        path, here = aim.path.lower().partition("mlas")[2], processor(new.build)
         needed = next((each for words, each in _INSTRUCTIONS if re.search(words, path)), "")
         if needed not in here or ("/amd64/" in path and platform.system() != "Windows"):
             return f"it is for {needed or 'Windows'}, and this is {here}"

@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterator
 from functools import cache
 from pathlib import Path, PurePosixPath
 
+from ortfuzz.generators.mlas import CALLERS, uses_mlas
 from ortfuzz.generators.operators import all_entries, key_of, name_of
 
 _FILLERS = frozenset(
@@ -16,33 +17,6 @@ _FILLERS = frozenset(
     "kernel kernels l1 l2 op ops optimizer optimization parameters rewrite shared transformer util utils".split()
 )
 _SHORTEST_WORD = 4
-_PRODUCTS = r"^(Fused|Transpose)?(Gemm|MatMul)$|^Einsum$|^(Fused)?Conv(Transpose)?$|^(LSTM|GRU|Attention)$"
-_INTEGER_PRODUCTS = r"Integer|QGemm|QLinear(MatMul|Conv)|DynamicQuantize(MatMul|LSTM)|QAttention"
-# What the files of MLAS are named after, and the operators that call them. The first row that fits is taken.
-_MLAS = (
-    ("nbit|q[248]|lut|blkq|bl[ae]s", r"MatMulNBits|MatMulFpQ4|QMoE"),
-    ("attn|attention|qkv", r"Attention"),
-    ("rotary", r"Rotary|GroupQueryAttention"),
-    ("qladd|qlmul", r"QLinear(Add|Mul)"),
-    ("qlgavg", r"QLinearGlobalAveragePool"),
-    ("convsym|qdwconv", r"QLinearConv"),
-    ("qgemm|qgemv|qpost|symqgemm|saturation", _INTEGER_PRODUCTS),
-    ("quantize", r"^(Dynamic|De)?[Qq]uantizeLinear$|QLinear(MatMul|Conv)"),
-    ("pool", r"Pool"),
-    ("nchwc|reorder", r"nchwc\.|^Conv$"),
-    ("conv", r"^(nchwc\.|Fused|Nhwc)?Conv(Transpose)?$"),
-    ("gem[mv]|fgemm", _PRODUCTS),
-    ("compute|softmax|^exp", r"Softmax$|^Exp$|^(MultiHead)?Attention$"),
-    ("erf|gelu", r"Erf|Gelu"),
-    ("logistic|silu|sigmoid", r"Sigmoid$|QuickGelu|^(LSTM|GRU)$"),
-    ("tanh", r"Tanh$|FastGelu|^(LSTM|GRU)$"),
-    ("activat", r"^Fused(Conv|Gemm)$|nchwc\.Conv"),
-    ("transpose", r"^Transpose$|^QLinearConv$"),
-    ("cast|cvt|fp16", r"^Cast(Like)?$"),
-    ("layernorm|rmsnorm", r"LayerNormalization|RMSNormalization"),
-    ("eltwise", r"^(Add|Mul)$|GroupQueryAttention"),
-    ("min_?max", r"DynamicQuantize"),
-)
 
 
 @cache
@@ -61,16 +35,12 @@ def _core(path: PurePosixPath) -> str:
     return "".join(words(path.name.partition(".")[0]))
 
 
-def uses_mlas(name: str) -> bool:
-    return any(re.search(operators, _short(name)) for _, operators in _MLAS)
-
-
 def _short(name: str) -> str:
     return name.removeprefix("com.microsoft.")
 
 
 def operators_of_mlas(path: PurePosixPath, known: Collection[str]) -> list[str]:
-    wanted = next((operators for stem, operators in _MLAS if re.search(stem, path.stem.lower())), None)
+    wanted = next((operators for stem, operators in CALLERS if re.search(stem, path.stem.lower())), None)
     return [name for name in known if (re.search(wanted, _short(name)) if wanted else uses_mlas(name))]
 
 

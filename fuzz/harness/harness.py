@@ -85,7 +85,8 @@ class Harness:
         self.limits = limits
         self.sessions = self.workers_lost = 0
         self._providers = {each.name: each for each in providers}
-        process = partial(WorkerProcess, build, {**stack_environment(), **environment}, wrapper)
+        stacks = {} if build.emulator and build.emulator.foreign else stack_environment()
+        process = partial(WorkerProcess, build, {**stacks, **environment}, wrapper)
         self._process = process()
         self._on_device = Relay(process, partial(self._warm_up, warm_up)) if warm_up else self._process
         self._saved = ScratchFile()
@@ -232,7 +233,9 @@ class Harness:
             "free_dimensions": dict(settings.free_dimensions),
             "script": [wire.encoded(step) for each in (case, *then) for step in each.script()] if runs else [],
             "steps": steps,
-            "other_feeds": wire.encoded_feeds(other_feeds(case) or {}) if runs and "reshaped" in steps else None,
+            "other_feeds": wire.encoded_feeds(other_feeds(case) or {})
+            if runs and {"reshaped", "captured"} & {*steps}
+            else None,
             "declared": _declared_shapes(case) if {"binding", "captured"} & {*steps} else None,
             "stretch": _stretch(case) if stretching.STEP in steps else None,
             "runs_kernels": provider.runs_kernels,

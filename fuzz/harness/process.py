@@ -19,6 +19,7 @@ from typing import IO, Any
 
 import psutil
 
+from ortfuzz.fuzz import system
 from ortfuzz.fuzz.builds.build import Build
 from ortfuzz.fuzz.errors import UnusableBuild
 from ortfuzz.fuzz.harness import worker
@@ -26,6 +27,8 @@ from ortfuzz.fuzz.harness import worker
 _START_SECONDS = 120
 _WATCH_SECONDS = 0.1
 _LOG_LIMIT = 4 << 20
+# Of the time on the clock, and of processor time, which includes qemu's translating.
+_EMULATED_SLOWDOWN = 10, 40
 
 
 @dataclass(frozen=True)
@@ -84,6 +87,8 @@ class WorkerProcess:
     def request(self, message: Mapping[str, Any], limits: Limits) -> Any:
         """Raises WorkerDied if no reply comes."""
         requests, replies = self._streams or self._start()
+        slower, busier = _EMULATED_SLOWDOWN if self._build.emulator else (1, 1)
+        limits = Limits(limits.seconds * slower, limits.memory, limits.busy_seconds * busier)
         self._watched = time.monotonic() + limits.seconds, limits
         try:
             worker.send(requests, message)
@@ -108,7 +113,7 @@ class WorkerProcess:
             text += self._log.read()
         self._log.truncate(0)
         self._log.seek(0)
-        return text.decode(errors="replace")
+        return system.log_text(text)
 
     def replace(self) -> None:
         """Give the next request a fresh worker."""
@@ -126,7 +131,9 @@ class WorkerProcess:
         self._watched = time.monotonic() + _START_SECONDS, Limits(memory=sys.maxsize)
         try:
             self._streams = self._fork() if self._forks else self._spawn()
-            worker.receive(self._streams[1])
+            pid = worker.receive(self._streams[1])
+            # What we started may be a launcher, as in a virtual environment on Windows.
+            self._pid = self._pid if self._wrapper else pid
         except (EOFError, OSError) as error:
             reason = self.take_log().strip().splitlines()[-1:] or [repr(error)]
             self._stop_server()
@@ -137,9 +144,11 @@ class WorkerProcess:
         return self._streams
 
     def _launch(self, *arguments: str, **options: Any) -> subprocess.Popen[bytes]:
-        command = [*self._wrapper, self._build.python, worker.__file__, *arguments, *map(str, self._build.paths)]
+        python = [*self._wrapper, *(self._build.emulator.command if self._build.emulator else ()), self._build.python]
+        command = [*python, worker.__file__, *arguments, *map(str, self._build.paths)]
         self._server = subprocess.Popen(command, stderr=self._log, env=self._environment, **options)
         self._pid = self._server.pid
+        system.bind_to_us(self._server)
         return self._server
 
     def _spawn(self) -> tuple[IO[bytes], IO[bytes]]:
@@ -177,7 +186,7 @@ class WorkerProcess:
             status = self._server.wait()
         self._pid = 0
         cause, self._killed_for = self._killed_for, None
-        return cause or (signal.Signals(-status).name if status < 0 else f"exit status {status}")
+        return cause or system.cause_of_exit(status)
 
     def _close_streams(self) -> None:
         for stream in self._streams or ():
@@ -187,10 +196,10 @@ class WorkerProcess:
 
     def _kill(self) -> None:
         with contextlib.suppress(psutil.Error):
-            if self._pid:
-                process = psutil.Process(self._pid)
-                for victim in [*(process.children(recursive=True) if self._wrapper else ()), process]:
-                    victim.kill()
+            if pid := self._pid:
+                if self._wrapper:
+                    system.end_children(pid)
+                psutil.Process(pid).kill()
 
     def _stop_server(self) -> None:
         self._kill()

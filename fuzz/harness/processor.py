@@ -6,19 +6,24 @@ from functools import cache
 from pathlib import Path
 
 from ortfuzz.fuzz.builds.build import Build
+from ortfuzz.fuzz.system import MACHINE
 
 # A field of ORT's template for bug reports, and one of its choices.
 INSTALLATION, RELEASED = "ONNX Runtime Installation", "Released Package"
 _EXTENSIONS = ("avx2", "avx_vnni", "avx512f", "avx512_vnni", "avx512_fp16", "amx_int8", "asimddp", "i8mm", "sve")
 
 
+def processor(build: Build) -> str:
+    return build.emulator.words if build.emulator else _native()
+
+
 @cache
-def processor() -> str:
+def _native() -> str:
     words: list[str] = []
     with contextlib.suppress(OSError):
         words = Path("/proc/cpuinfo").read_text().split()
     extensions = [name for name in _EXTENSIONS if name in words]
-    return platform.machine() + (f" ({', '.join(extensions)})" if extensions else "")
+    return MACHINE + (f" ({', '.join(extensions)})" if extensions else "")
 
 
 def is_release(build: Build) -> bool:
@@ -27,6 +32,7 @@ def is_release(build: Build) -> bool:
 
 def system(build: Build) -> dict[str, str]:
     """By the fields of ORT's template for bug reports."""
+    machine = processor(build).partition(" ")[0]
     try:
         version = platform.freedesktop_os_release()["PRETTY_NAME"]
     except OSError:
@@ -34,6 +40,6 @@ def system(build: Build) -> dict[str, str]:
     return {
         "Platform": platform.system(),
         "OS Version": version,
-        "Architecture": {"x86_64": "X64", "aarch64": "ARM64"}.get(platform.machine(), platform.machine()),
+        "Architecture": {"x86_64": "X64", "aarch64": "ARM64"}.get(machine, machine),
         INSTALLATION: RELEASED if is_release(build) else "A local build or package",
     }

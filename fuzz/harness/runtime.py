@@ -9,7 +9,7 @@ from typing import Any
 
 from ortfuzz.fuzz import providers
 from ortfuzz.fuzz.binary.code_map import CodeMap
-from ortfuzz.fuzz.builds import cache
+from ortfuzz.fuzz.builds import cache, emulation
 from ortfuzz.fuzz.builds.build import Build
 from ortfuzz.fuzz.builds.compiler import compiler
 from ortfuzz.fuzz.builds.resolve import resolve_build
@@ -120,6 +120,8 @@ class Runtime:
 
     def summary(self) -> str:
         untested = f" only. CUDA is untested: {self.why_off}" * bool(self.why_off)
+        if self.build.emulator:
+            return f"ONNX Runtime {self.name}: CPU, on {self.build.emulator.words}"
         return f"ONNX Runtime {self.name}: {', and '.join(each.summary for each in self.loaded)}{untested}"
 
     def code_map(self) -> CodeMap:
@@ -133,7 +135,8 @@ class Runtime:
         for provider in self.loaded:
             if provider.devices:
                 environment[provider.device_variable] = list(provider.devices)[slot % len(provider.devices)]
-            if not provider.runs_kernels:
+            # A forked worker also inherits the code that qemu has translated.
+            if not provider.runs_kernels or self.build.emulator:
                 environment["ORTFUZZ_PRELOAD_PROVIDER"] = f"{provider.ort_name} {canary.canary().serialized.hex()}"
             limits = Limits(limits.seconds + provider.start_seconds, limits.memory + provider.start_bytes)
         slow = [(canary.canary(), Target(each.name, "disable")) for each in self.loaded if each.devices and not wrapper]
@@ -148,6 +151,10 @@ def open_runtime(build: Build, mode: str = "auto", named: Sequence[Named] = ()) 
                 f"--provider {each.name} takes no library: ortfuzz tests the one in the build, and not a plugin. "
                 "Give --ort a build that has it"
             )
+    for processor in [each.processor for each in named if each.processor][-1:]:
+        build = emulation.emulated(build, processor)
+    if build.emulator and (mode in ("gpu", "dry") or any(each.name != CPU.name for each in named)):
+        raise BadInput("only the CPU provider runs on an emulated processor")
     others = {each.name: each for each in named if each.name not in (CPU.name, cuda.CUDA.name)}
     if build.complete and "tensorrt" in others:
         build.complete()

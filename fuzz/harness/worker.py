@@ -128,7 +128,7 @@ def list_kernels(_: dict[str, Any]) -> list[Any]:
 
 
 def serve(requests: IO[bytes], replies: IO[bytes]) -> None:
-    send(replies, "ready")
+    send(replies, os.getpid())
     while True:
         try:
             request = receive(requests)
@@ -184,6 +184,9 @@ def main(mode: str, *arguments: str) -> None:
         import resource
 
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    else:
+        # A crash must not open a dialog, or start a debugger.
+        ctypes.windll.kernel32.SetErrorMode(0x8003)
     # ORT writes to standard output, so the replies get a descriptor of their own.
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)

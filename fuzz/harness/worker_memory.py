@@ -7,7 +7,7 @@ import ctypes
 import functools
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -84,9 +84,17 @@ class _Guarded:
 
 
 def run_guarded(
-    session: Any, feeds: dict[str, Any], plain: dict[str, Any], device: str, earlier_runs: int = 0
+    session: Any,
+    feeds: dict[str, Any],
+    plain: dict[str, Any],
+    device: str,
+    earlier_runs: int = 0,
+    meanwhile: Callable[[], object] = tuple,
 ) -> dict[str, Any]:
-    """Run with guarded inputs, and with guarded, poisoned outputs in the shapes of the `plain` results."""
+    """Run with guarded inputs, and with guarded, poisoned outputs in the shapes of the `plain` results.
+
+    `meanwhile` is called between the earlier runs and the last.
+    """
     inputs = {name: _Guarded(tensor, _INPUT_GUARD, device) for name, tensor in feeds.items()}
     outputs = {
         name: _Guarded((dtype, shape, bytes([POISON]) * len(content)), POISON, device)
@@ -99,6 +107,7 @@ def run_guarded(
         binding.bind_output(name, *buffer.address)
     for _ in range(earlier_runs):
         session.run_with_iobinding(binding)
+    meanwhile()
     for buffer in outputs.values() if earlier_runs else ():
         buffer.refill()
     binding.synchronize_inputs()

@@ -145,6 +145,7 @@ def run(
     feeds: dict[str, Any],
     before_reading: Callable[[Any], None] | None = None,
     file: IO[bytes] | None = None,
+    options: Any = None,
 ) -> dict[str, Any]:
     """An output of a type that numpy lacks is left out if a feed is a string or no tensor: ORT has no call for both.
 
@@ -157,7 +158,7 @@ def run(
     results: dict[str, Any] = {}
     if plain:
         fed = {name: _to_ort(value) for name, value in feeds.items()}
-        values = session.run(plain, fed)
+        values = session.run(plain, fed, options)
         if before_reading:
             before_reading(list(fed.values()))
         # A sparse Constant comes back as it is, in an object that only ORT can read.
@@ -167,7 +168,7 @@ def run(
         tensors = [name for name, dtype in types.items() if dtype]
         # An output may be one of these, so they have to outlive the reading.
         fed = {name: _ort_value(tensor) for name, tensor in feeds.items()}
-        values = session.run_with_ort_values(tensors, fed)
+        values = session.run_with_ort_values(tensors, fed, options)
         results.update((name, from_ort_value(value)) for name, value in zip(tensors, values) if value.is_tensor())  # noqa: B905
     return results
 
@@ -206,6 +207,27 @@ def _run_bound(session: Any, feeds: dict[str, Any], buffers: dict[str, _Buffer])
     binding.synchronize_outputs()
     values = binding.get_outputs()
     return {n: buffers[n].read() if n in buffers else from_ort_value(values[i]) for i, n in enumerate(names)}
+
+
+def run_in_place(session: Any, feeds: dict[str, Any], plain: dict[str, Any], device: str) -> dict[str, Any] | None:
+    """Each output but the first takes the buffer of the last input that is like it. None if there is no such pair."""
+    inputs = {name: _Buffer(tensor, device) for name, tensor in feeds.items()}
+    outputs, free = {name: _Buffer(tensor, device) for name, tensor in plain.items()}, list(feeds)[:0:-1]
+    for name in list(plain)[:0:-1]:
+        if state := next((each for each in free if feeds[each][:2] == plain[name][:2]), None):
+            outputs[name] = inputs[state]
+            free.remove(state)
+    if len(free) == len(feeds) - 1:
+        return None
+    binding = session.io_binding()
+    for name, buffer in inputs.items():
+        binding.bind_input(name, *buffer.address)
+    for name, buffer in outputs.items():
+        binding.bind_output(name, *buffer.address)
+    binding.synchronize_inputs()
+    session.run_with_iobinding(binding)
+    binding.synchronize_outputs()
+    return {name: (*buffer.read()[:2], buffer.read()[2][: len(plain[name][2])]) for name, buffer in outputs.items()}
 
 
 def runner(session: Any, feeds: dict[str, Any], device: str) -> Callable[[], object]:

@@ -11,10 +11,11 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
+import onnxruntime as ort
 
 from . import worker_memory, worker_stretch
 from .worker import EXTERNAL_DATA
-from .worker_session import NATIVE, Script, load, run
+from .worker_session import NATIVE, Script, load, run, run_in_place
 
 _QUIET = 3
 _MORE_RUNS = 3
@@ -115,19 +116,43 @@ class _Steps:
         return self._bound(self.session)
 
     def do_captured(self) -> Iterator[dict[str, Any]]:
-        if not self.request["on_device"]:
-            return
+        if self.request["on_device"]:
+            with self._capturing() as session:
+                yield from self._bound(session, _RUNS_TO_CAPTURE, lambda: self._run_uncaptured(session))
+
+    def do_in_place(self) -> Iterator[dict[str, Any]]:
+        """Only for a kernel that gives the plain results in place without capture, and so allows it."""
+        arguments = self.feeds, self.plain, self.request["device"]
+        try:
+            allowed = self.request["on_device"] and run_in_place(self.session, *arguments) == self.plain
+        except Exception as error:
+            raise RuntimeError("ortfuzz: this model's state is not supported in place") from error
+        if allowed:
+            with self._capturing() as session:
+                yield run_in_place(session, *arguments) or self.plain
+
+    @contextlib.contextmanager
+    def _capturing(self) -> Iterator[Any]:
         options = {**self.request["provider_options"], "enable_cuda_graph": "1"}
         try:
-            session = load({**self.request, "provider_options": options, "save": None, "severity": _QUIET})
-            yield from self._bound(session, _RUNS_TO_CAPTURE)
+            yield load({**self.request, "provider_options": options, "save": None, "severity": _QUIET})
         except Exception as error:
             # ORT promises to capture only some models. The others fail in many ways, but may not damage memory.
             if "illegal" in str(error) or str(error).startswith("ortfuzz:"):
                 raise
             raise RuntimeError("ortfuzz: capturing this model as a CUDA graph is not supported") from None
 
-    def _bound(self, session: Any, earlier_runs: int = 0) -> Iterator[dict[str, Any]]:
+    def _run_uncaptured(self, session: Any) -> None:
+        if self.request["other_feeds"]:
+            options = ort.RunOptions()
+            options.add_run_config_entry("gpu_graph_id", "-1")
+            # The other shapes may break a rule that only the kernel knows.
+            with contextlib.suppress(Exception):
+                run(session, self.request["other_feeds"], options=options)
+
+    def _bound(
+        self, session: Any, earlier_runs: int = 0, meanwhile: Callable[[], object] = tuple
+    ) -> Iterator[dict[str, Any]]:
         # For an output that is a fed input, ORT hands back the input itself, and leaves any buffer for it alone.
         # It also holds a buffer to the model's declared shape, where a plain run only warns.
         declared = self.request["declared"]
@@ -137,7 +162,9 @@ class _Steps:
             if name not in self.feeds and _fits(tensor[1], declared[name])
         }
         if outputs:
-            bound = worker_memory.run_guarded(session, self.feeds, outputs, self.request["device"], earlier_runs)
+            bound = worker_memory.run_guarded(
+                session, self.feeds, outputs, self.request["device"], earlier_runs, meanwhile
+            )
             yield {**self.plain, **bound}
 
     def do_threads(self) -> Iterator[dict[str, Any]]:

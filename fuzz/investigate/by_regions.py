@@ -18,10 +18,10 @@ from ortfuzz.fuzz.regions.randomness import fed_operators, with_fed_randomness
 from ortfuzz.fuzz.regions.survey import Inconclusive, Survey
 from ortfuzz.generators.case import Case
 from ortfuzz.oracles import given
-from ortfuzz.oracles.assessment import Assessment, largest_losses, tested_providers, untested_providers
+from ortfuzz.oracles.assessment import Assessment, tested_providers, untested_providers
 from ortfuzz.oracles.evidence import Evidence
 from ortfuzz.oracles.grid import LOADS, LOSSY, OK, WRONG, Grid, grid
-from ortfuzz.oracles.outcome import HOST, ON_HOST, Status, Target, Verdict, Witness
+from ortfuzz.oracles.outcome import HOST, ON_HOST, Outcome, Status, Target, Verdict, Witness
 from ortfuzz.oracles.registry import symptoms
 from ortfuzz.oracles.symptom import Kind
 
@@ -32,13 +32,17 @@ _NOTICEABLE = 1e-3
 
 @dataclass
 class Regional:
-    """`places` are by the id of a finding. It is `complete` if no region went unjudged."""
+    """`places` are by the id of a finding. It is `complete` if no region went unjudged.
+
+    `optimized` is the fully optimized session of the last provider that runs kernels.
+    """
 
     assessment: Assessment
     grid: Grid
     bugs: list[Bug] = field(default_factory=list)
     places: dict[str, Place] = field(default_factory=dict)
     complete: bool = False
+    optimized: Outcome | None = None
 
 
 def has_regions(case: Case) -> bool:
@@ -68,6 +72,7 @@ def by_regions(investigator: Investigator, case: Case) -> Regional:
         if symptoms(evidence):
             raise Inconclusive("it has a fault that is not in its values")
         result = Regional(Assessment(Verdict.FAILS), grid(evidence))
+        result.optimized = survey.outcomes.get(Target(examiner.runtime.runner, "all"))
         for target, found in survey.findings.items():
             if result.grid[target.provider][target.level] == LOADS:
                 right = LOSSY if found.lost else OK
@@ -103,7 +108,7 @@ def _assessment(survey: Survey, loads: Evidence, case: Case) -> Assessment:
                 untested.setdefault(f"{count} × {operator} on {target.provider.upper()}", reason)
     ran = replace(loads, outcomes=survey.outcomes)
     untested |= {what: why for what, why in untested_providers(ran).items() if why} | baseline.left_out
-    lost = largest_losses(each for found in survey.findings.values() for each in found.lost)
+    lost = survey.ranked_losses()
     witnesses: dict[str, list[str]] = {BY_REGIONS: list(outputs), **({Witness.GIVEN: stated} if stated else {})}
     optimized = survey.outcomes[Target(HOST, "all")].outputs or {}
     moved = max(relative_error(optimized.get(name), value) for name, value in outputs.items())

@@ -36,7 +36,8 @@ class Side(NamedTuple):
 
     @property
     def name(self) -> str:
-        return f"{self.examiner.runtime.name} on {self.provider.upper()}"
+        emulator = self.examiner.runtime.build.emulator
+        return f"{self.examiner.runtime.name} on {emulator.name if emulator else self.provider.upper()}"
 
     def is_idle(self, case: Case) -> bool:
         """Whether the provider leaves every node to the host."""

@@ -20,7 +20,7 @@ _CONTROLS_SOUGHT = 3
 
 
 def setup_of(runtime: Runtime, provider: str) -> Setup:
-    return Setup(runtime.name, processor(), runtime.provider(provider).device, is_release(runtime.build))
+    return Setup(runtime.name, processor(runtime.build), runtime.provider(provider).device, is_release(runtime.build))
 
 
 def why_unproven(

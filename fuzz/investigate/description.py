@@ -30,10 +30,9 @@ _DRAWN_NODES = 100
 def record_on(examiner: Examiner, symptom: Symptom, record: Record) -> Record:
     """With the build and the machine."""
     runtime = examiner.runtime
-    provider, where = runtime.provider(symptom.target.provider), system(runtime.build)
-    return replace(
-        record, build=runtime.name, cuda=provider.mode, device=provider.device, processor=processor(), system=where
-    )
+    provider, build = runtime.provider(symptom.target.provider), runtime.build
+    record = replace(record, processor=processor(build), emulated=build.emulator and build.emulator.name)
+    return replace(record, build=runtime.name, cuda=provider.mode, device=provider.device, system=system(build))
 
 
 def described(examiner: Examiner, reduction: Reduction, first: Bug, confirming: Examiner) -> Bug | None:

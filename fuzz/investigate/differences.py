@@ -44,11 +44,11 @@ def _with_repeats(case: Case, name: str) -> Case:
 
 
 def main_piece(case: Case, operator: str = "") -> Piece:
-    """The kernel of that operator. If the model lacks it, since ORT has expanded a node, that of its last."""
+    """The kernel of that operator. If the model lacks it, since ORT has expanded a node, that of its first."""
     functions = {each.name for each in case.model.functions}
     named = [node for node in all_nodes(case.model) if node.op_type == operator and len(case.model.graph.node) > 1]
-    nodes = [node for node in named or case.model.graph.node if node.op_type not in functions]
-    return Piece(Role.KERNEL, nodes[-1].op_type, domain_of(nodes[-1])) if nodes else Piece()
+    nodes = [node for node in named or case.model.graph.node if node.op_type not in (*functions, "Constant")]
+    return Piece(Role.KERNEL, nodes[0].op_type, domain_of(nodes[0])) if nodes else Piece()
 
 
 def bug_of(examiner: Examiner, finding: Finding, reduction: Reduction, contrast: dict[str, Any]) -> Bug:

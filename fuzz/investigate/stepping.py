@@ -1,5 +1,7 @@
 """Takes a case in which nothing has shown through each step that suits it, one step at a time."""
 
+import logging
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from ortfuzz.fuzz.cause.bug import Bug
@@ -8,7 +10,10 @@ from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.fuzz.harness.harness import ERRORS
 from ortfuzz.fuzz.investigate.investigator import Investigator
 from ortfuzz.fuzz.investigate.peeling import explained
-from ortfuzz.generators.steps import SAVED_FORMS, STEPS, steps_for, with_step
+from ortfuzz.fuzz.regions.errors import agree
+from ortfuzz.generators.case import Case
+from ortfuzz.generators.steps import FOR_LARGE_MODELS, SAVED_FORMS, STEPS, steps_for, with_step
+from ortfuzz.generators.stretching import STEP
 from ortfuzz.generators.value import Feeds, fingerprint
 from ortfuzz.oracles.evidence import Evidence
 from ortfuzz.oracles.grid import Grid, grid
@@ -17,6 +22,9 @@ from ortfuzz.oracles.outcome import Outcome, Status
 from ortfuzz.oracles.registry import sightings
 from ortfuzz.oracles.symptom import Symptom
 
+log = logging.getLogger(__name__)
+
+_TOO_LARGE, _ROUNDINGS = "the model is too large for them", 8
 _LEVELS = ("disable", "all")
 
 
@@ -50,6 +58,33 @@ def take_steps(investigator: Investigator, plain: Evidence) -> Stepped:
             if not all(_stays(examiner, evidence, each) for each in outcomes):
                 _look_into(investigator, name, plain, examiner.examine(evidence, every_level=True), stepped)
     stepped.skipped |= {_named(names): lack for lack, names in lacks.items()}
+    return stepped
+
+
+def take_steps_at_once(investigator: Investigator, case: Case, plain: Outcome, names: Sequence[str]) -> Stepped:
+    """For a large model, in one session. Only one that moves the outputs is looked into, on the whole model."""
+    examiner, stepped, together = investigator.examiner, Stepped(), case
+    stepped.skipped[_named([name for name in steps_for(gpu=False) if name not in (*FOR_LARGE_MODELS, STEP)])] = (
+        _TOO_LARGE
+    )
+    for name in names:
+        if (need := STEPS[name].unmet(case)) and need.lack:
+            stepped.skipped[_named([name])] = need.lack
+        together = with_step(together, name) or together
+    stepped.taken = list(together.settings.steps)
+
+    def moves(each: Case) -> bool:
+        # That keeps the threaded runs few.
+        with examiner.impatient(busy_seconds=examiner.harness.limits.seconds):
+            outputs = examiner.harness.session(each, plain.target, severity=ERRORS).outputs or {}
+        return not all(agree(outputs.get(name), value, _ROUNDINGS) for name, value in (plain.outputs or {}).items())
+
+    for name in stepped.taken if stepped.taken and moves(together) else ():
+        if (alone := with_step(case, name)) and moves(alone):
+            log.info("the step %r moves the outputs, so the model is judged with it as a whole", name)
+            _look_into(investigator, name, examiner.examine(case), examiner.examine(alone), stepped)
+            if not stepped.bugs:
+                stepped.skipped.setdefault(_named([name]), "it moves the outputs, but no further than rounding may")
     return stepped
 
 

@@ -10,7 +10,7 @@ _LISTED = 6
 
 
 def in_words(assessment: Assessment) -> str:
-    reason, losses = assessment.reason, [_loss(each) for each in assessment.lost]
+    reason, losses = assessment.reason, _losses(assessment.lost)
     if assessment.verdict is Verdict.CLEAN:
         witnesses = "; ".join(f"{who} on {_listed(names)}" for who, names in assessment.witnesses.items())
         opening = f"Clean: every level agrees with {witnesses}."
@@ -29,7 +29,21 @@ def in_words(assessment: Assessment) -> str:
 def loss_summary(lost: Lost) -> dict[str, Any]:
     error = lost.error if math.isfinite(lost.error) else None
     where = {"value": lost.value, "provider": lost.target.provider, "level": lost.target.level}
-    return {**where, "error": error, "reason": lost.loss.reason, "remedy": lost.loss.remedy}
+    effect = lost.effect if lost.effect is not None and math.isfinite(lost.effect) else None
+    where |= {"node": lost.node, "operator": lost.operator} if lost.node else {}
+    return {**where, "error": error, "effect": effect, "reason": lost.loss.reason, "remedy": lost.loss.remedy}
+
+
+def _losses(lost: tuple[Lost, ...]) -> list[str]:
+    """Each reason is given once. The nodes that matter most follow, in order."""
+    firsts = {each.loss: each for each in reversed(lost)}
+    ranked = [
+        f"{each.node!r} ({each.operator}) by {100 * each.effect:.2g}% ({each.loss.remedy.rstrip('.')})"
+        for each in lost[:_LISTED]
+        if each.effect is not None
+    ]
+    ranking = [f"Alone, these nodes move the outputs most: {'; '.join(ranked)}."] if ranked else []
+    return [*(_loss(each) for each in lost if firsts[each.loss] is each), *ranking]
 
 
 def _loss(lost: Lost) -> str:

@@ -3,7 +3,6 @@
 import hashlib
 import re
 import subprocess
-import sys
 from collections import defaultdict
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from ortfuzz.fuzz.builds import cache
 from ortfuzz.fuzz.builds.build import Build
 from ortfuzz.fuzz.builds.compiler import compiler
 from ortfuzz.fuzz.errors import ProviderUnavailable, UnusableBuild
+from ortfuzz.fuzz.system import IS_LINUX_X86, ONLY_LINUX_X86
 
 _BODIES = ("state.c", "device.c", "memory.c", "launches.c", "libraries.c")
 # A function that answers a question, or whose effect a later call relies on. Without a body it stops a run.
@@ -29,8 +29,8 @@ _LOOKED_UP = {
 
 def stand_in_libraries(build: Build) -> Path:
     """The folder to put first on LD_LIBRARY_PATH, compiled once for each build."""
-    if sys.platform != "linux":
-        raise ProviderUnavailable("dry CUDA needs Linux")
+    if not IS_LINUX_X86:
+        raise ProviderUnavailable(f"dry CUDA is off: {ONLY_LINUX_X86}")
     source = hashlib.sha256(_bodies().encode() + Path(__file__).read_bytes()).hexdigest()[:8]
     return cache.entry("dry-cuda", f"{build.fingerprint}-{source}", lambda folder: _compile(build, folder))
 

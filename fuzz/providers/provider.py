@@ -73,11 +73,12 @@ CPU = Provider(HOST, "CPUExecutionProvider", "CPU")
 
 @dataclass(frozen=True)
 class Named:
-    """A provider that a user asked for. `built_in` says that the build has it."""
+    """A provider that a user asked for. `built_in` says that the build has it. The host may have a `processor`."""
 
     name: str
     library: Path | None = None
     built_in: bool = False
+    processor: str | None = None
 
     @classmethod
     def parse(cls, text: str) -> Self:

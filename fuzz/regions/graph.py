@@ -82,6 +82,10 @@ class Graph:
         self.embed(cut.model)
         return cut
 
+    def main_node(self, region: Region) -> onnx.NodeProto:
+        """Its last, other than those that only quantize."""
+        return self.nodes[max(region.nodes, key=lambda at: (not self.nodes[at].op_type.endswith("uantizeLinear"), at))]
+
     def _is_literal(self, name: str) -> bool:
         return name in self.weights and name in self.producers
 

@@ -40,6 +40,9 @@ class RegionJudge:
     def by_reference(self, region: Region, trace: Trace) -> Ruling:
         return ruling_on(self._graph, region, trace.values or {}, trace.outcome.actors, self._window_extra)
 
+    def at_a_glance(self, region: Region, trace: Trace) -> Ruling:
+        return ruling_on(self._graph, region, trace.values or {}, None, self._window_extra)
+
     def alone(self, region: Region, trace: Trace, more: Feeds) -> Shown | Ruling | None:
         """What the oracles make of it, if it does what it did in the whole model. `more` has further values."""
         values, target = ChainMap({**(trace.values or {})}, {**more}), trace.outcome.target

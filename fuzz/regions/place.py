@@ -10,7 +10,9 @@ from ortfuzz.fuzz.regions.graph import Graph, Region
 
 @dataclass(frozen=True)
 class Place:
-    """The last of `nodes` writes `output`. An unnamed node goes by its first output.
+    """The last of `nodes` writes `output`, and the one at `main` is the last that does more than quantize.
+
+    An unnamed node goes by its first output.
 
     Errors are relative. `curve` has one for each position in the graph where there was a value to compare.
     """
@@ -22,6 +24,7 @@ class Place:
     error_before: float
     error_after: float
     curve: Mapping[int, float] = field(default_factory=dict)
+    main: int = -1
 
     @classmethod
     def of(cls, graph: Graph, region: Region, errors: Mapping[str, float]) -> Self:
@@ -31,16 +34,15 @@ class Place:
         before = max((errors.get(name, 0) for name in region.inputs), default=0)
         curve = {graph.producers[name]: errors[name] for name in sorted(errors, key=errors.__getitem__)}
         operators = tuple(node.op_type for node in nodes)
-        return cls(
-            names, operators, output, region.nodes[-1], before, errors.get(output, 0), dict(sorted(curve.items()))
-        )
+        figures = before, errors.get(output, 0), dict(sorted(curve.items()))
+        return cls(names, operators, output, region.nodes[-1], *figures, nodes.index(graph.main_node(region)))
 
     def summary(self) -> dict[str, Any]:
         """An error is null where the shapes differ, or only one side is finite."""
         errors = {"error_before": self.error_before, "error_after": self.error_after}
         return {
-            "node": self.nodes[-1],
-            "operator": self.operators[-1],
+            "node": self.nodes[self.main],
+            "operator": self.operators[self.main],
             "output": self.output,
             "nodes": list(self.nodes),
             "operators": list(self.operators),

@@ -14,7 +14,7 @@ from ortfuzz.fuzz.regions.errors import relative_error, rounding
 from ortfuzz.fuzz.regions.graph import Graph, Region
 from ortfuzz.generators.case import Case, InvalidGraph, Settings
 from ortfuzz.generators.protos import all_nodes, subgraphs
-from ortfuzz.generators.value import Feeds, Value, parts, tensors_of
+from ortfuzz.generators.value import Array, Feeds, Value, parts, tensors_of
 from ortfuzz.oracles.arbiter import RIGHT, Arbiter, Judgement, worst
 from ortfuzz.oracles.outcome import Verdict
 from ortfuzz.oracles.reference.inspection import Inspector
@@ -25,6 +25,8 @@ from ortfuzz.oracles.untested import idle_subgraphs, open_elements
 # A larger weight is fed, which spares copying it into the region's model.
 _EMBEDDED_ELEMENTS = 256
 _SLICE_ELEMENTS = 1 << 17
+_TIES, _FEWEST_LEVELS, _MOST_LEVELS = 0.001, 16, 256
+_NOT_AT_ONCE = Judgement(Verdict.UNJUDGED, "it is not right at once")
 # The reference holds some five float64 copies of each element.
 _MAX_ELEMENTS = psutil.virtual_memory().total // 2 // 40
 _ELEMENTWISE = frozenset(
@@ -35,11 +37,15 @@ _ELEMENTWISE = frozenset(
 
 
 class Ruling(NamedTuple):
-    """`error` is relative, and that of the output which is furthest off. `untested` names what the region left out."""
+    """`error` is relative, and that of the output which is furthest off. `untested` names what the region left out.
+
+    Where it is not right at once, `gap` is an output less its right value.
+    """
 
     judgement: Judgement
     error: float = 0.0
     untested: tuple[tuple[str, str], ...] = ()
+    gap: Array | None = None
 
 
 def case_for_reference(graph: Graph, region: Region, values: Feeds) -> Case:
@@ -60,7 +66,8 @@ def case_for_reference(graph: Graph, region: Region, values: Feeds) -> Case:
     return Case(model, feeds, Settings(config=graph.case.settings.config))
 
 
-def ruling_on(graph: Graph, region: Region, values: Feeds, fired: tuple[str, ...], window_extra: int) -> Ruling:
+def ruling_on(graph: Graph, region: Region, values: Feeds, fired: tuple[str, ...] | None, window_extra: int) -> Ruling:
+    """With no `fired`, it only glances: what is not right at once is unjudged, and costs no more trials."""
     if missing := next((name for name in region.inputs if name not in values), None):
         return _unwitnessed(f"ORT cannot hand over {missing!r}")
     case, outputs = case_for_reference(graph, region, values), {name: values[name] for name in region.outputs}
@@ -69,7 +76,8 @@ def ruling_on(graph: Graph, region: Region, values: Feeds, fired: tuple[str, ...
     if any(map(subgraphs, all_nodes(case.model))):
         with contextlib.suppress(Unevaluable, InvalidGraph):
             untested |= idle_subgraphs(Inspector(case, window_extra, {}))
-    return Ruling(worst(each.judgement for each in rulings), max(each.error for each in rulings), (*untested.items(),))
+    gap = rulings[0].gap if len(rulings) == 1 else None
+    return Ruling(worst(each.judgement for each in rulings), max(e.error for e in rulings), (*untested.items(),), gap)
 
 
 def _in_slices(case: Case, outputs: Feeds) -> Iterator[tuple[Case, Feeds]]:
@@ -91,31 +99,49 @@ def _in_slices(case: Case, outputs: Feeds) -> Iterator[tuple[Case, Feeds]]:
         yield replace(case, feeds=operands | {each: cut[each][part] for each in cut}), {name: result[part]}
 
 
-def _ruling(case: Case, outputs: Feeds, fired: tuple[str, ...], window_extra: int) -> Ruling:
+def _ruling(case: Case, outputs: Feeds, fired: tuple[str, ...] | None, window_extra: int) -> Ruling:
     if sum(each.size for each in parts([*(case.feeds or {}).values(), *outputs.values()])) > _MAX_ELEMENTS:
         return _unwitnessed("it is too large for the reference in this machine's memory")
     try:
         arbiter = Arbiter(case, window_extra)
     except (Unevaluable, InvalidGraph) as error:
         return _unwitnessed(str(error))
-    rulings = [_of_output(arbiter, name, actual, fired) for name, actual in outputs.items()]
+    quantizes = any(node.op_type == "QuantizeLinear" for node in case.model.graph.node[1:])
+    rulings = [_of_output(arbiter, name, actual, fired, quantizes) for name, actual in outputs.items()]
     judgement = worst(each.judgement for each in rulings)
     if judgement.verdict is Verdict.FAILS and arbiter.evaluation.gaps:
         return _unwitnessed(str(arbiter.evaluation.gaps[0]))
-    return Ruling(judgement, max(e.error for e in rulings), tuple(gap for e in rulings for gap in e.untested))
+    untested = tuple(gap for each in rulings for gap in each.untested)
+    return Ruling(judgement, max(each.error for each in rulings), untested, rulings[0].gap)
 
 
-def _of_output(arbiter: Arbiter, name: str, actual: Value, fired: tuple[str, ...]) -> Ruling:
+def _of_output(arbiter: Arbiter, name: str, actual: Value, fired: tuple[str, ...] | None, quantizes: bool) -> Ruling:
     expected = arbiter.evaluation.outputs[name]
     if not (isinstance(expected, Tensor) and isinstance(actual, np.ndarray)) or expected.arbitrary:
-        return Ruling(arbiter.judge(name, actual, fired))
+        return Ruling(_NOT_AT_ONCE if fired is None else arbiter.judge(name, actual, fired))
     # The arbiter makes this test too, and takes several times as long over it.
     error = relative_error(actual, expected.values)
-    right = actual.dtype == expected.dtype and error <= rounding(actual) and expected.undefined is None
-    if right:
+    fits = actual.dtype == expected.dtype and expected.undefined is None and math.isfinite(error)
+    if fits and error <= rounding(actual):
         return Ruling(RIGHT, error)
+    gap = actual.astype(np.float64) - expected.values if fits and actual.dtype.kind in "fiu" else None
+    if gap is not None and quantizes and _is_off_at_ties(gap, expected.values):
+        return Ruling(RIGHT, error)
+    if fired is None:
+        return Ruling(_NOT_AT_ONCE, error, gap=gap)
     left_open = open_elements(arbiter, name)
-    return Ruling(arbiter.judge(name, actual, fired), error, ((f"the value {name!r}", left_open),) if left_open else ())
+    return Ruling(
+        arbiter.judge(name, actual, fired), error, ((f"the value {name!r}", left_open),) if left_open else (), gap
+    )
+
+
+def _is_off_at_ties(gap: Array, expected: Array) -> bool:
+    """A product's last bits tip a few elements to the next step. A wrong rule for rounding would tip far more."""
+    levels, sizes = np.unique(expected), np.abs(gap)
+    if not _FEWEST_LEVELS <= len(levels) <= _MOST_LEVELS:
+        return False
+    step = np.diff(levels).min()
+    return bool(sizes.max() < 1.01 * step and np.count_nonzero(sizes > step / 100) <= _TIES * gap.size)
 
 
 def _unwitnessed(reason: str) -> Ruling:

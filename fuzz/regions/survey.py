@@ -6,9 +6,11 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import numpy as np
 import onnx
 
 from ortfuzz.fuzz.examine.examiner import Examiner
+from ortfuzz.fuzz.regions.effects import effect_of
 from ortfuzz.fuzz.regions.errors import agree, relative_error, rounding
 from ortfuzz.fuzz.regions.graph import Graph, Region
 from ortfuzz.fuzz.regions.judging import RegionJudge, Shown
@@ -17,6 +19,8 @@ from ortfuzz.fuzz.regions.randomness import STAND_IN
 from ortfuzz.fuzz.regions.reference import Ruling
 from ortfuzz.fuzz.regions.traces import Trace, Tracer
 from ortfuzz.generators.case import Case
+from ortfuzz.generators.value import Array, Feeds
+from ortfuzz.oracles import intended
 from ortfuzz.oracles.arbiter import RIGHT
 from ortfuzz.oracles.assessment import Lost
 from ortfuzz.oracles.declarations import is_unsupported
@@ -25,7 +29,7 @@ from ortfuzz.oracles.outcome import HOST, ON_HOST, Outcome, Status, Target, Verd
 log = logging.getLogger(__name__)
 
 _PROGRESS_SECONDS = 3
-_MAX_UNEXPLAINED = 8
+_MAX_UNEXPLAINED, _RANKED = 8, 8
 # An error so many times a known one has another cause.
 _DWARFING = 8
 
@@ -76,11 +80,15 @@ class Survey:
         self._known_wrong: dict[tuple[bytes, ...], float] = {}
         # The nodes at which the host's unoptimized session is wrong or imprecise.
         self._suspect: set[int] = set()
+        self._exact: dict[tuple[Target, intended.Switch], Trace] = {}
+        # The errors of the values that lose precision, and the values of the host's unoptimized session.
+        self._gaps: dict[str, Array] = {}
+        self._plain: Feeds = {}
 
     def run(self, only: Target | None = None) -> None:
         """Raises Inconclusive."""
         baseline = self._traced(ON_HOST)
-        traces = [baseline]
+        traces, self._plain = [baseline], baseline.values or {}
         for provider in [only.provider] if only else self._examiner.runtime.providers:
             plain = Target(provider, "disable")
             if provider != HOST and self._examiner.runs_kernels(plain):
@@ -145,7 +153,7 @@ class Survey:
             judged = len(region.nodes) == 1 and region.outputs[0] in trace.unchanged and target.provider == HOST
             # To agree with a session that is wrong or imprecise here is to be so too.
             cleared = (alike or judged) and self._suspect.isdisjoint(region.nodes)
-            ruling = Ruling(RIGHT) if cleared else self._judge.by_reference(region, trace)
+            ruling = Ruling(RIGHT) if cleared else self._ruling(region, trace)
             found.errors |= dict.fromkeys(region.outputs, ruling.error) | errors
             form = tuple(_form_of(graph.nodes[at]) for at in region.nodes)
             answer: Shown | Ruling | None = ruling
@@ -171,10 +179,42 @@ class Survey:
                 found.errors = {name: error for name, error in found.errors.items() if name in shown}
         self.findings[target] = replace(found, wrong=[(Place.of(graph, at, found.errors), each) for at, each in wrong])
 
+    def _ruling(self, region: Region, trace: Trace) -> Ruling:
+        """A loss that one setting takes away is told by one more trace with that setting, for all regions at once."""
+        outcome, config = trace.outcome, self._graph.case.settings.config
+        switches = (
+            intended.switches(outcome.fired, config) if outcome.target.optimized and not outcome.evaluated_by else []
+        )
+        first = self._judge.at_a_glance(region, trace) if switches else None
+        if first and first.judgement.verdict is Verdict.CLEAN:
+            return first
+        for row in switches if first and first.gap is not None else ():
+            if (outcome.target, row) not in self._exact:
+                self._exact[outcome.target, row] = self._tracer.trace(outcome.target, config={row.key: row.exact})
+            exact = self._exact[outcome.target, row]
+            is_there = exact.values and all(name in exact.values for name in (*region.inputs, *region.outputs))
+            if first and is_there and self._judge.at_a_glance(region, exact).judgement.verdict is Verdict.CLEAN:
+                return first._replace(judgement=replace(RIGHT, intended=True, losses=(row.loss,), error=first.error))
+        return self._judge.by_reference(region, trace)
+
+    def ranked_losses(self) -> tuple[Lost, ...]:
+        """The nodes that lose most, each once, by how far that alone moves the outputs."""
+        once = {each.value: each for found in self.findings.values() for each in found.lost}
+        largest = sorted(once.values(), key=lambda each: -each.error)
+        for at, each in enumerate(largest[:_RANKED]):
+            if (gap := self._gaps.get(each.value)) is not None and len(largest) > 1:
+                effect = effect_of(self._examiner, self._graph.case, self._plain, each.value, gap)
+                largest[at] = each._replace(effect=effect)
+        return tuple(sorted(largest, key=lambda each: (-(each.effect or 0), -each.error)))
+
     def _count(self, found: Findings, region: Region, ruling: Ruling) -> None:
         last = self._graph.nodes[region.nodes[-1]]
         judgement, target = ruling.judgement, found.outcome.target
-        found.lost += [Lost(each, region.outputs[0], target, judgement.error) for each in judgement.losses]
+        main = self._graph.main_node(region)
+        where = {"node": main.name or main.output[0], "operator": main.op_type}
+        found.lost += [Lost(each, region.outputs[0], target, judgement.error, **where) for each in judgement.losses]  # type: ignore[arg-type]
+        if judgement.losses and ruling.gap is not None:
+            self._gaps[region.outputs[0]] = ruling.gap.astype(np.float32)
         found.left_out.update(ruling.untested)
         if ruling.judgement.verdict is not Verdict.CLEAN:
             found.untested[last.op_type, ruling.judgement.message] += 1

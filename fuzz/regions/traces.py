@@ -5,8 +5,8 @@ which is run again with every value exposed.
 """
 
 import tempfile
-from collections.abc import Iterator, Set
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Set
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -15,11 +15,12 @@ import onnx
 from ortfuzz.fuzz.examine.dry_results import drop_copies
 from ortfuzz.fuzz.examine.examiner import Examiner, severity_for
 from ortfuzz.fuzz.harness.harness import ERRORS, SAVED_MODEL
+from ortfuzz.fuzz.regions import layouts
 from ortfuzz.fuzz.regions.errors import agree
 from ortfuzz.fuzz.regions.graph import Graph, Region
 from ortfuzz.fuzz.regions.reference import case_for_reference
 from ortfuzz.fuzz.regions.rewrites import unchanged_values
-from ortfuzz.generators.case import Case, InvalidGraph
+from ortfuzz.generators.case import Case, InvalidGraph, Settings
 from ortfuzz.generators.operators import is_random
 from ortfuzz.generators.protos import all_nodes
 from ortfuzz.generators.value import Feeds, Value, tensors_of
@@ -31,6 +32,7 @@ from ortfuzz.oracles.reference.tensor import rounded
 
 # Where the CPU has no float16 kernel, ORT computes a value in single precision under this name.
 _WIDENED = "InsertedPrecisionFreeCast_"
+_TURNING, _LAYOUT_PASS = ("layout", "all"), "NhwcTransformer"
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,7 @@ class Trace:
     values: Feeds | None = None
     unchanged: Set[str] = frozenset()
     unevaluated: tuple[tuple[str, str], ...] = ()
+    lineages: Mapping[str, int] = field(default_factory=dict)
 
 
 class Tracer:
@@ -57,9 +60,10 @@ class Tracer:
         """A session as a user has it."""
         return self._session(self._graph.case, target, severity_for(target))[0]
 
-    def trace(self, target: Target, baseline: Trace | None = None) -> Trace:
-        """Where kernels do not run, it takes the host's unoptimized `baseline`."""
+    def trace(self, target: Target, baseline: Trace | None = None, config: Mapping[str, str] | None = None) -> Trace:
+        """Where kernels do not run, it takes the host's unoptimized `baseline`. `config` adds to the case's own."""
         case = self._graph.case
+        case = replace(case, settings=case.settings.overridden(Settings(config))) if config else case
         outcome, folder = self._session(case, target, severity_for(target), save=True)
         if outcome.status is not Status.OK:
             return Trace(outcome)
@@ -69,7 +73,10 @@ class Tracer:
         rewritten = Graph(saved)
         kept = unchanged_values(self._graph, rewritten) if target.optimized else set()
         if outcome.outputs is not None:
-            return Trace(outcome, self._exposed(saved, outcome), kept)
+            is_turned = target.level in _TURNING and _LAYOUT_PASS in outcome.fired
+            plain = self.trace(replace(target, level="extended"), config=config) if is_turned else None
+            own = layouts.lineages(saved.model.graph)
+            return Trace(outcome, self._exposed(saved, outcome, plain), kept, lineages=own)
         if baseline is None or baseline.values is None:
             return Trace(outcome)
         return self._evaluated(rewritten, Trace(outcome, baseline.values, kept))
@@ -78,11 +85,14 @@ class Tracer:
         into, run = Path(tempfile.mkdtemp(dir=self._folder)), self._examiner.runs_kernels(target)
         return self._examiner.harness.session(case, target, run=run, save=save, severity=severity, into=into), into
 
-    def _exposed(self, saved: Case, real: Outcome) -> Feeds | None:
+    def _exposed(self, saved: Case, real: Outcome, unturned: Trace | None) -> Feeds | None:
         """None unless the saved graph gives what the real session gave. Only then are its values those of that one."""
         graph, outputs, ours = saved.model.graph, real.outputs or {}, self._graph.producers
         written = (name for node in graph.node for name in node.output if name not in outputs)
         hidden = [name for name in written if name.removeprefix(_WIDENED) in ours]
+        plain = tensors_of(unturned.values) if unturned else {}
+        twins = layouts.twins(graph, {k: v for k, v in unturned.lineages.items() if k in plain}) if unturned else {}
+        hidden += [name for name in twins if name not in hidden and name not in outputs]
         if not hidden:
             return {**(saved.feeds or {}), **outputs}
         graph.output.extend(onnx.ValueInfoProto(name=name) for name in hidden)
@@ -92,7 +102,16 @@ class Tracer:
         random = any(map(is_random, all_nodes(saved.model)))
         if values is None or not (random or all(agree(values.get(name), each) for name, each in outputs.items())):
             return None
-        return {**(saved.feeds or {}), **dict(_narrowed(values)), **values}
+        turned = ((twins[name], array) for name, array in tensors_of(values).items() if name in twins)
+        found = {
+            name: each for name, array in turned if (each := layouts.laid_out_like(array, plain[name])) is not None
+        }
+        return {
+            **(saved.feeds or {}),
+            **dict(_narrowed(values)),
+            **{k: v for k, v in values.items() if k not in twins},
+            **found,
+        }
 
     def _evaluated(self, saved: Graph, before: Trace) -> Trace:
         """The reference stands in for the nodes that optimizing has changed. The others give what they gave before."""

@@ -55,5 +55,6 @@ def readme(bug: Bug) -> str:
         nodes=sum(1 for _ in all_nodes(bug.case.model)),
         size=len(bug.case.serialized),
         graph=graph_text(bug.case.model),
+        emulated=shlex.quote(bug.record.emulated or ""),
         build=shlex.quote(bug.record.build),
     )

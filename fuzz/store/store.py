@@ -190,7 +190,7 @@ class Store:
 
     def _replace(self, crasher: Crasher, *, bare: bool) -> None:
         # Once the new folder is whole under `replacing`, recovery completes the swap whatever happens next.
-        name = "|".join(_folder_of(crasher).relative_to(self.root).parts)
+        name = "+".join(_folder_of(crasher).relative_to(self.root).parts)
         _write(crasher, self.state / "replacing" / name, bare=bare)
         self._recover()
 
@@ -200,7 +200,7 @@ class Store:
         for name in ("incoming", "removed"):
             shutil.rmtree(self.state / name, ignore_errors=True)
         for new in self.state.glob("replacing/*"):
-            old = self.root / new.name.replace("|", "/")
+            old = self.root / new.name.replace("+", "/").replace("|", "/")
             if self.root.resolve() not in (old.parent.resolve() / old.name).parents or old.name == "..":
                 raise BadInput(f"{new} names a folder outside the store. Delete it to go on")
             if (old / VARIANTS).exists():

@@ -5,10 +5,11 @@ from dataclasses import replace
 
 from ortfuzz.fuzz.cause.bug import Bug
 from ortfuzz.fuzz.investigate.by_regions import place_of
-from ortfuzz.fuzz.investigate.diagnosis import Diagnosis, Fault, diagnose
+from ortfuzz.fuzz.investigate.diagnosis import Diagnosis, Fault, diagnose, is_small
 from ortfuzz.fuzz.investigate.investigator import Investigator
 from ortfuzz.fuzz.triage.subject import Subject
-from ortfuzz.generators.case import Settings
+from ortfuzz.generators.case import Case, Settings
+from ortfuzz.generators.steps import FOR_LARGE_MODELS
 from ortfuzz.oracles.assessment import Assessment, largest_losses
 from ortfuzz.oracles.grid import merged
 from ortfuzz.oracles.outcome import Verdict
@@ -25,15 +26,29 @@ def diagnose_each(
     """The gravest diagnosis with the bugs of all, and each data set's own. `more` adds to the subject's settings."""
     each: dict[str, Diagnosis] = {}
     cases = {name: replace(case, settings=case.settings.overridden(more)) for name, case in subject.cases().items()}
+    (first_name, first), has_runs = next(iter(cases.items())), subject.runs.count > 1
+    if has_runs and subject.invented and not is_small(first):
+        cases = {first_name: first}
     for name, case in cases.items():
-        each[name] = diagnose(investigator, case, invented=subject.invented)
-        if subject.invented and each[name].fails_to_load:
+        # Runs with state are a second run and a second shape already.
+        steps = () if each else ("threads",) if subject.runs.pairs and has_runs else FOR_LARGE_MODELS
+        each[name] = diagnose(investigator, case, invented=subject.invented, steps=steps)
+        # A large model's bug is worth more now than what further guesses at its shapes may add in minutes.
+        if subject.invented and (each[name].fails_to_load or (each[name].bugs and not is_small(case))):
+            break
+    later, passed_over = _later_runs(investigator, subject, first) if each[first_name].fault is Fault.NONE else ({}, {})
+    for name, case in later.items():
+        each[name], cases[name] = diagnose(investigator, case, invented=True, steps=()), case
+        if each[name].bugs:
             break
     order = _GRAVEST_IF_INVENTED if subject.invented else _GRAVEST_FIRST
-    gravest = min(each, key=lambda name: order.index(each[name].assessment.verdict))
+    # The inputs of later runs are ours, so only a bug there counts against the model's own verdict.
+    counting = (name for name in each if name not in later or each[name].bugs)
+    gravest = min(counting, key=lambda name: order.index(each[name].assessment.verdict))
     assessment = each[gravest].assessment
     if assessment.verdict is Verdict.CLEAN:
         assessment = _if_all_were_tested(_together(each), investigator.examiner.runtime.asked)
+        assessment = replace(assessment, untested=assessment.untested | passed_over)
     elif assessment.reason and len(each) > 1:
         assessment = replace(assessment, reason=f"in {gravest}, {assessment.reason}")
     bugs: list[Bug] = []
@@ -46,7 +61,18 @@ def diagnose_each(
     # Inputs that do not suit the model say nothing of a level.
     cells = merged(one.grid for one in each.values() if one.assessment.verdict.decisive or one is each[gravest])
     whole = replace(each[gravest], assessment=assessment, grid=cells, bugs=bugs, places=places)
-    return whole, {name: each[name] for name in each if name in subject.data_sets}
+    return whole, {name: each[name] for name in each if name in subject.data_sets or name in later}
+
+
+def _later_runs(investigator: Investigator, subject: Subject, first: Case) -> tuple[dict[str, Case], dict[str, str]]:
+    """Those to judge, by name, and what that leaves untested. A large model has its last, unless all are asked."""
+    runs, as_one = subject.runs.unrolled(investigator.examiner, first)
+    judged = list(runs) if subject.runs.asked or is_small(first) else list(runs)[-1:]
+    cases = {f"run {number}": runs[number] for number in judged} | (
+        {"all runs in one session": as_one} if as_one else {}
+    )
+    why = "it was run, and only --runs has it judged"
+    return cases, {f"run {number}": why for number in runs if number not in judged}
 
 
 def _together(each: dict[str, Diagnosis]) -> Assessment:

@@ -1,17 +1,14 @@
 """The user's own command as the interestingness test of a reduction, in place of a finding."""
 
-import contextlib
 import os
-import shlex
 import subprocess
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-import psutil
-
 from ortfuzz.fuzz.errors import BadInput
 from ortfuzz.fuzz.store.npz import npz_bytes
+from ortfuzz.fuzz.system import end_children, quoted
 from ortfuzz.generators.case import Case
 from ortfuzz.generators.validator import static_promises
 
@@ -39,7 +36,7 @@ class SameStatus:
             model, inputs = Path(folder, "model.onnx"), Path(folder, "inputs.npz")
             model.write_bytes(case.serialized)
             inputs.write_bytes(npz_bytes(case.feeds or {}))
-            command = self._command.replace("{inputs}", shlex.quote(str(inputs))).replace("{}", shlex.quote(str(model)))
+            command = self._command.replace("{inputs}", quoted(inputs)).replace("{}", quoted(model))
             quiet, environment = subprocess.DEVNULL, {**os.environ, "ORT_DISABLE_TELEMETRY": "1"}
             with subprocess.Popen(
                 command, shell=True, stdin=quiet, stdout=quiet, stderr=quiet, env=environment
@@ -49,9 +46,6 @@ class SameStatus:
                 except subprocess.TimeoutExpired:
                     return None
                 finally:
-                    with contextlib.suppress(psutil.Error):
-                        for each in (
-                            psutil.Process(process.pid).children(recursive=True) if process.poll() is None else ()
-                        ):
-                            each.kill()
+                    if process.poll() is None:
+                        end_children(process.pid)
                     process.kill()

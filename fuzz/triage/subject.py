@@ -24,6 +24,8 @@ from ortfuzz.fuzz.triage.inputs import (
 )
 from ortfuzz.fuzz.triage.locating import locate_model
 from ortfuzz.fuzz.triage.parsing import parse_model
+from ortfuzz.fuzz.triage.runs import DEFAULT_RUNS, Runs
+from ortfuzz.fuzz.triage.state import state_pairs
 from ortfuzz.fuzz.triage.typed_options import typed_settings
 from ortfuzz.fuzz.triage.weights import Weights
 from ortfuzz.generators.case import Case, InvalidGraph, Settings
@@ -53,6 +55,8 @@ class Request:
     session_options: list[str] = field(default_factory=list)
     provider_options: list[str] = field(default_factory=list)
     free_dimensions: list[str] = field(default_factory=list)
+    state: list[str] = field(default_factory=list)
+    runs: int | None = None
 
 
 @dataclass(eq=False)
@@ -72,6 +76,7 @@ class Subject:
     data_sets: dict[str, DataSet] = field(default_factory=dict)
     why_not_run: str = ""
     typed: Settings = field(default_factory=Settings)
+    runs: Runs = field(default_factory=lambda: Runs({}))
 
     def take_options(self, request: Request, stored: Settings) -> None:
         options = request.session_options, request.provider_options, request.free_dimensions
@@ -154,6 +159,11 @@ def _model(request: Request, scratch: Path) -> Subject:
         _invent(subject, shapes)
     if is_crasher(folder) and not source:
         subject.notes.append(f"this is a crasher's model alone. Give its folder, {folder}, for its inputs and settings")
+    pairs = state_pairs(model.graph, request.state)
+    subject.runs = Runs(pairs, request.runs or (DEFAULT_RUNS if pairs else 1), asked=request.runs is not None)
+    if pairs and subject.runs.count > 1:
+        (output, name), more = next(iter(pairs.items())), f", and {len(pairs) - 1} more" if len(pairs) > 1 else ""
+        subject.notes.append(f"{subject.runs.count} runs feed {output!r} back as {name!r}{more}. --state corrects that")
     if subject.why_not_run:
         subject.notes.append(f"{subject.why_not_run}, so the model is loaded and not run")
     if exported:

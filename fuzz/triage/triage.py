@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import time
+from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 
@@ -13,7 +14,7 @@ from ortfuzz.fuzz.cause.likeness import agree
 from ortfuzz.fuzz.cause.sighting import Sighting
 from ortfuzz.fuzz.errors import Interrupted
 from ortfuzz.fuzz.examine.examiner import Examiner
-from ortfuzz.fuzz.investigate.diagnosis import Diagnosis
+from ortfuzz.fuzz.investigate.diagnosis import Diagnosis, Fault
 from ortfuzz.fuzz.investigate.investigator import Investigator
 from ortfuzz.fuzz.investigate.peeling import is_repeat
 from ortfuzz.fuzz.reduce.problem import node_count
@@ -22,6 +23,7 @@ from ortfuzz.fuzz.store.crasher import Crasher
 from ortfuzz.fuzz.store.store import Store, shipped_records
 from ortfuzz.fuzz.triage.data_sets import diagnose_each
 from ortfuzz.fuzz.triage.parts import MAX_WHOLE_BYTES, parts, with_weights, without_weights
+from ortfuzz.fuzz.triage.rewriting import Rewrite, rewrites
 from ortfuzz.fuzz.triage.subject import Subject
 from ortfuzz.fuzz.triage.workaround import Workaround
 from ortfuzz.generators.case import Case
@@ -73,6 +75,7 @@ class Triage:
         self.bugs: list[Saved] = []
         self.side_bugs: list[Saved] = []
         self.workaround = Workaround()
+        self.rewrite: Rewrite | None = None
         self._met: list[Bug] = []
         self._loads_at_last = False
 
@@ -84,10 +87,22 @@ class Triage:
                 self._confirm_on_whole()
             while not self._loads_at_last and self._wants_more() and self._from_whole():
                 pass
+            self._rewrite()
             self._follow_others()
         except Interrupted:
             if not (self.bugs or self.side_bugs):
                 raise
+
+    def _rewrite(self) -> None:
+        """It counts only if the whole model is then clean, with the workaround's settings."""
+        whole, subject = Rewrite(self._subject.case), self._subject
+        for bug in () if self.workaround.verified or subject.why_not_run or self._should_stop() else self._met:
+            whole = next(rewrites(self._examiner, whole, bug), whole)
+        if whole.changes:
+            log.info("trying the model rewritten: %s", "; ".join(whole.changes))
+            quiet, rewritten = replace(self._investigator, discarded=Counter()), replace(subject, case=whole.case)
+            if diagnose_each(quiet, rewritten, self.workaround.settings)[0].fault is Fault.NONE:
+                self.rewrite = whole
 
     def _wants_more(self) -> bool:
         return len(self.bugs) < self._limit and not (self.bugs and self._should_stop())

@@ -15,6 +15,7 @@ _SMALL = (0, 0, 0, *[1] * 13, *[2] * 16, *[3] * 14, *[4] * 8, *[5] * 5, 6, 6)
 _VECTORS = (7, 8, 8, 9, 10, 12, 15, 16, 16, 17, 20, 24)
 _BLOCKS = (31, 32, 33, 48, 63, 64, 65)
 _LARGE = (100, 127, 128, 129, 255, 256, 257, 513, 1023, 1024, 1025, 4097, 16385, 40000)
+_REAL, _NARROW = (128, 256, 512), 16
 _SIZES = (*_SMALL, *_SMALL, *_VECTORS, *_VECTORS, *_BLOCKS, *_BLOCKS, *_LARGE)
 _RANK_WEIGHTS = (2, 5, 6, 5, 4, 2, 1)
 # Few cases gain from being large along every axis, and all would be slow.
@@ -22,12 +23,16 @@ _ROOM = 1 << 16
 
 
 @lru_cache(maxsize=4096)
-def _sizes(size: Size, position: int, room: int) -> tuple[int, ...]:
+def _sizes(size: Size, position: int, room: int, has_a_role: bool) -> tuple[int, ...]:
     """The default comes first, and differs between neighbouring axes."""
     floor = max(size.low, size.least)
     scaled = _SIZES if size.multiple == 1 else [count * size.multiple for count in _SIZES]
     near_floor = [-(-floor // size.multiple) * size.multiple + step * size.multiple for step in (0, 0, 1, 1, 2, 3)]
     legal = [each for each in (*scaled, *near_floor * 8 * (floor > 2)) if size.drawable(each)]
+    if has_a_role and size.most and size.least < size.most >= _NARROW:
+        # An entry keeps a head or a sequence short for the reference's sake. A few are drawn as real models have them.
+        real = (count * size.multiple if size.multiple % 8 else count for count in _REAL)
+        legal += [each for each in real if size.fits(each) and each > size.most]
     if not legal:
         raise InvalidGraph("no size is within the bounds")
     usual = size.multiple if size.multiple > 2 else 2 + position % 2
@@ -43,10 +48,10 @@ def _counts(axes: Axes, fixed: int) -> tuple[int, ...]:
     return default, *(count for count in counts for _ in range(_RANK_WEIGHTS[min(count + fixed, 6)]))
 
 
-def _size(choices: Choices, name: str, axis: int, size: Size, others: int) -> int:
+def _size(choices: Choices, name: str, axis: int, size: Size, others: int, has_a_role: bool = False) -> int:
     room = 1 << (_ROOM // max(others, 1)).bit_length()
     where = f"{name} axis {axis}"
-    chosen = choices.pick("size", where, _sizes(size, axis, room))
+    chosen = choices.pick("size", where, _sizes(size, axis, room, has_a_role))
     if not chosen:
         choices.rename(where, "zero size")
     return chosen
@@ -68,7 +73,8 @@ def drawn_shape(choices: Choices, name: str, form: Form) -> Shape:
     for axis in range(-1, -len(items) - 1, -1):
         if isinstance(size := items[axis], Size):
             undrawn = sum(isinstance(item, Size) for item in items[:axis])
-            shape[axis] = _size(choices, name, axis, size, math.prod(filter(None, shape)) << undrawn)
+            others = math.prod(filter(None, shape)) << undrawn
+            shape[axis] = _size(choices, name, axis, size, others, any(size is item for item in form))
     return tuple(shape)
 
 

@@ -13,21 +13,23 @@ def batch_normalized(g: Builder, x: Value) -> Value:
     return g.BatchNormalization(x, *learned, g.weight("variance", channels, span=POSITIVE))
 
 
-def four_bit_product(g: Builder, x: Value, columns: int, name: str) -> Value:
+def four_bit_product(
+    g: Builder, x: Value, columns: int, name: str, bits: int = 0, blocks: tuple[int, int] = (16, 32)
+) -> Value:
     """MatMulNBits, with options that all its nodes in a pattern share, and some that this one has alone."""
-    block = g.option("block_size", 16, 32)
+    block = g.option("block_size", *blocks)
     if g.option(f"{name} has another block size", False, True, theme="unequal projections"):
-        block = 48 - block
-    bits = g.option("bits", 4, 8) if g.build.since("1.23") else 4
-    blocks = -(-x.shape[-1] // block)
-    packed = g.weight(f"{name}_packed", columns, blocks, block * bits // 8, dtype=UINT8, span=(0, 255))
-    layout = (columns * blocks,) if g.option("the scales are flat", False, True, theme="") else (columns, blocks)
-    scales = g.weight(f"{name}_scales", *layout, span=(0.02, 0.06) if bits == 4 else (0.002, 0.004))
+        block = sum(blocks) - block
+    bits = bits or (g.option("bits", 4, 8) if g.build.since("1.23") else 4)
+    count = -(-x.shape[-1] // block)
+    packed = g.weight(f"{name}_packed", columns, count, block * bits // 8, dtype=UINT8, span=(0, 255))
+    layout = (columns * count,) if g.option("the scales are flat", False, True, theme="") else (columns, count)
+    scales = g.weight(f"{name}_scales", *layout, span=(0.02, 0.06) if bits < 8 else (0.002, 0.004))
     others_have_zeros = g.option("there are zero points", False, True, theme="zero points")
     differs = g.option(f"{name} differs in having zero points", False, True, theme="unequal projections")
     zero_points = None
     if others_have_zeros != differs:
-        zero_points = g.weight(f"{name}_zeros", columns * -(-blocks * bits // 8), dtype=UINT8, span=(0, 255))
+        zero_points = g.weight(f"{name}_zeros", columns * -(-count * bits // 8), dtype=UINT8, span=(0, 255))
     biased = g.option(f"{name} has a bias", False, True, theme="MatMulNBits bias")
     bias = g.weight(f"{name}_bias", columns) if biased else None
     sizes = {"K": x.shape[-1], "N": columns, "bits": bits, "block_size": block}
@@ -113,5 +115,10 @@ def scaled_matmul(g: Builder) -> Value:
 
 @pattern("MatMulNBitsFusion", dtypes=(FLOAT, FLOAT16))
 def four_bit_matmul_add(g: Builder) -> Value:
-    product = four_bit_product(g, g.data(2, 32), g.size("columns", 4), "product")
+    """Each width of weight has kernels of its own, and some of those take only a language model's whole tiles."""
+    bits = g.variant("bits", 4, 8, 2, theme="") if g.build.since("1.24") else 0
+    if g.variant("the weights fill whole tiles", False, True, theme=""):
+        product = four_bit_product(g, g.data(2, 128), 128, "product", bits, (32, 64))
+    else:
+        product = four_bit_product(g, g.data(2, 32), g.size("columns", 4), "product", bits)
     return g.Add(product, g.weight("addend", product.shape[-1]))

@@ -60,8 +60,11 @@ def bisect(
     session_option: o.SessionOptions = None,
     provider_option: o.ProviderOptions = None,
     free_dimension: o.FreeDimensions = None,
+    runs: o.Runs = None,
+    state: o.State = None,
     cuda: o.Cuda = o.CudaMode.AUTO,
     provider: o.Providers = None,
+    processor: o.Processor = None,
     timeout: o.Timeout = None,
     index_url: o.IndexUrl = None,
     pre: o.Pre = False,
@@ -71,6 +74,8 @@ def bisect(
     output, flavour = Output(as_json), ort[0] if ort in (["cpu"], ["gpu"]) else None
     oldest, newest = (parse_version(text) if text else None for text in (first, last))
     builds, index = [] if flavour else ort or [], Index(index_url, pre)
+    if cost and processor:
+        raise BadInput("--cost cannot go with --processor: time under emulation says nothing")
     if cost and changed:
         raise BadInput("--cost and --changed are two searches; give one of them")
     scope = Scope(flavour, oldest, newest, builds, index, every_build, reducer_jobs(jobs))
@@ -80,16 +85,27 @@ def bisect(
         limits = Limits().overridden(timeout, None)
 
         def probe_for(crasher: Crasher) -> Probe:
-            return Probe(crasher.case, str(cuda), limits, crasher, named=requested(provider, crasher))
+            return Probe(crasher.case, str(cuda), limits, crasher, named=requested(provider, crasher, processor))
 
         status, data = over_store(output, Store(model), scope, probe_for)
         output.result(data)
         return status
-    with open_model(output, model, inputs, shape, session_option, provider_option, free_dimension) as subject:
+    with open_model(
+        output, model, inputs, shape, session_option, provider_option, free_dimension, state, runs=runs
+    ) as subject:
         first_case, *others = subject.cases().values()
-        named, limits = requested(provider, subject.crasher), subject.limits(timeout)
+        named, limits = requested(provider, subject.crasher, processor), subject.limits(timeout)
         other_feeds = [each.feeds or {} for each in others]
-        probe = Probe(first_case, str(cuda), limits, subject.crasher, other_feeds, named=named, typed=subject.typed)
+        probe = Probe(
+            first_case,
+            str(cuda),
+            limits,
+            subject.crasher,
+            other_feeds,
+            named=named,
+            typed=subject.typed,
+            later_runs=lambda examiner, case: subject.runs.unrolled(examiner, case).cases.values(),
+        )
         if cost or (subject.crasher and subject.crasher.finding.symptom.kind in (Kind.SLOW, Kind.MEMORY)):
             probe = CostProbe(first_case, str(cuda), limits, named=named, typed=subject.typed)
             # One build is timed at a time.

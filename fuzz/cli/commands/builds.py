@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from ortfuzz.fuzz.builds import cache, releases
-from ortfuzz.fuzz.builds.index import Index
+from ortfuzz.fuzz.builds.index import ARM, Index
 from ortfuzz.fuzz.builds.resolve import resolve_build
 from ortfuzz.fuzz.cli import options as o
 from ortfuzz.fuzz.cli.output import Output
@@ -70,4 +70,4 @@ def _fetch(output: Output, name: str, index: Index) -> None:
 
 
 def _label(section: str, name: str) -> str:
-    return "@".join(name.split("-")[:2]) if section == releases.SECTION else name
+    return "@".join(name.split("-")[:2]) + f" for {ARM}" * name.endswith(ARM) if section == releases.SECTION else name

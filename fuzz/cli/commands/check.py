@@ -33,9 +33,12 @@ def check(
     session_option: o.SessionOptions = None,
     provider_option: o.ProviderOptions = None,
     free_dimension: o.FreeDimensions = None,
+    runs: o.Runs = None,
+    state: o.State = None,
     ort: o.Ort = None,
     cuda: o.Cuda = o.CudaMode.AUTO,
     provider: o.Providers = None,
+    processor: o.Processor = None,
     timeout: o.Timeout = None,
     memory: o.Memory = None,
     index_url: o.IndexUrl = None,
@@ -44,10 +47,18 @@ def check(
     config: o.Config = None,
 ) -> int:
     output = Output(as_json)
-    with open_model(output, model, inputs, shape, session_option, provider_option, free_dimension) as subject:
+    with open_model(
+        output, model, inputs, shape, session_option, provider_option, free_dimension, state, runs=runs
+    ) as subject:
         try:
             runtime = open_build(
-                output, ort, cuda, index_url, pre, named=requested(provider, subject.crasher), subject=subject
+                output,
+                ort,
+                cuda,
+                index_url,
+                pre,
+                named=requested(provider, subject.crasher, processor),
+                subject=subject,
             )
         except UnusableBuild as error:
             output.say(f"This build is unusable, so it can't tell: {error}")

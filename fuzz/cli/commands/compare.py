@@ -1,5 +1,6 @@
 """`ortfuzz compare`."""
 
+from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated
 
@@ -37,6 +38,11 @@ def compare(
             metavar="NAME[=LIBRARY]", help="That of the other side: by default the same, or without --baseline the CPU."
         ),
     ] = None,
+    processor: o.Processor = None,
+    baseline_processor: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="That of the other side: by default the same, or without --baseline native."),
+    ] = None,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="A store for the plot, and for a repro if one side is wrong.")
     ] = None,
@@ -47,6 +53,8 @@ def compare(
     session_option: o.SessionOptions = None,
     provider_option: o.ProviderOptions = None,
     free_dimension: o.FreeDimensions = None,
+    runs: o.Runs = None,
+    state: o.State = None,
     cuda: o.Cuda = o.CudaMode.AUTO,
     timeout: o.Timeout = None,
     memory: o.Memory = None,
@@ -58,18 +66,31 @@ def compare(
     output, store = Output(as_json), Store(out) if out else None
     named = requested([provider, baseline_provider or (provider if baseline else HOST)])
     providers = [each.name for each in named]
-    if not baseline and providers[0] == providers[1]:
-        raise BadInput("there is nothing to compare: give a --baseline, or a --provider other than the CPU")
-    with open_model(output, model, inputs, shape, session_option, provider_option, free_dimension) as subject:
+    processors = processor, baseline_processor or (processor if baseline else None)
+    ours, theirs = ([each, *requested((), processor=on)] for each, on in zip(named, processors, strict=True))
+    is_apart = bool(baseline) or ours[1:] != theirs[1:]
+    if not is_apart and providers[0] == providers[1]:
+        raise BadInput("there is nothing to compare: give a --baseline, a --processor, or a --provider besides the CPU")
+    if cost and any(processors):
+        raise BadInput("--cost cannot go with --processor: time under emulation says nothing")
+    with open_model(
+        output, model, inputs, shape, session_option, provider_option, free_dimension, state, runs=runs
+    ) as subject:
         cases, limits = subject.cases_to_run(), subject.limits(timeout, memory)
-        newer = open_build(output, ort, cuda, index_url, pre, named=named[:1] if baseline else named)
-        older = open_build(output, baseline, cuda, index_url, pre, named=named[1:]) if baseline else newer
+        ort = ort or ("cpu" if any(processors) else None)
+        newer = open_build(output, ort, cuda, index_url, pre, named=ours if is_apart else ours + theirs)
+        older = open_build(output, baseline or ort, cuda, index_url, pre, named=theirs) if is_apart else newer
         vet(subject.typed, newer, older)
         with Examiner(newer, limits) as first, Examiner(older, limits) as second:
             sides = {NEW: Side(first, providers[0]), OLD: Side(second, providers[1])}
             if idle := next((side for side in sides.values() if side.is_idle(subject.case)), None):
                 raise BadInput(f"they cannot be compared: {idle.name} got no node of the model")
-            data_set, result = _first_to_differ(output, cases, sides, invented=subject.invented)
+            later = subject.runs.unrolled(second, next(iter(cases.values()))).cases
+            numbers = {f"run {number}": number for number in later}
+            cases |= {name: later[number] for name, number in numbers.items()}
+            data_set, result = _first_to_differ(output, cases, sides, cases.keys() if subject.invented else numbers)
+            if later and (result.differing or result.failed):
+                output.say(f"They part at run {numbers.get(data_set, 1)}.")
             names = {key: side.name for key, side in sides.items()}
             data = show_comparison(output, result, names, out and out / "divergence.svg")
             for (key, bug), finding in zip(result.bugs.items(), data["findings"], strict=True):
@@ -85,12 +106,13 @@ def compare(
         data |= {"agree": False, "verdict": f"{data['verdict']} They differ in cost: {titles}."}
         output.say()
         output.say("They differ in cost.", "bold")
-    output.result({"build": newer.name, "baseline": older.name, "data_set": data_set, **data})
+    run = numbers.get(data_set, 1) if result.differing or result.failed else None
+    output.result({"build": newer.name, "baseline": older.name, "data_set": data_set, "run": run, **data})
     return 0 if data["agree"] else 1
 
 
 def _first_to_differ(
-    output: Output, cases: dict[str, Case], sides: dict[str, Side], *, invented: bool
+    output: Output, cases: dict[str, Case], sides: dict[str, Side], invented: Collection[str]
 ) -> tuple[str, Comparison]:
     """Or else the first data set of all. Raises BadInput if that cannot be compared."""
     agreeing: dict[str, Comparison] = {}
@@ -98,11 +120,11 @@ def _first_to_differ(
         output.note(f"comparing on {name}")
         result = comparison.compare(case, sides[NEW], sides[OLD])
         if reason := _why_not(result, sides):
-            if not (invented and agreeing):
+            if not (name in invented and agreeing):
                 raise BadInput(f"they cannot be compared: {reason}")
             output.note(f"these invented inputs do not suit it: {reason}")
         elif result.differing or result.failed:
-            _blame_failure(result, case, sides, invented=invented)
+            _blame_failure(result, case, sides, invented=name in invented)
             return name, result
         else:
             agreeing[name] = result

@@ -1,7 +1,7 @@
 """`ortfuzz doctor`."""
 
 import shlex
-import sys
+import shutil
 
 from ortfuzz.fuzz import providers
 from ortfuzz.fuzz.builds.build import Build
@@ -14,6 +14,7 @@ from ortfuzz.fuzz.harness.runtime import open_runtime
 from ortfuzz.fuzz.investigate.sanitizer import find_sanitizer
 from ortfuzz.fuzz.providers import gpus
 from ortfuzz.fuzz.providers.provider import Named
+from ortfuzz.fuzz.system import IS_LINUX_X86, ONLY_LINUX_X86
 
 
 def doctor(ort: o.Ort = None, as_json: o.Json = False, config: o.Config = None) -> int:
@@ -36,7 +37,7 @@ def doctor(ort: o.Ort = None, as_json: o.Json = False, config: o.Config = None) 
         checks["build"] = *_mode(build, "off"), "try another build with --ort"
         checks["dry CUDA"] = (
             *_mode(build, "dry"),
-            gpu_build or ("install a C compiler" if sys.platform == "linux" else "use Linux"),
+            (gpu_build or "install a C compiler") if IS_LINUX_X86 else ONLY_LINUX_X86,
         )
         checks["GPU"] = (
             *_mode(build, "gpu"),
@@ -44,6 +45,10 @@ def doctor(ort: o.Ort = None, as_json: o.Json = False, config: o.Config = None) 
         )
         for each in providers.known():
             checks[each.summary] = *_provider(build, each.name), f"only --provider {each.name} needs it"
+    checks["coverage"] = IS_LINUX_X86, "ORT's blocks are counted" if IS_LINUX_X86 else "off", ONLY_LINUX_X86
+    for name, program in (("older x86", "qemu-x86_64"), ("Arm", "micromamba")):
+        found, remedy = IS_LINUX_X86 and shutil.which(program), f"only --processor needs {program}"
+        checks[f"emulating {name}"] = bool(found), found or "off", remedy if IS_LINUX_X86 else ONLY_LINUX_X86
     checks["sanitizer"] = (
         bool(sanitizer),
         sanitizer or "none",

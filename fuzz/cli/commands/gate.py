@@ -47,6 +47,7 @@ def gate(
     jobs: o.Jobs = None,
     cuda: o.Cuda = o.CudaMode.AUTO,
     provider: o.Providers = None,
+    processor: o.Processor = None,
     timeout: o.Timeout = None,
     memory: o.Memory = None,
     index_url: o.IndexUrl = None,
@@ -56,7 +57,10 @@ def gate(
 ) -> int:
     output, changed, repository = Output(as_json), read_diff(diff) if diff else {}, Repository(repo) if repo else None
     stores = {heading: Store(Store(out).root / heading) for heading in HEADINGS}
-    new, old = (open_build(output, each, cuda, index_url, pre, named=requested(provider)) for each in (ort, baseline))
+    new, old = (
+        open_build(output, each, cuda, index_url, pre, named=requested(provider, processor=processor))
+        for each in (ort, baseline)
+    )
     if new.cuda != old.cuda:
         why = "only one of the two builds can run it"
         new, old = (replace(open_runtime(each.build, "off", each.named), why_off=why) for each in (new, old))

@@ -40,22 +40,27 @@ def reduce(
     session_option: o.SessionOptions = None,
     provider_option: o.ProviderOptions = None,
     free_dimension: o.FreeDimensions = None,
+    runs: o.Runs = None,
+    state: o.State = None,
     ort: o.Ort = None,
     cuda: o.Cuda = o.CudaMode.AUTO,
     provider: o.Providers = None,
+    processor: o.Processor = None,
     timeout: o.Timeout = None,
     memory: o.Memory = None,
     as_json: o.Json = False,
     config: o.Config = None,
 ) -> int:
     output, store = Output(as_json), Store(out)
-    with open_model(output, model, inputs, shape, session_option, provider_option, free_dimension) as subject:
+    with open_model(
+        output, model, inputs, shape, session_option, provider_option, free_dimension, state, runs=runs
+    ) as subject:
         limits = subject.limits(timeout, memory)
         if command:
             if session_option or provider_option:
                 output.note("session and provider options do not reach the command of --check")
             return _by_command(output, subject, command, out, limits, jobs=jobs or 1, seconds=time)
-        runtime = open_build(output, ort, cuda, named=requested(provider, subject.crasher), subject=subject)
+        runtime = open_build(output, ort, cuda, named=requested(provider, subject.crasher, processor), subject=subject)
         result = run_triage(
             runtime, subject, store, limits, jobs=jobs, seconds=time, spent=output.clock.seconds, limit=1
         )

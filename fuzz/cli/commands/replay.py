@@ -35,11 +35,12 @@ def replay(
     ort: o.Ort = None,
     cuda: o.Cuda = o.CudaMode.AUTO,
     provider: o.Providers = None,
+    processor: o.Processor = None,
     as_json: o.Json = False,
     config: o.Config = None,
 ) -> int:
     output, entries, damaged = Output(as_json), list[Entry](), list[Damaged]()
-    runtime = open_build(output, ort, cuda, named=requested(provider))
+    runtime = open_build(output, ort, cuda, named=requested(provider, processor=processor))
     with closing(LocalPool(Plan(runtime, 0), jobs or cores())) as pool:
         for folder in folders or [out]:
             store = Store.holding(folder) if is_crasher(folder) else Store(folder)

@@ -79,6 +79,7 @@ def run(
     ort: o.Ort = None,
     cuda: o.Cuda = o.CudaMode.AUTO,
     provider: o.Providers = None,
+    processor: o.Processor = None,
     timeout: o.Timeout = None,
     memory: o.Memory = None,
     index_url: o.IndexUrl = None,
@@ -101,7 +102,7 @@ def run(
     remote_gpu = bool(ray) and cuda is o.CudaMode.GPU
     mode = "auto" if remote_gpu else cuda
     plan = Plan(
-        open_build(output, ort, mode, index_url, pre, named=requested(provider)),
+        open_build(output, ort, mode, index_url, pre, named=requested(provider, processor=processor)),
         seed=0,
         generators=tuple(generator or ()),
         optimizers=tuple(optimizer or ()),
@@ -109,7 +110,9 @@ def run(
         extracted=extracted,
         feedback=feedback,
         shard=share,
-        baseline=open_build(output, baseline, mode, index_url, pre, named=requested(provider)) if baseline else None,
+        baseline=open_build(output, baseline, mode, index_url, pre, named=requested(provider, processor=processor))
+        if baseline
+        else None,
         limits=Limits().overridden(timeout, memory),
         operators=tuple(operator or ()),
         seeds=extract_seeds(seeds or (), is_late),

@@ -13,6 +13,7 @@ from ortfuzz.fuzz.cli.output import Output
 from ortfuzz.fuzz.cli.ranges import over_builds
 from ortfuzz.fuzz.cli.triaging import history, history_in_words, run_triage, show_triage
 from ortfuzz.fuzz.errors import BadInput
+from ortfuzz.fuzz.files import write_atomically
 from ortfuzz.fuzz.harness.process import Limits
 from ortfuzz.fuzz.harness.runtime import Runtime
 from ortfuzz.fuzz.store.store import Store, shipped_records
@@ -37,9 +38,12 @@ def triage(
     session_option: o.SessionOptions = None,
     provider_option: o.ProviderOptions = None,
     free_dimension: o.FreeDimensions = None,
+    runs: o.Runs = None,
+    state: o.State = None,
     ort: o.Ort = None,
     cuda: o.Cuda = o.CudaMode.AUTO,
     provider: o.Providers = None,
+    processor: o.Processor = None,
     timeout: o.Timeout = None,
     memory: o.Memory = None,
     as_json: o.Json = False,
@@ -52,14 +56,17 @@ def triage(
         from_log = _explain_log(output, open_build(output, ort, cuda), log, store)
         output.result({"findings": from_log["matches"], "log": from_log})
         return 1 if any(from_log.values()) else 2
-    with open_model(output, model, inputs, shape, session_option, provider_option, free_dimension) as subject:
-        runtime = open_build(output, ort, cuda, named=requested(provider, subject.crasher), subject=subject)
+    with open_model(
+        output, model, inputs, shape, session_option, provider_option, free_dimension, state, runs=runs
+    ) as subject:
+        runtime = open_build(output, ort, cuda, named=requested(provider, subject.crasher, processor), subject=subject)
         from_log = _explain_log(output, runtime, log, store) if log else {}
         limits, suspects = subject.limits(timeout, memory), from_log.get("optimizers", ())
         result = run_triage(
             runtime, subject, store, limits, jobs=jobs, seconds=time, spent=output.clock.seconds, suspects=suspects
         )
     data = {**show_triage(output, runtime, result), "workaround": _workaround(output, result), "log": from_log or None}
+    data["rewrite"] = _rewrite(output, result, store)
     for saved, finding in zip(result.bugs, data["findings"], strict=True):
         if and_bisect and saved.crasher:
             probe = Probe(saved.crasher.case, str(cuda), Limits(), saved.crasher, named=runtime.named)
@@ -69,10 +76,24 @@ def triage(
     return min(result.diagnosis.fault.exit_status, 2)
 
 
+def _rewrite(output: Output, result: Triage, store: Store) -> dict[str, Any] | None:
+    """It has the user's weights, so it stays out of the crasher's own folder, which is made to be posted."""
+    first = next((each.crasher for each in result.bugs if each.crasher), None)
+    if not (result.rewrite and first):
+        return None
+    path = store.root / f"rewritten-{first.id}.onnx"
+    with store.writing():
+        write_atomically(path, result.rewrite.case.serialized)
+    output.say(f"A rewrite of your model avoids it, and is verified: {path}", "bold")
+    for change in result.rewrite.changes:
+        output.say(f"  {change}")
+    return {"path": str(path), "changes": list(result.rewrite.changes), "verified": True}
+
+
 def _workaround(output: Output, result: Triage) -> dict[str, Any] | None:
     workaround, settings = result.workaround, result.workaround.settings
     if not workaround:
-        if result.bugs:
+        if result.bugs and not result.rewrite:
             output.say("No workaround is known: no optimizer is to blame, and no option for threads or memory helps.")
         return None
     output.say(f"Workaround, {'verified' if workaround.verified else 'NOT verified'} on the original model:", "bold")

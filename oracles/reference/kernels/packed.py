@@ -40,6 +40,12 @@ def _matmul_nbits(
     if call.get("weight_prepacked"):
         raise Unevaluable("the weights are in a provider's own layout")
     depth, columns, bits = call.get("K"), call.get("N"), call.get("bits", 4)
+    if groups is None and zeros is None and packed.size and depth % call.get("block_size") == 0:
+        # A language model's weights are so, and each pass over them counts.
+        levels = unpacked(np.arange(256, dtype=np.uint8)[:, None], bits) - 2.0 ** (bits - 1)
+        blocks = np.take(levels, packed.reshape(columns, -1), 0).reshape(columns, -1, call.get("block_size"))
+        blocks *= scales.reshape(columns, -1, 1)
+        return np.asarray(a @ blocks.reshape(columns, depth).T + (0 if bias is None else bias))
     block_of = np.arange(depth) // call.get("block_size") if groups is None else groups[:depth]
     offsets: Array = np.array(2.0 ** (bits - 1))
     if zeros is not None:
