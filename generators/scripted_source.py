@@ -13,7 +13,7 @@ from ortfuzz.generators.steps import STEPS, steps_for, with_step
 from ortfuzz.generators.switches import Switches
 from ortfuzz.generators.value import tensors_of
 
-_KIND, _SWITCH = "step", "switch"
+_KIND, _SWITCH = "step", "session key"
 # ORT splits only large work among threads, so the larger a case, the likelier it takes them.
 _PARALLEL_ELEMENTS = 1 << 15
 _IN_PLACE_SHARE = 0.15

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from packaging.version import Version
@@ -77,6 +78,11 @@ def _bias_step(call: Invocation, operands: Operands) -> Array | float:
     x, weights, bias = (np.abs(values_of(operands, slot)) for slot in range(3))
     weight_scale = float(weights.max(initial=0)) / 127 or 1.0
     return float(min(x.min(initial=np.inf, where=x > 0) * weight_scale / 2, bias.max(initial=0)))
+
+
+def _as_bfloat16(slot: int, call: Invocation, operands: Operands) -> Array | float:
+    """Attention's third operand is a factor too."""
+    return 2**-8 * np.abs(values_of(operands, slot)) if slot < 2 or call.op == "Attention" else 0.0
 
 
 def _cache_step(slot: int) -> Slack:
@@ -250,6 +256,18 @@ ALLOWANCES = (
         _packed_cache_step,
         "With a quantized cache, a kernel may attend to packed keys and values before they are rounded.",
         _FLOAT_CACHE,
+    ),
+    *(
+        Allowance(
+            (),
+            ("MatMul", "FusedMatMul", "Gemm", "FusedGemm", "Attention"),
+            slot,
+            partial(_as_bfloat16, slot),
+            "Arm's opt-in fast math rounds both factors to bfloat16.",
+            "Leave mlas.enable_gemm_fastmath_arm64_bfloat16 off.",
+            setting="mlas.enable_gemm_fastmath_arm64_bfloat16",
+        )
+        for slot in (0, 1, 2)
     ),
     *wgsl.ALLOWANCES,
 )

@@ -305,3 +305,13 @@ def test_one_session_stands_for_every_level_only_where_no_optimizer_fired_and_th
 
     wrong = "g (float x) => (int64[?,?] y) { a = Exp(x)  y = NonZero(a) }"
     assert [sessions(HARMLESS), sessions(INTEGER_RECIPROCAL), sessions(wrong)] == [1, 2, 2]
+
+
+def test_a_campaign_goes_on_when_a_driver_dies_and_counts_that(tmp_path):
+    options = "--ort", NEW_CPU, "--operator", "Relu", "--cases", 400, "--jobs", 2, "--out", tmp_path, "--json"
+    with subprocess.Popen([*ORTFUZZ, "run", *map(str, options)], stdout=subprocess.PIPE) as process:
+        while not list(tmp_path.glob(".state/campaign-*.json")):
+            time.sleep(0.05)
+        psutil.Process(process.pid).children()[-1].kill()
+        data = json.loads(process.communicate(timeout=60)[0])
+    assert (process.returncode, data["internal_errors"]) == (0, 1) and data["cases"] > 100

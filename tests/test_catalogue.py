@@ -5,6 +5,7 @@ import shutil
 
 from support import NEW, ROOT, ortfuzz
 
+from ortfuzz.fuzz.builds.resolve import resolve_build
 from ortfuzz.fuzz.harness.processor import processor
 from ortfuzz.fuzz.store.reading import read_folder
 from ortfuzz.oracles.frames import NO_FILE
@@ -25,7 +26,7 @@ def test_the_committed_crashers_show_and_are_in_the_index(tmp_path):
     assert {
         each["id"] for each in run.data["skipped"] if re.search("it needs a GPU$|this is no device", each["detail"])
     } == not_shown
-    has_blocks_of_8 = "avx2" in processor() and "avx512f" not in processor()
+    has_blocks_of_8 = "avx2" in (here := processor(resolve_build(NEW))) and "avx512f" not in here
     skipped = {each["id"] for each in run.data["skipped"]} - gpu_only - MAY_SURVIVE
     assert (run.data["fixed"], skipped) == ([], set() if has_blocks_of_8 else NEED_BLOCKS_OF_8)
     assert (run.status, run.data["damaged"]) == (0, [])

@@ -8,6 +8,7 @@ import pytest
 from kernel_bugs import kernel_verdicts
 from support import KERNEL_BUGS, MISJUDGED, NEW, NEW_CPU, OLD, crasher_of, ortfuzz
 
+from ortfuzz.fuzz.builds.resolve import resolve_build
 from ortfuzz.fuzz.campaign.pool import cores
 from ortfuzz.fuzz.harness.processor import processor
 from ortfuzz.fuzz.investigate.diagnosis import diagnose
@@ -84,6 +85,6 @@ def test_each_kernel_bug_gets_its_verdict_and_operator(examiner, build):
     allowed = {name: {verdict} for name, verdict in expected.items()}
     # The threads of a race need not meet. On one core they may do so once, and never again.
     allowed["scatternd_add_threads"] = {"fails", "clean"} if cores() > 1 else {"fails", "clean", "unjudged"}
-    if "amx_int8" not in processor():
+    if "amx_int8" not in processor(resolve_build(NEW_CPU)):
         allowed["matmulinteger_u8u8_many_rows"] = {"clean"}
     assert {name: verdict for name, verdict in actual.items() if verdict not in allowed[name]} == {}

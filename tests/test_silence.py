@@ -9,6 +9,7 @@ import pytest
 from packaging.version import Version
 from support import HARMLESS, NEW, NEW_CPU, OLD_CPU, VERDICTS, case_of, model_of, ortfuzz, saved
 
+from ortfuzz.fuzz.builds.resolve import resolve_build
 from ortfuzz.fuzz.harness.processor import processor
 from ortfuzz.fuzz.investigate.diagnosis import diagnose
 from ortfuzz.fuzz.investigate.investigator import Investigator
@@ -56,7 +57,7 @@ def recorded_verdicts():
 
 @pytest.mark.parametrize(("name", "build", "record"), recorded_verdicts())
 def test_a_model_gets_its_recorded_verdict(tmp_path, name, build, record):
-    if "unless_cpu_has" in record and record["unless_cpu_has"] in processor():
+    if "unless_cpu_has" in record and record["unless_cpu_has"] in processor(resolve_build(NEW_CPU)):
         pytest.skip(f"a processor with {record['unless_cpu_has']} does not show it")
     command, inputs = record.get("command", "check"), VERDICTS / f"{name}.npz"
     options = [*record.get("args", ()), *(["--inputs", inputs] if inputs.exists() else [])]

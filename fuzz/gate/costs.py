@@ -68,7 +68,7 @@ class CostSearch:
     def _cases(self, seed: int, index: int, rng: random.Random) -> Iterator[tuple[str, Case]]:
         """A small case with one axis stretched, and of an operator one that is large along all."""
         recipe = self._source.draw(seed, rng.randrange(1 << 30))
-        kind, kept = recipe.pattern, ("size", "values", "step", "switch")
+        kind, kept = recipe.pattern, ("size", "values", "step", "session key")
         if self._operators and kind in self._operators.menu and (large := large_case(self._operators, kind, rng)):
             yield kind, large
         small = self._source.case(recipe.without([each for each in recipe.twists if each.kind in kept]))

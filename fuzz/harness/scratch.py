@@ -14,12 +14,15 @@ class ScratchFile:
             self._descriptor = os.memfd_create("scratch")
             self.path = f"/proc/{os.getpid()}/fd/{self._descriptor}"
         else:
+            # On Windows, ORT cannot write to a file that we hold open.
             self._descriptor, self.path = tempfile.mkstemp(".onnx")
+            os.close(self._descriptor)
 
     def read(self) -> bytes:
         return Path(self.path).read_bytes()
 
     def close(self) -> None:
-        os.close(self._descriptor)
-        if not self._in_memory:
+        if self._in_memory:
+            os.close(self._descriptor)
+        else:
             Path(self.path).unlink(missing_ok=True)

@@ -83,6 +83,7 @@ class Crasher(Bug):
         variants = [{"id": each.id, "title": each.finding.title, "path": str(each.path)} for each in self.variants]
         own: dict[str, Any] = {"id": self.id, "path": path, "variants": variants, "device": self.record.device}
         own |= {"contrast": self.record.contrast} if self.record.contrast else {}
+        own |= {"emulated": self.record.emulated} if self.record.emulated else {}
         return {**summary(self.finding, self.record.cuda), **own, "severity": self.severity.value}
 
     def manifest(self) -> dict[str, Any]:

@@ -1,0 +1,46 @@
+"""Stretched cases and the settings that choose other kernels."""
+
+import random
+
+import pytest
+from support import NEW, NEW_CPU, case_of, model_of
+
+from ortfuzz.generators import stretching
+from ortfuzz.generators.case import Case
+from ortfuzz.generators.steps import with_step
+from ortfuzz.generators.switches import Switches, undrawn
+from ortfuzz.oracles.registry import symptoms
+
+ROTARY = (
+    """g (float[1,1,1,2] x, float[1,1,1] c, float[1,1,1] s) => (float[1,1,1,2] y) { y = RotaryEmbedding(x, c, s) }"""
+)
+
+
+def stretched(case, axis, size):
+    candidates = stretching.stretchings(case, stretching.anchors(case)[axis], size)
+    return next(filter(None, (with_step(each, stretching.STEP) for each in candidates)), None)
+
+
+def test_a_launch_past_the_grid_is_a_finding_without_a_gpu(examiner):
+    case = case_of(ROTARY, 23)
+    seen = [symptoms(examiner(NEW).examine(stretched(case, 0, size))) for size in (65_535, 65_536)]
+    assert [[each.target.provider for each in found] for found in seen] == [[], ["cuda"]]
+
+
+@pytest.mark.parametrize("text", ["Softmax<axis = 1>(x)", "Softmax<axis = 0>(x)", "ReduceSum(x)", "Transpose(x)"])
+def test_a_right_kernel_is_clean_whether_or_not_its_rows_are_independent(examiner, text):
+    case = stretched(case_of(f"g (float[2,3] x) => (float[a,b] y) {{ y = {text} }}"), 0, 70_000)
+    assert len(case.serialized) < 200 and symptoms(examiner(NEW_CPU).examine(case)) == []
+
+
+def test_a_shape_is_not_stretched_into_a_tensor_of_as_many_axes():
+    case = case_of("g (int64[2] s) => (float[a,b] y) { y = ConstantOfShape(s) }")
+    case = Case(case.model, {"s": case.feeds["s"] * 0 + 1})
+    assert stretched(case, 0, 4) and stretched(case, 0, 70_000) is None
+
+
+def test_a_new_key_of_the_build_is_drawn_or_named():
+    keys, rng = ["mlas.brand_new_gemm", "ep.cuda.gemm_cache_dir", "ep.cuda.puzzle"], random.Random(0)
+    model = model_of("g (float[2,2] x) => (float[2,2] y) { y = MatMul(x, x) }")
+    assert {entry[0] for _ in range(100) if (entry := Switches(keys).draw(model, rng))} == {keys[0]}
+    assert undrawn(keys) == keys[1:]
