@@ -233,6 +233,7 @@ def test_optimizer_aims_the_run_and_the_rest_are_named_as_missed(tmp_path):
         0,
         "--out",
         tmp_path,
+        "--verbose",
         as_json=False,
     )
     missed = next(line for line in run.text.splitlines() if line.startswith("Never fired"))

@@ -111,7 +111,7 @@ def test_a_model_with_no_result_to_judge_cannot_tell(tmp_path, with_inputs):
 def test_a_random_node_does_not_hide_a_patterns_failures_and_discards_are_counted(tmp_path):
     (tmp_path / "mine.py").write_text(RANDOM_PATTERN)
     options = ("--patterns", tmp_path / "mine.py", "--generator", "mine", "--cases", 16, "--seed", 0)
-    run = ortfuzz("run", "--ort", NEW_CPU, *options, "--no-catalogue", "--out", tmp_path / "store")
+    run = ortfuzz("run", "--ort", NEW_CPU, *options, "--no-catalogue", "--out", tmp_path / "store", "--verbose")
     assert (run.status, [(each["kind"], each["optimizers"][0]) for each in run.findings]) == (
         1,
         [("load-failure", "DivMulFusion")],

@@ -82,6 +82,10 @@ class Output:
         self.say(f"  {summary['kind']} on {_where(summary)}: {summary['message'][:600]}")
         if source := telling_frame([*map(Frame.from_json, summary["frames"])]):
             self.say(f"  in {', '.join(filter(None, [source.place, source.name]))}")
+        elif summary["source"]:
+            self.say(f"  in {summary['source']}")
+        elif summary["onnx_part"]:
+            self.say(f"  in ONNX's own {summary['onnx_part']}")
         elif summary["frames"]:
             self.say(f"  {NO_FILE}")
         for line in (summary["sanitizer_report"] or "").splitlines()[:_REPORT_LINES]:

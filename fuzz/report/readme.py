@@ -7,6 +7,7 @@ import onnx
 
 from ortfuzz.fuzz import providers
 from ortfuzz.fuzz.cause.bug import Bug
+from ortfuzz.fuzz.cause.owners import part_of_onnx, source_of
 from ortfuzz.fuzz.cause.severity import rated
 from ortfuzz.fuzz.cause.titles import clauses
 from ortfuzz.fuzz.report.templates import render
@@ -43,6 +44,8 @@ def readme(bug: Bug) -> str:
         finding=finding,
         clauses=clauses(finding),
         symptom=finding.symptom,
+        source=source_of(finding),
+        onnx_part=part_of_onnx(finding),
         record=bug.record,
         rating=rated(bug),
         specs=_specs(bug),

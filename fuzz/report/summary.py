@@ -4,6 +4,7 @@ from dataclasses import asdict
 from typing import Any
 
 from ortfuzz.fuzz.cause.finding import Finding
+from ortfuzz.fuzz.cause.owners import part_of_onnx, source_of
 from ortfuzz.fuzz.cause.severity import of_symptom
 from ortfuzz.fuzz.cause.titles import clauses
 from ortfuzz.fuzz.providers.cuda import CUDA
@@ -26,7 +27,8 @@ def summary(finding: Finding, cuda: str | None) -> dict[str, Any]:
         "conditions": None if finding.conditions is None else clauses(finding),
         "severity": of_symptom(symptom).value,
         "frames": [asdict(each) for each in symptom.frames],
-        "source": symptom.source.file if symptom.source else None,
+        "source": source.file if (source := source_of(finding)) else None,
+        "onnx_part": part_of_onnx(finding) or None,
         "sanitizer_report": symptom.report or None,
         "path": None,
     }

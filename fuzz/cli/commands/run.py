@@ -84,6 +84,7 @@ def run(
     memory: o.Memory = None,
     index_url: o.IndexUrl = None,
     pre: o.Pre = False,
+    verbose: Annotated[bool, typer.Option("--verbose", help="End with all that was counted.")] = False,
     as_json: o.Json = False,
     config: o.Config = None,
 ) -> int:
@@ -144,7 +145,7 @@ def run(
     totals = campaign.summary()
     entries = [*campaign.entries.values(), *(each for each in campaign.shipped if each.alarming)]
     listing = output.entries(entries, campaign.damaged, brief=True)
-    show_totals(output, campaign, totals)
+    show_totals(output, campaign, totals, verbose=verbose)
     output.result({**totals, **listing})
     if any(entry.alarming for entry in entries):
         return 1

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ortfuzz.fuzz.cause import severity
+from ortfuzz.fuzz.cause.owners import source_of
 from ortfuzz.fuzz.store.history import Entry
 
 _RANKS: dict[str, int] = {level: rank for rank, level in enumerate(severity.ORDER)}
@@ -32,8 +33,8 @@ class Filters:
 
 
 def _facets(entry: Entry) -> dict[str, str]:
-    symptom = entry.crasher.finding.symptom
-    folder = posixpath.dirname(symptom.source.file or "") if symptom.source else ""
+    symptom, source = entry.crasher.finding.symptom, source_of(entry.crasher.finding)
+    folder = posixpath.dirname(source.file or "") if source else ""
     return {
         "Severity": entry.crasher.severity,
         "State": entry.state,

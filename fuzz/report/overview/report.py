@@ -3,6 +3,7 @@
 from collections import Counter
 from pathlib import Path
 
+from ortfuzz.fuzz.cause.owners import source_of
 from ortfuzz.fuzz.cause.severity import rated
 from ortfuzz.fuzz.cause.titles import clauses
 from ortfuzz.fuzz.report.overview.drawing import Drawing, Node, described, draw
@@ -36,6 +37,7 @@ class Report:
             entries=self.entries,
             linked=linked,
             filters=Filters(self.entries),
+            source_of=source_of,
             rated=rated,
             clauses=clauses,
             folder=lambda each: each.path.relative_to(self._root).as_posix(),

@@ -4,6 +4,7 @@ import numpy as np
 
 from ortfuzz.generators.value import Array
 from ortfuzz.oracles.reference.kernel import Invocation, Unevaluable, kernel
+from ortfuzz.oracles.reference.kernels.activations import near_unit
 from ortfuzz.oracles.reference.kernels.elementwise import sigmoid
 from ortfuzz.oracles.reference.kernels.linear_attention import last_states
 
@@ -15,7 +16,8 @@ def _convolved(call: Invocation, history: Array, tokens: int, weights: Array, bi
     gap = call.get("dilation", 1)
     taps = [history[..., tap * gap : tap * gap + tokens] * weights[:, :, tap] for tap in range(weights.shape[2])]
     result = np.sum(taps, 0) + (0 if bias is None else bias[:, None])
-    return np.asarray(result if call.get("activation", "none") == "none" else result * sigmoid(result))
+    is_plain = call.get("activation", "none") == "none"
+    return np.asarray(result if is_plain else result * near_unit(call, sigmoid(result)))
 
 
 @kernel("CausalConvWithState", "com.microsoft:CausalConvWithState")
