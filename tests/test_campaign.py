@@ -242,7 +242,7 @@ def test_optimizer_aims_the_run_and_the_rest_are_named_as_missed(tmp_path):
 
 
 def test_the_documented_pattern_runs_from_outside_the_package(tmp_path):
-    example = (ROOT / "docs/patterns.md").read_text().split("```python\n")[1].split("```")[0]
+    example = (ROOT / "docs/extending.md").read_text().split("```python\n")[1].split("```")[0]
     (tmp_path / "mine.py").write_text(example)
     run = ortfuzz(
         "run",

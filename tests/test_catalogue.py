@@ -6,6 +6,7 @@ import shutil
 from support import NEW, ROOT, ortfuzz
 
 from ortfuzz.fuzz.builds.resolve import resolve_build
+from ortfuzz.fuzz.cause.owners import source_of
 from ortfuzz.fuzz.harness.processor import processor
 from ortfuzz.fuzz.store.reading import read_folder
 from ortfuzz.oracles.frames import NO_FILE
@@ -27,15 +28,19 @@ def test_the_committed_crashers_show_and_are_in_the_index(tmp_path):
         each["id"] for each in run.data["skipped"] if re.search("it needs a GPU$|this is no device", each["detail"])
     } == not_shown
     has_blocks_of_8 = "avx2" in (here := processor(resolve_build(NEW))) and "avx512f" not in here
-    skipped = {each["id"] for each in run.data["skipped"]} - gpu_only - MAY_SURVIVE
+    emulated = {each.id for each in read_folder(store).crashers if each.record.emulated}
+    assert emulated <= {each["id"] for each in run.data["skipped"]}
+    skipped = {each["id"] for each in run.data["skipped"]} - gpu_only - emulated - MAY_SURVIVE
     assert (run.data["fixed"], skipped) == ([], set() if has_blocks_of_8 else NEED_BLOCKS_OF_8)
     assert (run.status, run.data["damaged"]) == (0, [])
 
 
-def test_every_committed_crasher_is_minimized_and_confirmed_and_bisected_unless_that_takes_a_gpu():
+def test_every_committed_crasher_is_minimized_and_confirmed_and_bisected_unless_that_takes_a_gpu_or_emulation():
     records = {each.id: each.record for each in read_folder(ROOT / "crashers").crashers}
     assert [name for name, each in records.items() if each.cuda == "dry" or not each.minimized] == []
-    assert [name for name, each in records.items() if not (each.ranges or each.found_with == "gpu")] == []
+    assert [
+        name for name, each in records.items() if not (each.ranges or each.found_with == "gpu" or each.emulated)
+    ] == []
 
 
 def test_no_committed_crasher_is_lost_by_regrouping_or_merging(tmp_path):
@@ -46,11 +51,21 @@ def test_no_committed_crasher_is_lost_by_regrouping_or_merging(tmp_path):
 
 
 def test_every_committed_crash_has_a_stack_and_names_a_file_or_says_that_it_cannot():
-    crashes = [each for each in read_folder(ROOT / "crashers").all if each.finding.symptom.kind == "crash"]
+    native = [each for each in read_folder(ROOT / "crashers").all if not each.record.emulated]
+    crashes = [each for each in native if each.finding.symptom.kind == "crash"]
     assert crashes
     for crasher in crashes:
         symptom = crasher.finding.symptom
         assert symptom.stack
         if not crasher.cause:
             readme = (crasher.path / "README.md").read_text()
-            assert (f"In [{symptom.source.file}" if symptom.source else NO_FILE) in readme
+            assert (f"In [{source.file}" if (source := source_of(crasher.finding)) else NO_FILE) in readme
+
+
+def test_nine_in_ten_name_a_file_and_a_wrong_result_names_its_kernels_or_its_optimizers():
+    files = {each.id: source_of(each.finding) for each in read_folder(ROOT / "crashers").crashers}
+    assert sum(map(bool, files.values())) > 0.9 * len(files)
+    assert [files[each].file.rpartition("/")[2] for each in ("3b88e034", "5902cf3c")] == [
+        "div_mul_fusion.cc",
+        "qlinear_pool.cc",
+    ]

@@ -190,7 +190,7 @@ def test_a_merge_reads_each_crasher_a_fixed_number_of_times(tmp_path, monkeypatc
 
 
 def test_the_documented_options_file_serves_every_command(store, tmp_path):
-    example = (ROOT / "docs/usage.md").read_text().split("```toml\n")[1].split("```")[0]
+    example = (ROOT / "docs/reference.md").read_text().split("```toml\n")[1].split("```")[0]
     (tmp_path / "o.toml").write_text(example.replace('"gpu"', f'"{OLD_CPU}"'))
     model, crasher = saved(tmp_path / "m.onnx", HARMLESS), next(store.glob("Pad-*"))
     commands = [("report",), ("replay",), ("merge", store), ("builds",), ("doctor",), ("mark", crasher, "--mute", "x")]

@@ -156,7 +156,7 @@ def test_graphs_grow_from_a_folder_of_models_without_their_names(examiner, tmp_p
 
 
 def test_the_entry_in_the_manual_is_the_one_in_use():
-    example = (ROOT / "docs/operators.md").read_text().split("```python\n")[1].split("```")[0]
+    example = (ROOT / "docs/extending.md").read_text().split("```python\n")[2].split("```")[0]
     entries = "".join(path.read_text() for path in (ROOT / "generators/operators/entries").glob("*.py"))
     assert example[example.index("@operator") :] in entries
     assert len(example.splitlines()) < 20
@@ -208,7 +208,7 @@ def test_an_exact_tie_is_judged_and_one_after_arithmetic_is_not():
 
 
 def test_the_reference_passes_onnx_node_tests_but_for_the_exceptions_in_the_manual():
-    manual = (ROOT / "docs/operators.md").read_text().partition("### Node tests that it does not pass")[2]
+    manual = (ROOT / "docs/extending.md").read_text().partition("### Node tests that it does not pass")[2]
     listed = [
         each.rstrip("*")
         for row in manual.splitlines()

@@ -207,7 +207,7 @@ def test_an_empty_tensor_is_generated_though_kernels_fail_on_it(examiner):
 
 
 def test_every_excuse_has_a_source_and_is_in_the_manual():
-    manual = (ROOT / "docs/oracles.md").read_text()
+    manual = (ROOT / "docs/how-it-works.md").read_text()
     assert [each.name for each in EXCUSES if not each.source or each.name not in manual] == []
 
 

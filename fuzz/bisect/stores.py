@@ -53,20 +53,20 @@ class StoreBisection:
         return self._unsaved.get(crasher.id, crasher.record)
 
     def _bisect(self, crashers: Sequence[Crasher]) -> None:
-        alike: dict[tuple[str, str], dict[Crasher, Probe]] = defaultdict(dict)
+        alike: dict[tuple[str, str, str | None], dict[Crasher, Probe]] = defaultdict(dict)
         for crasher in crashers:
             probe = self._probe_for(crasher)
             flavour = self._scope.flavours(probe)[0]
             if flavour != crasher.recorded_flavour:
                 self._unsaved[crasher.id] = Record(crasher.record.build)
-            alike[flavour, crasher.finding.symptom.target.provider][crasher] = probe
-        for (flavour, _), probes in alike.items():
+            alike[flavour, crasher.finding.symptom.target.provider, crasher.record.emulated][crasher] = probe
+        for (flavour, *_), probes in alike.items():
             candidates, notes = self._scope.candidates(flavour)
             self._ask_each(candidates, probes)
             self.notes += notes
 
     def _ask_each(self, candidates: Sequence[Candidate], probes: dict[Crasher, Probe]) -> None:
-        """The crashers are of one provider."""
+        """The crashers are of one provider and processor."""
 
         def ask(candidate: Candidate) -> tuple[str, dict[Crasher, Recheck]]:
             undecided = [each for each in probes if not _is_decided(self._record(each), candidate.name)]

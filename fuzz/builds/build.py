@@ -29,7 +29,7 @@ class Build:
     """`label` is what `--ort` would take. `package` is the `onnxruntime` folder.
 
     `paths` go before the interpreter's own module search path. `complete` fetches what the cached copy lacks, and
-    `for_arm` the same release's wheel for Arm.
+    `for_arm` the same release's wheel for Arm. Under an `emulator`, `native` is the same build without, if any.
     """
 
     label: str
@@ -39,6 +39,7 @@ class Build:
     complete: Callable[[], None] | None = field(default=None, compare=False, repr=False)
     for_arm: "Callable[[], Build] | None" = field(default=None, compare=False, repr=False)
     emulator: Emulator | None = None
+    native: "Build | None" = field(default=None, compare=False, repr=False)
 
     @property
     def cuda_provider(self) -> Path | None:

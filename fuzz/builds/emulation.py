@@ -51,7 +51,8 @@ def emulated(build: Build, name: str) -> Build:
     words = f"{machine} ({extensions}), emulated"
     if machine != ARM:
         qemu = _program("qemu-x86_64", name, "apt-get install qemu-user")
-        return replace(build, emulator=Emulator(name, words, (qemu, "-cpu", model)))
+        return replace(build, emulator=Emulator(name, words, (qemu, "-cpu", model)), native=build)
+    native = build if build.for_arm else None
     if build.for_arm:
         build = build.for_arm()
     elif not any(map(_is_for_arm, build.bindings)):
@@ -60,7 +61,7 @@ def emulated(build: Build, name: str) -> Build:
     roots = "-L", str(home / "python/aarch64-conda-linux-gnu/sysroot"), "-E", f"LD_LIBRARY_PATH={home / 'python/lib'}"
     emulator = Emulator(name, words, (str(home / "qemu/bin/qemu-execve-aarch64"), "-cpu", model, *roots), foreign=True)
     python, paths = str(home / f"python/bin/python{RUNNING.version}"), (build.package.parent, home / "numpy")
-    return replace(build, python=python, paths=paths, emulator=emulator)
+    return replace(build, python=python, paths=paths, emulator=emulator, native=native)
 
 
 def _is_for_arm(library: Path) -> bool:

@@ -29,7 +29,7 @@ from ortfuzz.fuzz.errors import Interrupted, Unavailable
 from ortfuzz.fuzz.examine.contrast import Contrasting
 from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.fuzz.harness.harness import OutOfTime
-from ortfuzz.fuzz.harness.runtime import Runtime
+from ortfuzz.fuzz.harness.runtime import Runtime, open_runtime
 from ortfuzz.fuzz.investigate.investigator import NOT_AGAIN, Investigator
 from ortfuzz.fuzz.investigate.recheck import Recheck, recheck, shows, shows_at_once
 from ortfuzz.fuzz.store.crasher import Crasher
@@ -69,7 +69,9 @@ class Driver:
         # Whether a stored crasher shows does not depend on a baseline.
         self._rechecking = Examiner(plan.runtime, plan.limits, slot, self._old) if self._old else self._confirming
         self._opened = contextlib.ExitStack()
-        self._examiners = {*filter(None, (self.examiner, self._confirming, self._rechecking, self._old, self._screen))}
+        native = None if plan.baseline else plan.runtime.build.native
+        self._quicker = Examiner(open_runtime(native, "off"), plan.limits) if native else self._screen
+        self._examiners = {*filter(None, (self.examiner, self._confirming, self._rechecking, self._old, self._quicker))}
         for examiner in self._examiners:
             self._opened.enter_context(examiner)
         self._tracer: Tracer | None = None
@@ -251,9 +253,9 @@ class Driver:
         tally.forms.update(reach.forms(evidence, nodes, self.plan.operators, self.plan.runtime.capabilities))
 
     def _investigator(self, case: Case, symptom: Symptom) -> Investigator:
-        """A crash costs seconds on a GPU and milliseconds under dry CUDA, so what shows there is worked out there."""
-        dry = self._screen if self._screen and self._screen.ask(case, symptom) else None
-        return Investigator([dry or self.examiner], self.source, confirming=dry or self._confirming)
+        """What shows without the GPU, or without emulation, is worked out there, in a fraction of the time."""
+        quick = self._quicker if self._quicker and self._quicker.ask(case, symptom) else None
+        return Investigator([quick or self.examiner], self.source, confirming=quick or self._confirming)
 
     def _follow_up(self, evidence: Evidence, sighting: Sighting, batch: Batch, result: BatchResult) -> None:
         contrast = self._confirming if isinstance(self._confirming, Contrasting) else None

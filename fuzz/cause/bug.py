@@ -38,7 +38,7 @@ class Setup(NamedTuple):
 
 @dataclass
 class Record:
-    """What is known of a bug beyond its finding. docs/crashers.md describes each field."""
+    """What is known of a bug beyond its finding. docs/reference.md describes each field."""
 
     build: str
     cuda: str | None = None

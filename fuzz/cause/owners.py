@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ortfuzz.fuzz.cause.finding import Finding, Role
 from ortfuzz.generators.operators import name_of
-from ortfuzz.oracles.frames import Frame
+from ortfuzz.oracles.frames import Frame, is_generic
 
 
 @cache
@@ -16,14 +16,15 @@ def _files() -> dict[str, str]:
 
 
 def source_of(finding: Finding) -> Frame | None:
-    """Where its stack or its message points, or else the file of its kernel or optimizer."""
-    if source := finding.symptom.source:
+    """Where its stack or its message points, unless that is shared code. Else its kernel's or optimizer's file."""
+    source = finding.symptom.source
+    if source and not is_generic(source.file or ""):
         return source
     piece, provider = finding.piece, finding.symptom.target.provider
     # A kernel that an optimizer brought in is known by its name alone.
     kernels = [f"{provider} {name_of((domain, piece.name))}" for domain in (piece.domain, "com.microsoft")]
     keys = [] if piece.expanded else [*kernels * bool(finding.kernel), piece.name, *finding.optimizers]
-    return next((Frame(file=f"onnxruntime/{_files()[key]}") for key in keys if key in _files()), None)
+    return next((Frame(file=f"onnxruntime/{_files()[key]}") for key in keys if key in _files()), source)
 
 
 def part_of_onnx(finding: Finding) -> str:

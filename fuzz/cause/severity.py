@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 
 class Severity(StrEnum):
-    """How much a bug harms those who meet it, the gravest first. docs/oracles.md describes the scale."""
+    """How much a bug harms those who meet it, the gravest first. docs/findings.md describes the scale."""
 
     CRITICAL = "critical"
     HIGH = "high"
