@@ -27,7 +27,7 @@ _NOISE = [
     (r"\S+(?= initializer name is not unique)|(?<=Deserialize tensor )\S+|(?<=mismatch for tensor: )\S+", "_"),
     # Source locations move with every release, and C++ signatures with every compiler. MSVC's paths have backslashes.
     (r"\S*\\\S+\.(?:cc|h|cu|cpp)(?::\d+|\(\d+\)):? (?:" + _MSVC_FUNCTION + " )?", ""),
-    (r"\S+\.(?:cc|h|cu|cpp):\d+:? (?:[^\n]*?\)(?: const)?(?: \[with [^\n]*?\](?= ))? |\w+ )?", ""),
+    (r"\S+\.(?:cc|h|cu|cpp):\d+:? (?:[^\n]*?\)(?: const)?(?: \[with [^\n]*?\](?= ))? |\w[\w:`'-]*(?<!:) )?", ""),
     # Names come from the model. The quoted condition of an assertion is kept, since it names the bug.
     (r"(?<!Assertion )'[^'\s]*'|\"[^\"\s]*\"|(?<!Assertion )(?<=[\s:(])'[^']*'(?!\w)", "_"),
     (r"\b(node|Node|arg|input|output|parameter|Name)[: ] ?\([^()]*\)", r"\1 _"),
@@ -35,6 +35,8 @@ _NOISE = [
     (rf"({_BEFORE_A_NAME}):.*|\S*/\S+/\S*", "_"),
     # Types, shapes and sizes vary from case to case within one bug.
     (r"tensor\(\w+\)|(?<=from )\w+ to Float8\w+", "T"),
+    # Each compiler spells a C++ type in its own way.
+    (r"\bN\d+onnxruntime\w+|class onnxruntime::\w+<[^<>]*>", "T"),
     (r"\{[-\d, ]*\}|\[[-\d, ]*\]", "S"),
     (r"0x[0-9a-f]+|-?\b\d+(\.\d+)?\b", "N"),
     (r"\s+", " "),

@@ -3,12 +3,15 @@
 import random
 
 import pytest
+from packaging.version import Version
 from support import NEW, NEW_CPU, case_of, model_of
 
 from ortfuzz.generators import stretching
 from ortfuzz.generators.case import Case
 from ortfuzz.generators.steps import with_step
 from ortfuzz.generators.switches import Switches, undrawn
+from ortfuzz.oracles.evidence import Evidence
+from ortfuzz.oracles.outcome import ON_HOST, Outcome, Status
 from ortfuzz.oracles.registry import symptoms
 
 ROTARY = (
@@ -44,3 +47,16 @@ def test_a_new_key_of_the_build_is_drawn_or_named():
     model = model_of("g (float[2,2] x) => (float[2,2] y) { y = MatMul(x, x) }")
     assert {entry[0] for _ in range(100) if (entry := Switches(keys).draw(model, rng))} == {keys[0]}
     assert undrawn(keys) == keys[1:]
+
+
+def test_a_librarys_refusal_of_the_large_size_alone_is_not_excused():
+    case = stretched(case_of("g (float[2,3] x) => (float[a,b] y) { y = Neg(x) }"), 0, 70_000)
+    message = "Non-zero status code returned while running Neg node. Name:'' Status Message: CUDNN failure 3000: CUDNN_STATUS_NOT_SUPPORTED"
+    plain = Outcome(ON_HOST, Status.OK, True, outputs={"y": -case.feeds["x"]})
+    evidence = Evidence(
+        case,
+        Version("1.32.0"),
+        {ON_HOST: Outcome(ON_HOST, Status.ERROR, True, message)},
+        without_steps={ON_HOST: plain},
+    )
+    assert [each.kind for each in symptoms(evidence)] == ["run-failure"]

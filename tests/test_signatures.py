@@ -46,3 +46,20 @@ def test_the_interrupted_transformer_is_the_successor_at_the_matching_position()
     log = "GraphTransformer C modified: 0 with status: OK\nGraphTransformer Twice modified: 0 with status: OK\n"
     assert interrupted_transformers(log, ["A", "Twice", "B", "C", "Twice", "D"]) == ["D", "B"]
     assert interrupted_transformers(log + "Applying graph transformer E on step 1.", []) == ["E"]
+
+
+@pytest.mark.parametrize(
+    ("linux", "windows"),
+    [
+        (
+            "Mismatch. T !=N11onnxruntime17PrimitiveDataTypeIhEE",
+            "Mismatch. T !=class onnxruntime::PrimitiveDataType<unsigned char>",
+        ),
+        (
+            "graph.cc:41 AddValue It is there already",
+            "graph.cc:41 onnxruntime::QDQ::`anonymous-namespace'::AddValue It is there already",
+        ),
+    ],
+)
+def test_types_and_short_places_read_alike_from_both_compilers(linux, windows):
+    assert signature(linux) == signature(windows)

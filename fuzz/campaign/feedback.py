@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+from ortfuzz.generators import stretching
 from ortfuzz.generators.drafting.choices import FORMS
 from ortfuzz.generators.recipe import Recipe, Twist
 
@@ -63,7 +64,9 @@ class Feedback:
     def learn(self, reached: Reached) -> None:
         recipe, drafted = reached.recipe, reached.drafted
         self.tried.add(
-            tried_feature(recipe.pattern, twist) for twist in recipe.twists if not drafted or twist.kind in FORMS
+            tried_feature(recipe.pattern, twist)
+            for twist in recipe.twists
+            if not drafted or twist.kind in FORMS or twist.where == stretching.STEP
         )
         is_new = self._reached.add(reached.features)
         if is_new and recipe.twists and (drafted or len(recipe.twists) <= _MAX_PARENT_TWISTS):

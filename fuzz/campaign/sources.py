@@ -37,7 +37,7 @@ _PATTERN_TURNS = 10
 _OPENING = ((PATTERNS,) * 7 + (OPERATORS,)) * 12
 # The share of each one's cases that take a step.
 _SCRIPTED = {PATTERNS: 0.08, OPERATORS: 0.2, GRAPHS: 0.3}
-_STRETCHED = 0.08
+_STRETCHED = 0.06
 _LARGEST_SEED = 1 << 16
 
 

@@ -229,7 +229,7 @@ def decoder_attention(n: Node) -> None:
     n.wants(2, n.wants(1, not split))
     n.wants(3, bool(n.argument("output_qk", 1, 0)))
     beams = _beams(n, 9, batch, past, False if split else None)
-    n.tensor(8, *SCALAR, data=filled_with(beams), present=n.has(9))
+    n.tensor(8, *SCALAR, data=filled_with(beams), present=n.has(9), within=(beams, beams) if n.has(9) else None)
     _scoring(n)
     score_bias(n, 4, (batch, heads, 1, total), False if split else None, alike=beams > 1)
     _mask(n, 3, (batch, heads, 1, total), "for all queries")
