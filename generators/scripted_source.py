@@ -19,8 +19,8 @@ _PARALLEL_ELEMENTS = 1 << 15
 _IN_PLACE_SHARE = 0.15
 # Past a CUDA grid's 65,535, and past twice that. Both are multiples of 16, and neither of 64.
 _SIZES, _LONG_LIST, _ROOM = (70_000, 70_000, 70_000, 131_088), 3000, 1 << 22
-# Kernels spread their first axis over a grid, so each operator has that stretched early on.
-_LONG_BATCH, _DUE_SHARE = Twist(_KIND, stretching.STEP, (0, _SIZES[0])), 0.25
+# Kernels spread their first axis over a grid, so each operator has that stretched first.
+_LONG_BATCH = Twist(_KIND, stretching.STEP, (0, _SIZES[0]))
 # The worker holds a tensor so many times over.
 _HUGE, _HUGE_SHARE, _COPIES = 1 << 31, 0.02, 3
 
@@ -115,15 +115,14 @@ class ScriptedSource:
     def _large(self, recipe: Recipe, stretches: Stretches) -> Recipe | None:
         """With one axis stretched, and the others at their smallest."""
         rng = random.Random(f"{recipe.pattern} {recipe.seed} stretch")
-        is_due = not self._steering.is_stale(recipe.pattern, _LONG_BATCH) and rng.random() < _DUE_SHARE
-        if not is_due and rng.random() >= stretches.share:
+        if rng.random() >= stretches.share:
             return None
         small = self.inner.tidied(recipe.without([each for each in recipe.twists if each.kind == "size"]))
         if not (small and (case := self.inner.case(small)) and (anchors := stretching.anchors(case))):
             return None
         (axis,) = (each.axis for each in rng.choices(anchors, range(len(anchors), 0, -1)))
         size = _LONG_LIST if axis == stretching.LENGTH else rng.choice(_SIZES)
-        if is_due and axis != stretching.LENGTH:
+        if not self._steering.is_stale(recipe.pattern, _LONG_BATCH) and _stretched(case, *_LONG_BATCH.how):
             axis, size = _LONG_BATCH.how
         if (large := _stretched(case, axis, size)) is None or max(elements := stretching.elements(large)) > _ROOM:
             return None

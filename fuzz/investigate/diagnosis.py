@@ -213,17 +213,13 @@ def _of_one(investigator: Investigator, case: Case) -> Diagnosis:
     whole = _as_a_whole(investigator, case)
     unjudged = whole.assessment.verdict is Verdict.UNJUDGED
     has_losses = whole.assessment.lost and len(case.model.graph.node) > _FEW_NODES
-    in_doubt = (unjudged or whole.partial or has_losses or fed_operators(case)) and investigator.discarded[
-        NOT_AGAIN
-    ] == missed
-    if in_doubt and has_regions(case) and not whole.bugs:
+    in_doubt = unjudged or whole.partial or has_losses or fed_operators(case)
+    if in_doubt and investigator.discarded[NOT_AGAIN] == missed and has_regions(case) and not whole.bugs:
         # A model that amplifies rounding, draws random numbers or has a node without a reference has other parts.
         with contextlib.suppress(Inconclusive):
             regional = by_regions(investigator, case)
-            if regional.bugs or (
-                (unjudged or (has_losses and regional.assessment.lost))
-                and (regional.complete or whole.assessment.witnesses)
-            ):
+            tells_more = unjudged or (has_losses and regional.assessment.lost)
+            if regional.bugs or (tells_more and (regional.complete or whole.assessment.witnesses)):
                 return replace(_of_regions(investigator, regional, whole.skipped), steps=whole.steps)
     return whole
 

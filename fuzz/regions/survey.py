@@ -211,8 +211,8 @@ class Survey:
         last = self._graph.nodes[region.nodes[-1]]
         judgement, target = ruling.judgement, found.outcome.target
         main = self._graph.main_node(region)
-        where = {"node": main.name or main.output[0], "operator": main.op_type}
-        found.lost += [Lost(each, region.outputs[0], target, judgement.error, **where) for each in judgement.losses]  # type: ignore[arg-type]
+        lost = (Lost(each, region.outputs[0], target, judgement.error) for each in judgement.losses)
+        found.lost += [each._replace(node=main.name or main.output[0], operator=main.op_type) for each in lost]
         if judgement.losses and ruling.gap is not None:
             self._gaps[region.outputs[0]] = ruling.gap.astype(np.float32)
         found.left_out.update(ruling.untested)
