@@ -64,6 +64,10 @@ def _refuses_options(symptom: Symptom, evidence: Evidence) -> bool:
     """The workspace's own oracle judges a device's refusal of its bounds."""
     bounded = bool({workspace_keys.BOUND, workspace_keys.STRICT} & evidence.case.settings.config.keys())
     refused = symptom.kind is Kind.LOAD_FAILURE and not (symptom.optimized or is_unsupported(symptom.message))
+    # A kernel reads its own keys, and names the one whose value it will not take.
+    keys = evidence.case.settings.config.keys() - {workspace_keys.BOUND}
+    if symptom.kind in REFUSALS and any(key.startswith(("ep.", "mlas.")) and key in symptom.message for key in keys):
+        return True
     return refused and (evidence.bad_options or (bounded and symptom.target.provider != HOST))
 
 

@@ -131,11 +131,13 @@ def test_a_sanitizers_report_is_kept(tmp_path):
 def test_a_readme_says_when_no_file_is_known_and_keeps_a_frames_text_inert(examiner, tmp_path):
     crasher = stored(tmp_path, crasher_of(examiner(OLD_CPU), case_of(WHERE_WITHOUT_ZERO_POINT)))
 
-    def with_stack(*stack):
+    def with_stack(*stack, optimizers=()):
         symptom = replace(crasher.finding.symptom, stack=stack)
-        return readme(replace(crasher, finding=replace(crasher.finding, symptom=symptom)))
+        return readme(replace(crasher, finding=replace(crasher.finding, symptom=symptom, optimizers=optimizers)))
 
-    assert NO_FILE in with_stack(Frame("m.so", 1, "onnxruntime/core/framework/sequential_executor.cc"))
+    generic = Frame("m.so", 1, "onnxruntime/core/framework/sequential_executor.cc")
+    assert NO_FILE in with_stack(generic)
+    assert "In [onnxruntime/core/optimizer/qdq_transformer/where" in with_stack(generic, optimizers=("WhereDummyDq",))
     assert "<script>" not in with_stack(Frame(HOSTILE, 1, HOSTILE, None, HOSTILE))
 
 

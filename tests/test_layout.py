@@ -28,7 +28,7 @@ def test_imports_run_one_way_and_start_no_process(folder, forbidden):
 
 
 # Each part of `fuzz` may import those before it.
-ORDER = "errors files external_data builds binary providers harness examine reduce regions cause investigate cost report store report.overview bisect triage campaign gate cli api pytest_plugin".split()
+ORDER = "errors system files external_data builds binary providers harness examine reduce regions cause investigate cost report store report.overview bisect triage campaign gate cli api pytest_plugin".split()
 
 
 def part_of(module):

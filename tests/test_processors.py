@@ -29,9 +29,9 @@ class InferenceSession(_Session):
         self._is_off = not features["AVX"] and isinstance(model, bytes) and b"Softsign" in model
     def run_with_ort_values(self, *arguments):
         results = super().run_with_ort_values(*arguments)
-        return [OrtValue.ortvalue_from_numpy(each.numpy() * 2) if self._is_off else each for each in results]
+        return [OrtValue.ortvalue_from_numpy(_np.asarray(each.numpy() * 2)) if self._is_off else each for each in results]
     def run(self, *arguments):
-        return [each * 2 if self._is_off else each for each in super().run(*arguments)]
+        return [_np.asarray(each * 2) if self._is_off else each for each in super().run(*arguments)]
 """
 
 
@@ -63,7 +63,7 @@ def test_a_fault_of_one_processor_alone_is_found_and_its_crasher_brings_that_pro
     assert ortfuzz("check", found["path"], *build).status == 1
     assert ortfuzz("check", found["path"], *build, "--processor", "native").status == 125
     compared = ortfuzz("compare", Path(found["path"], "model.onnx"), *build, "--processor", "sse4")
-    assert (compared.status, compared.data["right"]) == (1, "baseline")
+    assert (compared.status, compared.data["right"]) == (1, "old")
 
 
 @pytest.mark.skipif(not shutil.which("micromamba"), reason="micromamba is not installed")
@@ -77,7 +77,7 @@ def test_what_is_missing_is_named(tmp_path):
     model = saved(tmp_path / "m.onnx", HARMLESS)
     assert "There are: native, sse4" in ortfuzz("check", model, "--ort", NEW_CPU, "--processor", "z80").text
     bare = ortfuzz("check", model, "--ort", NEW_CPU, "--processor", "avx", env={"PATH": str(tmp_path)})
-    assert bare.status == 2 and "apt-get install qemu-user" in bare.text
+    assert bare.status == 125 and "apt-get install qemu-user" in bare.text
 
 
 def test_windows_deaths_have_the_names_of_signals():

@@ -1,18 +1,19 @@
 """Stretched cases and the settings that choose other kernels."""
 
 import random
+from collections import Counter
 
 import pytest
 from packaging.version import Version
 from support import NEW, NEW_CPU, case_of, model_of
 
 from ortfuzz.generators import stretching
-from ortfuzz.generators.case import Case
+from ortfuzz.generators.case import Case, Settings
 from ortfuzz.generators.steps import with_step
 from ortfuzz.generators.switches import Switches, undrawn
 from ortfuzz.oracles.evidence import Evidence
 from ortfuzz.oracles.outcome import ON_HOST, Outcome, Status
-from ortfuzz.oracles.registry import symptoms
+from ortfuzz.oracles.registry import sightings, symptoms
 
 ROTARY = (
     """g (float[1,1,1,2] x, float[1,1,1] c, float[1,1,1] s) => (float[1,1,1,2] y) { y = RotaryEmbedding(x, c, s) }"""
@@ -60,3 +61,13 @@ def test_a_librarys_refusal_of_the_large_size_alone_is_not_excused():
         without_steps={ON_HOST: plain},
     )
     assert [each.kind for each in symptoms(evidence)] == ["run-failure"]
+
+
+@pytest.mark.parametrize(
+    ("message", "seen"), [("mlas.tile must be fast or exact", []), ("the tile was lost", ["run-failure"])]
+)
+def test_a_refusal_is_the_settings_only_if_it_names_the_key(message, seen):
+    case = case_of("g (float[2] x) => (float[2] y) { y = Neg(x) }")
+    case = Case(case.model, case.feeds, Settings({"mlas.tile": "1"}))
+    evidence = Evidence(case, Version("1.32.0"), {ON_HOST: Outcome(ON_HOST, Status.ERROR, True, message)})
+    assert [each.kind for each in sightings(evidence, Counter())] == seen

@@ -116,7 +116,7 @@ def test_a_case_on_disk_takes_only_the_steps_of_large_models_and_one_with_carrie
     case = case_of(HARMLESS)
     assert {name for name in STEPS if with_step(replace(case, path=tmp_path), name)} == {"again", "reshaped", "threads"}
     assert with_step(replace(case, settings=Settings(carries=(Carry("x", "y", False),))), "again") is None
-    assert not any(can_share_a_session(with_step(case, name)) for name in STEPS)
+    assert not any(can_share_a_session(replace(case, settings=Settings(steps=(name,)))) for name in STEPS)
 
 
 def test_other_shapes_grow_only_the_dimensions_that_the_model_allows():
