@@ -14,6 +14,7 @@ from ortfuzz.generators.switches import Switches
 from ortfuzz.generators.value import tensors_of
 
 _KIND, _SWITCH = "step", "session key"
+SCRIPT_KINDS = (_KIND, _SWITCH)
 # ORT splits only large work among threads, so the larger a case, the likelier it takes them.
 _PARALLEL_ELEMENTS = 1 << 15
 _IN_PLACE_SHARE = 0.15
@@ -26,7 +27,7 @@ _HUGE, _HUGE_SHARE, _COPIES = 1 << 31, 0.02, 3
 
 
 def _steps(recipe: Recipe) -> list[Twist]:
-    return [twist for twist in recipe.twists if twist.kind in (_KIND, _SWITCH)]
+    return [twist for twist in recipe.twists if twist.kind in SCRIPT_KINDS]
 
 
 def _plain(recipe: Recipe) -> Recipe:
@@ -122,9 +123,12 @@ class ScriptedSource:
             return None
         (axis,) = (each.axis for each in rng.choices(anchors, range(len(anchors), 0, -1)))
         size = _LONG_LIST if axis == stretching.LENGTH else rng.choice(_SIZES)
-        if not self._steering.is_stale(recipe.pattern, _LONG_BATCH) and _stretched(case, *_LONG_BATCH.how):
+        is_due = not self._steering.is_stale(recipe.pattern, _LONG_BATCH)
+        if is_due and (large := _stretched(case, *_LONG_BATCH.how)):
             axis, size = _LONG_BATCH.how
-        if (large := _stretched(case, axis, size)) is None or max(elements := stretching.elements(large)) > _ROOM:
+        else:
+            large = _stretched(case, axis, size)
+        if large is None or max(elements := stretching.elements(large)) > _ROOM:
             return None
         if stretches.memory and rng.random() < _HUGE_SHARE and max(elements) >= size:
             times = _HUGE // max(elements) + 1

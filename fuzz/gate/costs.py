@@ -16,6 +16,7 @@ from ortfuzz.generators.large_cases import large_case
 from ortfuzz.generators.mixed_source import MixedSource
 from ortfuzz.generators.operator_source import OperatorSource
 from ortfuzz.generators.operators import entry_for, key_of
+from ortfuzz.generators.scripted_source import SCRIPT_KINDS
 from ortfuzz.generators.steps import without_steps
 from ortfuzz.oracles.outcome import Target, Witness
 
@@ -68,10 +69,10 @@ class CostSearch:
     def _cases(self, seed: int, index: int, rng: random.Random) -> Iterator[tuple[str, Case]]:
         """A small case with one axis stretched, and of an operator one that is large along all."""
         recipe = self._source.draw(seed, rng.randrange(1 << 30))
-        kind, kept = recipe.pattern, ("size", "values", "step", "session key")
+        kind, dropped = recipe.pattern, ("size", "values", *SCRIPT_KINDS)
         if self._operators and kind in self._operators.menu and (large := large_case(self._operators, kind, rng)):
             yield kind, large
-        small = self._source.case(recipe.without([each for each in recipe.twists if each.kind in kept]))
+        small = self._source.case(recipe.without([each for each in recipe.twists if each.kind in dropped]))
         if small and not small.settings.carries and (anchors := stretching.anchors(small)):
             candidates = stretching.stretchings(without_steps(small), rng.choice(anchors), _SIZE)
             is_valid = stretching.stays_valid if entry_for(*key_of(kind)) else stretching.seems_valid

@@ -17,6 +17,11 @@ def processor(build: Build) -> str:
     return build.emulator.words if build.emulator else _native()
 
 
+def machine_of(described: str | None) -> str:
+    """The architecture in a processor's description."""
+    return (described or "").partition(" ")[0]
+
+
 @cache
 def _native() -> str:
     words: list[str] = []
@@ -32,7 +37,7 @@ def is_release(build: Build) -> bool:
 
 def system(build: Build) -> dict[str, str]:
     """By the fields of ORT's template for bug reports."""
-    machine = processor(build).partition(" ")[0]
+    machine = machine_of(processor(build))
     try:
         version = platform.freedesktop_os_release()["PRETTY_NAME"]
     except OSError:

@@ -8,7 +8,7 @@ from ortfuzz.fuzz.cause.confirm import passes_needed
 from ortfuzz.fuzz.cause.finding import Finding
 from ortfuzz.fuzz.cause.known import with_inputs
 from ortfuzz.fuzz.examine.examiner import Answer, Examiner
-from ortfuzz.fuzz.harness.processor import processor
+from ortfuzz.fuzz.harness.processor import machine_of, processor
 from ortfuzz.fuzz.investigate.control import setup_of, why_unproven
 from ortfuzz.fuzz.providers.cuda import CUDA
 from ortfuzz.generators.case import Case
@@ -94,7 +94,7 @@ def _in_fresh_workers(examiner: Examiner, bug: Bug) -> Recheck:
     runtime, wanted, found_with = examiner.runtime, bug.finding.symptom, bug.record.found_with
     if wanted.kind in CONTRASTS:
         return Recheck(Verdict.UNSUPPORTED, "it shows only against another session; `ortfuzz compare` tries that")
-    if bug.record.emulated and _machine(bug.record.processor) != _machine(processor(runtime.build)):
+    if bug.record.emulated and machine_of(bug.record.processor) != machine_of(processor(runtime.build)):
         return Recheck(Verdict.UNSUPPORTED, f"it needs another kind of processor, or --processor {bug.record.emulated}")
     if wanted.target.provider not in runtime.providers:
         name = wanted.target.provider
@@ -113,10 +113,6 @@ def _in_fresh_workers(examiner: Examiner, bug: Bug) -> Recheck:
     if may_need_gpu and answer.verdict is not Verdict.FAILS and answer.fires:
         return Recheck(Verdict.UNSUPPORTED, "it does not show under dry CUDA; it needs a GPU")
     return answer
-
-
-def _machine(described: str | None) -> str:
-    return (described or "").partition(" ")[0]
 
 
 def _asked(examiner: Examiner, case: Case, finding: Finding) -> tuple[Answer, Recheck | None]:
