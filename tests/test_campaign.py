@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import subprocess
+import sys
 import time
 import uuid
 from pathlib import Path
@@ -308,11 +309,25 @@ def test_one_session_stands_for_every_level_only_where_no_optimizer_fired_and_th
     assert [sessions(HARMLESS), sessions(INTEGER_RECIPROCAL), sessions(wrong)] == [1, 2, 2]
 
 
-def test_a_campaign_goes_on_when_a_driver_dies_and_counts_that(tmp_path):
-    options = "--ort", NEW_CPU, "--operator", "Relu", "--cases", 400, "--jobs", 2, "--out", tmp_path, "--json"
-    with subprocess.Popen([*ORTFUZZ, "run", *map(str, options)], stdout=subprocess.PIPE) as process:
-        while not list(tmp_path.glob(".state/campaign-*.json")):
-            time.sleep(0.05)
-        psutil.Process(process.pid).children()[-1].kill()
-        data = json.loads(process.communicate(timeout=60)[0])
-    assert (process.returncode, data["internal_errors"]) == (0, 1) and data["cases"] > 100
+DYING_ONCE = """
+import contextlib, os, pathlib, runpy, sys
+from ortfuzz.fuzz.campaign.driver import Driver
+task, died = sys.argv.pop(1), pathlib.Path(sys.argv.pop(1))
+method = getattr(Driver, task)
+def dying_once(*arguments):
+    with contextlib.suppress(FileExistsError):
+        died.touch(exist_ok=False)
+        os._exit(9)
+    return method(*arguments)
+setattr(Driver, task, dying_once)
+runpy.run_module("ortfuzz.fuzz", run_name="__main__")
+"""
+
+
+@pytest.mark.parametrize("task", ["menus", "recheck", "explore"])
+def test_a_campaign_goes_on_when_a_driver_dies_and_counts_that(task, tmp_path):
+    options = "--ort", NEW_CPU, "--operator", "Relu", "--cases", 400, "--jobs", 2, "--out", tmp_path / "out", "--json"
+    command = sys.executable, "-c", DYING_ONCE, task, tmp_path / "died", "run", *options
+    run = subprocess.run([*map(str, command)], capture_output=True, timeout=120)
+    data = json.loads(run.stdout)
+    assert (run.returncode, data["internal_errors"]) == (0, 1) and data["cases"] > 100

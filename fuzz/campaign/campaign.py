@@ -107,13 +107,8 @@ class Campaign:
         for recipe in left.pending if left else ():
             backlog.keep(self.store, Pending.on(self.plan.runtime, None, recipe))
         try:
-            menus = self._pool.submit("menus")
-            why_untraced = self._pool.submit("start_tracing") if self.plan.coverage else None
-            self._menus = self._awaited(menus)
-            if why_untraced:
-                self._start_counting(self._awaited(why_untraced))
-            self._checkpoint(force=True)
-            self._recheck_store()
+            self._despite_deaths(self._get_ready)
+            self._despite_deaths(self._recheck_store)
             self._take_up()
             self._deal()
             end = self._last_deadline + self.winding_seconds
@@ -148,6 +143,29 @@ class Campaign:
     def _awaited(self, future: Future[T]) -> T:
         self._wait_for(future)
         return future.result()
+
+    def _despite_deaths(self, step: Callable[[], None]) -> None:
+        """For what cannot be skipped. The pool gives up if its drivers keep dying."""
+        while True:
+            try:
+                return step()
+            except BrokenExecutor as error:
+                self._count_death(error)
+
+    def _count_death(self, error: BrokenExecutor) -> None:
+        # All the tasks that were under way have the same error.
+        if error is not self._last_death:
+            self._last_death = error
+            self.progress.tally.counts["internal errors"] += 1
+            log.warning("a driver process died, so the cases that were under way are skipped")
+
+    def _get_ready(self) -> None:
+        menus = self._pool.submit("menus")
+        why_untraced = self._pool.submit("start_tracing") if self.plan.coverage else None
+        self._menus = self._awaited(menus)
+        if why_untraced:
+            self._start_counting(self._awaited(why_untraced))
+        self._checkpoint(force=True)
 
     def _start_counting(self, why_not: str) -> None:
         if why_not:
@@ -246,11 +264,7 @@ class Campaign:
         except OrtfuzzError:
             raise
         except BrokenExecutor as error:
-            # All the tasks that were under way have the same error.
-            if error is not self._last_death:
-                self._last_death = error
-                self.progress.tally.counts["internal errors"] += 1
-                log.warning("a driver process died, so the tasks that were under way are skipped")
+            self._count_death(error)
             return None
         except Exception as error:
             self.progress.tally.counts["internal errors"] += 1

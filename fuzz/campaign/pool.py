@@ -38,9 +38,7 @@ def closing(pool: Pool) -> Iterator[Pool]:
     try:
         yield pool
     except BrokenProcessPool as error:
-        raise OrtfuzzError(
-            "driver processes keep dying, perhaps for memory. What was found is saved; --resume goes on"
-        ) from error
+        raise OrtfuzzError("a driver process died, perhaps for memory") from error
     finally:
         pool.close()
 
@@ -66,10 +64,12 @@ class LocalPool:
         """onnx's own checker can take a driver down. Then the tasks under way are lost, and all start afresh."""
         try:
             return self._executor.submit(_call, method, *arguments)
-        except BrokenProcessPool:
+        except BrokenProcessPool as error:
             self._restarts += 1
             if self._restarts > _MOST_RESTARTS:
-                raise
+                raise OrtfuzzError(
+                    "driver processes keep dying, perhaps for memory. What was found is saved; --resume goes on"
+                ) from error
         self.close()
         self._open()
         return self.submit(method, *arguments)
