@@ -18,7 +18,9 @@ UINT8: int = TensorProto.UINT8
 INT16: int = TensorProto.INT16
 UINT16: int = TensorProto.UINT16
 INT32: int = TensorProto.INT32
+UINT32: int = TensorProto.UINT32
 INT64: int = TensorProto.INT64
+UINT64: int = TensorProto.UINT64
 BOOL: int = TensorProto.BOOL
 STRING: int = TensorProto.STRING
 

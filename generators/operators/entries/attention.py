@@ -8,6 +8,7 @@ import numpy as np
 from ortfuzz.generators.dtypes import BFLOAT16, BOOL, DOUBLE, FLOAT, FLOAT16, numpy_dtype
 from ortfuzz.generators.operators import Specials, operator
 from ortfuzz.generators.operators.entries.heads import BATCH, drawn_with, joined, known, seldom, together
+from ortfuzz.generators.operators.entries.vocabulary import when
 from ortfuzz.generators.operators.node import Node
 from ortfuzz.generators.operators.shapes import Size, broadcasts_to, drawn_as
 from ortfuzz.generators.tensor_type import Shape
@@ -82,9 +83,9 @@ def _mask(n: Node, scores: Shape) -> int:
     total = scores[-1]
     if not n.has("attn_mask"):
         return total
-    rank = n.choose("the mask's rank", 4, 4, 2, 2, 3, 3, *[1] * (seldom(n, "a mask of one axis") is None))
+    rank = n.choose("the mask's rank", 4, 4, 2, 2, 3, 3, *when(seldom(n, "a mask of one axis") is None, 1))
     leading = [n.choose(f"the mask's axis {at}", scores[at], scores[at], 1) for at in range(4 - rank, 2)]
-    leading += [scores[2] if seldom(n, "one row for all queries") is False else 1] * (rank > 1)
+    leading += when(rank > 1, scores[2] if seldom(n, "one row for all queries") is False else 1)
     short = n.opset >= 24 and total > 2 and seldom(n, "a short mask", 6) is None
     drawn = [*leading, n.choose("masked keys", total - 1, max(total // 2, 2)) if short else total]
     kind = n.choose("the mask", "boolean", "boolean", "additive", "minus infinity", "the lowest float")

@@ -22,8 +22,9 @@ def bias_softmax(n: Node) -> None:
 @operator("com.microsoft.BiasDropout com.microsoft.BitmaskBiasDropout", random=4, specials=Specials.OVERFLOW_OPEN)
 @operator("com.microsoft.BitmaskDropout", random=2, specials=Specials.OVERFLOW_OPEN)
 def fused_dropout(n: Node) -> None:
-    x = same_as_input(n, n.tensor(0, (Axes(int("Bias" in n.op)),)))
-    if "Bias" in n.op:
+    biased = "Bias" in n.op
+    x = same_as_input(n, n.tensor(0, (Axes(1 if biased else 0),)))
+    if biased:
         n.tensor(1, x[-1:], x)
         n.tensor(2, x)
     training = n.choose("training", False, False, True)

@@ -7,6 +7,7 @@ import numpy as np
 
 from ortfuzz.generators.operators import Specials, operator
 from ortfuzz.generators.operators.entries.convolutions import fused_activation
+from ortfuzz.generators.operators.entries.vocabulary import when
 from ortfuzz.generators.operators.entries.windows import pooled_sizes, sliding, weights_of
 from ortfuzz.generators.operators.node import Data, Node
 from ortfuzz.generators.operators.shapes import Size, drawn_as
@@ -57,7 +58,7 @@ def upsample(n: Node) -> None:
 @operator(f"{_DOMAIN}.ReorderInput", specials=Specials.DEFINED, exact=True, weight=2)
 def reorder_input(n: Node) -> None:
     (side, data), last = _sides(n), n.flag("channels_last")
-    channels = drawn_as(n.choose("channels", 16, 32, *[12, 28] * (data is None)))
+    channels = drawn_as(n.choose("channels", 16, 32, *when(data is None, 12, 28)))
     # Channels first, a plane's values end up far apart, and only a constant image stays as it is.
     data = data if last or data is None else lambda rng, shape: rng.uniform(-2, 2, (shape[0], 1, 1, 1))
     x = n.tensor(0, (_BATCH, side, side, channels) if last else (_BATCH, channels, side, side), data=data)
@@ -79,8 +80,9 @@ def reorder_output(n: Node) -> None:
 def conv(n: Node) -> None:
     side, data = _sides(n)
     # An input with fewer channels than a block has them first, as usual.
-    x = n.tensor(0, (_BATCH, drawn_as(n.choose("channels", 16, 32, 32, *[3] * (data is None))), side, side), data=data)
-    groups = n.argument("group", 1, *[x[1]] * (x[1] >= 16), *[2] * (x[1] == 32), default=1)
+    channels = drawn_as(n.choose("channels", 16, 32, 32, *when(data is None, 3)))
+    x = n.tensor(0, (_BATCH, channels, side, side), data=data)
+    groups = n.argument("group", 1, *when(x[1] >= 16, x[1]), *when(x[1] == 32, 2), default=1)
     n.require(groups > 0 and x[1] % groups == 0, "channels must fit the groups")
     filters = drawn_as(x[1] if groups > 1 else n.choose("filters", 16, 32, 48, 80))
 

@@ -3,11 +3,16 @@
 import math
 
 from ortfuzz.generators.operators import operator
-from ortfuzz.generators.operators.entries.heads import BATCH, request_offsets, seldom, state_update_capacity
+from ortfuzz.generators.operators.entries.heads import BATCH, request_offsets, state_update_capacity, state_window
 from ortfuzz.generators.operators.node import Node
 from ortfuzz.generators.operators.shapes import Axes, Size
 
 _CHANNELS, _TOKENS = Size(least=1, most=130), Size(most=130)
+_USUAL = {
+    "ndim": 1,
+    "state_channels_last": -1,
+    **dict.fromkeys(("input_channel_offset", "input_channels", "state_length", "state_update_capacity"), 0),
+}
 
 
 def _kernel(n: Node, channels: int, bias: int) -> int:
@@ -22,9 +27,8 @@ def _kernel(n: Node, channels: int, bias: int) -> int:
 
 @operator("CausalConvWithState com.microsoft.CausalConvWithState", weight=6)
 def causal_conv(n: Node) -> None:
-    usual = {"ndim": 1, "state_channels_last": -1}
-    for name in (*usual, "input_channel_offset", "input_channels", "state_length", "state_update_capacity"):
-        n.assume(n.argument(name, usual.get(name, 0), default=usual.get(name, 0)) == usual.get(name, 0))
+    for name, usual in _USUAL.items():
+        n.assume(n.argument(name, usual, default=usual) == usual)
     last = n.flag("channels_last")
     x = n.tensor(
         0, (BATCH, _TOKENS, Axes(1, each=Size(least=1, most=33), most=2)) if last else (BATCH, _CHANNELS, _TOKENS)
@@ -32,8 +36,7 @@ def causal_conv(n: Node) -> None:
     source = "contrib_ops/cuda/bert/causal_conv_with_state_validation.h"
     n.limit(not x[1 if last else 2], "takes no empty sequence", source, "cuda")
     reach = _kernel(n, math.prod(x[2:]) if last else x[1], 2)
-    window = n.argument("state_window", 2, 1, 8, default=0, present=seldom(n, "a window of states", 12))
-    state = (*[window] * (window > 0), x[0], *((reach, *x[2:]) if last else (x[1], reach)))
+    state = (*state_window(n), x[0], *((reach, *x[2:]) if last else (x[1], reach)))
     n.tensor(3, state)
     n.output(0, x)
     n.output(1, state)

@@ -5,6 +5,7 @@ from onnx import helper
 
 from ortfuzz.generators.dtypes import BOOL, FLOAT, INT64, STRING
 from ortfuzz.generators.operators.entries.moving import either_way, moves, partition
+from ortfuzz.generators.operators.entries.vocabulary import when
 from ortfuzz.generators.operators.node import Node
 from ortfuzz.generators.operators.shapes import Axes, Size
 from ortfuzz.generators.tensor_type import Shape
@@ -107,7 +108,7 @@ def split_to_sequence(n: Node) -> None:
     parts = np.array(partition(n, size, n.choose("number of parts", 2, 1, 3, 4)))
     split = n.argument("split", parts, parts, parts, *map(np.array, (1, 2, 3, max(size, 1), size + 1)))
     if split is None:
-        n.output(0, [(*before, *[1] * keeps, *after)] * size)
+        n.output(0, [(*before, *when(keeps, 1), *after)] * size)
         return
     n.tensor("split", (Axes(high=1),))
     if split.ndim:

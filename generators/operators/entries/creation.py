@@ -6,6 +6,7 @@ from onnx import helper, numpy_helper
 
 from ortfuzz.generators.dtypes import BOOL, FLOAT, STRING, integer_range, is_float, numpy_dtype
 from ortfuzz.generators.operators.entries.moving import NUMBERS, moves, vector
+from ortfuzz.generators.operators.entries.vocabulary import when
 from ortfuzz.generators.operators.node import Node
 from ortfuzz.generators.operators.shapes import ANY, Axes, Size
 from ortfuzz.generators.tensor_type import Shape
@@ -44,13 +45,14 @@ def _sparse(n: Node, dense: Array) -> onnx.SparseTensorProto:
 
 @moves("Constant", weight=3)
 def constant(n: Node) -> None:
-    name = n.choose("attribute", *["value"] * 6, *["sparse_value"] * (n.opset >= 11), *[*_LITERALS] * (n.opset >= 12))
+    others = *when(n.opset >= 11, "sparse_value"), *when(n.opset >= 12, *_LITERALS)
+    name = n.choose("attribute", *["value"] * 6, *others)
     if name in _LITERALS:
         n.argument(name, *_LITERALS[name], present=True)
         return
     is_sparse = name == "sparse_value"
     shape = n.shape("value", (Axes(most=4, least=is_sparse, each=Size(least=is_sparse, most=33)),))
-    dense = _content(n, n.output_dtype(0, *NUMBERS * is_sparse) or FLOAT, shape)
+    dense = _content(n, n.output_dtype(0, *when(is_sparse, *NUMBERS)) or FLOAT, shape)
     n.argument(name, _sparse(n, dense) if is_sparse else dense, present=True)
 
 

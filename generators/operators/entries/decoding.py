@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ortfuzz.generators.dtypes import INT32, dtype_named
+from ortfuzz.generators.dtypes import INT32, UINT32
 from ortfuzz.generators.operators import Specials, operator
 from ortfuzz.generators.operators.entries.moving import moves
 from ortfuzz.generators.operators.node import Node
@@ -17,7 +17,7 @@ _TOKENS = Size(most=33)
 def murmur_hash(n: Node) -> None:
     shape = n.tensor(0, (Axes(most=3, each=Size(most=10)),))
     n.argument("seed", 1, 0, 42, 2**31, 2**32 - 1)
-    n.output(0, shape, dtype_named("uint32") if n.flag("positive", 1) else INT32)
+    n.output(0, shape, UINT32 if n.flag("positive", 1) else INT32)
 
 
 @moves("com.microsoft.NGramRepeatBlock")
@@ -31,10 +31,8 @@ def ngram_repeat_block(n: Node) -> None:
 
 @moves("com.microsoft.BifurcationDetector")
 def bifurcation_detector(n: Node) -> None:
-    shortest, longest = (
-        n.argument("min_ngram_size", 2, 1, 3, default=1),
-        n.argument("max_ngram_size", 4, 3, 2, default=3),
-    )
+    shortest = n.argument("min_ngram_size", 2, 1, 3, default=1)
+    longest = n.argument("max_ngram_size", 4, 3, 2, default=3)
     n.require(0 < shortest <= longest, "the n-gram sizes must be positive, and in order")
     tokens = (0, n.choose("largest token", 2, 1, 5))
     (length,), current = (n.tensor(slot, (_TOKENS,), span=tokens) for slot in (0, 1))

@@ -5,7 +5,7 @@ import numpy as np
 from ortfuzz.generators.dtypes import BOOL, FLOATS, INT64, integer_range, numpy_dtype
 from ortfuzz.generators.operators import Specials, operator
 from ortfuzz.generators.operators.entries.moving import strided
-from ortfuzz.generators.operators.entries.vocabulary import drawn_from
+from ortfuzz.generators.operators.entries.vocabulary import drawn_from, when
 from ortfuzz.generators.operators.node import Node
 from ortfuzz.generators.operators.shapes import ANY_SHAPE, Broadcast, Form
 from ortfuzz.generators.tensor_type import Shape
@@ -81,16 +81,16 @@ def comparison(n: Node) -> None:
 def _values_of(source: Array, rng: np.random.Generator, shape: Shape) -> Array:
     """Equal ones, in place or elsewhere. For integers also their neighbours, which a float cannot tell apart."""
     values = np.resize(source, shape)
-    return (
-        np.asarray(values ^ rng.integers(2, size=shape).astype(values.dtype)) if values.dtype.kind in "iu" else values
-    )
+    if values.dtype.kind not in "iu":
+        return values
+    return np.asarray(values ^ rng.integers(2, size=shape).astype(values.dtype))
 
 
 @operator("Div", specials=Specials.DEFINED, weight=8)
 @operator("Mod", specials=Specials.DEFINED, exact=True, weight=10)
 def division(n: Node) -> None:
     form, is_float = _broadcasting(n, numbers(n)), n.dtype(0) in FLOATS
-    signs = ["positive", *["negative"] * (numpy_dtype(n.dtype(0)).kind == "i")]
+    signs = ["positive", *when(numpy_dtype(n.dtype(0)).kind == "i", "negative")]
     # Many integers would nearly always include a zero.
     kind = "any" if is_float else n.choose("divisor", *["small"] * 4, *signs * 2, "any")
     span = {"positive": (1, np.inf), "negative": (-np.inf, -1)}.get(kind)
@@ -115,7 +115,7 @@ def bit_shift(n: Node) -> None:
     form = _broadcasting(n, n.tensor(0))
     low, high = integer_range(numpy_dtype(n.dtype(0)))
     bits = (high - low).bit_length()
-    beyond = [(-2, bits + 2), None] * (n.opset >= 28)
+    beyond = when(n.opset >= 28, (-2, bits + 2), None)
     n.tensor(1, form, span=n.choose("amounts", (0, bits - 1), (0, bits - 1), (0, bits), *beyond))
     n.mode("direction", "LEFT", "RIGHT")
 

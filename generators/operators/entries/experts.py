@@ -5,6 +5,7 @@ import math
 from ortfuzz.generators.dtypes import BFLOAT16, FLOAT, FLOAT16, UINT8
 from ortfuzz.generators.operators import operator
 from ortfuzz.generators.operators.entries.quantization import WHOLE_RANGE, activations, scale
+from ortfuzz.generators.operators.entries.vocabulary import when
 from ortfuzz.generators.operators.node import Node
 from ortfuzz.generators.operators.shapes import Axes, Size, drawn_as
 
@@ -22,7 +23,7 @@ def _routing(n: Node, hidden_size: Size) -> tuple[tuple[int, int], int]:
     n.require(0 < n.argument("k", *range(1, experts + 1), default=1) <= experts, "k must be at most the experts")
     # Without this, most results of QMoE are open.
     normalizes = n.op == "QMoE" and n.choose("normalizing", *["certain"] * 7, "free") == "certain"
-    n.argument("normalize_routing_weights", 1, *[0] * (not normalizes), present=normalizes or None)
+    n.argument("normalize_routing_weights", 1, *when(not normalizes, 0), present=normalizes or None)
     n.argument("use_sparse_mixer", 0)
     return (tokens, experts), x[-1]
 

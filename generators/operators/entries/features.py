@@ -7,7 +7,7 @@ import numpy as np
 
 from ortfuzz.generators.dtypes import DOUBLE, FLOAT, INT64, STRING, numpy_dtype
 from ortfuzz.generators.operators import Specials, operator
-from ortfuzz.generators.operators.entries.vocabulary import class_labels, drawn_from, floats, one_of, some_of
+from ortfuzz.generators.operators.entries.vocabulary import class_labels, drawn_from, floats, one_of, some_of, when
 from ortfuzz.generators.operators.node import Node
 from ortfuzz.generators.operators.shapes import ANY, Axes, Size
 
@@ -90,7 +90,7 @@ def _column(n: Node, role: str, dtype: int, drawn: list[Any]) -> Any:
 
 @operator("ai.onnx.ml.LabelEncoder", specials=Specials.DEFINED, exact=(0,), weight=10)
 def label_encoder(n: Node) -> None:
-    source = n.choose("from", INT64, STRING, *[FLOAT] * (n.opset >= 2), *[DOUBLE] * (n.opset >= 4))
+    source = n.choose("from", INT64, STRING, *when(n.opset >= 2, FLOAT), *when(n.opset >= 4, DOUBLE))
     pool, count = _POOLS[source], n.choose("keys", 3, 1, 8)
     inputs = pool if source in (INT64, STRING) else (*pool, -0.0, -math.nan)
     n.output(0, n.tensor(0, _SMALL, dtype=source, data=drawn_from(*inputs)))
@@ -125,7 +125,7 @@ def feature_vectorizer(n: Node) -> None:
     shapes: list[tuple[int, ...]] = []
     for slot in n.variadic(2, 1, 3, 5):
         rows = shapes[0][0] if shapes else Size(most=17)
-        shape = n.tensor(slot, (rows, _FEATURES), *[(_FEATURES,)] * (not shapes or rows == 1))
+        shape = n.tensor(slot, (rows, _FEATURES), *when(not shapes or rows == 1, (_FEATURES,)))
         shapes.append((1, *shape)[-2:])
     sizes = n.argument("inputdimensions", [width for _, width in shapes], present=True)
     n.require(len(sizes) == len(shapes), "inputdimensions must have a size for each input")

@@ -17,6 +17,7 @@ from ortfuzz.generators.operators.entries.heads import (
     seldom,
     together,
 )
+from ortfuzz.generators.operators.entries.vocabulary import when
 from ortfuzz.generators.operators.node import Node
 from ortfuzz.generators.operators.shapes import Size, drawn_as
 
@@ -47,8 +48,9 @@ def group_query_attention(n: Node) -> None:
     step = _projections(n, phase, padded, bits, may_share=not (padded or windowed))
     past = 0 if phase == "a prompt" else n.size("cached tokens", Size(1, most=1025))
     window = _scoring(n, step, past + step.tokens, must_be_causal=padded or windowed, needs_window=windowed)
-    room = n.choose("spare room in the cache", 0, step.tokens, step.tokens + 1, step.tokens + 9, *[1] * windowed)
-    held = window if windowed else past + step.tokens * (not step.appends)
+    room = n.choose("spare room in the cache", 0, step.tokens, step.tokens + 1, step.tokens + 9, *when(windowed, 1))
+    earlier = past if step.appends else past + step.tokens
+    held = window if windowed else earlier
     needs_cache = held or bits or padded
     cached = together(n, _PAST_KEY, _PAST_VALUE, "past keys and values", True if needs_cache else None)
     capacity, stored = _cache(n, step, held + room, bits) if cached else (0, step.head_size // (2 if bits == 4 else 1))
@@ -102,7 +104,7 @@ def _projections(n: Node, phase: str, padded: bool, bits: int, *, may_share: boo
         span=span,
     )
     head_size = width // packed_heads
-    lengths = (tokens, *[tokens, 0] * (may_share and seldom(n, "a step without new keys", 4) is None))
+    lengths = (tokens, *when(may_share and seldom(n, "a step without new keys", 4) is None, tokens, 0))
     key = n.tensor(_KEY, (batch, drawn_as(n.choose("new keys", *lengths)), kv_heads * head_size), span=span)
     n.require(not separate or key[1] in (tokens, 0), "there must be a key for each query, or none")
     n.tensor(_VALUE, key, span=span)
@@ -174,10 +176,8 @@ def _check_lengths(n: Node, step: _Step, total: int, capacity: int | None) -> No
         return
     lengths = last.ravel().astype(np.int64) + 1
     n.require(((lengths > 0) & (lengths <= total)).all(), "lengths must be within the total")
-    n.require(
-        padded or tokens == total or lengths.max(initial=total * (not step.batch)) == total,
-        "the total must be the longest length",
-    )
+    longest = lengths.max() if step.batch else total
+    n.require(padded or tokens == total or longest == total, "the total must be the longest length")
     short = capacity is None and not padded and (lengths < tokens).any()
     n.limit(short, "takes no padded prompt into a windowed cache", _ON_CPU, "cpu")
     pasts = lengths - (fresh if fresh is not None else lengths if tokens == total else tokens)

@@ -76,6 +76,12 @@ def request_offsets(n: Node, slot: int, batch: int, tokens: int, *, least: int) 
     return count
 
 
+def state_window(n: Node) -> Shape:
+    """Describes that attribute, and returns the axis that it puts before a state's own, if any."""
+    window = n.argument("state_window", 2, 1, 8, default=0, present=seldom(n, "a window of states", 12))
+    return (window,) if window > 0 else ()
+
+
 def state_update_capacity(n: Node, slot: int, batch: int) -> int:
     """Describes that attribute, and capture_count, which is at `slot`."""
     capacity: int = n.argument("state_update_capacity", 2, 1, 8, 0, default=0)

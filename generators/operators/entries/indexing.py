@@ -7,6 +7,7 @@ import numpy as np
 
 from ortfuzz.generators.dtypes import BOOL, INT64
 from ortfuzz.generators.operators.entries.moving import NUMBERS, moves
+from ortfuzz.generators.operators.entries.vocabulary import when
 from ortfuzz.generators.operators.node import Node
 from ortfuzz.generators.operators.shapes import ANY, Axes, Form, Size, drawn_as
 from ortfuzz.generators.tensor_type import Shape
@@ -61,7 +62,7 @@ def gather_nd(n: Node) -> None:
 
 def _scattered(n: Node) -> tuple[Shape, bool]:
     """The data's shape, and whether updates are reduced, so that indices may repeat."""
-    modes = ("none", "add", "mul", *["max", "min"] * (n.opset >= 18), *["mean"] * (n.opset >= 29))
+    modes = ("none", "add", "mul", *when(n.opset >= 18, "max", "min"), *when(n.opset >= 29, "mean"))
     reduction = n.mode("reduction", *modes, default="none")
     dtypes = () if reduction == "none" else NUMBERS if reduction == "mean" else (*NUMBERS, BOOL)
     return n.tensor("data", (Axes(1),), dtype=dtypes), reduction != "none"

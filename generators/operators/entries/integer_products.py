@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from ortfuzz.generators.dtypes import FLOAT, INT8, INT32, UINT8, dtype_name, dtype_named
+from ortfuzz.generators.dtypes import FLOAT, INT8, INT32, UINT8, UINT16, UINT32
 from ortfuzz.generators.operators import Specials, operator
 from ortfuzz.generators.operators.entries.linear import product_shape
 from ortfuzz.generators.operators.entries.quantization import (
     ONE_VALUE,
+    USUAL_STEP,
     WHOLE_RANGE,
     activations,
     alike,
@@ -26,7 +27,6 @@ from ortfuzz.generators.tensor_type import Shape
 
 # No pair of products of these with uint8 values overflows 16 bits.
 _SEVEN_BITS = (-64.0, 64.0)
-_STEP = 0.03
 # A fusion hands on the operand of a Mul, whatever its shape.
 _ANY_BROADCAST: Form = (Axes(most=0),)
 
@@ -116,8 +116,8 @@ def matmul_of_16_bits(n: Node) -> None:
     a = codes(n, 0, *left_forms(rows, depth))
     reach = n.choose("the size of B", 100, 2**16)
     b = n.tensor(1, *_right_forms(n, a, columns), span=(-reach, reach))
-    unsigned = all(dtype_name(n.dtype(slot)) == "uint16" for slot in (0, 1))
-    n.output(0, product_shape(n, a, b), dtype_named("uint32") if unsigned else INT32)
+    unsigned = all(n.dtype(slot) == UINT16 for slot in (0, 1))
+    n.output(0, product_shape(n, a, b), UINT32 if unsigned else INT32)
 
 
 @operator("QLinearMatMul", weight=16)
@@ -126,7 +126,7 @@ def qlinear_matmul(n: Node) -> None:
     product_shape(n, a, b)
     per_row = zero_point(n, 2, n.dtype(0), alike(scale(n, 1, *_per_row(a)))) not in ONE_VALUE
     zero_point(n, 5, n.dtype(3), alike(scale(n, 4, *_per_column(b))))
-    steps = result_scale(n, 6, _STEP**2 * _sum_size(n, a[-1], 0, 3), *ONE_VALUE, _ANY_BROADCAST, steps=80)
+    steps = result_scale(n, 6, USUAL_STEP**2 * _sum_size(n, a[-1], 0, 3), *ONE_VALUE, _ANY_BROADCAST, steps=80)
     source = "core/providers/cpu/quantization/quantize_linear_matmul.cc"
     n.limit(per_row or steps not in ONE_VALUE, "takes one scale for all of a, and one for the result", source)
     zero_point(n, 7, n.output_dtype(0, n.dtype(0)), *ONE_VALUE, _ANY_BROADCAST)
@@ -172,7 +172,7 @@ def qgemm(n: Node) -> None:
     n.argument("alpha", 2.0, 0.5, -1.0, 0.0)
     quantized = n.has(7, n.choose("the result is quantized", True, False))
     n.require(n.has(8, quantized) == quantized, "the result's scale and zero point come together")
-    result_scale(n, 7, _STEP**2 * size, steps=80)
+    result_scale(n, 7, USUAL_STEP**2 * size, steps=80)
     zero_point(n, 8, n.dtype(0))
     n.output(0, (rows, columns), n.dtype(8) or FLOAT)
 
@@ -203,6 +203,6 @@ def qlinear_conv(n: Node) -> None:
     zero_point(n, 5, n.dtype(3), *[alike(scales)] * 8, *per_channel, constant=constant, uniform=uniform)
     size = _sum_size(n, math.prod(n.tensor(3)[1:]), 0, 3)
     _bias(n, 8, y[1:2], size, constant=constant)
-    result_scale(n, 6, _STEP**2 * size, steps=80)
+    result_scale(n, 6, USUAL_STEP**2 * size, steps=80)
     zero_point(n, 7, n.output_dtype(0, n.dtype(0)))
     n.output(0, (y[0], *y[2:], y[1]) if last else y, n.dtype(7))

@@ -4,6 +4,7 @@ import numpy as np
 
 from ortfuzz.generators.dtypes import BFLOAT16, FLOAT, FLOAT16
 from ortfuzz.generators.operators import Specials, operator
+from ortfuzz.generators.operators.entries.vocabulary import when
 from ortfuzz.generators.operators.node import Data, Node
 from ortfuzz.generators.operators.shapes import ANY, Axes, Broadcast, Form, Size, drawn_as, fits
 from ortfuzz.generators.tensor_type import Shape
@@ -133,11 +134,11 @@ def gemm_of_any_float(n: Node) -> None:
     flip_a, flip_b = n.flag("transA"), n.flag("transB")
     a = n.tensor(0, (ANY, ANY), dtype=(FLOAT, FLOAT16, BFLOAT16))
     (rows, inner), dtype = a[::-1] if flip_a else a, n.dtype(0)
-    columns = n.tensor(1, (ANY, inner) if flip_b else (inner, ANY), dtype=dtype)[not flip_b]
+    columns = n.tensor(1, (ANY, inner) if flip_b else (inner, ANY), dtype=dtype)[0 if flip_b else 1]
     n.assume(n.tensor(2, (rows, columns), (Axes(),), dtype=dtype) == (rows, columns) or not n.has(2))
     n.assume(not any(n.has(slot, False) for slot in (3, 4, 5)))
     n.assume(n.argument("dtype", dtype, default=FLOAT, present=True) == dtype == n.dtype(1))
     n.argument("alpha", 0.5, -2.0)
-    n.argument("beta", *[1.0, 0.5] * n.has(2), 0.0)
+    n.argument("beta", *when(n.has(2), 1.0, 0.5), 0.0)
     n.mode("activation", "NONE", "RELU", "GELU")
     n.output(0, (rows, columns), dtype)

@@ -9,10 +9,11 @@ from ortfuzz.generators.operators.entries.heads import (
     head_count,
     joined,
     request_offsets,
-    seldom,
     state_update_capacity,
+    state_window,
     together,
 )
+from ortfuzz.generators.operators.entries.vocabulary import when
 from ortfuzz.generators.operators.node import Node
 from ortfuzz.generators.operators.shapes import ANY, Axes, Size, drawn_as
 from ortfuzz.generators.tensor_type import Shape
@@ -47,7 +48,7 @@ def linear_attention(n: Node) -> None:
     divisors = [count for count in range(kv_heads, 0, -1) if kv_heads % count == 0 and (n.domain or count == kv_heads)]
     heads = head_count(n, "q_num_heads", *divisors, 2 * kv_heads, 3 * kv_heads)
     n.require(heads % kv_heads == 0 or (n.domain and kv_heads % heads == 0), "heads must form whole groups")
-    state_heads = n.argument("v_num_heads", *[2 * heads, heads] * (heads == kv_heads), 0) or kv_heads
+    state_heads = n.argument("v_num_heads", *when(heads == kv_heads, 2 * heads, heads), 0) or kv_heads
     n.require(state_heads > 0 and state_heads % kv_heads == 0, "v_num_heads must be a multiple of kv_num_heads")
     batch, tokens, width = n.tensor(0, (BATCH, Size(most=65), joined(heads)))
     key_size = width // heads
@@ -56,8 +57,7 @@ def linear_attention(n: Node) -> None:
     value_size = n.tensor(2, (batch, tokens, joined(state_heads)))[2] // state_heads
     n.tensor(4, (batch, tokens, state_heads), (batch, tokens, state_heads * key_size), span=_DECAY)
     n.tensor(5, (batch, tokens, state_heads), (batch, tokens, 1), span=_RATE)
-    window = n.argument("state_window", 2, 1, 8, default=0, present=seldom(n, "a window of states", 12))
-    state = (*[window] * (window > 0), batch, state_heads, key_size, value_size)
+    state = (*state_window(n), batch, state_heads, key_size, value_size)
     n.tensor(3, state, dtype=n.dtype(0) if n.domain else (n.dtype(0), FLOAT))
     n.output(0, (batch, tokens, max(heads, state_heads) * value_size))
     n.output(1, state, n.dtype(3))
@@ -91,7 +91,7 @@ def _projections(n: Node, short_keys: bool) -> tuple[Shape, int, Shape]:
     values = state[1] * state[2]
     tokens = (Size(1, multiple=1 if ragged else state[0], most=33),)
     width = drawn_as(2 * heads * state[3] + values)
-    forms = [(*tokens, width), *[(state[0], Size(1, most=33), width)] * (not ragged)]
+    forms = [(*tokens, width), *when(not ragged, (state[0], Size(1, most=33), width))]
     packed = n.tensor(0, *forms, span=_short(state[3]) if short_keys else None)
     heads, rest = divmod(packed[-1] - values, 2 * state[3])
     n.require(heads > 0 and not rest, "Q, K and V must fit the state")
@@ -108,7 +108,7 @@ def _gates(n: Node, leading: Shape, state: Shape) -> int:
     by_channel = len(decay) == len(leading) + 2
     n.require(together(n, 7, 8, "a_log and dt_bias", fused) == fused, "a_log comes with a gate_activation")
     n.tensor(7, (heads,), span=(-3, 2))
-    n.tensor(8, (heads,), *[(heads, key_size), (heads * key_size,)] * by_channel)
+    n.tensor(8, (heads,), *when(by_channel, (heads, key_size), (heads * key_size,)))
     n.argument("gate_lower_bound", -1.0, -20.0)
     squashed = n.mode("beta_activation", "sigmoid", "none") == "sigmoid"
     n.tensor(5, (*leading, heads), dtype=dtypes, span=None if squashed else _RATE)

@@ -5,14 +5,14 @@ from functools import partial
 from itertools import pairwise
 from typing import Any, TypeVar
 
-from ortfuzz.generators.dtypes import FLOATS, INT8, INT16, INT32, INT64, UINT8, UINT16, dtype_named
+from ortfuzz.generators.dtypes import FLOATS, INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, UINT64
 from ortfuzz.generators.operators import Specials, operator
 from ortfuzz.generators.operators.node import Node, Place
 from ortfuzz.generators.operators.shapes import ANY
 from ortfuzz.generators.tensor_type import Shape
 
 T = TypeVar("T")
-NUMBERS = (*FLOATS, INT64, INT32, INT16, INT8, UINT16, UINT8, dtype_named("uint32"), dtype_named("uint64"))
+NUMBERS = (*FLOATS, INT64, INT32, INT16, INT8, UINT16, UINT8, UINT32, UINT64)
 
 moves = partial(operator, specials=Specials.DEFINED, exact=True)
 
@@ -32,7 +32,8 @@ def shuffled(n: Node, name: str, items: Sequence[T]) -> list[T]:
 
 def either_way(n: Node, name: str, axis: int, rank: int) -> int:
     """An axis, counted from the front or, where the opset allows it, from the back."""
-    return axis - rank * ((n.opset >= 11 or bool(n.domain)) and n.choose(f"{name} negative", False, True))
+    from_the_back = (n.opset >= 11 or bool(n.domain)) and n.choose(f"{name} negative", False, True)
+    return axis - rank if from_the_back else axis
 
 
 def partition(n: Node, total: int, count: int) -> list[int]:

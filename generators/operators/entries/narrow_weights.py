@@ -20,13 +20,14 @@ def block_scaled_product(n: Node) -> None:
     packed = "Fp4" in n.op
     block = n.argument("block_size", 32, 16, 128, 8, default=16 if packed else 128)
     n.require(block > 0, "block_size must be positive")
-    a = n.tensor(0, (Axes(most=3), Size(multiple=1 + packed, least=1)), (Axes(most=3), Size(multiple=32, least=32)))
-    columns = n.tensor(1, (Size(least=1), a[-1] // (1 + packed)), span=(0, 255) if packed else (-2, 2))[0]
+    per_element, bias_slot = (2, 5) if packed else (1, 4)
+    a = n.tensor(0, (Axes(most=3), Size(multiple=per_element, least=1)), (Axes(most=3), Size(multiple=32, least=32)))
+    columns = n.tensor(1, (Size(least=1), a[-1] // per_element), span=(0, 255) if packed else (-2, 2))[0]
     # As bytes, these are the float8 values from 1/8 to 4.
     n.tensor(2, (columns, -(-a[-1] // block)), span=(0x20, 0x48) if packed else _SCALE)
-    for slot in range(3, 4 + packed):
+    for slot in range(3, bias_slot):
         n.tensor(slot, (), (1,), span=_SCALE)
-    n.tensor(4 + packed, (columns,))
+    n.tensor(bias_slot, (columns,))
     n.output(0, (*a[:-1], columns))
 
 

@@ -5,6 +5,7 @@ import math
 from ortfuzz.generators.dtypes import DOUBLE, FLOAT, FLOATS, INT32
 from ortfuzz.generators.operators import operator
 from ortfuzz.generators.operators.entries.pools import leading_ones
+from ortfuzz.generators.operators.entries.vocabulary import when
 from ortfuzz.generators.operators.node import Node
 from ortfuzz.generators.operators.shapes import ANY, SOME, Axes, Broadcast, Size
 
@@ -18,7 +19,7 @@ def _epsilon(n: Node) -> None:
 @operator("BatchNormalization", weight=12)
 def batch_norm(n: Node) -> None:
     images = (_BATCH, _CHANNELS, Axes())
-    x = n.tensor(0, *[images] * 15, *[(ANY,)] * (n.opset >= 9))
+    x = n.tensor(0, *[images] * 15, *when(n.opset >= 9, (ANY,)))
     per_channel = n.argument("spatial", 0, 1, default=1) or n.opset < 7
     shape = (x[1:2] if per_channel else x[1:]) or (1,)
     for slot in (1, 2, 3):
@@ -27,9 +28,8 @@ def batch_norm(n: Node) -> None:
     _epsilon(n)
     n.argument("momentum", 0.5, 0.0, 1.0)
     training = n.flag("training_mode") if n.opset >= 14 else n.rarely("training")
-    extras = [
-        n.wants(slot, True) for slot in range(1, n.output_count(1 if not training else 3 if n.opset >= 14 else 5))
-    ]
+    in_training = 3 if n.opset >= 14 else 5
+    extras = [n.wants(slot, True) for slot in range(1, n.output_count(in_training if training else 1))]
     n.require(n.opset < 14 or training or not any(extras), "only training has further outputs")
     for slot in range(5):
         n.output(slot, shape if slot else x)
@@ -51,7 +51,7 @@ def group_norm(n: Node) -> None:
     groups = n.argument("num_groups", *(count for count in (1, 2, 3, 4, 8, x[1]) if count and x[1] % count == 0))
     n.require(groups > 0 and x[1] % groups == 0, "channels must fit the groups")
     for slot in (1, 2):
-        n.tensor(slot, x[1:2], *[(groups,)] * (n.opset < 21))
+        n.tensor(slot, x[1:2], *when(n.opset < 21, (groups,)))
     _epsilon(n)
     n.argument("stash_type", DOUBLE, FLOAT)
 
@@ -69,7 +69,7 @@ def layer_norm(n: Node) -> None:
         spread = n.has(slot) and math.prod(shape) != math.prod(x[axis:])
         n.limit(spread, "broadcasts a scale or a bias only in a few ways", source, until="1.24")
     _epsilon(n)
-    stash = n.argument("stash_type", FLOAT, *[DOUBLE] * (n.op == "RMSNormalization"), default=FLOAT)
+    stash = n.argument("stash_type", FLOAT, *when(n.op == "RMSNormalization", DOUBLE), default=FLOAT)
     n.output(0, x, n.dtype(1))
     for slot in (1, 2):
         n.output(slot, (*x[:axis], *(1,) * len(x[axis:])), stash)

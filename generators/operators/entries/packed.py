@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ortfuzz.generators.dtypes import BFLOAT16, DOUBLE, FLOAT, FLOAT16, UINT8, dtype_named, numpy_dtype
+from ortfuzz.generators.dtypes import BFLOAT16, DOUBLE, FLOAT, FLOAT16, UINT8, UINT32, dtype_named, numpy_dtype
 from ortfuzz.generators.operators import Specials, operator
 from ortfuzz.generators.operators.entries.integer_products import left_forms
 from ortfuzz.generators.operators.entries.quantization import WHOLE_RANGE, activations, is_narrow_float, scale
+from ortfuzz.generators.operators.entries.vocabulary import when
 from ortfuzz.generators.operators.node import Data, Node
 from ortfuzz.generators.operators.shapes import ANY, Axes, Form, Size, drawn_as
 from ortfuzz.generators.tensor_type import Shape
@@ -131,7 +132,7 @@ def gather_block_quantized(n: Node) -> None:
     in_bytes, floats, rank = n.dtype(0) == UINT8, is_narrow_float(n.dtype(0)), len(data)
     bits = n.argument("bits", *((4, 8, 2) if in_bytes else (4,)), default=4)
     n.require(floats or bits == 4 or (in_bytes and bits in (2, 8)), "bits must fit the data's type")
-    block = _block_size(n, 16, 16, 32, 64, *[0] * floats, default=128, may_be_zero=floats)
+    block = _block_size(n, 16, 16, 32, 64, *when(floats, 0), default=128, may_be_zero=floats)
     if in_bytes:
         along = n.argument("gather_axis", 0, -rank, default=0) % rank
         blocked = n.argument("quantize_axis", rank - 1, -1, default=1, present=rank != 2 or None) % rank
@@ -174,7 +175,7 @@ def gather_packed(n: Node) -> None:
     kind = n.argument("packed_type", *LAYOUTS, *PLAIN_TYPES)
     n.assume(kind in LAYOUTS or kind in PLAIN_TYPES)
     layout = LAYOUTS.get(kind) or Layout("", 1, numpy_dtype(PLAIN_TYPES[kind]).itemsize)
-    width = n.argument("K", *(layout.elements * count for count in (1, 2, 3, 5, *[33] * (kind in PLAIN_TYPES))))
+    width = n.argument("K", *(layout.elements * count for count in (1, 2, 3, 5, *when(kind in PLAIN_TYPES, 33))))
     n.require(width > 0 and width % layout.elements == 0, "K must be a whole number of blocks")
     data = _blocks_of(layout) if kind in LAYOUTS else _bytes_of(PLAIN_TYPES[kind])
     rows, _ = n.tensor(0, (Size(1, most=9), width // layout.elements * layout.size), data=data)
@@ -198,10 +199,8 @@ def dequantize_packed(n: Node) -> None:
 def _coding(n: Node, *, grouped: bool) -> tuple[int, int]:
     """The radix of the codes, and how many form a group."""
     bits = n.argument("bits", *range(1, 9), present=not grouped)
-    radix, group = (
-        n.argument("radix", 3, 2, 5, 256, present=grouped),
-        n.argument("group_size", 5, 1, 7, present=grouped),
-    )
+    radix = n.argument("radix", 3, 2, 5, 256, present=grouped)
+    group = n.argument("group_size", 5, 1, 7, present=grouped)
     n.require((radix is None) == (group is None) != (bits is None), "either bits or radix and group_size are needed")
     n.require(bits is None or 1 <= bits <= 8, "bits must be from 1 to 8")
     radix, group = (radix, group) if bits is None else (2**bits, 1)
@@ -214,7 +213,7 @@ def pack(n: Node) -> None:
     radix, _ = _coding(n, grouped=n.choose("the codes are grouped", False, True))
     x = n.tensor(0, (Axes(1, each=Size(most=65)),), within=(0, radix - 1))
     n.axis("axis", len(x))
-    n.argument("output_type", UINT8, dtype_named("uint32"))
+    n.argument("output_type", UINT8, UINT32)
 
 
 @operator("Unpack", specials=Specials.DEFINED)

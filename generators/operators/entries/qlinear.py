@@ -7,6 +7,7 @@ from ortfuzz.generators.operators import operator
 from ortfuzz.generators.operators.entries.heads import known
 from ortfuzz.generators.operators.entries.quantization import (
     ONE_VALUE,
+    USUAL_STEP,
     codes,
     result_scale,
     scale,
@@ -18,8 +19,7 @@ from ortfuzz.generators.operators.node import Node
 from ortfuzz.generators.operators.shapes import ANY, ANY_SHAPE, SOME, Axes, Broadcast, Form
 from ortfuzz.generators.tensor_type import Shape
 
-_STEP = 0.03
-_REACH = 128 * _STEP
+_REACH = 128 * USUAL_STEP
 # Their shape inference refuses a vector of one element, unless its shape is unknown.
 _SCALARS_ONLY = ("QLinearAdd", "QLinearMul", "QLinearAveragePool")
 
@@ -34,9 +34,9 @@ def _zero_point(n: Node, slot: int, dtype: int) -> None:
     zero_point(n, slot, dtype, *_one_value(n))
 
 
-def _quantized(n: Node, slot: int, form: Form, step: float = _STEP, dtype: int = 0) -> Shape:
+def _quantized(n: Node, slot: int, form: Form, step: float = USUAL_STEP, dtype: int = 0) -> Shape:
     """A tensor, and in the next two slots its scale and zero point."""
-    shape = codes(n, slot, form, dtype=(dtype,) * bool(dtype))
+    shape = codes(n, slot, form, dtype=dtype or ())
     scale(n, slot + 1, *_one_value(n), about=step, dtype=FLOAT)
     _zero_point(n, slot + 2, n.dtype(slot))
     return shape
@@ -62,7 +62,7 @@ def arithmetic(n: Node) -> None:
 
 @operator("com.microsoft.QLinearLeakyRelu com.microsoft.QLinearSigmoid", weight=5)
 def activation(n: Node) -> None:
-    n.output(0, _quantized(n, 0, ANY_SHAPE, n.choose("the input's step", _STEP, _STEP, 1.0)))
+    n.output(0, _quantized(n, 0, ANY_SHAPE, n.choose("the input's step", USUAL_STEP, USUAL_STEP, 1.0)))
     if n.op == "QLinearLeakyRelu":
         n.argument("alpha", 0.5, 0.0, -1.0, 2.0, 0.2)
     _result(n, 3, n.dtype(0), _REACH if n.op == "QLinearLeakyRelu" else 0.5)
@@ -70,7 +70,7 @@ def activation(n: Node) -> None:
 
 @operator("com.microsoft.QLinearSoftmax", weight=9)
 def softmax(n: Node) -> None:
-    x = _quantized(n, 0, (Axes(1),), n.choose("the input's step", _STEP, 0.2, 0.002, 2.0))
+    x = _quantized(n, 0, (Axes(1),), n.choose("the input's step", USUAL_STEP, 0.2, 0.002, 2.0))
     n.output(0, x)
     n.axis("axis", len(x), default=-1)
     n.argument("opset", 13, 13, 11, 12, 1, 21)
@@ -135,11 +135,11 @@ def global_average_pool(n: Node) -> None:
 def average_pool(n: Node) -> None:
     last = n.flag("channels_last")
     x = _quantized(n, 0, image_form(n, (2, 2, 2, 1, 3), last=last))
-    sizes = pooled_sizes(n, x[1:-1] if last else x[2:])
+    image = x[1:-1] if last else x[2:]
+    sizes = pooled_sizes(n, image)
     n.output(0, (x[0], *sizes, x[-1]) if last else (*x[:2], *sizes))
     n.flag("count_include_pad")
     _result(n, 3, n.dtype(0))
-    image = x[1:-1] if last else x[2:]
     n.limit(x[0] and 0 in x, "pools an empty tensor only if its batch is empty", POOL_CHECKS)
     if n.argument("kernel_shape") == list(image) and set(sizes) == {1}:
         _averaging(n, image)

@@ -6,11 +6,13 @@ import numpy as np
 from ortfuzz.generators.dtypes import FLOAT, FLOAT16, INT32, UINT8, dtype_name, integer_range, numpy_dtype
 from ortfuzz.generators.operators import Specials, operator
 from ortfuzz.generators.operators.entries.heads import known
+from ortfuzz.generators.operators.entries.vocabulary import when
 from ortfuzz.generators.operators.node import Data, Node
 from ortfuzz.generators.operators.shapes import ANY_SHAPE, Axes, Form, Size
 from ortfuzz.generators.tensor_type import Shape
 from ortfuzz.generators.value import Array
 
+USUAL_STEP = 0.03
 WHOLE_RANGE = (-(2.0**31), 2.0**31)
 # ORT, its quantizer and onnx's own tests take a vector of one element for a scalar.
 ONE_VALUE: tuple[Form, ...] = ((), (), (), (1,))
@@ -44,7 +46,7 @@ def activations(n: Node, slot: int, *forms: Form, dtype: tuple[int, ...] = ()) -
     return n.tensor(slot, *forms, dtype=dtype, span=n.choose(f"the span of input {slot}", *spans))
 
 
-def scale(n: Node, slot: int, *forms: Form, about: float = 0.03, dtype: int | tuple[int, ...] = ()) -> Shape:
+def scale(n: Node, slot: int, *forms: Form, about: float = USUAL_STEP, dtype: int | tuple[int, ...] = ()) -> Shape:
     """Powers of two make results exact, and so make ties."""
     exact = n.choose("the scales are powers of two", False, False, False, True)
 
@@ -82,8 +84,8 @@ def zero_point(n: Node, slot: int, dtype: int, *forms: Form, constant: bool = Fa
 def _granularity(n: Node, x: Shape) -> list[Form]:
     """The forms of the scale."""
     has_axis = bool(n.domain) or n.opset >= 13
-    kinds = ["per tensor", *["per axis"] * has_axis, *["blocked"] * (not n.domain and n.opset >= 21)]
-    kind = n.choose("the granularity", *kinds[: len(kinds) if x else 1])
+    kinds = ["per tensor", *when(has_axis, "per axis"), *when(not n.domain and n.opset >= 21, "blocked")]
+    kind = n.choose("the granularity", *(kinds if x else kinds[:1]))
     axes = [*range(len(x)), *range(-len(x), 0)] or [0]
     needs_axis = kind != "per tensor" and (len(x) < 2 or bool(n.domain))
     axis = n.argument("axis", *axes, default=1, present=needs_axis or None)
@@ -115,7 +117,7 @@ def _halves_of(step: float, steps: int) -> Data:
 def quantize(n: Node) -> None:
     by_attribute = not n.domain and n.opset >= 21 and n.choose("output_dtype names the type", False, False, True)
     has_zero = n.has(2, None if by_attribute else n.choose("there is a zero point", True, True, True, False))
-    dtype = n.output_dtype(0, *[UINT8] * (not has_zero and not by_attribute))
+    dtype = n.output_dtype(0, *when(not has_zero and not by_attribute, UINT8))
     # A reciprocal is inexact unless the step is a power of two, and so can turn a tie.
     tied_step = n.choose("x is at ties of the step", 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 1.0, 0.0625, 0.375, 7.0)
     x = n.tensor(0, ANY_SHAPE, data=_halves_of(tied_step, int(min(_steps(dtype), 200))) if tied_step else None)
@@ -124,10 +126,9 @@ def quantize(n: Node) -> None:
         scales = n.tensor(1, *forms, dtype=n.dtype(0), data=lambda rng, shape: tied_step)
     else:
         zoom = n.choose("the result's step", *_ZOOMS)
-        about = max(2 / _steps(dtype) * zoom, 2e-4 * (n.dtype(0) == FLOAT16))
-        scales = scale(
-            n, 1, *forms, about=about, dtype=n.choose("the scale's type", *[n.dtype(0)] * 15, FLOAT, FLOAT16)
-        )
+        about = max(2 / _steps(dtype) * zoom, 2e-4 if n.dtype(0) == FLOAT16 else 0)
+        scale_type = n.choose("the scale's type", *[n.dtype(0)] * 15, FLOAT, FLOAT16)
+        scales = scale(n, 1, *forms, about=about, dtype=scale_type)
     zero_point(n, 2, dtype, alike(scales))
     named = n.argument("output_dtype", dtype, default=0, present=by_attribute)
     n.require(not (named and has_zero) or named == n.dtype(2), "output_dtype must be the zero point's type")
@@ -148,7 +149,7 @@ def dequantize(n: Node) -> None:
     n.limit(shifted, "takes only a zero point of 0 for narrow floats", source, "cpu")
     if not n.domain and n.opset >= 23:
         named = n.choose("output_dtype names the type", False, False, True)
-        dtype = n.output_dtype(0, *[n.dtype(1)] * (not named))
+        dtype = n.output_dtype(0, *when(not named, n.dtype(1)))
         n.argument("output_dtype", dtype, present=named)
 
 

@@ -46,7 +46,7 @@ def _span(summands: int) -> tuple[float, float]:
 def _activations(n: Node, directions: int) -> None:
     usual = _USUAL_ACTIVATIONS.get(n.op, ["Sigmoid", "Tanh", "Tanh"]) * directions
     chosen = n.choose("activations are given", False, False, True)
-    drawn = [n.choose(f"activation {at}", *[name] * 8, *_ACTIVATIONS) for at, name in enumerate(usual * chosen)]
+    drawn = [n.choose(f"activation {at}", *[name] * 8, *_ACTIVATIONS) for at, name in enumerate(usual) if chosen]
     names = n.argument("activations", drawn, present=chosen)
     # RNN's default has two, whatever its direction.
     counts = (len(usual), 2 if n.op == "RNN" else len(usual))
@@ -59,7 +59,7 @@ def _activations(n: Node, directions: int) -> None:
 
 
 def _layer(n: Node, gates: int) -> Layer:
-    directions = 1 + (n.mode("direction", "forward", "reverse", "bidirectional") == "bidirectional")
+    directions = 2 if n.mode("direction", "forward", "reverse", "bidirectional") == "bidirectional" else 1
     batch_first = not n.domain and bool(n.argument("layout", *[0] * 15, 1))
     dtypes = () if n.rarely("any type", 12) else (FLOAT, FLOAT16)
     # One special value would spoil the scale by which all are quantized.
@@ -74,7 +74,7 @@ def _layer(n: Node, gates: int) -> Layer:
     n.argument("clip", 1.0, 0.5, 2.0, 3.0, present=n.rarely("clips", 4))
     layer = Layer(directions, steps, batch, x[2], hidden, batch_first)
     n.output(0, (batch, steps, directions, hidden) if batch_first else (steps, directions, batch, hidden))
-    for slot in range(1, 2 + (gates == 4)):
+    for slot in (1, 2) if gates == 4 else (1,):
         n.output(slot, layer.state)
     return layer
 

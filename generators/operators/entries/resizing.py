@@ -9,6 +9,7 @@ import numpy as np
 
 from ortfuzz.generators.dtypes import FLOAT
 from ortfuzz.generators.operators import Specials, operator
+from ortfuzz.generators.operators.entries.vocabulary import when
 from ortfuzz.generators.operators.node import Node
 from ortfuzz.generators.operators.shapes import Axes, Size, drawn_as
 from ortfuzz.generators.tensor_type import Shape
@@ -74,7 +75,7 @@ def upsample(n: Node) -> None:
 def _sampling(n: Node, mode: str) -> str:
     """States how values are taken, and returns the coordinate transformation."""
     transformations = ["asymmetric", "half_pixel", "pytorch_half_pixel", "align_corners", _CROP]
-    transformations += ["half_pixel_symmetric"] * (n.opset >= 19) + ["tf_half_pixel_for_nn"] * (n.opset < 13)
+    transformations += when(n.opset >= 19, "half_pixel_symmetric") + when(n.opset < 13, "tf_half_pixel_for_nn")
     transformation: str = n.mode("coordinate_transformation_mode", *transformations)
 
     def where(applies: bool) -> bool | None:
@@ -84,10 +85,8 @@ def _sampling(n: Node, mode: str) -> str:
     n.mode("nearest_mode", *roundings, present=where(mode == "nearest"))
     antialias = n.argument("antialias", 1, 1, 0, present=where(mode != "nearest"))
     filters = mode == "cubic" or bool(antialias)
-    excludes, source = (
-        n.argument("exclude_outside", 1, 0, present=where(filters)),
-        "core/providers/cpu/tensor/upsamplebase.h",
-    )
+    excludes = n.argument("exclude_outside", 1, 0, present=where(filters))
+    source = "core/providers/cpu/tensor/upsamplebase.h"
     n.limit(excludes and not filters, "takes exclude_outside only with cubic mode or antialiasing", source)
     n.argument("cubic_coeff_a", -0.5, -1.0, 0.0, present=where(mode == "cubic"))
     n.argument("extrapolation_value", 10.0, 3.0, present=where(transformation == _CROP))
@@ -96,7 +95,7 @@ def _sampling(n: Node, mode: str) -> str:
 
 def _resized_axes(n: Node, rank: int, changed: list[int]) -> list[int]:
     drawn = changed[::-1] if n.choose("axes in reverse", False, True) else changed
-    axes = n.argument("axes", [axis - rank * n.rarely(f"axis {axis} negative", 6) for axis in drawn])
+    axes = n.argument("axes", [axis - rank if n.rarely(f"axis {axis} negative", 6) else axis for axis in drawn])
     n.require(all(-rank <= axis < rank for axis in axes or ()), "axes must be in range")
     return [axis % rank for axis in axes] if axes else list(range(rank))
 
@@ -108,13 +107,13 @@ def _size(n: Node, axis: int, size: int, count: int) -> int:
 
 @operator("Resize", specials=Specials.DEFINED, exact=(1, 2), weight=30, opsets=(19, 19, 19, 18, 18, 13, 13, 11, 10))
 def resize(n: Node) -> None:
-    mode = n.mode("mode", "linear", *["cubic"] * (n.opset > 10), "linear", "nearest", "nearest")
+    mode = n.mode("mode", "linear", *when(n.opset > 10, "cubic"), "linear", "nearest", "nearest")
     transformation = _sampling(n, mode)
     crops, tied = transformation == _CROP, _tied_sizes(n, mode, transformation)
     x, changed = _image(n, mode, tied[0] if tied else 0)
     axes = _resized_axes(n, len(x), changed)
     usual = crops or bool(tied)
-    by_size = n.opset > 10 and n.choose("by sizes", *[usual] * (1 + 9 * usual), not usual)
+    by_size = n.opset > 10 and n.choose("by sizes", *[usual] * (10 if usual else 1), not usual)
     # One scale for every axis takes an image out of the layouts that ORT interpolates.
     may_keep = by_size and not tied and (mode == "nearest" or len(axes) == len(changed) or n.rarely("any policy"))
     policy = n.mode("keep_aspect_ratio_policy", "not_larger", "not_smaller", "stretch", present=may_keep and None)

@@ -11,12 +11,8 @@ _TOKENS = Size(most=65)
 
 
 def _input(n: Node, heads: int, multiple: int) -> Shape:
-    split = (
-        BATCH,
-        drawn_as(heads) if heads else Size(least=1, most=5),
-        _TOKENS,
-        joined(1, multiple=multiple, most=130),
-    )
+    some_heads = drawn_as(heads) if heads else Size(least=1, most=5)
+    split = (BATCH, some_heads, _TOKENS, joined(1, multiple=multiple, most=130))
     return n.tensor(0, split, (BATCH, _TOKENS, joined(heads or 1, multiple=multiple, most=130)))
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from ortfuzz.generators.dtypes import FLOATS
 from ortfuzz.generators.operators import Specials, operator
-from ortfuzz.generators.operators.entries.vocabulary import drawn_from
+from ortfuzz.generators.operators.entries.vocabulary import drawn_from, when
 from ortfuzz.generators.operators.node import Node
 from ortfuzz.generators.operators.shapes import SOME, Axes, Size
 from ortfuzz.generators.tensor_type import Shape
@@ -30,7 +30,7 @@ def random(n: Node) -> None:
         shape = n.argument("shape", n.shape("shape", (Axes(least=1),)))
         n.require(min(shape, default=0) >= 0, "no size may be negative")
     inherits = n.dtype(0) in FLOATS and n.choose("in the input's type", False, True)
-    dtype = n.argument("dtype", n.output_dtype(0, *[n.dtype(0)] * inherits), present=not inherits)
+    dtype = n.argument("dtype", n.output_dtype(0, *when(inherits, n.dtype(0))), present=not inherits)
     n.require(dtype or n.dtype(0) in FLOATS, "the result must be a float")
     for name, choices in (("mean", (-2, 1e4)), ("scale", (2, 1e-3)), ("low", (-5, 0.5)), ("high", (1, 1e4))):
         n.argument(name, *choices)
@@ -60,7 +60,7 @@ def dropout(n: Node) -> None:
         n.argument("ratio", 0.25, 0.0)
         return
     training = n.choose("training", False, False, True)
-    ratio = n.choose("ratio", *[0.0] * 4 * training, 0.25, 0.0, 0.875)
+    ratio = n.choose("ratio", *when(training, 0.0) * 4, 0.25, 0.0, 0.875)
     n.tensor("ratio", (), data=drawn_from(ratio), present=training or None)
     n.tensor("training_mode", (), data=drawn_from(training), present=training or None)
     _seed(n)

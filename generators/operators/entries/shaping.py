@@ -4,6 +4,7 @@ import math
 
 from ortfuzz.generators.dtypes import DOUBLE, FLOAT, INT32, INT64
 from ortfuzz.generators.operators.entries.moving import either_way, moves, shuffled, strided, vector
+from ortfuzz.generators.operators.entries.vocabulary import when
 from ortfuzz.generators.operators.node import Node
 from ortfuzz.generators.operators.shapes import ANY, ANY_SHAPE, Axes, Broadcast, Form, Size, fits
 from ortfuzz.generators.tensor_type import Shape
@@ -86,7 +87,7 @@ def squeeze(n: Node) -> None:
 @moves("Unsqueeze")
 def unsqueeze(n: Node) -> None:
     rank = len(n.tensor("data", (Axes(most=4),)))
-    count = n.choose("number of axes", *[1, 1, 2, 3] * 3, *[0] * (n.opset >= 13))
+    count = n.choose("number of axes", *[1, 1, 2, 3] * 3, *when(n.opset >= 13, 0))
     chosen = shuffled(n, "order", range(rank + count))[:count]
     axes = n.argument("axes", [either_way(n, f"axis {at}", axis, rank + count) for at, axis in enumerate(chosen)])
     rank += len(axes)

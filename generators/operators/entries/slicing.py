@@ -6,6 +6,7 @@ import numpy as np
 
 from ortfuzz.generators.dtypes import INT32, INT64
 from ortfuzz.generators.operators.entries.moving import moves, partition, vector
+from ortfuzz.generators.operators.entries.vocabulary import when
 from ortfuzz.generators.operators.node import Node, Place
 from ortfuzz.generators.operators.shapes import ANY, Axes, Form, Size
 from ortfuzz.generators.tensor_type import Shape
@@ -43,7 +44,7 @@ def split(n: Node) -> None:
 
 def sliced(size: int, start: int, end: int, step: int) -> range:
     """The positions that Slice takes. Going backwards, a start before the axis is its first element, unlike numpy's."""
-    start, end = start + size * (start < 0), end + size * (end < 0)
+    start, end = (each + size if each < 0 else each for each in (start, end))
     top = size if step > 0 else size - 1
     return range(min(max(start, 0), top), min(max(end, 0 if step > 0 else -1), top), step)
 
@@ -127,7 +128,7 @@ def _padded(n: Node, shape: Shape, axes: Sequence[int], pads: Sequence[int], mod
 def pad(n: Node) -> None:
     n.assume(n.opset >= 2)
     shape = n.tensor("data", *[(Axes(least=1, most=5),)] * 3, (Axes(most=4),))
-    mode = n.mode("mode", "constant", "reflect", "edge", *["wrap"] * (n.opset >= 19))
+    mode = n.mode("mode", "constant", "reflect", "edge", *when(n.opset >= 19, "wrap"))
     n.tensor("constant_value", ())
     n.argument("value", 1.5, 0.0, -0.0, -np.inf, np.nan)
     given = n.axes("axes", len(shape), least=0 if not shape or n.rarely("axes may be empty", 12) else 1)

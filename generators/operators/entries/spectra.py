@@ -4,7 +4,7 @@ import numpy as np
 
 from ortfuzz.generators.operators import Specials, operator
 from ortfuzz.generators.operators.node import Node
-from ortfuzz.generators.operators.shapes import SOME, Axes, Broadcast, Size
+from ortfuzz.generators.operators.shapes import SOME, Axes, Broadcast, Size, drawn_as
 from ortfuzz.generators.tensor_type import Shape
 from ortfuzz.generators.value import Array
 
@@ -17,7 +17,7 @@ def fourier_transform(n: Node) -> None:
     inverse = n.flag("inverse")
     onesided = bool(n.argument("onesided", *((0, 0, 1) if inverse else (1, 0))))
     # A one-sided transform is from real to complex, or back. Releases differ in what else they take.
-    parts = Size(1, 2, least=1 + inverse, most=1 + inverse) if onesided else _PARTS
+    parts = drawn_as(2 if inverse else 1, 1, 2) if onesided else _PARTS
     signal = Axes(1, each=Size(most=1025), least=1 if n.rarely("no batch axis", 5) else 2, most=4)
     shape = n.tensor("input", (signal, parts))
     rank = len(shape)

@@ -6,7 +6,7 @@ import numpy as np
 
 from ortfuzz.generators.dtypes import INT32, INT64, STRING
 from ortfuzz.generators.operators import operator
-from ortfuzz.generators.operators.entries.vocabulary import drawn_from, floats, one_of, some_of
+from ortfuzz.generators.operators.entries.vocabulary import drawn_from, floats, one_of, some_of, when
 from ortfuzz.generators.operators.node import Data, Node
 from ortfuzz.generators.operators.shapes import Axes, Broadcast, Size
 
@@ -44,7 +44,7 @@ def split(n: Node) -> None:
 @operator("StringNormalizer", exact=True, weight=6)
 def normalizer(n: Node) -> None:
     words = ["a", "A", "ab", "Ab", "AB", "a b", "", "1"]
-    words += ["é", "É", "Да", "дА", "猫", "😀a"] * n.choose("past ASCII", False, True)
+    words += when(n.choose("past ASCII", False, True), "é", "É", "Да", "дА", "猫", "😀a")
     shape = n.tensor(0, _ROW, (1, *_ROW), data=drawn_from(*words))
     n.mode("case_change_action", "LOWER", "UPPER", "NONE")
     n.flag("is_case_sensitive")

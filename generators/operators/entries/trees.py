@@ -34,7 +34,8 @@ def _examples(n: Node, *dtypes: int) -> tuple[int, int, tuple[float, ...]]:
         held = values.astype(numpy_dtype(dtype))
         neighbours = [*np.nextafter(held, held.dtype.type(np.inf)), *np.nextafter(held, held.dtype.type(-np.inf))]
         pool = [*held, *held, *values.astype(np.float32), *neighbours, *(held + 0.5), -0.0]
-        pool += [math.nan] * len(splits) * n.rarely("missing values", 3)
+        if n.rarely("missing values", 3):
+            pool += [math.nan] * len(splits)
     # The specs name two axes. Of one row without its axis they say nothing, and ORT takes it.
     rows = Size(least=n.choose("least rows", 7, 0), most=257)
     shape = n.tensor(0, (Axes(0, 1, rows, least=1), _FEATURES), dtype=dtype, data=drawn_from(*pool))

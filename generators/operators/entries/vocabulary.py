@@ -1,11 +1,18 @@
 """Draws the values of inputs and attributes from given pools, so that an entry can make the two meet."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from ortfuzz.generators.operators.node import Data, Node
+
+T = TypeVar("T")
+
+
+def when(condition: object, *choices: T) -> tuple[T, ...]:
+    """Choices to put among others, or none."""
+    return choices if condition else ()
 
 
 def drawn_from(*pool: Any) -> Data:
