@@ -139,10 +139,8 @@ def _scaled_silu(call: Invocation, x: Array, scale: Array | None = None) -> Arra
     return open_where(overflows, scaled * near_unit(call, sigmoid(scaled)))
 
 
-@kernel("Affine", "Scale", "ImageScaler", "com.microsoft:SampleOp")
+@kernel("Affine", "Scale", "ImageScaler")
 def _affine(call: Invocation, x: Array) -> Array:
-    if call.op == "SampleOp":
-        return x
     bias = np.reshape(call.get("bias", [0.0]), (-1, 1, 1)) if call.op == "ImageScaler" else call.get("beta", 0.0)
     return np.asarray(call.get("alpha", call.get("scale", 1.0)) * x + bias)
 

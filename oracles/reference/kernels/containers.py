@@ -9,7 +9,7 @@ from ortfuzz.generators.value import Array, Value
 from ortfuzz.oracles.reference.kernel import Invocation, kernel
 
 
-@kernel("Identity", "MemcpyToHost", "MemcpyFromHost", "Optional")
+@kernel("Identity", "MemcpyToHost", "MemcpyFromHost", "Optional", "com.microsoft:SampleOp")
 def _identity(call: Invocation, value: Value = None) -> list[Value]:
     return [value]
 

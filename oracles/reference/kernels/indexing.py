@@ -141,7 +141,8 @@ def _unique(call: Invocation, x: Array) -> list[Array]:
     keys = np.array([each.astype(">u4").tobytes() for each in ranks], object) if x.ndim > 1 else ranks
     _, first, inverse, counts = np.unique(keys, True, True, True)
     order = np.arange(len(first)) if call.get("sorted", not is_own) else first.argsort()
-    results = [x.take(first[order], axis), *[first[order]] * (not is_own), order.argsort()[inverse], counts[order]]
+    places = [] if is_own else [first[order]]
+    results = [x.take(first[order], axis), *places, order.argsort()[inverse], counts[order]]
     if (x != x).any():
         raise Arbitrary("the spec does not say whether one NaN equals another", *results)
     return results

@@ -28,7 +28,7 @@ def _scaled_product(a: Array, b: Array, *scales: Array) -> Array:
     product = np.atleast_2d(a) @ (b[:, None] if b.ndim == 1 else b)
     for scale in scales:
         product = product * (scale.reshape(()) if scale.size == 1 else scale)
-    return np.asarray(product.squeeze((-2,) * (a.ndim == 1) + (-1,) * (b.ndim == 1)))
+    return np.asarray(product.squeeze(tuple(axis for axis, each in ((-2, a), (-1, b)) if each.ndim == 1)))
 
 
 @kernel("MatMulInteger", "com.microsoft:MatMulInteger16")

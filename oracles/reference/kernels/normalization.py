@@ -86,7 +86,7 @@ def _skip_layer_norm(call: Invocation, x: Array, skip: Array, gamma: Array, *res
 
 @kernel("com.microsoft:EmbedLayerNormalization")
 def _embed_layer_norm(call: Invocation, ids: Array, segment_ids: Array | None, *operands: Array | None) -> list[Array]:
-    words, positions, segments, gamma, beta, mask, position_ids = [*operands, None, None][:7]
+    words, positions, segments, gamma, beta, mask, position_ids = padded(operands, 7)
     assert words is not None and positions is not None
     total = words[ids] + positions[np.arange(ids.shape[1]) if position_ids is None else position_ids]
     total = total if segments is None else total + segments[segment_ids]

@@ -88,7 +88,8 @@ def _gather_block_quantized(
 
     codes = values_of(data)
     block_of = np.arange(codes.shape[blocked]) // (call.get("block_size", 128) or max(codes.shape[blocked], 1))
-    offsets = in_bytes * 2 ** (bits - 1) if zeros is None else values_of(zeros).take(block_of, blocked)
+    middle = 2 ** (bits - 1) if in_bytes else 0
+    offsets = middle if zeros is None else values_of(zeros).take(block_of, blocked)
     size = data.shape[along]
     if not ((-size <= indices) & (indices < size)).all():
         raise Undefined("an index is out of range, which some releases refuse and others answer with zeros")

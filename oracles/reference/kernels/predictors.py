@@ -76,7 +76,7 @@ def two_classes(call: Invocation, score: Array, error: Array, *, is_share: bool 
     """The label and both scores. A margin's complement is its negative, and a share's is what it lacks of 1."""
     name = call.get("post_transform", "NONE")
     is_share = name == "PROBIT" or (is_share and name == "NONE")
-    scores = np.hstack([is_share - score, score])
+    scores = np.hstack([(1 if is_share else 0) - score, score])
     # What is no probability has no such complement.
     beyond = is_share & (np.abs(score - 0.5) > 0.5 + error) & [True, False]
     return [top_class(call, scores, error), open_where(beyond, transformed(call, scores, error)).astype(np.float32)]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -81,10 +82,7 @@ def _concat(call: Invocation, scale: Array, zero: Array, *rest: Array) -> Array:
 def _average(
     call: Invocation, x: Array, x_scale: Array, x_zero: Array | None, scale: Array, zero: Array | None = None
 ) -> Array:
-    def pooled(real: Array) -> Array:
-        result: Array = (average_pool if call.op == "QLinearAveragePool" else global_pool)(call, real)
-        return result
-
+    pooled = partial(average_pool if call.op == "QLinearAveragePool" else global_pool, call)
     # A window is summed in single precision, so each of its taps may round.
     taps = math.prod(call.get("kernel_shape", ()))
     slack = FOLDING_ERROR * x_scale.item() * max(taps / 8, 1)

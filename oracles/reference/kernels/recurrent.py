@@ -147,16 +147,10 @@ def _storing(call: Invocation, cell: Cell) -> Cell:
 
 def _unrolled(call: Invocation, cells: list[Cell], x: Array, lengths: Array | None, states: list[Array]) -> list[Array]:
     lengths = np.full(x.shape[1], len(x)) if lengths is None else lengths
-    ways = [
-        _one_way(
-            _storing(call, cell),
-            x,
-            lengths,
-            [each[at] for each in states],
-            at == 1 or call.get("direction") == "reverse",
-        )
-        for at, cell in enumerate(cells)
-    ]
+    ways = []
+    for at, cell in enumerate(cells):
+        backwards = at == 1 or call.get("direction") == "reverse"
+        ways.append(_one_way(_storing(call, cell), x, lengths, [each[at] for each in states], backwards))
     y, *last = (np.stack(each) for each in zip(*ways, strict=True))
     return [y.swapaxes(0, 1), *last]
 

@@ -21,9 +21,9 @@ _MOST_SAMPLES = 1 << 12
 
 
 def _reflected(taps: Taps, size: int, *, about_centres: bool) -> Taps:
-    period = max(2 * (size - about_centres), 1)
-    indices = taps.indices % period
-    return taps._replace(indices=np.where(indices < size, indices, period - indices - (not about_centres)))
+    period = max(2 * (size - 1 if about_centres else size), 1)
+    indices, mirror = taps.indices % period, period if about_centres else period - 1
+    return taps._replace(indices=np.where(indices < size, indices, mirror - indices))
 
 
 def _grid_axis(call: Invocation, grid: Array, size: int) -> tuple[Taps, Array]:
@@ -75,7 +75,7 @@ def _bin_taps(call: Invocation, low: float, high: float, bins: int, size: int) -
     """Along one axis of a region. The taps' axes are the bins, the samples in each, and the two pixels."""
     scale, exact = call.get("spatial_scale", 1.0), is_short(low, high, call.get("spatial_scale", 1.0))
     centred = call.opset >= 16 and call.get("coordinate_transformation_mode", "half_pixel") == "half_pixel"
-    start, slack = low * scale - centred / 2, (abs(low) + abs(high)) * abs(scale) * 2.0**-22
+    start, slack = low * scale - (0.5 if centred else 0), (abs(low) + abs(high)) * abs(scale) * 2.0**-22
     extent = (high - low) * scale if centred else max((high - low) * scale, 1)
     width = np.array(extent / bins)
     samples = call.get("sampling_ratio") or np.ceil(width if exact or extent == 1 else call.near(width, slack))
@@ -97,10 +97,8 @@ def _roi_align(call: Invocation, x: Array, rois: Array, images: Array) -> Array:
         raise Undefined("there is nothing to pool")
     result, empty = np.zeros((len(rois), x.shape[1], height, width)), np.zeros((len(rois), 1, 1, 1), bool)
     for at, (left, top, right, bottom) in enumerate(rois.tolist()):
-        rows, columns = (
-            _bin_taps(call, top, bottom, height, x.shape[2]),
-            _bin_taps(call, left, right, width, x.shape[3]),
-        )
+        rows = _bin_taps(call, top, bottom, height, x.shape[2])
+        columns = _bin_taps(call, left, right, width, x.shape[3])
         terms = x[images[at]][:, rows.indices][..., columns.indices] * np.multiply.outer(rows.weights, columns.weights)
         samples = rows.indices.shape[1] * columns.indices.shape[1]
         empty[at] = not samples

@@ -73,7 +73,7 @@ def _window(call: Invocation, size: Array) -> Array:
     hamming = (25 / 46, 21 / 46) if call.opset < 29 else (call.get("alpha", 0.54), call.get("beta", 0.46))
     terms = {"HannWindow": (0.5, 0.5), "HammingWindow": hamming, "BlackmanWindow": (0.42, 0.5, 0.08)}[call.op]
     count = int(size.item())
-    angles = 2 * np.pi * np.arange(count) / np.float64(count - (not call.get("periodic", 1)))
+    angles = 2 * np.pi * np.arange(count) / np.float64(count if call.get("periodic", 1) else count - 1)
     return _typed(call, np.sum([(-1) ** k * term * np.cos(k * angles) for k, term in enumerate(terms)], 0))
 
 

@@ -1,15 +1,12 @@
 """ORT's operators that embed or hash runs of token ids."""
 
 import itertools
-from typing import Any
 
 import numpy as np
 
 from ortfuzz.generators.value import Array
-from ortfuzz.oracles.reference.kernel import Invocation, kernel
+from ortfuzz.oracles.reference.kernel import Invocation, kernel, padded
 from ortfuzz.oracles.reference.kernels.elementwise import ACTIVATION_ERROR
-
-_ABSENT: tuple[Any, ...] = (None,) * 6
 
 
 @kernel("com.microsoft:WordConvEmbedding")
@@ -54,8 +51,10 @@ def _with_past(segments: Array, reach: int) -> Array:
 
 
 @kernel("com.microsoft:NGramHashMapping")
-def _ngram_hashes(call: Invocation, ids: Array, multipliers: Array, sizes: Array, *optional: Any) -> list[Array]:
-    past, offsets, eos, segments = (*optional, *_ABSENT)[:4]
+def _ngram_hashes(
+    call: Invocation, ids: Array, multipliers: Array, sizes: Array, *optional: Array | None
+) -> list[Array]:
+    past, offsets, eos, segments = padded(optional, 4)
     hasher = _Hasher(call, multipliers, sizes, offsets, eos)
     hashes, present = np.zeros((*ids.shape, len(sizes)), ids.dtype), np.zeros((len(ids), hasher.reach), ids.dtype)
     for row, own in enumerate(ids):
@@ -66,8 +65,10 @@ def _ngram_hashes(call: Invocation, ids: Array, multipliers: Array, sizes: Array
 
 
 @kernel("com.microsoft:VarlenNGramHashMapping")
-def _packed_ngram_hashes(call: Invocation, ids: Array, multipliers: Array, sizes: Array, *others: Any) -> list[Array]:
-    starts, past, offsets, eos, segments, past_segments, captures = (*others, *_ABSENT)[:7]
+def _packed_ngram_hashes(
+    call: Invocation, ids: Array, multipliers: Array, sizes: Array, starts: Array, *optional: Array | None
+) -> list[Array]:
+    past, offsets, eos, segments, past_segments, captures = padded(optional, 6)
     hasher = _Hasher(call, multipliers, sizes, offsets, eos)
     reach, capacity = hasher.reach, call.get("state_update_capacity", 0)
     states = np.full((len(starts) - 1, capacity, reach), call.get("pad_id"), ids.dtype)
@@ -80,6 +81,6 @@ def _packed_ngram_hashes(call: Invocation, ids: Array, multipliers: Array, sizes
         hashes.append(hasher.hashes(history, own))
         present.append(history[-reach:])
         present_segments.append(own[-reach:])
-        for at in range(min(captures[row], capacity, end - start) if capacity else 0):
+        for at in range(0 if captures is None else min(captures[row], capacity, end - start)):
             states[row, at] = history[at + 1 : at + 1 + reach]
     return [np.concatenate(hashes), np.stack(present), np.stack(present_segments), states]

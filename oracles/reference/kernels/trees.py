@@ -22,7 +22,6 @@ from ortfuzz.oracles.reference.kernels.predictors import (
     two_classes,
 )
 
-# In the order of TreeEnsemble's codes.
 _COMPARISONS: dict[str, Any] = {
     "BRANCH_LEQ": np.less_equal,
     "BRANCH_LT": np.less,
@@ -97,7 +96,7 @@ def _listed_forest(call: Invocation, prefix: str) -> _Forest:
 
 def _indexed_forest(call: Invocation) -> _Forest:
     """A node goes by whether it is a leaf, and its position."""
-    modes = [list(_COMPARISONS)[code] for code in _list(call, "nodes_modes")]
+    modes = [CODES["nodes_modes"][code] for code in _list(call, "nodes_modes")]
     members = iter(_list(call, "membership_values"))
     splits = [
         list(itertools.takewhile(lambda each: each == each, members)) if mode == "BRANCH_MEMBER" else split

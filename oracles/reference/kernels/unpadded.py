@@ -63,7 +63,9 @@ def _relative_position_bias(call: Invocation, table: Array, queries: Array, keys
     exact = count // 2
     growth = np.log(np.maximum(distance, exact) / exact) / np.log(call.get("max_distance") / exact)
     far = np.minimum(exact + (growth * (count - exact)).astype(int), count - 1)
-    bucket = np.where(distance < exact, distance, far) + count * (ahead > 0) * bool(both)
+    bucket = np.where(distance < exact, distance, far)
+    if both:
+        bucket[ahead > 0] += count
     return np.asarray(table.reshape(heads, buckets)[None, :, bucket])
 
 
