@@ -46,9 +46,10 @@ def attribute_value(name: str, text: str) -> AttributeValue:
             if 0 <= int(text) <= _MAX_THREADS:
                 return int(text)
         raise ValueError(f"a number from 0 to {_MAX_THREADS}")
-    spelled = {text.lower(), text.lower().rpartition(f"{name.replace('_', '')}.")[2]}
-    for each in spelled & choices.keys():
-        return choices[each]
+    # Python prints a member after the name of its enumeration.
+    spelled = text.lower().rpartition(f"{name.replace('_', '')}.")[2]
+    if spelled in choices:
+        return choices[spelled]
     raise ValueError(" or ".join(dict.fromkeys(map(attribute_text, choices.values()))))
 
 

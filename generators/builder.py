@@ -82,10 +82,7 @@ class Builder:
         return choice
 
     def size(self, name: str, default: int) -> int:
-        # Where sizes coincide, an optimizer that mistakes one axis for another gets past every shape check.
-        default = self.knob("every size", Knob("size", (None, 1, 2, 2, 3, 3, 4), "", "every size is {}")) or default
-        says = f"the input's {name} has size {{}}" if name.startswith("axis") else f"there are {{}} {name}"
-        return int(self.knob(name, Knob("size", (default, *(size for size in _SIZES if size != default)), "", says)))
+        return self._size(name, default, f"there are {{}} {name}")
 
     def require(self, condition: object, reason: str = "these choices do not go together") -> None:
         if not condition:
@@ -110,7 +107,10 @@ class Builder:
         rank = self.knob("rank", Knob("rank", ranks, "rank", "the input has rank {}"))
         sizes = ((2, 1, 2, 3, 2)[: max(rank - len(shape), 0)] + shape)[-rank:] if rank else ()
         empty = self.knob("empty", Knob("empty", (None, *range(-rank, 0)), "zero size", "the input's axis {} is empty"))
-        chosen = [0 if at == empty else self.size(f"axis {at}", n) for at, n in enumerate(sizes, -rank)]
+        chosen = [
+            0 if at == empty else self._size(f"axis {at}", size, f"the input's axis {at} has size {{}}")
+            for at, size in enumerate(sizes, -rank)
+        ]
         value = self.input("x", *chosen, dtype=dtype, span=span)
         self.first_input = self.first_input or value
         return value
@@ -207,6 +207,11 @@ class Builder:
         self.require(self._incoming is None, "the next pattern has no main input")
         names = tuple(value.name for value in outputs)
         return Graph(self.opset, self._leaves, tuple(self._nodes), names, self._settings, self.runs).pruned()
+
+    def _size(self, name: str, default: int, says: str) -> int:
+        # Where sizes coincide, an optimizer that mistakes one axis for another gets past every shape check.
+        default = self.knob("every size", Knob("size", (None, 1, 2, 2, 3, 3, 4), "", "every size is {}")) or default
+        return int(self.knob(name, Knob("size", (default, *(size for size in _SIZES if size != default)), "", says)))
 
     def _exact(self, name: str, values: Any, dtype: int, form: str, later: Sequence[Any]) -> Value:
         first, *rest = (np.asarray(each).astype(numpy_dtype(dtype)) for each in (values, *later))

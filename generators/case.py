@@ -121,7 +121,8 @@ class Case:
         model, content = _last_large
         if model is not self.model:
             content = self.model.SerializeToString(deterministic=True)
-            _last_large[:] = (self.model, content) if len(content) > _LARGE_BYTES else _last_large
+            if len(content) > _LARGE_BYTES:
+                _last_large[:] = self.model, content
         return bytes(content)
 
     @property

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from ortfuzz.generators.builder import Builder, Knob, Value
 from ortfuzz.generators.capabilities import Capabilities
@@ -22,6 +22,21 @@ KNOB_WEIGHTS = {"option": 14, "dtype": 14, "opset": 4, "size": 14, "empty": 8, "
 
 _OLDEST_OPSET = 11
 _LONGEST_CHAIN = 3
+
+
+class _Link(NamedTuple):
+    """A chained pattern `follows` the output before it, or else reads the first input."""
+
+    follows: bool
+    shares_weights: bool
+
+
+_LINKS = {
+    "follows": _Link(follows=True, shares_weights=False),
+    "shares the input": _Link(follows=False, shares_weights=False),
+    "shares the input and the weights": _Link(follows=False, shares_weights=True),
+    "follows with the same weights": _Link(follows=True, shares_weights=True),
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,11 +157,10 @@ class Catalog:
     def _make_chain_knob(self, first: str) -> Knob:
         # A repeat of the same pattern is the likeliest neighbour in a real model, so it is offered often.
         names = [*self._chainable, *[first] * (len(self._chainable) // 3)]
-        choices = (None, *((name, how) for name in names for how in ("follows", "follows", "shares the input")))
-        twins = [(first, "shares the input and the weights"), (first, "follows with the same weights")]
-        return Knob(
-            "chain", (*choices, *twins * max(len(names) // 4, 1) * (first in names)), "", "the pattern {0[0]} {0[1]}"
-        )
+        choices = [(name, how) for name in names for how in ("follows", "follows", "shares the input")]
+        if first in names:
+            choices += [(first, how) for how, link in _LINKS.items() if link.shares_weights] * max(len(names) // 4, 1)
+        return Knob("chain", (None, *choices), "", "the pattern {0[0]} {0[1]}")
 
     def _try_draft(self, name: str, twists: tuple[Twist, ...]) -> Draft | None:
         try:
@@ -157,13 +171,8 @@ class Catalog:
                 if before is None or last.kind not in twist_kinds() or last not in self.offers(before, last.kind):
                     return before
                 graph, theme, says = twist_kinds()[last.kind].apply(before.graph, last.where, last.how)
-                draft = Draft(
-                    before.pattern,
-                    graph.pruned(),
-                    before.knobs,
-                    {**before.notes, last: Note(theme, says)},
-                    before.handed_on,
-                )
+                notes = {**before.notes, last: Note(theme, says)}
+                draft = Draft(before.pattern, graph.pruned(), before.knobs, notes, before.handed_on)
             self._validator.check(draft.graph)
         except InvalidGraph:
             return None
@@ -171,11 +180,9 @@ class Catalog:
 
     def _from_pattern(self, pattern: Pattern, twists: Sequence[Twist]) -> Draft:
         g = Builder(self.capabilities, {twist.where: twist.how for twist in twists})
-        opsets = self.opsets
-        default = min(pattern.opset, opsets[-1])
-        g.opset = g.knob(
-            "opset", Knob("opset", (default, *(n for n in opsets if n != default)), "", "the opset is {}", True)
-        )
+        default = min(pattern.opset, self.opsets[-1])
+        opsets = (default, *(each for each in self.opsets if each != default))
+        g.opset = g.knob("opset", Knob("opset", opsets, "", "the opset is {}", common=True))
         dtypes = tuple(map(dtype_name, pattern.dtypes))
         g.dtype = dtype_named(g.knob("dtype", Knob("dtype", dtypes, "dtype {}", "the data is {}")))
         g.configure(config=pattern.config)
@@ -184,20 +191,16 @@ class Catalog:
             chosen = g.knob("then", self._chain_knob(pattern.name))
             if chosen is None:
                 break
-            source = outputs.pop(0) if chosen[1].startswith("follows") else g.first_input
-            g.require(source and chosen[0] in self.library and g.dtype in self.library[chosen[0]].dtypes)
-            assert source
+            following, link = self.library.get(chosen[0]), _LINKS[chosen[1]]
+            source = outputs.pop(0) if link.follows else g.first_input
+            if not (source and following and g.dtype in following.dtypes):
+                raise InvalidGraph("the patterns do not fit together")
             handed_on = handed_on or source
-            g.continue_from(source, sharing=chosen[1].endswith("weights"))
-            outputs = _make(self.library[chosen[0]], g) + outputs
+            g.continue_from(source, sharing=link.shares_weights)
+            outputs = _make(following, g) + outputs
         used = [t for t in twists if t.where in g.knobs and t.how in g.knobs[t.where].choices[1:]]
-        return Draft(
-            pattern,
-            g.finish(outputs),
-            g.knobs,
-            {twist: _note(g.knobs[twist.where], twist) for twist in used},
-            handed_on,
-        )
+        notes = {twist: _note(g.knobs[twist.where], twist) for twist in used}
+        return Draft(pattern, g.finish(outputs), g.knobs, notes, handed_on)
 
 
 def _make(pattern: Pattern, g: Builder) -> list[Value]:

@@ -34,9 +34,10 @@ def fit_categories(model: onnx.ModelProto, feeds: dict[str, Value]) -> None:
             with contextlib.suppress(KeyError, ValueError, IndexError, TypeError):
                 numbers[node.output[0]] = _moved(node, numbers, types)
             continue
+        for_text, for_numbers = _CATEGORIES[node.op_type]
         for name, array in tensors.items():
             places = np.intersect1d(numbers[node.input[0]], numbers[name]) - starts[name]
-            known = attribute_values(node).get(_CATEGORIES[node.op_type][array.dtype != object])
+            known = attribute_values(node).get(for_text if array.dtype == object else for_numbers)
             if known and places.size:
                 chosen = [each.decode(errors="replace") if isinstance(each, bytes) else each for each in known]
                 array.flat[places] = np.resize(np.array(chosen).astype(array.dtype), places.size)

@@ -49,9 +49,8 @@ def feed_weight(index: int, model: onnx.ModelProto, feeds: dict[str, Value]) -> 
     feeds.setdefault(name, array)
 
 
-def keep_only(items: object, wanted: Callable[..., object]) -> None:
+def keep_only(field: Any, wanted: Callable[..., object]) -> None:
     """Filter a repeated protobuf field in place."""
-    field: list[object] = items  # type: ignore[assignment]
     kept = [item for item in field if wanted(item)]
     if len(kept) < len(field):
         del field[:]

@@ -1,6 +1,6 @@
 """Other ways to write a node that mean the same, and that take ORT down another path."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, MutableSequence, Sequence
 from typing import NamedTuple
 
 import onnx
@@ -79,20 +79,18 @@ def _in_a_wider_type(node: onnx.NodeProto, types: Types) -> Iterator[Equivalent]
     narrow = types[node.input[0]].dtype if node.input and node.input[0] in types else 0
     if narrow not in _WIDER or node.op_type in ("Cast", "CastLike", "BitCast", "DequantizeLinear"):
         return
-    copy, before, after = _with(node), list[onnx.NodeProto](), list[onnx.NodeProto]()
-    for names, casts in ((copy.input, before), (copy.output, after)):
+    copy, wider = _with(node), _WIDER[narrow]
+
+    def widened(names: MutableSequence[str]) -> Iterator[tuple[str, str]]:
         for slot, name in enumerate(names):
             if name in types and types[name].dtype == narrow:
-                names[slot] = wide = f"{name}/{node.output[0]}/{slot}/{dtype_name(_WIDER[narrow])}"
-                ends = ([name], [wide], _WIDER[narrow]) if casts is before else ([wide], [name], narrow)
-                casts.append(helper.make_node("Cast", ends[0], ends[1], to=ends[2]))
-    yield Equivalent(f"computed in {dtype_name(_WIDER[narrow])}, between Casts", [*before, copy, *after])
+                names[slot] = f"{name}/{node.output[0]}/{slot}/{dtype_name(wider)}"
+                yield name, names[slot]
+
+    before = [helper.make_node("Cast", [name], [wide], to=wider) for name, wide in widened(copy.input)]
+    after = [helper.make_node("Cast", [wide], [name], to=narrow) for name, wide in widened(copy.output)]
+    yield Equivalent(f"computed in {dtype_name(wider)}, between Casts", [*before, copy, *after])
 
 
 # The cheapest to run come first.
-WAYS: tuple[Way, ...] = (
-    _explicit_pads,
-    _axes_from_the_front,
-    _without_empty_names,
-    _in_a_wider_type,
-)
+WAYS: tuple[Way, ...] = (_explicit_pads, _axes_from_the_front, _without_empty_names, _in_a_wider_type)

@@ -11,7 +11,7 @@ import onnx
 
 from ortfuzz.generators.case import InvalidGraph
 from ortfuzz.generators.categories import fit_categories
-from ortfuzz.generators.dtypes import FLOATS, is_float, numpy_dtype
+from ortfuzz.generators.dtypes import FLOATS, is_float
 from ortfuzz.generators.graph import Leaf
 from ortfuzz.generators.lowering import leaf_data
 from ortfuzz.generators.model_types import ModelTypes, fed_types
@@ -72,9 +72,8 @@ class _Fixed(NamedTuple):
         inputs = {value.name for value in graph.input}
         own = {name: shape for name, shape in shapes.items() if name in inputs}
         sizes = {name: shape[0] for name, shape in shapes.items() if name not in inputs}
-        return cls(
-            own, {**sizes, **named_sizes(graph, own), **{name: int(size) for name, size in (dimensions or {}).items()}}
-        )
+        given = {name: int(size) for name, size in (dimensions or {}).items()}
+        return cls(own, sizes | named_sizes(graph, own) | given)
 
 
 def named_sizes(graph: onnx.GraphProto, shapes: Mapping[str, Shape]) -> dict[str, int]:
@@ -147,9 +146,9 @@ def _is_total(symbol: str) -> bool:
 
 def _following(given: Mapping[str, int], sizes: _Sizes) -> _Sizes:
     """A total length is the sum of its two parts, whichever of them are given."""
-    parts = {name.lower(): size for name, size in given.items() if not _is_total(name)}
-    past = next((size for name, size in parts.items() if "past" in name), sizes.past)
-    new = next((size for name, size in parts.items() if name.startswith("seq")), sizes.tokens)
+    lengths = {name.lower(): size for name, size in given.items() if not _is_total(name)}
+    past = next((size for name, size in lengths.items() if "past" in name), sizes.past)
+    new = next((size for name, size in lengths.items() if name.startswith("seq")), sizes.tokens)
     return sizes._replace(past=past, total=past + new)
 
 
@@ -253,5 +252,5 @@ def _fit_attention(
     for node in nodes:
         slot = 9 if node.op_type == _GQA else 1 if node.domain == "com.microsoft" else 3
         for name in node.input[slot : slot + 1]:
-            if name in feeds and feeds[name].dtype == numpy_dtype(onnx.TensorProto.INT64):
+            if name in feeds and feeds[name].dtype == np.int64:
                 feed(name, past + np.arange(feeds[name].shape[-1]) if feeds[name].ndim == 2 else past)

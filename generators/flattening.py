@@ -36,9 +36,8 @@ def hoist(
     own = [*(name for inner in body.node for name in inner.output if name), *(each.name for each in body.initializer)]
     names = {name: f"{name}.{node.output[0]}" for name in [*own, *(value.name for value in body.input)]}
     if node.op_type == "If":
-        names.update(
-            {inner.name: outer for inner, outer in zip(body.output, node.output, strict=False) if inner.name in own}
-        )
+        returned = zip(body.output, node.output, strict=False)
+        names |= {inner.name: outer for inner, outer in returned if inner.name in own}
     rename(body, names)
     graph.initializer.extend(body.initializer)
     if node.op_type == "If":
@@ -51,7 +50,8 @@ def hoist(
             graph.input.append(TensorType.of(array).declare(value.name))
             feeds[value.name] = np.asarray(array)
         graph.ClearField("output")
-        graph.output.extend({value.name: value for value in body.output[node.op_type == "Loop" :]}.values())
+        results = body.output[1:] if node.op_type == "Loop" else body.output
+        graph.output.extend({value.name: value for value in results}.values())
     del graph.node[:]
     graph.node.extend(nodes)
     _expose_unread(body, model, feeds)

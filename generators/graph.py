@@ -12,7 +12,7 @@ from onnx import helper
 from ortfuzz.generators.case import InvalidGraph, Settings
 from ortfuzz.generators.dtypes import INT64
 from ortfuzz.generators.inference import Call, infer
-from ortfuzz.generators.signature import schema
+from ortfuzz.generators.signature import Signature, standard_signature
 from ortfuzz.generators.tensor_type import MAX_TRACKED_ELEMENTS, Shape, TensorType
 
 DOMAIN_VERSIONS = {"com.microsoft": 1, "ai.onnx.ml": 4}
@@ -89,9 +89,17 @@ def serialized_attribute(name: str, value: Any, _spelling: str) -> bytes:
     return value if isinstance(value, bytes) else helper.make_attribute(name, value).SerializeToString()
 
 
+class Nesting(NamedTuple):
+    """What wraps a graph's nodes: an `If`, a `Loop` or a `function`. The flags are those of a subgraph."""
+
+    construct: str
+    holds_weights: bool = True
+    constant_condition: bool = False
+
+
 @dataclass(frozen=True, eq=False)
 class Graph:
-    """`nest` names the control flow that wraps the nodes; with `annotated`, every value's shape is declared.
+    """With `annotated`, every value's shape is declared.
 
     The model's nodes have no names, unless `node_names` is a format for them.
     """
@@ -102,7 +110,7 @@ class Graph:
     outputs: tuple[str, ...]
     settings: Settings = field(default_factory=Settings)
     runs: int = 1
-    nest: str = ""
+    nest: Nesting | None = None
     annotated: bool = False
     node_names: str = ""
 
@@ -140,13 +148,13 @@ class Graph:
     def node(self, name: str) -> Node:
         return next(node for node in self.nodes if node.name == name)
 
-    def schema(self, node: Node) -> Any:
+    def schema(self, node: Node) -> Signature | None:
         """onnx's schema for a node, or None for one of ORT's own operators."""
-        return schema(node.op, node.domain, DOMAIN_VERSIONS.get(node.domain, self.opset))
+        return standard_signature(node.op, node.domain, DOMAIN_VERSIONS.get(node.domain, self.opset))
 
     def slot_name(self, node: Node, slot: int) -> str:
         found = self.schema(node)
-        return found.inputs[min(slot, len(found.inputs) - 1)].name if found else f"input {slot}"
+        return found.inputs[min(slot, len(found.inputs) - 1)] if found else f"input {slot}"
 
     def role(self, name: str) -> str:
         """Words for a value, for titles."""
@@ -180,8 +188,8 @@ def make_node(
     opset: int, name: str, op: str, *inputs: str, domain: str = "", outputs: tuple[str, ...] = (), **arguments: Any
 ) -> tuple[Node, list[Leaf]]:
     """A node, and the int64 constants for those `arguments` that are inputs and not attributes at this opset."""
-    found = schema(op, domain, DOMAIN_VERSIONS.get(domain, opset))
-    slots = {formal.name: slot for slot, formal in enumerate(found.inputs)} if found else {}
+    found = standard_signature(op, domain, DOMAIN_VERSIONS.get(domain, opset))
+    slots = {formal: slot for slot, formal in enumerate(found.inputs)} if found else {}
     node, leaves = Node(name, op, inputs, outputs or (name,), (), domain), []
     for key, given in arguments.items():
         value = tuple(given) if isinstance(given, list | range) else given

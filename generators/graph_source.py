@@ -40,7 +40,7 @@ class GraphSource(DraftingSource):
         scope = Scope(self._kernels, choices.pick("opset", "opset", self._opsets), free=True)
         self._grower.grow(scope, choices, "", _MOST_NODES, least=2)
         outputs = scope.unread()
-        if len(scope.nodes) < 1 + choices.drawing:
+        if len(scope.nodes) < (2 if choices.drawing else 1):
             raise InvalidGraph("a graph needs nodes")
         others = {each.name: each for each in scope.pool if each.name not in {held.name for held in outputs}}
         extra = choices.pick("use", "also returns", [*[""] * (2 * len(others) + 1), *others], "another output")

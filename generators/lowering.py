@@ -10,7 +10,8 @@ from onnx import helper, numpy_helper
 
 from ortfuzz.generators.case import Case, at_step
 from ortfuzz.generators.dtypes import BOOL, FLOATS, INT64, STRING, dtype_name, integer_range, numpy_dtype
-from ortfuzz.generators.graph import DOMAIN_VERSIONS, Graph, Leaf, Node, serialized_attribute
+from ortfuzz.generators.editing import keep_only
+from ortfuzz.generators.graph import DOMAIN_VERSIONS, Graph, Leaf, Nesting, Node, serialized_attribute
 from ortfuzz.generators.protos import IR_VERSION
 from ortfuzz.generators.tensor_type import TensorType
 from ortfuzz.generators.value import Array
@@ -53,9 +54,8 @@ def to_case(graph: Graph, seed: int) -> Case:
             inputs.append(_declaration(leaf.name, leaf.dtype, leaf.declared or leaf.shape))
             feeds[leaf.name] = data if leaf.form == "input" else _override(leaf, data, seed)
             if leaf.name not in carried and (leaf.later or leaf.values is None):
-                feeds.update(
-                    {at_step(leaf.name, run): leaf_data(_decoding(leaf), seed, run) for run in range(1, graph.runs)}
-                )
+                for run in range(1, graph.runs):
+                    feeds[at_step(leaf.name, run)] = leaf_data(_decoding(leaf), seed, run)
         if leaf.form == "constant":
             nodes.append(helper.make_node("Constant", [], [leaf.name], value=numpy_helper.from_array(data)))
         elif leaf.form != "input":
@@ -106,7 +106,7 @@ def _node_proto(node: Node, _spelling: str) -> onnx.NodeProto:
     )
 
 
-def _nest(model: onnx.ModelProto, nest: str, feeds: dict[str, Array]) -> None:
+def _nest(model: onnx.ModelProto, nest: Nesting, feeds: dict[str, Array]) -> None:
     """Move the nodes into a function, both branches of an If, or the body of a one-trip Loop."""
     graph = model.graph
     inner = onnx.GraphProto(name="inner", node=graph.node, output=graph.output, value_info=graph.value_info)
@@ -116,7 +116,7 @@ def _nest(model: onnx.ModelProto, nest: str, feeds: dict[str, Array]) -> None:
     graph.ClearField("node")
     graph.ClearField("value_info")
     fed = {value.name for value in graph.input}
-    if nest == "a function":
+    if nest.construct == "function":
         arguments = sorted(fed | {tensor.name for tensor in graph.initializer})
         inner_results = [output.name for output in inner.output]
         function = helper.make_function(_FUNCTION_DOMAIN, "f", arguments, inner_results, inner.node, model.opset_import)
@@ -124,17 +124,15 @@ def _nest(model: onnx.ModelProto, nest: str, feeds: dict[str, Array]) -> None:
         model.opset_import.append(helper.make_opsetid(_FUNCTION_DOMAIN, 1))
         graph.node.append(helper.make_node("f", arguments, results, domain=_FUNCTION_DOMAIN))
         return
-    if nest != "an If that reads outer weights":
+    if nest.holds_weights:
         inner.initializer.extend(tensor for tensor in graph.initializer if tensor.name not in fed)
-        outer = [tensor for tensor in graph.initializer if tensor.name in fed]
-        graph.ClearField("initializer")
-        graph.initializer.extend(outer)
-    if nest == "a constant If":
+        keep_only(graph.initializer, lambda tensor: tensor.name in fed)
+    if nest.constant_condition:
         graph.initializer.append(numpy_helper.from_array(np.array(True), "taken"))
     else:
         graph.input.append(_declaration("taken", BOOL, ()))
         feeds["taken"] = np.array(True)
-    if nest != "a Loop":
+    if nest.construct == "If":
         graph.node.append(helper.make_node("If", ["taken"], results, then_branch=inner, else_branch=inner))
         return
     inner.input.extend([_declaration("trip", INT64, ()), _declaration("going", BOOL, ())])

@@ -62,8 +62,8 @@ def _twisted(rng: random.Random, catalog: Catalog, steering: Steering, draft: Dr
         else:
             # A pattern with many options of its own is mostly about them.
             own = sum(knob.kind == "option" for knob in draft.knobs.values())
-            kind = "option" if rng.random() < (0.9 if draft.pattern.sealed else min(0.02 * own, 0.4)) else None
-            offers = catalog.offers(draft, kind or rng.choice(_kinds()))
+            is_own = rng.random() < (0.9 if draft.pattern.sealed else min(0.02 * own, 0.4))
+            offers = catalog.offers(draft, "option" if is_own else rng.choice(_kinds()))
         if not offers:
             continue
         first, second = rng.choices(offers, k=2)

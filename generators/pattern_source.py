@@ -10,8 +10,8 @@ from ortfuzz.generators.pattern_draws import drawn_recipe
 from ortfuzz.generators.recipe import Recipe, Twist
 from ortfuzz.generators.source import Origin, Steering
 
-# The kinds of twist that reach every node of a graph.
-_PERVASIVE = ("dtype", "empty", "opset", "rank", "size")
+# What batches take turns with. The last leaves the choice to ORT.
+_BACKEND_TURNS = (*([Twist("backend", "", name)] for name in UNBOUND_BACKENDS), [])
 
 
 class PatternSource:
@@ -42,15 +42,14 @@ class PatternSource:
         """
         opset = random.Random(f"{seed} {batch}").choice(self.catalog.opsets)
         twists = tuple(twist._replace(how=opset) if twist.kind == "opset" else twist for twist in recipe.twists)
-        backend = [Twist("backend", "", name) for name in UNBOUND_BACKENDS][batch % (len(UNBOUND_BACKENDS) + 1) :][:1]
         own = self.tidied(recipe._replace(twists=twists)) or recipe
-        return (
-            self.tidied(own.without([each for each in own.twists if each.kind == "backend"]).plus(*backend)) or recipe
-        )
+        plain = own.without([each for each in own.twists if each.kind == "backend"])
+        return self.tidied(plain.plus(*_BACKEND_TURNS[batch % len(_BACKEND_TURNS)])) or recipe
 
     def simpler(self, recipe: Recipe, *, other_shapes: bool = False) -> Iterator[Recipe]:
         yield from _simpler(self.catalog, recipe)
-        yield from _reshaped(self.catalog, recipe) if other_shapes else ()
+        if other_shapes:
+            yield from _reshaped(self.catalog, recipe)
 
     def resized(self, recipe: Recipe) -> Iterator[Recipe]:
         """The options without a theme name no cause, and the pattern alone knows which sizes go with them."""

@@ -18,4 +18,4 @@ def graph_text(model: onnx.ModelProto) -> str:
 
 
 def size_in_words(nodes: int, size: int) -> str:
-    return f"{nodes:,} node{'s' * (nodes != 1)}, {size:,} bytes"
+    return f"{nodes:,} {'node' if nodes == 1 else 'nodes'}, {size:,} bytes"

@@ -13,7 +13,7 @@ from ortfuzz.generators.dtypes import STRING
 from ortfuzz.generators.model_types import fed_types
 from ortfuzz.generators.operators import is_random
 from ortfuzz.generators.protos import all_nodes
-from ortfuzz.generators.value import Array, Feeds, tensors_of
+from ortfuzz.generators.value import Feeds, tensors_of
 
 SAVED_FORMS = ("onnx", "external", "ort")
 FOR_LARGE_MODELS = ("again", "reshaped", "threads")
@@ -154,7 +154,7 @@ def other_feeds(case: Case) -> Feeds | None:
     for labels in candidates:
         grown = tensors_of(feeds)
         for name, axis in (place for label in labels for place in axes[label]):
-            grown[name] = _doubled(grown[name], axis)
+            grown[name] = np.concatenate([grown[name]] * 2, axis)
         if not fed_types(case.model, {**feeds, **grown}).broken_rule:
             return {**feeds, **grown}
     return None
@@ -177,7 +177,3 @@ def _open_dimensions(case: Case) -> Iterator[tuple[str | int, str, int]]:
             for axis, size in enumerate(arrays[value.name].shape):
                 if axis >= len(dims) or not dims[axis].HasField("dim_value"):
                     yield (dims[axis].dim_param if axis < len(dims) else "") or size, value.name, axis
-
-
-def _doubled(array: Array, axis: int) -> Array:
-    return np.concatenate([array, array], axis)

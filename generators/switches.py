@@ -11,6 +11,7 @@ from ortfuzz.generators import workspace_keys
 from ortfuzz.generators.known_options import INTEGERS, TABLES
 
 _SHARE, _FAVOURED_SHARE = 0.2, 0.5
+_ANY_PRODUCT = "MatMul|Gemm|Conv|LSTM|GRU|Attention"
 # A word of a key, and the operators that it bears on. The first row that fits is taken.
 _OPERATORS = (
     ("lut|nbit|fpa_intb", "MatMulNBits"),
@@ -20,7 +21,7 @@ _OPERATORS = (
     ("matmul_packed", "MatMulPacked"),
     ("conv|nchwc", "Conv"),
     ("attention|gqa|sdpa", "Attention"),
-    ("^mlas|gemm", "MatMul|Gemm|Conv|LSTM|GRU|Attention"),
+    ("^mlas|gemm", _ANY_PRODUCT),
 )
 # These have cases of their own.
 _APART = re.compile(rf"runtime_fusion|{re.escape(workspace_keys.BOUND)}")
@@ -50,10 +51,10 @@ class Switches:
         """A key and its value, for some of the models that one bears on."""
         if self._favoured and rng.random() < _FAVOURED_SHARE:
             keys = self._favoured
+        elif rng.random() < _SHARE:
+            keys = [key for node in model.graph.node for key in self._for(node.op_type)]
         else:
-            keys = (
-                [key for node in model.graph.node for key in self._for(node.op_type)] if rng.random() < _SHARE else []
-            )
+            return None
         if not keys:
             return None
         key = rng.choice(keys)
@@ -62,4 +63,4 @@ class Switches:
     def _bearing_on(self, operator: str) -> list[str]:
         """A key that is made for this very operator counts for more."""
         fitting = (key for key in self._keys if re.search(_operators_of(key), operator))
-        return [key for key in fitting for _ in range(1 if "|" in _operators_of(key) else 3)]
+        return [key for key in fitting for _ in range(1 if _operators_of(key) == _ANY_PRODUCT else 3)]

@@ -47,7 +47,7 @@ class Validator:
             if schema is None:
                 self._check_signature(graph, node)
             dtypes = tuple([types[name].dtype if name else 0 for name in (*node.inputs, *node.outputs)])
-            key = (node.op, node.domain, schema.since_version if schema else 0, len(node.inputs), dtypes)
+            key = (node.op, node.domain, schema.since if schema else 0, len(node.inputs), dtypes)
             if key not in self._has_kernel:
                 self._has_kernel[key] = self._probe(_alone(graph, node))
             require(self._has_kernel[key], "the build has no kernel for a node")

@@ -40,7 +40,9 @@ def biased_gelu(g: Builder) -> Value:
     x = g.data(2, 4)
     biased = g.Add(x, g.weight("bias", x.shape[-1]))
     form = g.variant("the activation", "com.microsoft Gelu", "FastGelu", "ai.onnx Gelu")
-    return g.Abs(g.Gelu(biased) if form == "ai.onnx Gelu" else g.contrib(form.split()[-1], biased))
+    if form == "ai.onnx Gelu":
+        return g.Abs(g.Gelu(biased))
+    return g.Abs(g.contrib("FastGelu" if form == "FastGelu" else "Gelu", biased))
 
 
 @pattern("GeluApproximation", config={"optimization.enable_gelu_approximation": "1"}, weight=1)
@@ -52,9 +54,8 @@ def approximated_gelu(g: Builder) -> Value:
 
 
 def _swish(g: Builder, x: Value) -> Value:
-    return g.Mul(
-        x, g.Sigmoid(g.Mul(x, g.scalar(1.702)) if g.variant("the gate is scaled", False, True, theme="") else x)
-    )
+    scaled = g.variant("the gate is scaled", False, True, theme="")
+    return g.Mul(x, g.Sigmoid(g.Mul(x, g.scalar(1.702)) if scaled else x))
 
 
 @pattern("QuickGeluFusion")

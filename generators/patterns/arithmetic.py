@@ -38,7 +38,7 @@ def _relabelled(g: Builder, x: Value, **tables: Any) -> Value:
             attributes[name] = helper.make_attribute(name, numpy_helper.from_array(array)).SerializeToString()
         elif table is not None:
             kind = {"i": "int64", "U": "string"}[array.dtype.kind]
-            attributes[f"{role}_{kind}{'s' * (role != 'default')}"] = table
+            attributes[f"default_{kind}" if role == "default" else f"{role}_{kind}s"] = table
     return g.op("LabelEncoder", x, domain="ai.onnx.ml", **attributes)
 
 

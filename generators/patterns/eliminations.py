@@ -65,7 +65,7 @@ def shape_of_cast(g: Builder) -> Value:
 @pattern("NoopElimination")
 def neutral_operand(g: Builder) -> Value:
     op = g.variant("the operator", "Add", "Sub", "Mul", "Div", theme="")
-    return g.Abs(g.op(op, g.Abs(g.data(2, 3, span=POSITIVE)), g.scalar(op in ("Mul", "Div"))))
+    return g.Abs(g.op(op, g.Abs(g.data(2, 3, span=POSITIVE)), g.scalar(1 if op in ("Mul", "Div") else 0)))
 
 
 @pattern("ConstantSharing")

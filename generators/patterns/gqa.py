@@ -53,8 +53,8 @@ def gqa_rotary_block(g: Builder) -> list[Value]:
     rotated = g.option("the rotary is on", "Q and K", "Q", "K", "neither", theme="")
     if rotated != "neither":
         rotation = Rotation.choose(g, shape.positions, shape.head_size, shape.total)
-        query = rotation.rotate(query, shape.heads, "q_rotary") if "Q" in rotated else query
-        key = rotation.rotate(key, shape.kv_heads, "k_rotary") if "K" in rotated else key
+        query = rotation.rotate(query, shape.heads, "q_rotary") if rotated != "K" else query
+        key = rotation.rotate(key, shape.kv_heads, "k_rotary") if rotated != "Q" else key
     node = GqaNode(g, shape, query, key, value)
     node.add_everything()
     return node.finish()
@@ -72,11 +72,8 @@ def gqa_norm_block(g: Builder) -> list[Value]:
             f"{name}'s heads are split as", split, (shape.batch, -1, shape.head_size), (0, 0, -1, split[3]), theme=""
         )
         per_head = g.Reshape(x, shape=layout, name=f"{name}_split")
-        scale = g.weight(
-            f"{name}_gamma",
-            *split[g.option(f"{name}'s norm weights start at axis", 3, 2, theme="weights per head") :],
-            span=(0.5, 1.5),
-        )
+        first_axis = g.option(f"{name}'s norm weights start at axis", 3, 2, theme="weights per head")
+        scale = g.weight(f"{name}_gamma", *split[first_axis:], span=(0.5, 1.5))
         epsilon = g.option(f"{name}'s epsilon", 1e-5, 0.5, None, theme="epsilon")
         axis = g.option(f"{name}'s norm axis", -1, len(layout) - 1, -2, theme="norm axis")
         norm = g.SimplifiedLayerNormalization(per_head, scale, axis=axis, epsilon=epsilon, name=f"{name}_norm")

@@ -49,9 +49,8 @@ class Geometry:
         if capacity is not None:
             capacity = past + g.option("spare room in the cache", 0, tokens, tokens + 2, theme="")
         heads, kv_heads = g.variant("(num_heads, kv_num_heads)", (1, 1), (2, 1), (2, 2), (4, 2), theme="")
-        return cls(
-            tokens, pasts, capacity, heads, kv_heads, g.option("the head size", 16, 8, 32, 64, theme="head size")
-        )
+        head_size = g.option("the head size", 16, 8, 32, 64, theme="head size")
+        return cls(tokens, pasts, capacity, heads, kv_heads, head_size)
 
 
 class GqaNode:

@@ -60,11 +60,10 @@ def transposed_gemm(g: Builder) -> Value:
     a = g.data(3, 3)
     a = g.Transpose(a, perm=[1, 0]) if side == "A" else a
     columns = g.size("columns", 3)
-    b = (
-        g.Transpose(g.input("b", columns, a.shape[1]), perm=[1, 0])
-        if side == "B"
-        else g.weight("b", a.shape[1], columns)
-    )
+    if side == "B":
+        b = g.Transpose(g.input("b", columns, a.shape[1]), perm=[1, 0])
+    else:
+        b = g.weight("b", a.shape[1], columns)
     product = g.Gemm(a, b)
     return g.Transpose(product, perm=[1, 0]) if side == "the result" else product
 
@@ -80,10 +79,10 @@ def matmul_batch_norm(g: Builder) -> Value:
     x = g.data(4, 3)
     product = g.MatMul(x, _weights(g, x))
     between = g.option("the node between them", "nothing", "Reshape", "Transpose")
-    if between != "nothing":
-        product = (
-            g.Transpose(product) if between == "Transpose" else g.Reshape(product, shape=(-1, product.shape[-1], 1))
-        )
+    if between == "Transpose":
+        product = g.Transpose(product)
+    elif between == "Reshape":
+        product = g.Reshape(product, shape=(-1, product.shape[-1], 1))
     return batch_normalized(g, product)
 
 
@@ -100,10 +99,8 @@ def transposed_matmul(g: Builder) -> Value:
 
 @pattern("MatMulScaleFusion", weight=3)
 def scaled_matmul(g: Builder) -> Value:
-    side, op = (
-        g.variant("the scale is on", "A", "B", "the result", theme=""),
-        g.variant("scaling", "Mul", "Div", theme=""),
-    )
+    side = g.variant("the scale is on", "A", "B", "the result", theme="")
+    op = g.variant("scaling", "Mul", "Div", theme="")
 
     def scaled(value: Value, here: str) -> Value:
         return g.op(op, value, g.scalar(2), name="scaling") if side == here else value

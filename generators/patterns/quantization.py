@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from ortfuzz.generators.builder import Builder, Value
-from ortfuzz.generators.dtypes import BOOL, FLOAT, FLOAT16, INT4, INT8, INT32, UINT4, UINT8, dtype_named
+from ortfuzz.generators.dtypes import BOOL, FLOAT, FLOAT16, INT4, INT8, INT16, INT32, UINT4, UINT8, UINT16, dtype_named
 from ortfuzz.generators.patterns import pattern
 from ortfuzz.generators.patterns.convolution import pooled, resized
 
@@ -12,13 +12,14 @@ _SCALE = 0.0625
 
 
 def _storage(g: Builder) -> int:
-    name = g.variant("the quantized type", "uint8", "int8", "int8", "uint16", "int16", theme="")
-    g.opset = max(g.opset, 21) if "16" in name else g.opset
-    return dtype_named(name)
+    storage = dtype_named(g.variant("the quantized type", "uint8", "int8", "int8", "uint16", "int16", theme=""))
+    if storage in (UINT16, INT16):
+        g.opset = max(g.opset, 21)
+    return storage
 
 
 def _middle(storage: int) -> int:
-    return 0 if storage in map(dtype_named, ("int8", "int16", "int32")) else 128
+    return 0 if storage in (INT8, INT16, INT32) else 128
 
 
 def _parameters(g: Builder, name: str, storage: int, scale: float = _SCALE) -> tuple[Value, Value]:
@@ -116,9 +117,8 @@ def quantized_operator(g: Builder) -> Value:
     x, op = _dequantized(g, storage, 1, 2, 3, 3), g.variant("the operator", *_OPERATIONS, *_MOVES, theme="")
     y = _MOVES[op](g, x) if op in _MOVES else _OPERATIONS[op](g, x, storage)
     # A finer step makes the result saturate.
-    return _quantized(
-        g, y, storage, scale=g.option("the output's scale", _SCALE, 1 / 256, 1 / 1024, 0.047, theme="saturation")
-    )
+    scale = g.option("the output's scale", _SCALE, 1 / 256, 1 / 1024, 0.047, theme="saturation")
+    return _quantized(g, y, storage, scale)
 
 
 @pattern("QDQSelectorActionTransformer", dtypes=_FLOATS, opset=21, weight=6)
@@ -201,8 +201,7 @@ def clip_before_quantize(g: Builder) -> Value:
 @pattern("ReluQuantRewrite", dtypes=_FLOATS, opset=21)
 def relu_before_quantize(g: Builder) -> Value:
     storage = _storage(g)
-    lowest = {"int8": -128, "int16": -32768}
-    zero = next((low for name, low in lowest.items() if dtype_named(name) == storage), 0)
+    zero = {INT8: -128, INT16: -32768}.get(storage, 0)
     return g.QuantizeLinear(g.Relu(g.data(2, 3)), g.scalar(_SCALE), g.constant("zero", zero, storage))
 
 
@@ -236,10 +235,8 @@ def _blockwise_product(g: Builder, storage: int) -> Value:
     x, columns = g.data(2, 32), g.size("columns", 2)
     blocks = -(-x.shape[-1] // 16)
     stored = g.weight("w", x.shape[-1], columns, dtype=storage, span=(-8, 15))
-    scales, zeros = (
-        g.weight("scales", blocks, columns, span=(0.05, 0.1)),
-        g.weight("zeros", blocks, columns, dtype=storage, span=(0, 7)),
-    )
+    scales = g.weight("scales", blocks, columns, span=(0.05, 0.1))
+    zeros = g.weight("zeros", blocks, columns, dtype=storage, span=(0, 7))
     return g.MatMul(x, g.DequantizeLinear(stored, scales, zeros, axis=0, block_size=16))
 
 

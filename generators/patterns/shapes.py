@@ -19,11 +19,10 @@ def computed_reshape(g: Builder) -> Value:
 def reshape_chain(g: Builder) -> Value:
     x = g.data(2, 3, 4)
     first = g.variant("the first step", "Reshape", "Unsqueeze", "Flatten", theme="")
-    flat = (
-        g.Reshape(x, shape=(x.shape[-1], -1))
-        if first == "Reshape"
-        else g.op(first, x, axes=[0] if first == "Unsqueeze" else None)
-    )
+    if first == "Reshape":
+        flat = g.Reshape(x, shape=(x.shape[-1], -1))
+    else:
+        flat = g.Unsqueeze(x, axes=[0]) if first == "Unsqueeze" else g.Flatten(x)
     # Zero means "copy this size" unless allowzero says otherwise.
     return g.Abs(g.Reshape(flat, shape=x.shape[::-1], allowzero=None if all(x.shape) else 1))
 

@@ -2,10 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Iterator
-from functools import cache
 from typing import Any
-
-from onnx import helper
 
 from ortfuzz.generators.capabilities import Capabilities
 from ortfuzz.generators.dtypes import BOOL, DOUBLE, FLOAT, FLOAT16, INT8, INT32, INT64, UINT8, dtype_name
@@ -27,14 +24,11 @@ _WORDS = {
 _TYPES = (FLOAT, FLOAT16, DOUBLE, INT8, UINT8, INT32, INT64, BOOL)
 
 
-@cache
-def _attributes(schema: Any) -> list[tuple[str, str, Any]]:
-    return [
-        (name, attribute.type.name, helper.get_attribute_value(default) if default.type else None)
-        for name, attribute in sorted(schema.attributes.items())
-        if name not in _LEFT_ALONE
-        for default in [attribute.default_value]
-    ]
+def _attributes(graph: Graph, node: Node) -> list[tuple[str, str, Any]]:
+    """Each one's name, type and default."""
+    schema = graph.schema(node)
+    specs = sorted(schema.attribute_specs.items()) if schema else []
+    return [(name, spec.type, spec.default) for name, spec in specs if name not in _LEFT_ALONE]
 
 
 def _candidates(node: Node, name: str, kind: str, default: Any, rank: int) -> Iterable[Any]:
@@ -69,11 +63,10 @@ def _candidates(node: Node, name: str, kind: str, default: Any, rank: int) -> It
 class Attribute(TwistKind, name="attribute", weight=22):
     def sites(self, graph: Graph, build: Capabilities) -> Iterator[Site]:
         for node in graph.nodes:
-            schema = graph.schema(node)
-            if schema is None or not node.inputs:
+            if not (graph.schema(node) and node.inputs):
                 continue
             rank = len(graph.types[node.inputs[0]].dims)
-            for name, kind, default in _attributes(schema):
+            for name, kind, default in _attributes(graph, node):
                 current = node.attribute(name)
                 values = [value for value in _candidates(node, name, kind, default, rank) if value not in (current, ())]
                 if name == "output_dtype":
@@ -96,7 +89,6 @@ class Switch(Attribute, name="switch", weight=16):
 
     def sites(self, graph: Graph, build: Capabilities) -> Iterator[Site]:
         for node in graph.nodes:
-            schema = graph.schema(node)
-            for name, kind, default in _attributes(schema) if schema else ():
+            for name, kind, default in _attributes(graph, node):
                 if _candidates(node, name, kind, default, 0) == (0, 1):
                     yield node.name, (name, 1 - node.attribute(name, default))

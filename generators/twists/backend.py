@@ -17,9 +17,6 @@ class Backend(TwistKind, name="backend", weight=0):
 
     def apply(self, graph: Graph, where: str, how: Any) -> Twisted:
         kernel, environment = BACKENDS[how]
-        settings = replace(
-            graph.settings,
-            cuda_options={"sdpa_kernel": kernel},
-            environment={**graph.settings.environment, **environment},
-        )
+        environment = {**graph.settings.environment, **environment}
+        settings = replace(graph.settings, cuda_options={"sdpa_kernel": kernel}, environment=environment)
         return Twisted(replace(graph, settings=settings), f"the backend {how}", f"the backend is {how}")

@@ -122,14 +122,8 @@ class Computed(TwistKind, name="computed", weight=3):
     def apply(self, graph: Graph, where: str, how: Any) -> Twisted:
         fed = graph.leaves[where]._replace(name=f"{where}_fed", form="input", pinned=True)
         others: dict[str, Any] = {"Transpose": {"perm": tuple(range(len(fed.shape))) or None}, "Identity": {}}
-        node, constants = make_node(
-            graph.opset,
-            f"{where}_computed",
-            how,
-            fed.name,
-            outputs=(where,),
-            **others.get(how, {"shape": fed.shape}),
-        )
+        arguments = others.get(how, {"shape": fed.shape})
+        node, constants = make_node(graph.opset, f"{where}_computed", how, fed.name, outputs=(where,), **arguments)
         leaves = {name: leaf for name, leaf in graph.leaves.items() if name != where}
         twisted = replace(graph, leaves=leaves, nodes=(node, *graph.nodes), annotated=True).with_leaves(fed, *constants)
         return Twisted(twisted, "runtime operand", f"{graph.role(where)} is computed at run time by {how}")

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from ortfuzz.generators.capabilities import Capabilities
-from ortfuzz.generators.graph import FORMS, Graph, Node
+from ortfuzz.generators.graph import FORMS, Graph, Nesting, Node
 from ortfuzz.generators.twists import Site, Twisted, TwistKind
 
 _FORM_NAMES = {
@@ -13,6 +13,13 @@ _FORM_NAMES = {
     "initializer": "an initializer",
     "constant": "a Constant node",
     "overridable": "an overridable initializer",
+}
+_NESTINGS = {
+    "a constant If": Nesting("If", constant_condition=True),
+    "an If": Nesting("If"),
+    "an If that reads outer weights": Nesting("If", holds_weights=False),
+    "a Loop": Nesting("Loop"),
+    "a function": Nesting("function"),
 }
 
 
@@ -89,9 +96,8 @@ class Nest(TwistKind, name="nest", weight=5):
     def sites(self, graph: Graph, build: Capabilities) -> Iterator[Site]:
         # Only the main graph may hold the operators that ORT adds to the default domain.
         if not graph.nest and not graph.has_ort_only_node:
-            nests = ("a constant If", "an If", "an If that reads outer weights", "a Loop", "a function")
-            yield from (("", nest) for nest in nests)
+            yield from (("", name) for name in _NESTINGS)
 
     def apply(self, graph: Graph, where: str, how: Any) -> Twisted:
-        theme = "function" if how == "a function" else "subgraph"
-        return Twisted(replace(graph, nest=how), theme, f"the nodes are inside {how}")
+        theme = "function" if _NESTINGS[how].construct == "function" else "subgraph"
+        return Twisted(replace(graph, nest=_NESTINGS[how]), theme, f"the nodes are inside {how}")

@@ -1,6 +1,7 @@
 """Twists on the shapes, values and order of a node's operands."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 from ortfuzz.generators.capabilities import Capabilities
@@ -104,9 +105,9 @@ def _neighbours(value: Any, dtype: int, rank: int) -> list[Any]:
 class SwapOperands(TwistKind, name="swap", weight=5):
     def sites(self, graph: Graph, build: Capabilities) -> Iterator[Site]:
         for node in graph.nodes:
-            schema = graph.schema(node)
-            for slot in range(len(node.inputs) - 1) if schema and node.op != "RotaryEmbedding" else ():
-                first, second = node.inputs[slot : slot + 2]
+            if not graph.schema(node) or node.op == "RotaryEmbedding":
+                continue
+            for slot, (first, second) in enumerate(pairwise(node.inputs)):
                 if not (first and second) or first == second:
                     continue
                 # Swapping two known numbers only changes their values, which is another twist's job.

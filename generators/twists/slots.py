@@ -1,17 +1,18 @@
 """Twists on optional inputs and outputs: left out, named "", or added."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 from ortfuzz.generators.capabilities import Capabilities
 from ortfuzz.generators.dtypes import BOOL, FLOAT, INT64
 from ortfuzz.generators.graph import Graph, Leaf, Node
+from ortfuzz.generators.signature import Slot
 from ortfuzz.generators.twists import Site, Twisted, TwistKind
 
 
-def _optional(formals: Any) -> list[int]:
-    return [slot for slot, formal in enumerate(formals) if formal.option.name == "Optional"]
+def _optional(formals: Sequence[Slot]) -> list[int]:
+    return [slot for slot, formal in enumerate(formals) if formal.option == "Optional"]
 
 
 def _operand(graph: Graph, node: Node, slot: int) -> Leaf | None:
@@ -46,7 +47,7 @@ class InputSlot(TwistKind, name="input slot", weight=9):
                 slots = range(len(node.inputs), len(signature.inputs)) if signature else ()
                 yield from ((node.name, (slot, "empty")) for slot in slots)
                 continue
-            for slot in _optional(schema.inputs):
+            for slot in _optional(schema.input_slots):
                 if slot >= len(node.inputs) or node.inputs[slot]:
                     yield node.name, (slot, "empty")
                 if slot == len(node.inputs) - 1:
@@ -73,7 +74,7 @@ class OutputSlot(TwistKind, name="output slot", weight=5):
             schema = graph.schema(node)
             # BatchNormalization's other outputs belong to training, and Attention's to its past.
             if schema and node.op not in ("BatchNormalization", "Attention"):
-                for slot in _optional(schema.outputs):
+                for slot in _optional(schema.output_slots):
                     states = ["empty"] if any(node.outputs[slot : slot + 1]) else ["empty", "unused", "a graph output"]
                     yield from ((node.name, (slot, state)) for state in states)
 
@@ -82,7 +83,11 @@ class OutputSlot(TwistKind, name="output slot", weight=5):
         outputs = [*node.outputs, *[""] * (slot + 1 - len(node.outputs))]
         old, outputs[slot] = outputs[slot], "" if state == "empty" else f"{where}_{slot}"
         twisted = graph.replacing(node, node._replace(outputs=tuple(outputs)))
-        kept = [name for name in graph.outputs if name != old] + [outputs[slot]] * (state == "a graph output")
-        role = f"{node.op}'s output {graph.schema(node).outputs[slot].name}"
+        kept = [name for name in graph.outputs if name != old]
+        if state == "a graph output":
+            kept.append(outputs[slot])
+        schema = graph.schema(node)
+        assert schema, "only a node with a schema is a site"
+        role = f"{node.op}'s output {schema.outputs[slot]}"
         says = f'{role} is named ""' if state == "empty" else f"{role} is {state}"
         return Twisted(replace(twisted, outputs=tuple(kept)), "optional output", says)
