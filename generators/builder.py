@@ -131,7 +131,11 @@ class Builder:
         """Equal scalars are one initializer, across chained patterns too, as in an exported model."""
         dtype = dtype or self.dtype
         self.require(dtype in FLOATS or value == int(value), "an integer type cannot hold this constant")
-        return self._exact(f"c{value:g}_{dtype}", value, dtype, "initializer", ())
+        name = f"c{value:g}_{dtype}"
+        # Other values may begin with the same six digits.
+        if name in self._leaves and self._leaves[name].values != (np.asarray(value).astype(numpy_dtype(dtype)).item(),):
+            name = f"c{value:.17e}_{dtype}"
+        return self._exact(name, value, dtype, "initializer", ())
 
     def declare(self, value: Value, *shape: int | str | None) -> Value:
         """Show symbolic or unknown sizes for a graph input."""

@@ -7,10 +7,14 @@ import onnx
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from packaging.version import Version
 from support import NEW, OLD, case_of, catalog_for, recipe
 
 from ortfuzz.fuzz.campaign.tally import category
+from ortfuzz.generators.builder import Builder
+from ortfuzz.generators.capabilities import Capabilities
 from ortfuzz.generators.catalog import KNOB_WEIGHTS
+from ortfuzz.generators.dtypes import INT64
 from ortfuzz.generators.lowering import to_case
 from ortfuzz.generators.model_types import case_types, model_types
 from ortfuzz.generators.pattern_source import PatternSource
@@ -161,3 +165,10 @@ def test_a_value_that_is_named_like_a_retired_operator_is_no_such_operator():
     header = '<ir_version: 9, opset_import: ["": 17, "own": 1]>'
     model = onnx.parser.parse_model(f"{header} g (float[2] x) => (float[2] y) {{ y = own.f(x) }} {function}")
     assert checker_error(model) is None
+
+
+def test_scalars_that_agree_in_six_digits_keep_their_own_values():
+    g = Builder(Capabilities(Version("1.32"), 24, (), {}), {})
+    first, second, again = (g.scalar(value, INT64) for value in (1_000_001, 1_000_000, 1_000_001))
+    leaves = g.finish([g.Sub(first, second)]).leaves
+    assert (leaves[first.name].values, leaves[second.name].values, again) == ((1_000_001,), (1_000_000,), first)
