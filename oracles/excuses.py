@@ -27,7 +27,7 @@ from ortfuzz.oracles.symptom import REFUSALS, Effect, Kind, Symptom
 _SMALL_BYTES = 1 << 16
 # Shape inference says that it reads no external tensor, and the step saves smaller ones that way than ORT would.
 _EXTERNAL_SHAPE = "Cannot parse data from external tensors"
-_NO_ROOM = re.compile(r"^memory use passed|Failed to allocate memory|bad_alloc|out of memory|Unable to allocate")
+_NO_ROOM = re.compile(r"Failed to allocate memory|bad_alloc|out of memory|Unable to allocate")
 _OTHER_MAP = re.compile(r"Unexpected input data type\. Actual: \(\(?(seq\()?map\(")
 
 
@@ -135,18 +135,20 @@ def _would_fail_anyway(symptom: Symptom, evidence: Evidence) -> bool:
 
 
 def _outgrows_its_limits(symptom: Symptom, evidence: Evidence) -> bool:
-    exhausted = symptom.kind is Kind.HANG or (symptom.kind is Kind.CRASH and symptom.message.startswith("memory"))
+    exhausted = symptom.kind is Kind.HANG or evidence.outcomes[symptom.target].over_memory
     large = exhausted and (evidence.case.path is not None or len(evidence.case.serialized) > _SMALL_BYTES)
     return large and not symptom.optimized
 
 
 def _outgrows_when_stretched(symptom: Symptom, evidence: Evidence) -> bool:
-    """It runs out of time or memory, or meets a limit that its operator's entry has."""
+    """It runs out of memory, or of time in a run that may be long, or meets a limit that its operator's entry has."""
     if symptom.rests_on != Witness.WITHOUT_STEPS or stretching.STEP not in evidence.case.settings.steps:
         return False
     limits = stretching.limits_when_stretched(evidence.case) if symptom.kind in REFUSALS else ()
     beyond = any(each.holds(symptom.target.provider, evidence.version) for each in limits)
-    return beyond or symptom.kind is Kind.HANG or bool(_NO_ROOM.search(symptom.message))
+    outcome = evidence.outcomes[symptom.target]
+    out_of_time = symptom.kind is Kind.HANG and not outcome.in_brief_run
+    return beyond or out_of_time or outcome.over_memory or bool(_NO_ROOM.search(symptom.message))
 
 
 def _declines_a_step(symptom: Symptom, evidence: Evidence) -> bool:

@@ -87,6 +87,9 @@ class Outcome:
     says what computed `outputs` from it. A worker that died leaves its `stack`, and perhaps a sanitizer's `report`.
     `blocks` are those of ORT's code at which it met a breakpoint. `dry_run` says how far its kernels' host code
     ran, if only that did, and `declined` has ORT's words if that code does not support the case.
+
+    A worker that was killed at its cap is `over_memory`. One that died `in_brief_run` was at a stretched size which,
+    by its time at a smaller one, takes a fraction of a second.
     """
 
     target: Target
@@ -103,6 +106,8 @@ class Outcome:
     blocks: frozenset[int] = NO_BLOCKS
     dry_run: str = ""
     declined: str = ""
+    over_memory: bool = False
+    in_brief_run: bool = False
 
     @property
     def refused(self) -> bool:

@@ -2,11 +2,17 @@
 
 import random
 from collections import Counter
+from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 from packaging.version import Version
-from support import NEW, NEW_CPU, case_of, model_of
+from support import NEW, NEW_CPU, case_of, model_of, runtime_for
 
+from ortfuzz.fuzz.examine.examiner import Examiner
+from ortfuzz.fuzz.harness.death import outcome_of_death
+from ortfuzz.fuzz.harness.process import Limits
+from ortfuzz.fuzz.harness.worker import LOADED_MARK
 from ortfuzz.generators import stretching
 from ortfuzz.generators.case import Case, Settings
 from ortfuzz.generators.steps import with_step
@@ -35,6 +41,34 @@ def test_a_launch_past_the_grid_is_a_finding_without_a_gpu(examiner):
 def test_a_right_kernel_is_clean_whether_or_not_its_rows_are_independent(examiner, text):
     case = stretched(case_of(f"g (float[2,3] x) => (float[a,b] y) {{ y = {text} }}"), 0, 70_000)
     assert len(case.serialized) < 200 and symptoms(examiner(NEW_CPU).examine(case)) == []
+
+
+@pytest.mark.parametrize(
+    ("turns_before", "most_rows", "size", "seen"),
+    [(1, 2048, 4096, ["hang"]), (1, 256, 4096, ["hang"]), (500, 2048, 1 << 18, [])],
+    ids=["at the full size", "at a probe", "slow before"],
+)
+def test_a_hang_at_a_large_size_counts_if_a_smaller_size_was_quick(monkeypatch, turns_before, most_rows, size, seen):
+    case = case_of(f"""g (float[long] x) => (float[1] y) <int64 most = {{{most_rows}}}, int64 few = {{{turns_before}}},
+        int64 endless = {{999999999999}}, float[1] a0 = {{1}}, int64 one = {{1}}, int64 two = {{2}}> {{
+        rows = Size(x)  large = Greater(rows, most)  small = Greater(rows, two)  m = Where(small, few, one)  n = Where(large, endless, m)
+        y = Loop<body = b (int64 i, bool c, float[1] a) => (bool d, float[1] e) {{ d = Identity(c)  e = Neg(a) }}>(n, "", a0) }}""")
+    # No kernel is known to do this, and only a lone node is stretched.
+    monkeypatch.setattr(stretching, "_checked", lambda case: SimpleNamespace(complete=True, results={}, limits=[]))
+    case = replace(case, settings=Settings(steps=(stretching.STEP,), stretched={"long": str(size)}))
+    with Examiner(runtime_for(NEW_CPU)) as on, on.impatient():
+        evidence = on.examine(case)
+    assert evidence.outcomes[ON_HOST].status is Status.HANG
+    assert [each.kind for each in symptoms(evidence)] == seen
+
+
+def test_a_stretched_case_may_run_out_of_memory():
+    case = stretched(case_of("g (float[2,3] x) => (float[a,b] y) { y = Neg(x) }"), 0, 70_000)
+    plain = Outcome(ON_HOST, Status.OK, True, outputs={"y": -case.feeds["x"]})
+    for cause, seen in (("memory", []), ("SIGSEGV", ["crash"])):
+        died = outcome_of_death(ON_HOST, cause, LOADED_MARK, Limits())
+        evidence = Evidence(case, Version("1.32.0"), {ON_HOST: died}, without_steps={ON_HOST: plain})
+        assert [each.kind for each in symptoms(evidence)] == seen
 
 
 def test_a_shape_is_not_stretched_into_a_tensor_of_as_many_axes():

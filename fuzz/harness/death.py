@@ -10,7 +10,7 @@ from ortfuzz.fuzz.binary.stacks import Address, frames_at
 from ortfuzz.fuzz.builds.compiler import compiled
 from ortfuzz.fuzz.errors import Unavailable
 from ortfuzz.fuzz.harness.process import Limits
-from ortfuzz.fuzz.harness.worker import LOADED_MARK, STACK_VARIABLE
+from ortfuzz.fuzz.harness.worker import BRIEF_RUN_BEGINS, BRIEF_RUN_ENDS, LOADED_MARK, STACK_VARIABLE
 from ortfuzz.oracles.outcome import Outcome, Status, Target
 
 _FRAME = re.compile(r"\nortfuzz: frame ([0-9a-f]+) (\S+) (.*)\n")
@@ -41,5 +41,14 @@ def outcome_of_death(target: Target, cause: str, log: str, limits: Limits) -> Ou
     else:
         words = [report[1]] if report else _LAST_WORDS.findall(log[-4000:])[-1:]
         status, message = Status.CRASH, ": ".join([cause, *words])
-    kept = report[0][:LONGEST_REPORT] if report else ""
-    return Outcome(target, status, LOADED_MARK in log, message, log=log, stack=frames_at(addresses), report=kept)
+    return Outcome(
+        target,
+        status,
+        LOADED_MARK in log,
+        message,
+        log=log,
+        stack=frames_at(addresses),
+        report=report[0][:LONGEST_REPORT] if report else "",
+        over_memory=cause == "memory",
+        in_brief_run=log.rfind(BRIEF_RUN_BEGINS) > log.rfind(BRIEF_RUN_ENDS),
+    )

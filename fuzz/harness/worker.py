@@ -28,6 +28,8 @@ import types
 from typing import IO, Any
 
 LOADED_MARK = "ortfuzz: the session loaded"
+# These stand around a stretched run that a smaller size has shown to be brief.
+BRIEF_RUN_BEGINS, BRIEF_RUN_ENDS = "ortfuzz: a brief run begins", "ortfuzz: the brief run ends"
 # Tells stand-in libraries that the model has loaded.
 _RUNNING = "ORTFUZZ_RUNNING"
 STACK_VARIABLE = "ORTFUZZ_STACK_LIBRARY"
@@ -55,6 +57,11 @@ def receive(stream: IO[bytes]) -> Any:
         raise EOFError from None
 
 
+def mark(text: str) -> None:
+    """The log outlasts a worker that dies."""
+    os.write(2, f"{text}\n".encode())
+
+
 def _sibling(name: str) -> Any:
     """The worker's other modules import numpy and ORT, so they load late, as a package that shadows nothing."""
     package = sys.modules.setdefault("ortfuzz_worker", types.ModuleType("ortfuzz_worker"))
@@ -70,7 +77,7 @@ def session(request: dict[str, Any]) -> dict[str, Any]:
 
 
 def _on_loaded() -> None:
-    os.write(2, f"{LOADED_MARK}\n".encode())
+    mark(LOADED_MARK)
     os.environ[_RUNNING] = "1"
 
 

@@ -5,10 +5,12 @@ from __future__ import annotations
 import contextlib
 import math
 import time
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
+from .worker import BRIEF_RUN_BEGINS, BRIEF_RUN_ENDS, mark
 from .worker_session import NATIVE, RAW, run
 
 _STRING, _BFLOAT16 = 8, 16
@@ -53,11 +55,11 @@ def results_at_size(session: Any, feeds: dict[str, Any], plain: dict[str, Any], 
     """The `plain` results. One whose rows are independent takes on the element that the large run has most wrong."""
     axes, size = plan["axes"], plan["size"]
     independent = {name for name, each in plain.items() if isinstance(each, tuple)} if plan["probes"] else set()
-    seconds = {}
+    seconds: dict[int, float] = {}
     for probe in plan["probes"]:
         results, fed, start = {}, stretched(feeds, axes, probe), time.perf_counter()
         # What fails here fails at the full size too, or is found among the cases that are drawn in this size.
-        with contextlib.suppress(Exception):
+        with contextlib.suppress(Exception), _marked_if_brief(seconds, probe):
             results = run(session, fed)
             seconds[probe] = time.perf_counter() - start
         if probe == plan["probes"][0]:
@@ -65,13 +67,31 @@ def results_at_size(session: Any, feeds: dict[str, Any], plain: dict[str, Any], 
             independent = {name for name, gap in gaps.items() if gap and gap[0] <= _ROUNDING.get(plain[name][0], 0)}
     if _foreseen(seconds, size) > _MOST_SECONDS + _SECONDS_PER_ELEMENT * plan["elements"]:
         raise RuntimeError("ortfuzz: stretching a model whose run grows so long is not supported")
-    large, folded = run(session, stretched(feeds, axes, size)), dict(plain)
+    with _marked_if_brief(seconds, size):
+        large = run(session, stretched(feeds, axes, size))
+    folded = dict(plain)
     for name in independent:
         if (gap := _furthest(plain[name], large.get(name), size)) and gap[0] > _BEYOND_ROUNDING:
             small = _array(plain[name]).copy()
             small[tuple(np.mod(gap[1], small.shape))] = _array(large[name])[gap[1]]
             folded[name] = _tensor(plain[name][0], small)
     return folded
+
+
+@contextlib.contextmanager
+def _marked_if_brief(seconds: dict[int, float], size: int) -> Iterator[None]:
+    """A run is brief if it would be so even with work that grows with the square of the size.
+
+    Noise can bend the growth that is foreseen either way. It can only raise this bound, so a busy machine marks less.
+    """
+    if not any(taken * (size / smaller) ** 2 <= _MOST_SECONDS for smaller, taken in seconds.items()):
+        yield
+        return
+    mark(BRIEF_RUN_BEGINS)
+    try:
+        yield
+    finally:
+        mark(BRIEF_RUN_ENDS)
 
 
 def _foreseen(seconds: dict[int, float], size: int) -> float:
