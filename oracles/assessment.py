@@ -8,11 +8,11 @@ from ortfuzz.generators.case import InvalidGraph
 from ortfuzz.generators.operators.node import Limit
 from ortfuzz.oracles import given
 from ortfuzz.oracles.allowance import Loss
-from ortfuzz.oracles.arbiter import Judgement
 from ortfuzz.oracles.caveats import caveats_for
 from ortfuzz.oracles.declarations import is_absent
 from ortfuzz.oracles.evidence import Evidence
 from ortfuzz.oracles.excuses import KNOWN_LIMIT, LIMITS, OPTIONS
+from ortfuzz.oracles.judgement import Judgement
 from ortfuzz.oracles.outcome import HOST, LEVELS, Outcome, Status, Target, Verdict, Witness
 from ortfuzz.oracles.registry import screened
 from ortfuzz.oracles.witnesses import SAME_GRAPH, judged

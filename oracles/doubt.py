@@ -5,9 +5,9 @@ import numpy as np
 from ortfuzz.generators.operators import entry_for
 from ortfuzz.generators.protos import domain_of
 from ortfuzz.generators.value import parts
-from ortfuzz.oracles import arbiter
 from ortfuzz.oracles.caveats import caveats_for, failed_operator
 from ortfuzz.oracles.evidence import Evidence
+from ortfuzz.oracles.judgement import distance
 from ortfuzz.oracles.lineage import operators_in, unspecified_source
 from ortfuzz.oracles.outcome import Witness
 from ortfuzz.oracles.reference import control_flow
@@ -35,7 +35,7 @@ def _is_marginal(evidence: Evidence, symptom: Symptom) -> bool:
     # Where nothing is tolerated, as in a shape or an exact integer, no error is marginal.
     if not (symptom.tolerance and outputs) or expected is None:
         return False
-    errors = arbiter.distance(parts(outputs[symptom.output])[symptom.part], np.ma.getdata(expected))
+    errors = distance(parts(outputs[symptom.output])[symptom.part], np.ma.getdata(expected))
     largest = float(errors.max(initial=0, where=~np.ma.getmaskarray(expected)))
     return symptom.tolerance < largest <= _MARGINAL_FACTOR * symptom.tolerance
 

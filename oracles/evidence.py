@@ -11,7 +11,8 @@ from ortfuzz.generators.model_types import case_types
 from ortfuzz.generators.validator import known_part_error
 from ortfuzz.generators.value import Feeds
 from ortfuzz.oracles import intended
-from ortfuzz.oracles.arbiter import Arbiter, Judgement
+from ortfuzz.oracles.arbiter import Arbiter
+from ortfuzz.oracles.judgement import Judgement
 from ortfuzz.oracles.lineage import part_behind
 from ortfuzz.oracles.outcome import HOST, Outcome, Status, Target
 from ortfuzz.oracles.reference.inspection import Caveat, Inspector, Signatures

@@ -6,8 +6,7 @@ import numpy as np
 
 from ortfuzz.generators.dtypes import is_float
 from ortfuzz.generators.value import Array, Feeds, Value, parts
-from ortfuzz.oracles import arbiter
-from ortfuzz.oracles.arbiter import Judgement
+from ortfuzz.oracles.judgement import Judgement, magnitude, misfit, of_parts, precision, rule
 
 # A tolerance of a thousandth is less than the last bit of a half precision number.
 _LAST_BITS = 2
@@ -38,10 +37,10 @@ def judge(given: Feeds, name: str, actual: Value, *, strict: bool = False) -> Ju
 
     def compared(at: int, array: Array) -> Judgement:
         wanted = expected[at]
-        misfit = arbiter.misfit(array, wanted.shape, wanted.dtype)
-        return misfit or arbiter.rule(array, wanted, _allowed(wanted, stated, strict), np.zeros(()))
+        misfitting = misfit(array, wanted.shape, wanted.dtype)
+        return misfitting or rule(array, wanted, _allowed(wanted, stated, strict), np.zeros(()))
 
-    return arbiter.of_parts(name, actual, len(expected), compared)
+    return of_parts(name, actual, len(expected), compared)
 
 
 def _allowed(expected: Array, stated: Tolerance | None, strict: bool) -> Array | float:
@@ -49,7 +48,7 @@ def _allowed(expected: Array, stated: Tolerance | None, strict: bool) -> Array |
         return 0.0
     rtol, atol = stated or Tolerance()
     if stated is None:
-        rtol = max(rtol, _LAST_BITS * arbiter.precision(expected.dtype))
-        atol = atol if strict else max(atol, _RUNNER_ATOL * min(arbiter.magnitude(expected), 1.0))
+        rtol = max(rtol, _LAST_BITS * precision(expected.dtype))
+        atol = atol if strict else max(atol, _RUNNER_ATOL * min(magnitude(expected), 1.0))
     sizes = np.abs(expected.astype(np.float64))
     return atol + rtol * np.where(np.isfinite(sizes), sizes, 0.0)

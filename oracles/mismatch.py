@@ -8,8 +8,9 @@ import numpy as np
 
 from ortfuzz.generators.value import Feeds, Value, parts
 from ortfuzz.oracles import doubt
-from ortfuzz.oracles.arbiter import Arbiter, distance, magnitude
+from ortfuzz.oracles.arbiter import Arbiter
 from ortfuzz.oracles.evidence import Evidence
+from ortfuzz.oracles.judgement import distance, magnitude
 from ortfuzz.oracles.outcome import HOST, Outcome, Verdict, Witness
 from ortfuzz.oracles.symptom import Kind, Symptom
 from ortfuzz.oracles.witnesses import judged, peer_of, verdict_of

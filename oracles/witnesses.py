@@ -4,9 +4,10 @@ from dataclasses import replace
 
 from ortfuzz.generators.case import InvalidGraph
 from ortfuzz.generators.value import Array, Feeds, Value, fingerprint, parts
-from ortfuzz.oracles import arbiter, given, intended, peers
-from ortfuzz.oracles.arbiter import Arbiter, Judgement
+from ortfuzz.oracles import given, intended, peers
+from ortfuzz.oracles.arbiter import Arbiter
 from ortfuzz.oracles.evidence import Evidence
+from ortfuzz.oracles.judgement import Judgement, worst
 from ortfuzz.oracles.lineage import random_source
 from ortfuzz.oracles.outcome import HOST, ON_HOST, Outcome, Verdict, Witness
 from ortfuzz.oracles.reference.kernel import Undefined, Unevaluable
@@ -28,7 +29,7 @@ def verdict_of(evidence: Evidence, outcome: Outcome | None, name: str | None = N
     """For one output, or the worst of them all. None if nothing could be compared with a witness."""
     judgements = judged(evidence, outcome) if outcome else {}
     chosen = [each for output, each in judgements.items() if each.witness and name in (None, output)]
-    return arbiter.worst(chosen).verdict if chosen else None
+    return worst(chosen).verdict if chosen else None
 
 
 def peer_of(evidence: Evidence, outcome: Outcome) -> Outcome | None:

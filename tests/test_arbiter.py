@@ -13,8 +13,9 @@ from support import NEW, NEW_CPU, OLD_CPU, case_of, catalog_for, model_of, recip
 from ortfuzz.fuzz.campaign.tally import category
 from ortfuzz.generators.case import Case, InvalidGraph
 from ortfuzz.generators.recipe import Recipe, Twist
-from ortfuzz.oracles.arbiter import Arbiter, Judgement, distance, unless_gross
+from ortfuzz.oracles.arbiter import Arbiter
 from ortfuzz.oracles.evidence import Evidence
+from ortfuzz.oracles.judgement import Judgement, distance, unless_gross
 from ortfuzz.oracles.outcome import Target, Verdict
 from ortfuzz.oracles.reference import tensor
 from ortfuzz.oracles.reference.kernel import Undefined

@@ -22,9 +22,9 @@ from ortfuzz.generators.case import Case
 from ortfuzz.generators.value import fingerprint
 from ortfuzz.oracles import intended
 from ortfuzz.oracles.allowance import Loss
-from ortfuzz.oracles.arbiter import RIGHT
 from ortfuzz.oracles.declarations import is_absent, is_unsupported
 from ortfuzz.oracles.evidence import Evidence
+from ortfuzz.oracles.judgement import RIGHT
 from ortfuzz.oracles.likeness import same_symptom
 from ortfuzz.oracles.optimizers import runtime_fusions
 from ortfuzz.oracles.outcome import HOST, LEVELS, ON_HOST, Outcome, Status, Target, Verdict, Witness

@@ -8,7 +8,7 @@ from ortfuzz.fuzz.harness.harness import ERRORS, INFO, Harness
 from ortfuzz.generators.dtypes import is_float
 from ortfuzz.generators.steps import without_steps
 from ortfuzz.generators.value import Array, Feeds, fingerprint, mapped
-from ortfuzz.oracles.arbiter import nudge
+from ortfuzz.oracles.disturbances import nudge
 from ortfuzz.oracles.evidence import Evidence
 from ortfuzz.oracles.outcome import Outcome, Target
 from ortfuzz.oracles.witnesses import lacks_reference, peer_of, why_open
