@@ -61,13 +61,13 @@ def _declares_a_limit(symptom: Symptom, evidence: Evidence) -> bool:
 
 
 def _refuses_options(symptom: Symptom, evidence: Evidence) -> bool:
-    """The workspace's own oracle judges a device's refusal of its bounds."""
-    bounded = bool({workspace_keys.BOUND, workspace_keys.STRICT} & evidence.case.settings.config.keys())
-    refused = symptom.kind is Kind.LOAD_FAILURE and not (symptom.optimized or is_unsupported(symptom.message))
     # A kernel reads its own keys, and names the one whose value it will not take.
     keys = evidence.case.settings.config.keys() - {workspace_keys.BOUND}
     if symptom.kind in REFUSALS and any(key.startswith(("ep.", "mlas.")) and key in symptom.message for key in keys):
         return True
+    refused = symptom.kind is Kind.LOAD_FAILURE and not (symptom.optimized or is_unsupported(symptom.message))
+    # The workspace's own oracle judges a device's refusal of its bounds.
+    bounded = bool({workspace_keys.BOUND, workspace_keys.STRICT} & evidence.case.settings.config.keys())
     return refused and (evidence.bad_options or (bounded and symptom.target.provider != HOST))
 
 
@@ -108,9 +108,8 @@ def _feeds_in_doubt(symptom: Symptom, evidence: Evidence) -> bool:
 
 def _fails_in_other_words(symptom: Symptom, evidence: Evidence) -> bool:
     """Whether an optimized session fails where the unoptimized one does, and no worse."""
-    outcome, baseline = evidence.outcomes.get(symptom.target), evidence.baselines[symptom.target.provider]
-    both_fail = outcome is not None and Status.OK not in (outcome.status, baseline.status)
-    return symptom.optimized and outcome is not None and both_fail and not is_worse(outcome, baseline)
+    outcome, baseline = evidence.outcomes[symptom.target], evidence.baselines[symptom.target.provider]
+    return symptom.optimized and Status.OK not in (outcome.status, baseline.status) and not is_worse(outcome, baseline)
 
 
 def _is_second_refusal(symptom: Symptom, evidence: Evidence) -> bool:
@@ -196,13 +195,14 @@ def _met(symptom: Symptom, whole: Evidence) -> Iterator[Array]:
             yield tensor.values.astype(tensor.dtype)
 
 
+def _left_open_by_wgsl(symptom: Symptom, evidence: Evidence) -> bool:
+    wrong = evidence.judgements.get(symptom.target, {}).get(symptom.output)
+    return wgsl.is_indeterminate(symptom, _met(symptom, evidence), overflowed=bool(wrong and wrong.non_finite))
+
+
 def _spread_by_a_transform(symptom: Symptom, evidence: Evidence) -> bool:
-    outcome = evidence.outcomes.get(symptom.target)
-    if (
-        symptom.effect is not Effect.WRONG_VALUE
-        or symptom.target.provider == HOST
-        or (outcome and outcome.evaluated_by)
-    ):
+    by_a_device = symptom.target.provider != HOST and not evidence.outcomes[symptom.target].evaluated_by
+    if symptom.effect is not Effect.WRONG_VALUE or not by_a_device:
         return False
     convolves = any("Conv" in node.op_type for node in ancestors(evidence.case.model, symptom.output))
     return convolves and not all(np.isfinite(each).all() for each in _met(symptom, evidence) if is_float(each.dtype))
@@ -236,11 +236,7 @@ EXCUSES = (
     _INPUTS,
     _ANYWAY,
     _TOO_LARGE,
-    Excuse(
-        wgsl.INDETERMINATE,
-        wgsl.SOURCE,
-        lambda symptom, evidence: wgsl.is_indeterminate(symptom, _met(symptom, evidence)),
-    ),
+    Excuse(wgsl.INDETERMINATE, wgsl.SOURCE, _left_open_by_wgsl),
     Excuse(
         "a convolution spreads an infinity",
         "cuDNN's docs: its Winograd and FFT algorithms mix all the values of a tile",

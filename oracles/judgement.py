@@ -30,6 +30,7 @@ class Judgement:
     `intended` marks an output that the kernels' ordinary rounding does not explain, and a row of intended.py does.
     `losses` are the intended losses that this takes. There are none if an optimizer only rounds in another way.
     `error` is the largest of an output that is or would be wrong, as a share of its largest right element.
+    `non_finite` says that the element which is most wrong is an infinity or a NaN.
     """
 
     verdict: Verdict
@@ -41,6 +42,7 @@ class Judgement:
     intended: bool = False
     losses: tuple[Loss, ...] = ()
     error: float = 0.0
+    non_finite: bool = False
 
 
 RIGHT = Judgement(Verdict.CLEAN)
@@ -118,7 +120,9 @@ def rule(actual: Array, expected: Array, floor: Array | float, spread: Array) ->
         message = f"is {got} at {[int(i) for i in at]}, not {wanted}"
         judged = np.broadcast_to(np.isfinite(floor), error.shape)
         share = float(error[judged].max()) / (magnitude(expected[judged]) or 1.0)
-        return Judgement(Verdict.FAILS, message, float(np.broadcast_to(tolerance, error.shape)[at]), error=share)
+        allowed = float(np.broadcast_to(tolerance, error.shape)[at])
+        non_finite = is_float(actual.dtype) and not np.isfinite(float(actual[at]))
+        return Judgement(Verdict.FAILS, message, allowed, error=share, non_finite=non_finite)
     excused = (error > floor) & unstable
     return UNSTABLE if excused.any() else RIGHT
 
@@ -153,7 +157,8 @@ def of_parts(name: str, actual: Value, count: int, judge: Callable[[int, Array],
         return replace(judgement, message=f"in part: {worst(judgements).message}")
     if actual is None and judgement.verdict is Verdict.FAILS:
         return replace(judgement, message=f"output {name!r} has no value")
-    return _worded(judgement, f"{f'part {judgement.part}' if judgement.part else 'the length'} of output {name!r}")
+    part = f"part {judgement.part}" if judgement.part else "the length"
+    return _worded(judgement, f"{part} of output {name!r}")
 
 
 def _worded(judgement: Judgement, subject: str) -> Judgement:

@@ -1,6 +1,5 @@
 """What WebGPU's shading language lets a result differ by. The bounds are those of WGSL's "Floating Point Accuracy"."""
 
-import re
 from collections.abc import Callable, Iterable
 
 import numpy as np
@@ -88,11 +87,10 @@ ALLOWANCES = (
 )
 
 
-def is_indeterminate(symptom: Symptom, values: Iterable[Array]) -> bool:
+def is_indeterminate(symptom: Symptom, values: Iterable[Array], *, overflowed: bool) -> bool:
     """`values` are those that the case holds and computes. A product of two large ones may overflow in a shader."""
     if symptom.effect is not Effect.WRONG_VALUE or symptom.target.provider != _PROVIDER:
         return False
-    overflowed = re.search(r"is -?(inf|nan)\b", symptom.message)
     for each in (each for each in values if each.dtype in (np.float16, np.float32)):
         limit = float(np.finfo(each.dtype).max)
         if not (np.abs(each) <= (limit**0.5 if overflowed else limit)).all():

@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import helper, numpy_helper
+from packaging.version import Version
 from support import (
     HARMLESS,
     NEW,
@@ -29,8 +30,9 @@ from ortfuzz.fuzz.store.npz import load_npz, npz_bytes
 from ortfuzz.generators.case import Case
 from ortfuzz.generators.recipe import Recipe, Twist
 from ortfuzz.generators.value import fingerprint
+from ortfuzz.oracles.evidence import Evidence
 from ortfuzz.oracles.excuses import EXCUSES
-from ortfuzz.oracles.outcome import Status, Target
+from ortfuzz.oracles.outcome import Outcome, Status, Target
 from ortfuzz.oracles.registry import sightings, symptoms
 
 POOLED = """g (float[1,1,2,2] x) => ({outputs}) <int64[8] p = {{0,0,1,1,0,0,1,1}}, int64 first = {{0}}> {{
@@ -342,3 +344,14 @@ def test_what_the_order_or_rounding_of_a_kernel_decides_is_no_finding(examiner, 
     evidence = examiner(NEW_CPU).examine(case_of(text))
     assert not np.isfinite(evidence.baselines["cpu"].outputs["y"]).all()
     assert symptoms(evidence) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "got", "seen"), [("y", np.inf, []), ("y", 0, ["mismatch"]), ("y is nan", 0, ["mismatch"])]
+)
+def test_a_shaders_overflow_is_told_by_its_value_and_not_by_a_name(name, got, seen):
+    model = model_of(f'g (float[1] x) => (float[1] "{name}") {{ "{name}" = Relu(x) }}')
+    target = Target("webgpu", "disable")
+    outcome = Outcome(target, Status.OK, True, outputs={name: np.float32([got])})
+    evidence = Evidence(Case(model, {"x": np.float32([1e30])}), Version("1.32.0"), {target: outcome})
+    assert [each.kind for each in symptoms(evidence)] == seen
