@@ -60,7 +60,7 @@ class Frame:
         return f"{REPOSITORY}/blob/v{release[1]}/{quote(self.file)}" + (f"#L{self.line:d}" if self.line else "")
 
     def _marked(self, part: str, text: str | None) -> str:
-        return (text or "") + " (inferred)" * (part in self.inferred)
+        return f"{text or ''} (inferred)" if part in self.inferred else text or ""
 
 
 def source_file(path: str) -> str | None:

@@ -22,26 +22,26 @@ _FAR_OFF, _DWARFING = 0.5, 8
 def mismatches(evidence: Evidence) -> Iterator[Symptom]:
     for outcome in evidence.outcomes.values():
         for name, each in judged(evidence, outcome).items():
-            if each.verdict is not Verdict.FAILS:
-                continue
-            if each.witness == Witness.REFERENCE:
-                seconds = _seconded(evidence, outcome, name)
-                witnesses = () if seconds is None else (Witness.REFERENCE, *seconds)
-            else:
-                witnesses = () if _is_inherited(evidence, outcome, name) or not each.witness else (each.witness,)
-            if witnesses:
+            if each.verdict is Verdict.FAILS and (witnesses := _witnesses(evidence, outcome, name, each.witness)):
                 seen = Symptom(
                     Kind.MISMATCH,
                     outcome.target,
                     each.message,
-                    False,
-                    witnesses,
-                    name,
-                    each.tolerance,
-                    each.part,
-                    each.misshapen,
+                    witnesses=witnesses,
+                    output=name,
+                    tolerance=each.tolerance,
+                    part=each.part,
+                    misshapen=each.misshapen,
                 )
                 yield replace(seen, doubt=doubt.about_result(evidence, seen))
+
+
+def _witnesses(evidence: Evidence, wrong: Outcome, name: str, first: Witness | None) -> tuple[Witness, ...]:
+    """There are none against a session that is not the one to report the fault."""
+    if first == Witness.REFERENCE:
+        seconds = _seconded(evidence, wrong, name)
+        return () if seconds is None else (first, *seconds)
+    return (first,) if first and not _is_inherited(evidence, wrong, name) else ()
 
 
 def _is_inherited(evidence: Evidence, wrong: Outcome, name: str) -> bool:

@@ -121,7 +121,7 @@ class Outcome:
     @property
     def actors(self) -> tuple[str, ...]:
         """Whatever may have given up precision: the optimizers that fired, and the provider if it got a node."""
-        return (*self.fired, *[self.target.provider] * self.placed)
+        return (*self.fired, self.target.provider) if self.placed else self.fired
 
     @cached_property
     def passes(self) -> list[tuple[str, bool]]:

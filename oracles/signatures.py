@@ -9,8 +9,16 @@ from ortfuzz.oracles.logs import without_colour
 # A whole signature, or a name alone, which has spaces only in its template arguments and after `operator`.
 _MSVC_FUNCTION = r"(?:[^\n(]*__cdecl [^\n]*?\)(?: ?const)?|(?:operator \(\)|[^\s<]|<[^\n]*?>(?=::| ))+)"
 _BEFORE_A_NAME = "does not exist|Missing Input|producing output"
-# Each rule removes one kind of noise. They apply in order.
-_NOISE = [
+
+_Rules = list[tuple[re.Pattern[str], str]]
+
+
+def _compiled(*rules: tuple[str, str]) -> _Rules:
+    return [(re.compile(pattern), replacement) for pattern, replacement in rules]
+
+
+# Each rule removes one kind of noise, and they apply in order. These remove what surrounds ORT's words.
+_WRAPPERS = _compiled(
     # The status prefix repeats in nested errors, and its code changes between releases.
     (r"\[ONNXRuntimeError\] : \d+ : \w+ : ", ""),
     # These wrappers say where an error was caught, not what it is.
@@ -28,6 +36,9 @@ _NOISE = [
     # Source locations move with every release, and C++ signatures with every compiler. MSVC's paths have backslashes.
     (r"\S*\\\S+\.(?:cc|h|cu|cpp)(?::\d+|\(\d+\)):? (?:" + _MSVC_FUNCTION + " )?", ""),
     (r"\S+\.(?:cc|h|cu|cpp):\d+:? (?:[^\n]*?\)(?: const)?(?: \[with [^\n]*?\](?= ))? |\w[\w:`'-]*(?<!:) )?", ""),
+)
+# These remove what varies among those words.
+_DETAILS = _compiled(
     # Names come from the model. The quoted condition of an assertion is kept, since it names the bug.
     (r"(?<!Assertion )'[^'\s]*'|\"[^\"\s]*\"|(?<!Assertion )(?<=[\s:(])'[^']*'(?!\w)", "_"),
     (r"\b(node|Node|arg|input|output|parameter|Name)[: ] ?\([^()]*\)", r"\1 _"),
@@ -40,10 +51,7 @@ _NOISE = [
     (r"\{[-\d, ]*\}|\[[-\d, ]*\]", "S"),
     (r"0x[0-9a-f]+|-?\b\d+(\.\d+)?\b", "N"),
     (r"\s+", " "),
-]
-_COMPILED = [(re.compile(pattern), replacement) for pattern, replacement in _NOISE]
-# So many of the rules remove only what surrounds ORT's words.
-_WRAPPERS = 10
+)
 _PREAMBLE = (
     r"Non-zero status code returned while running \w+ node\. Name:'[^']*'|Node \([^()]*\) Op \(\w+\) \[\w+\]|ortfuzz: "
 )
@@ -67,16 +75,17 @@ def signature(message: str) -> str:
     # The rest of such a message lists every kernel that was considered.
     if missing := _MISSING_KERNEL.search(text):
         return _NO_KERNEL_FOR + missing[1]
-    for pattern, replacement in _COMPILED:
+    return _without(_DETAILS, _without(_WRAPPERS, text)).strip(" .")[:_LENGTH]
+
+
+def _without(noise: _Rules, text: str) -> str:
+    for pattern, replacement in noise:
         text = pattern.sub(replacement, text)
-    return text.strip(" .")[:_LENGTH]
+    return text
 
 
 def _unwrapped(message: str) -> str:
-    text = without_colour(message)
-    for pattern, replacement in _COMPILED[:_WRAPPERS]:
-        text = pattern.sub(replacement, text)
-    return re.sub(_PREAMBLE, "", text)
+    return re.sub(_PREAMBLE, "", _without(_WRAPPERS, without_colour(message)))
 
 
 def phrases(message: str) -> list[str]:
@@ -84,9 +93,7 @@ def phrases(message: str) -> list[str]:
     if missing := _MISSING_KERNEL.search(message):
         return [missing[0]]
     text = re.sub(rf"({_BEFORE_A_NAME}):.*|hostname=.*", r"\1", _unwrapped(message))
-    for pattern, replacement in _COMPILED[_WRAPPERS:]:
-        text = pattern.sub(replacement, text)
-    return re.split(r"\b[_NST]\b", text[:_LENGTH])
+    return re.split(r"\b[_NST]\b", _without(_DETAILS, text)[:_LENGTH])
 
 
 def gist(message: str) -> str:

@@ -15,6 +15,7 @@ from ortfuzz.oracles.symptom import Symptom
 
 # These run the same graph on the same inputs, mostly through the same kernels.
 SAME_GRAPH = (Witness.UNOPTIMIZED, Witness.WITHOUT_STEPS)
+_PEERS = (Witness.UNOPTIMIZED, Witness.ON_THE_HOST)
 
 
 def judged(evidence: Evidence, outcome: Outcome) -> dict[str, Judgement]:
@@ -57,7 +58,7 @@ def expected_value(evidence: Evidence, symptom: Symptom) -> Array | None:
 
     None where the witness is an unoptimized session of the same case, which a script can run for itself.
     """
-    if not symptom.output or symptom.rests_on in (Witness.UNOPTIMIZED, Witness.ON_THE_HOST):
+    if not symptom.output or symptom.rests_on in _PEERS:
         return None
     return witness_value(evidence, symptom)
 
@@ -78,13 +79,10 @@ def _outputs_of_witness(evidence: Evidence, symptom: Symptom) -> Feeds | None:
         session = evidence.previous.get(symptom.target.provider)
     elif symptom.rests_on == Witness.WITHOUT_STEPS:
         session = evidence.without_steps.get(symptom.target)
+    elif symptom.rests_on in _PEERS and (wrong := evidence.outcomes.get(symptom.target)):
+        session = peer_of(evidence, wrong)
     else:
-        wrong = evidence.outcomes.get(symptom.target)
-        session = (
-            peer_of(evidence, wrong)
-            if wrong and symptom.rests_on in (Witness.UNOPTIMIZED, Witness.ON_THE_HOST)
-            else None
-        )
+        return None
     return session.outputs if session else None
 
 

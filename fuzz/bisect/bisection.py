@@ -51,9 +51,10 @@ class Bisection:
             words.append(f"It may last longer: {self.candidates[span.last_bad + 1].name} can't tell ({after.result}).")
         if span.fixed_in is None:
             words.append("No fixed build is known.")
+        elif self.answers[span.fixed_in].fires:
+            words.append(f"Fixed in {fixed}.")
         else:
-            silent = not self.answers[span.fixed_in].fires
-            words.append(f"Fixed in {fixed}{', where the optimizer no longer fires on this graph' * silent}.")
+            words.append(f"Fixed in {fixed}, where the optimizer no longer fires on this graph.")
         tagged = all(self.candidates[at].release for at in span if at is not None)
         pairs = {"what brought it": (good, first), "what fixed it": (last, fixed)}
         links = {name: _COMPARE.format(*pair) for name, pair in pairs.items() if tagged and all(pair)}
@@ -91,7 +92,8 @@ def bisect(candidates: Sequence[Candidate], probe: Probe, *, jobs: int = 1, ever
                 positions, blind = positions + unsure, blind - {*unsure}
             answers.update(zip(positions, pool.map(test, positions, 1), strict=True))
         # A clean build that was tried before the bug was known can now say whether the optimizer fires.
-        edges = {at for span in spans({at: each.verdict for at, each in answers.items()}) for at in span[2:]}
+        ranges = spans({at: each.verdict for at, each in answers.items()})
+        edges = {at for span in ranges for at in (span.last_good, span.fixed_in)}
         again = sorted(blind & edges)
         answers.update(zip(again, pool.map(test, again, 1), strict=True))
     if probe.bug is None and probe.met_doubtful and not probe.takes_doubtful:

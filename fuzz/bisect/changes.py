@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 class Changes:
     """By a build's position: the `outputs` of those that ran the model, and the `failures` of those that did not.
 
-    `found` has each pair of neighbours among the first whose outputs differ.
+    `found` has each pair of neighbours, among those that ran, whose outputs differ.
     """
 
     runtimes: dict[int, Runtime] = field(default_factory=dict)

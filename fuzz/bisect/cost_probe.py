@@ -57,11 +57,9 @@ class CostProbe(Probe):
         if ruling is Ruling.MORE:
             self.bug = self.bug or excess.bug(self.case, weighing)
             return Recheck(Verdict.FAILS, detail)
-        return (
-            Recheck(Verdict.UNSUPPORTED, f"{ruling}; {detail}")
-            if ruling is Ruling.UNSURE
-            else Recheck(Verdict.CLEAN, detail)
-        )
+        if ruling is Ruling.UNSURE:
+            return Recheck(Verdict.UNSUPPORTED, f"{ruling}; {detail}")
+        return Recheck(Verdict.CLEAN, detail)
 
     def _opened(self, fetch: Callable[[], Build]) -> Runtime:
         # Dry CUDA has no costs of its own.

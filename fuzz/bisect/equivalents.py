@@ -8,14 +8,9 @@ from ortfuzz.generators.case import Case
 from ortfuzz.generators.protos import all_nodes, copy_of, domain_of, opset_lists, opsets
 from ortfuzz.generators.signature import schema
 from ortfuzz.generators.validator import checker_error
-from ortfuzz.oracles.declarations import TOO_NEW
 
 _OLDEST_OPSET = 7
 _OLDEST_IR = 7
-
-
-def is_too_new(message: str) -> bool:
-    return bool(TOO_NEW.search(message))
 
 
 def lowest_equivalent(case: Case, max_opset: int) -> Case | None:

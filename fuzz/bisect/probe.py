@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
-from ortfuzz.fuzz.bisect.equivalents import is_too_new, lowest_equivalent
+from ortfuzz.fuzz.bisect.equivalents import lowest_equivalent
 from ortfuzz.fuzz.builds.build import Build
 from ortfuzz.fuzz.cause.bug import Bug
 from ortfuzz.fuzz.cause.confirm import reproductions
@@ -19,6 +19,7 @@ from ortfuzz.fuzz.providers.cuda import CUDA
 from ortfuzz.fuzz.providers.provider import Named
 from ortfuzz.generators.case import Case, Settings
 from ortfuzz.generators.value import Feeds
+from ortfuzz.oracles.declarations import TOO_NEW
 from ortfuzz.oracles.outcome import Verdict
 
 
@@ -26,9 +27,8 @@ class Probe:
     """`bug` is the one that is sought. For a bare model it is None until some build shows one.
 
     A finding that rests on the reference alone is sought only once `takes_doubtful` is set. `met_doubtful` says that
-    one was passed over. Until there is a bug, the model is also tried with `other_feeds` and
-    its `later_runs`. From then on, `case` is
-    what showed it, which for a large model is one region.
+    one was passed over. Until there is a bug, the model is also tried with `other_feeds` and its `later_runs`.
+    From then on, `case` is what showed it, which for a large model is one region.
     """
 
     def __init__(
@@ -80,7 +80,7 @@ class Probe:
 
     def _answer(self, examiner: Examiner) -> Recheck:
         answer = self._ask(examiner, self.case)
-        if answer.verdict is Verdict.UNSUPPORTED and is_too_new(answer.detail):
+        if answer.verdict is Verdict.UNSUPPORTED and TOO_NEW.search(answer.detail):
             lowered = lowest_equivalent(self.case, examiner.runtime.capabilities.max_opset)
             again = self._ask(examiner, lowered) if lowered else answer
             if again.verdict is not Verdict.UNSUPPORTED:
@@ -93,8 +93,8 @@ class Probe:
             if not diagnosis.bugs:
                 clean = diagnosis.assessment.verdict is Verdict.CLEAN
                 return Recheck(Verdict.CLEAN) if clean else Recheck(Verdict.UNSUPPORTED, diagnosis.verdict)
-            bug = min(diagnosis.bugs, key=lambda each: each.finding.symptom.confidence == "low")
-            if bug.finding.symptom.confidence == "low" and not self.takes_doubtful:
+            bug = min(diagnosis.bugs, key=lambda each: bool(each.finding.symptom.doubt))
+            if bug.finding.symptom.doubt and not self.takes_doubtful:
                 self.met_doubtful = True
                 return Recheck(Verdict.UNJUDGED, bug.finding.symptom.message)
             bug.record.reproduced = list(reproductions(examiner, bug.case, bug.finding.symptom))

@@ -43,4 +43,4 @@ class Scope:
             return ["gpu" if any(each.name == CUDA.name for each in probe.named) else "cpu"]
         # A GPU wheel tests both providers, but is 15 times the size. It comes first only for ORT's own operators.
         own_operators = any(node.domain == "com.microsoft" for node in all_nodes(probe.case.model))
-        return list(dict.fromkeys([*["cpu"] * (not own_operators), default_flavour()]))
+        return [default_flavour()] if own_operators else list(dict.fromkeys(["cpu", default_flavour()]))

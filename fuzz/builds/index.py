@@ -43,26 +43,19 @@ class Index:
     def versions(self, flavour: str, interpreter: Interpreter) -> list[Version]:
         """The releases that have a wheel for `interpreter`, oldest first."""
         name = DISTRIBUTIONS[flavour]
-        options = [*self._options(), *_wheels_for(interpreter, self.machine), *["--pre"] * self.pre, "--retries", "1"]
+        options = [*self._options(interpreter), "--retries", "1", *(["--pre"] if self.pre else [])]
         listing = _pip(f"list the releases of {name}", "index", "versions", name, *options)
         match = re.search(r"Available versions: (.*)", listing)
         return sorted(Version(text) for text in match[1].split(",")) if match else []
 
     def download(self, flavour: str, version: Version, interpreter: Interpreter, folder: Path) -> Path:
         wanted = f"{DISTRIBUTIONS[flavour]}=={version}"
-        options = [
-            *self._options(),
-            *_wheels_for(interpreter, self.machine),
-            "--no-deps",
-            "--no-cache-dir",
-            "--retries",
-            "2",
-        ]
+        options = [*self._options(interpreter), "--no-deps", "--no-cache-dir", "--retries", "2"]
         _pip(f"fetch {wanted}", "download", wanted, "--dest", str(folder), *options)
         return next(folder.glob("*.whl"))
 
-    def _options(self) -> list[str]:
-        return ["--index-url", self.url] if self.url else []
+    def _options(self, interpreter: Interpreter) -> list[str]:
+        return [*(["--index-url", self.url] if self.url else []), *_wheels_for(interpreter, self.machine)]
 
 
 def install(requirement: str, interpreter: Interpreter, folder: Path, machine: str = "") -> None:

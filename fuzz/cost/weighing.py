@@ -128,8 +128,10 @@ def weigh(
     """The sides take turns to go first. No round but the first starts after `seconds`."""
     weighing, deadline = Weighing(factor), time.monotonic() + seconds
     for at in range(_MOST_ROUNDS):
-        turn = -1 if at % 2 else 1
-        first, second = [each.sample() for each in (ours, theirs)[::turn]][::turn]
+        if at % 2:
+            second, first = theirs.sample(), ours.sample()
+        else:
+            first, second = ours.sample(), theirs.sample()
         if isinstance(first, Outcome) or isinstance(second, Outcome):
             weighing.failure = next(each for each in (first, second) if isinstance(each, Outcome))
             break
@@ -141,8 +143,8 @@ def weigh(
 
 def glance(ours: Trial, theirs: Trial, factor: float, *, fresh: bool = False) -> Weighing:
     """One round, which can only raise a suspicion."""
-    first = ours.sample(fresh=fresh)
-    second = first if isinstance(first, Outcome) else theirs.sample(fresh=fresh)
-    if isinstance(first, Cost) and isinstance(second, Cost):
-        return Weighing(factor, [(first, second)])
-    return Weighing(factor, failure=second if isinstance(second, Outcome) else None)
+    if isinstance(first := ours.sample(fresh=fresh), Outcome):
+        return Weighing(factor, failure=first)
+    if isinstance(second := theirs.sample(fresh=fresh), Outcome):
+        return Weighing(factor, failure=second)
+    return Weighing(factor, [(first, second)])

@@ -52,7 +52,8 @@ def session(harness: Harness, evidence: Evidence, target: Target, severity: int,
         return replace(outcome, dry_run=A_FAILURE)
     # Outputs are read after the last node, so an error of that names none.
     ended = not stop or (stop[1] == _READ and "while running" not in outcome.message)
-    where = "" if not placed else stop[1] if stop and not ended else THE_END
+    reached = stop[1] if stop and not ended else THE_END
+    where = reached if placed else ""
     if outcome.status not in (Status.OK, Status.ERROR):
         outcome = attempt(run=False)
     return replace(outcome, status=Status.OK, message="", outputs=None, dry_run=where) if outcome.loaded else outcome

@@ -197,7 +197,7 @@ class Examiner:
         known, fired, reached = self._ranks, set(), 1
         for name, modified in outcome.passes if any(known.get(name, 1) for name in outcome.fired) else ():
             level = known.get(name, 1)
-            reached = level if level > reached else reached
+            reached = max(reached, level)
             if modified and level:
                 fired.add(reached)
         return [LEVELS[index] for index in sorted(fired)]
@@ -254,14 +254,10 @@ class Examiner:
             if self._is_wrong(evidence, outcome) or outcome.status is not Status.OK:
                 self._run_without_steps(evidence, outcome.target)
         for provider, baseline in evidence.baselines.items():
-            suspicious = baseline.status is Status.ERROR or self._is_wrong(evidence, baseline)
-            if suspicious:
+            if baseline.status is Status.ERROR or self._is_wrong(evidence, baseline):
                 self._run_older(evidence, provider)
-            if (
-                baseline.refused
-                and (case.settings.config or case.settings.cuda_options)
-                and not is_absent(baseline.message)
-            ):
+            has_options = case.settings.config or case.settings.cuda_options
+            if baseline.refused and has_options and not is_absent(baseline.message):
                 harmless = Case(canary().model, None, case.settings)
                 evidence.bad_options |= self.harness.session(harmless, baseline.target, severity=ERRORS).refused
         if workspace_keys.BOUND in case.settings.config and device and evidence.unbounded is None:

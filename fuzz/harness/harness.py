@@ -165,7 +165,8 @@ class Harness:
             self.refresh()
         provider, request = self._providers[target.provider], self._request(case, target, severity, run=run, then=then)
         process, limits = self._process_of(target.provider), self._limits_with(request, provider)
-        request["config"].update(EXTERNAL_DATA if save and into else {})
+        if save and into:
+            request["config"].update(EXTERNAL_DATA)
         request |= {
             "exact": exact,
             "save": (str(into / SAVED_MODEL) if into else self._saved.path) if save else None,
@@ -174,7 +175,7 @@ class Harness:
         }
         try:
             # The folder is ours, so it goes even if the worker is killed.
-            with _folder_for(request["steps"]) as folder:
+            with _folder_if(any(name in SAVED_FORMS for name in request["steps"])) as folder:
                 reply = process.request({**request, "folder": folder}, limits)
         except WorkerDied as death:
             self.workers_lost += 1
@@ -186,16 +187,13 @@ class Harness:
         if blocks:
             self._traced.append(Traced(case, blocks))
         saved = self._saved.read() if save and loaded and not into else None
-        if "error" in reply:
-            if reply.get("lost") or (provider.poison and provider.poison.search(reply["error"])):
-                self.workers_lost += 1
-                process.replace()
-            return Outcome(
-                target, Status.ERROR, loaded, reply["error"].strip(), None, log, placement, saved, blocks=blocks
-            )
-        return Outcome(
-            target, Status.OK, True, "", _outputs(reply["outputs"], into), log, placement, saved, blocks=blocks
-        )
+        outcome = partial(Outcome, target, log=log, placement=placement, optimized=saved, blocks=blocks)
+        if "error" not in reply:
+            return outcome(Status.OK, True, outputs=_outputs(reply["outputs"], into))
+        if reply["lost"] or (provider.poison and provider.poison.search(reply["error"])):
+            self.workers_lost += 1
+            process.replace()
+        return outcome(Status.ERROR, loaded, reply["error"].strip())
 
     def cost(self, case: Case, target: Target, *, profile: bool = False) -> Cost | Outcome:
         """Of a load and of its first run, unless it fails. Memory counts only above the worker's earlier peak."""
@@ -203,7 +201,7 @@ class Harness:
         limits = replace(self.limits, seconds=self.limits.seconds * _SLOWDOWN_BY_STEPS)
         request |= {"measures": True, "stretch": _stretch(case)}
         try:
-            with tempfile.TemporaryDirectory(prefix="ortfuzz-") if profile else contextlib.nullcontext() as folder:
+            with _folder_if(profile) as folder:
                 reply = process.request({**request, "folder": folder}, limits)
         except WorkerDied as death:
             return outcome_of_death(target, death.cause, process.take_log(), limits)
@@ -251,7 +249,7 @@ class Harness:
     def _limits_with(self, request: Mapping[str, Any], provider: Provider) -> Limits:
         limits, factor = self.limits, _SLOWDOWN_BY_STEPS if request["steps"] else 1
         more = _SECONDS_PER_ELEMENT * request["stretch"]["elements"] if request["stretch"] else 0
-        busy = limits.busy_seconds * factor + provider.busy_seconds + _BREAKPOINT_SECONDS * bool(self._breakpoints)
+        busy = limits.busy_seconds * factor + provider.busy_seconds + (_BREAKPOINT_SECONDS if self._breakpoints else 0)
         return replace(limits, seconds=limits.seconds * factor + more, busy_seconds=busy + more)
 
     def _thread_seconds(self) -> float:
@@ -276,6 +274,5 @@ def _declared_shapes(case: Case) -> dict[str, Shape | None]:
     return {value.name: TensorType.from_proto(value.type).shape for value in case.model.graph.output}
 
 
-def _folder_for(steps: Sequence[str]) -> contextlib.AbstractContextManager[str | None]:
-    saves = any(name in SAVED_FORMS for name in steps)
-    return tempfile.TemporaryDirectory(prefix="ortfuzz-") if saves else contextlib.nullcontext()
+def _folder_if(needed: bool) -> contextlib.AbstractContextManager[str | None]:
+    return tempfile.TemporaryDirectory(prefix="ortfuzz-") if needed else contextlib.nullcontext()

@@ -1,4 +1,4 @@
-"""Describes the machine. ORT chooses kernels and layouts by the instruction sets of its CPU."""
+"""Describes where a build runs: its system, and its processor, by whose instruction sets ORT chooses kernels."""
 
 import contextlib
 import platform

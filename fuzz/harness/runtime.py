@@ -14,9 +14,11 @@ from ortfuzz.fuzz.builds.build import Build
 from ortfuzz.fuzz.builds.compiler import compiler
 from ortfuzz.fuzz.builds.resolve import resolve_build
 from ortfuzz.fuzz.errors import BadInput, DamagedBuild, ProviderUnavailable, UnusableBuild
-from ortfuzz.fuzz.harness import canary
+from ortfuzz.fuzz.harness.canary import canary, prove
 from ortfuzz.fuzz.harness.harness import Harness
 from ortfuzz.fuzz.harness.process import Limits
+from ortfuzz.fuzz.harness.survey import survey
+from ortfuzz.fuzz.harness.worker import PRELOAD_VARIABLE
 from ortfuzz.fuzz.providers import cuda, gpus
 from ortfuzz.fuzz.providers.provider import CPU, LIBRARY_PATH, Named, Provider
 from ortfuzz.generators.capabilities import Capabilities
@@ -119,9 +121,9 @@ class Runtime:
         return replace(self, loaded=tuple(loaded))
 
     def summary(self) -> str:
-        untested = f" only. CUDA is untested: {self.why_off}" * bool(self.why_off)
         if self.build.emulator:
             return f"ONNX Runtime {self.name}: CPU, on {self.build.emulator.words}"
+        untested = f" only. CUDA is untested: {self.why_off}" if self.why_off else ""
         return f"ONNX Runtime {self.name}: {', and '.join(each.summary for each in self.loaded)}{untested}"
 
     def code_map(self) -> CodeMap:
@@ -137,9 +139,9 @@ class Runtime:
                 environment[provider.device_variable] = list(provider.devices)[slot % len(provider.devices)]
             # A forked worker also inherits the code that qemu has translated.
             if not provider.runs_kernels or self.build.emulator:
-                environment["ORTFUZZ_PRELOAD_PROVIDER"] = f"{provider.ort_name} {canary.canary().serialized.hex()}"
+                environment[PRELOAD_VARIABLE] = f"{provider.ort_name} {canary().serialized.hex()}"
             limits = Limits(limits.seconds + provider.start_seconds, limits.memory + provider.start_bytes)
-        slow = [(canary.canary(), Target(each.name, "disable")) for each in self.loaded if each.devices and not wrapper]
+        slow = [(canary(), Target(each.name, "disable")) for each in self.loaded if each.devices and not wrapper]
         return Harness(self.build, self.loaded, environment, limits, wrapper, *slow[:1])
 
 
@@ -206,8 +208,8 @@ def _proved(runtime: Runtime) -> Runtime:
     with runtime.harness(Limits(120)) as harness:
         try:
             for provider in runtime.loaded:
-                canary.prove(harness, provider)
+                prove(harness, provider)
         except UnusableBuild:
             cache.verify(runtime.build.package.parent, runtime.build.label, content=True)
             raise
-        return replace(runtime, facts=canary.survey(runtime.build, harness))
+        return replace(runtime, facts=survey(runtime.build, harness))

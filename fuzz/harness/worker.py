@@ -33,6 +33,7 @@ BRIEF_RUN_BEGINS, BRIEF_RUN_ENDS = "ortfuzz: a brief run begins", "ortfuzz: the 
 # Tells stand-in libraries that the model has loaded.
 _RUNNING = "ORTFUZZ_RUNNING"
 STACK_VARIABLE = "ORTFUZZ_STACK_LIBRARY"
+PRELOAD_VARIABLE = "ORTFUZZ_PRELOAD_PROVIDER"
 # The settings with which a saved model's weights go into a file of their own.
 EXTERNAL_DATA = {
     "session.optimized_model_external_initializers_file_name": "model.data",
@@ -197,7 +198,8 @@ def main(mode: str, *arguments: str) -> None:
     # ORT writes to standard output, so the replies get a descriptor of their own.
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
-    sys.path[:] = [*arguments[mode == "fork" :], *(path for path in sys.path if os.path.abspath(path) != _HERE)]
+    paths = arguments[1:] if mode == "fork" else arguments
+    sys.path[:] = [*paths, *(path for path in sys.path if os.path.abspath(path) != _HERE)]
     import onnxruntime
 
     ort = onnxruntime
@@ -205,7 +207,7 @@ def main(mode: str, *arguments: str) -> None:
     if library := os.environ.get(STACK_VARIABLE):
         ctypes.CDLL(library)
     if mode == "fork":
-        if preload := os.environ.get("ORTFUZZ_PRELOAD_PROVIDER"):
+        if preload := os.environ.get(PRELOAD_VARIABLE):
             _preload(*preload.split())
         _fork_children(socket.socket(fileno=int(arguments[0])))
     else:

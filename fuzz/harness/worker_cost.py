@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import json
 import os
 import sys
@@ -9,7 +10,6 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from .worker_memory import peak_bytes
 from .worker_session import load, runner
 from .worker_stretch import stretched
 
@@ -25,7 +25,7 @@ def measure(request: dict[str, Any], on_loaded: Callable[[], object]) -> dict[st
     if feeds and request["stretch"]:
         feeds = stretched(feeds, request["stretch"]["axes"], request["stretch"]["size"])
     profiling = {"enable_profiling": True, "profile_file_prefix": os.path.join(request["folder"] or "", "profile")}
-    before, start = peak_bytes(), time.process_time()
+    before, start = _peak_bytes(), time.process_time()
     session = load(request, **(profiling if request["folder"] else {}))
     cost: dict[str, Any] = {"load": time.process_time() - start, "run": 0.0, "nodes": []}
     on_loaded()
@@ -35,7 +35,19 @@ def measure(request: dict[str, Any], on_loaded: Callable[[], object]) -> dict[st
             cost["nodes"] = _profile(session, once)
         else:
             cost["run"] = _least_seconds(once, time.perf_counter if request["on_device"] else time.process_time)
-    return {**cost, "memory": peak_bytes() - before}
+    return {**cost, "memory": _peak_bytes() - before}
+
+
+def _peak_bytes() -> int:
+    """The most that this process has held at once."""
+    if sys.platform == "win32":
+        # PROCESS_MEMORY_COUNTERS, whose second word is the peak.
+        counters = (ctypes.c_size_t * 9)()
+        ctypes.windll.psapi.GetProcessMemoryInfo(ctypes.c_void_p(-1), counters, ctypes.sizeof(counters))
+        return int(counters[1])
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
 def _least_seconds(once: Callable[[], object], clock: Callable[[], float]) -> float:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import onnxruntime as ort
 
-from .worker_session import element_type
+from .worker_session import element_type, run_synchronized
 
 # Repeated, this byte is a huge number in every floating-point type of 16 bits or more.
 POISON = 0x7B
@@ -38,18 +38,6 @@ def poisoned_heap() -> Iterator[None]:
     finally:
         if mallopt:
             mallopt(_M_PERTURB, 0)
-
-
-def peak_bytes() -> int:
-    """The most that this process has held at once."""
-    if sys.platform == "win32":
-        # PROCESS_MEMORY_COUNTERS, whose second word is the peak.
-        counters = (ctypes.c_size_t * 9)()
-        ctypes.windll.psapi.GetProcessMemoryInfo(ctypes.c_void_p(-1), counters, ctypes.sizeof(counters))
-        return int(counters[1])
-    import resource
-
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
 def overwrite(value: Any) -> None:
@@ -110,16 +98,14 @@ def run_guarded(
     meanwhile()
     for buffer in outputs.values() if earlier_runs else ():
         buffer.refill()
-    binding.synchronize_inputs()
-    session.run_with_iobinding(binding)
-    binding.synchronize_outputs()
+    run_synchronized(session, binding)
     for name, buffer in inputs.items():
         if buffer.read(f"input {name!r}")[2] != feeds[name][2]:
             raise RuntimeError(f"ortfuzz: the run changed input {name!r}")
     return {name: buffer.read(f"output {name!r}") for name, buffer in outputs.items()}
 
 
-@functools.lru_cache(maxsize=None)  # noqa: UP033
+@functools.lru_cache(None)
 def _device_allocator() -> dict[str, Any]:
     """ORT calls these for as long as a session lives, so they are kept for good."""
     runtime = _cuda_runtime()

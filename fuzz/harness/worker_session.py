@@ -11,7 +11,7 @@ from typing import IO, Any
 import numpy as np
 import onnxruntime as ort
 
-_STRING = 8
+STRING = 8
 _PAGE = 4096
 # Element type: (ORT's name, numpy dtype).
 NATIVE = {
@@ -31,7 +31,7 @@ _NUMBERS = {f"tensor({entry[0]})": number for table in (NATIVE, RAW) for number,
 def _array(tensor: Any) -> Any:
     """A type that numpy lacks comes as integers, with its packed bytes at the start."""
     dtype, shape, content = tensor
-    if dtype == _STRING:
+    if dtype == STRING:
         return np.array(content, dtype=object).reshape(shape)
     values = np.zeros(shape, NATIVE[dtype][1] if dtype in NATIVE else "u2" if RAW[dtype][1] == 16 else "u1")
     ctypes.memmove(values.ctypes.data, content, len(content))
@@ -66,7 +66,7 @@ def _from_numpy(value: Any, file: IO[bytes] | None = None) -> Any:
     if not isinstance(value, np.ndarray):
         return value
     dtype = next(number for number, (_, code) in NATIVE.items() if value.dtype == code)
-    return dtype, value.shape, value.ravel().tolist() if dtype == _STRING else _content(value, file)
+    return dtype, value.shape, value.ravel().tolist() if dtype == STRING else _content(value, file)
 
 
 def from_ort_value(value: Any) -> Any:
@@ -140,6 +140,10 @@ def load(request: dict[str, Any], **attributes: Any) -> Any:
     return session
 
 
+def _are_numbers(feeds: dict[str, Any]) -> bool:
+    return all(isinstance(value, tuple) and value[0] != STRING for value in feeds.values())
+
+
 def run(
     session: Any,
     feeds: dict[str, Any],
@@ -152,8 +156,7 @@ def run(
     `before_reading` is handed the list of values that ORT was fed. Large outputs go into `file`, if there is one.
     """
     types = {output.name: _NUMBERS.get(output.type.lower()) for output in session.get_outputs()}
-    bindable = all(isinstance(value, tuple) and value[0] != _STRING for value in feeds.values())
-    raw = bindable and any(dtype in RAW for dtype in types.values())
+    raw = _are_numbers(feeds) and any(dtype in RAW for dtype in types.values())
     plain = [name for name, dtype in types.items() if dtype not in RAW and not (raw and dtype)]
     results: dict[str, Any] = {}
     if plain:
@@ -190,6 +193,12 @@ class _Buffer:
         return self.dtype, self.shape, self.value.numpy().tobytes()
 
 
+def run_synchronized(session: Any, binding: Any) -> None:
+    binding.synchronize_inputs()
+    session.run_with_iobinding(binding)
+    binding.synchronize_outputs()
+
+
 def _run_bound(session: Any, feeds: dict[str, Any], buffers: dict[str, _Buffer]) -> dict[str, Any]:
     """`buffers` is keyed by input and by output name."""
     binding = session.io_binding()
@@ -202,9 +211,7 @@ def _run_bound(session: Any, feeds: dict[str, Any], buffers: dict[str, _Buffer])
     names = [output.name for output in session.get_outputs()]
     for name in names:
         binding.bind_output(name, *(buffers[name].address if name in buffers else ()))
-    binding.synchronize_inputs()
-    session.run_with_iobinding(binding)
-    binding.synchronize_outputs()
+    run_synchronized(session, binding)
     values = binding.get_outputs()
     return {n: buffers[n].read() if n in buffers else from_ort_value(values[i]) for i, n in enumerate(names)}
 
@@ -224,16 +231,14 @@ def run_in_place(session: Any, feeds: dict[str, Any], plain: dict[str, Any], dev
         binding.bind_input(name, *buffer.address)
     for name, buffer in outputs.items():
         binding.bind_output(name, *buffer.address)
-    binding.synchronize_inputs()
-    session.run_with_iobinding(binding)
-    binding.synchronize_outputs()
+    run_synchronized(session, binding)
     return {name: (*buffer.read()[:2], buffer.read()[2][: len(plain[name][2])]) for name, buffer in outputs.items()}
 
 
 def runner(session: Any, feeds: dict[str, Any], device: str) -> Callable[[], object]:
     """Runs it again and again. Tensors of numbers stay on the device, and nothing is converted on the way."""
-    types = [_NUMBERS.get(output.type.lower(), _STRING) for output in session.get_outputs()]
-    if _STRING in types or not all(isinstance(value, tuple) and value[0] != _STRING for value in feeds.values()):
+    types = [_NUMBERS.get(output.type.lower(), STRING) for output in session.get_outputs()]
+    if STRING in types or not _are_numbers(feeds):
         return functools.partial(session.run, None, {name: _to_ort(value) for name, value in feeds.items()})
     binding, buffers = session.io_binding(), {name: _Buffer(tensor, device) for name, tensor in feeds.items()}
 

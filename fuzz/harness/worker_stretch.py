@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from .worker import BRIEF_RUN_BEGINS, BRIEF_RUN_ENDS, mark
-from .worker_session import NATIVE, RAW, run
+from .worker_session import NATIVE, RAW, STRING, run
 
-_STRING, _BFLOAT16 = 8, 16
+_BFLOAT16 = 16
 # As a share of the largest value, by element type: how far a row may be from its twin and still count as the same.
 _ROUNDING = {1: 1e-5, 11: 1e-5, 10: 2e-3, _BFLOAT16: 1.6e-2}
 # Only one that is further off than this is handed to the oracles, since long sums may rightly lose precision.
@@ -26,13 +26,13 @@ _MOST_SECONDS, _SECONDS_PER_ELEMENT = 0.3, 2e-8
 def _array(tensor: Any) -> Any:
     """A type that numpy lacks comes as integers of its width."""
     dtype, shape, content = tensor
-    if dtype == _STRING:
+    if dtype == STRING:
         return np.array(content, dtype=object).reshape(shape)
     return np.frombuffer(content, NATIVE[dtype][1] if dtype in NATIVE else f"u{RAW[dtype][1] // 8}").reshape(shape)
 
 
 def _tensor(dtype: int, array: Any) -> Any:
-    return dtype, array.shape, array.ravel().tolist() if dtype == _STRING else array.tobytes()
+    return dtype, array.shape, array.ravel().tolist() if dtype == STRING else array.tobytes()
 
 
 def _repeated(array: Any, axis: int, size: int) -> Any:
@@ -118,7 +118,7 @@ def _furthest(plain: Any, large: Any, size: int) -> tuple[float, tuple[int, ...]
     for start in range(0, size, rows):
         ours = whole[(slice(None),) * axis + (slice(start, start + rows),)]
         theirs = expected[(slice(None),) * axis + (slice(ours.shape[axis]),)]
-        if dtype == _STRING or ours.tobytes() != theirs.tobytes():
+        if dtype == STRING or ours.tobytes() != theirs.tobytes():
             gaps = _gaps(dtype, ours, theirs, small)
             where = [int(each) for each in np.unravel_index(gaps.argmax(), gaps.shape)]
             where[axis] += start

@@ -6,6 +6,9 @@ import subprocess
 from collections import defaultdict
 from pathlib import Path
 
+from elftools.common.exceptions import ELFError
+from elftools.elf.elffile import ELFFile
+
 from ortfuzz.fuzz.builds import cache
 from ortfuzz.fuzz.builds.build import Build
 from ortfuzz.fuzz.builds.compiler import compiler
@@ -43,7 +46,8 @@ def _stub(name: str) -> str:
     if _UNANSWERABLE.search(name):
         return f'long {name}(void) {{ return stop("{name}"); }}\n'
     # ORT takes a null handle to mean that a library is missing.
-    return f"long {name}(void **handle) {{ {'*handle = next_handle(); ' * ('Create' in name)}return 0; }}\n"
+    creation = "*handle = next_handle(); " if "Create" in name else ""
+    return f"long {name}(void **handle) {{ {creation}return 0; }}\n"
 
 
 def _compile(build: Build, folder: Path) -> None:
@@ -79,8 +83,6 @@ def _version_script(soname: str, symbols: dict[str, str]) -> str:
 
 def _imports(binaries: list[Path]) -> dict[str, dict[str, str]]:
     """For each NVIDIA library that the binaries use, the version of each symbol that they take from it."""
-    from elftools.common.exceptions import ELFError
-
     libraries: dict[str, dict[str, str]] = defaultdict(dict)
     for binary in binaries:
         try:
@@ -91,8 +93,6 @@ def _imports(binaries: list[Path]) -> dict[str, dict[str, str]]:
 
 
 def _read_imports(binary: Path, libraries: dict[str, dict[str, str]]) -> None:
-    from elftools.elf.elffile import ELFFile
-
     with binary.open("rb") as file:
         sections = {section.name: section for section in ELFFile(file).iter_sections()}
         dynamic, needs, versions, symbols, strings = (
