@@ -22,7 +22,7 @@ class ScreeningPool(InlinePool):
 
     def __init__(self, plan):
         super().__init__(plan)
-        self._screen = self._cheapest = Examiner(plan.runtime)
+        self.examiners.screen = Examiner(plan.runtime)
 
 
 @pytest.fixture

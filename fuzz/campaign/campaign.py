@@ -58,6 +58,7 @@ class Campaign:
 
     `shipped` is the same for the package's corpus. `damaged` is what the store holds that cannot be read.
     The seconds that were `spent` on getting ready count against the budget.
+    A subclass may `explore` a batch in its own way, `merge` more of the result, and open further casebooks.
     """
 
     # What a driver has not finished so long after the deadline is left to the next run.
@@ -71,19 +72,20 @@ class Campaign:
         self.shipped: list[Entry] = []
         self.damaged: list[Damaged] = []
         self.interrupted, self.taken_up = False, 0
-        self.store, self._pool, self._budget = store, pool, budget
+        self.store, self.pool = store, pool
         self._started = time.time() - self.progress.seconds - spent
-        self._deadline = self._started + (math.inf if budget.seconds is None else budget.seconds)
-        self._last_deadline = self._deadline
+        self.deadline = self._started + (math.inf if budget.seconds is None else budget.seconds)
+        self._last_deadline = self.deadline
         self._feedback = Feedback()
         if plan.feedback:
             self._feedback = checkpoint.load_feedback(store) if progress else checkpoint.starting_feedback(store, plan)
         self._blocks: Blocks | None = None
-        self._untraced = {""}
+        self._untraced: set[str] = set()
         self._menus: Rota[Sequence[str]] = Rota(())
         self._unbroken = True
         self._last_death: BrokenExecutor | None = None
         self._casebook = Casebook(plan, store, pool, self._survived)
+        self._side_books: list[Casebook] = []
         self._past_the_break = Tally()
         self._dealer = Dealer(plan, budget.cases, self.progress.next_batch)
         self._waiting: deque[Batch] = deque()
@@ -97,6 +99,14 @@ class Campaign:
     @property
     def blocks_reached(self) -> int:
         return self._blocks.coverage.count if self._blocks else 0
+
+    def blocks_by_file(self) -> dict[str, tuple[int, int]]:
+        return self._blocks.by_file() if self._blocks else {}
+
+    def open_casebook(self, plan: Plan, store: Store, pool: Pool) -> Casebook:
+        """For another store. The campaign waits for what it shrinks, and saves that at the end."""
+        self._side_books.append(Casebook(plan, store, pool, self._survived))
+        return self._side_books[-1]
 
     def interrupt(self) -> None:
         """Wind up, saving what was found. Safe in a signal handler."""
@@ -113,8 +123,7 @@ class Campaign:
             self._deal()
             end = self._last_deadline + self.winding_seconds
             while not (self.interrupted or time.time() > end) and self._submit():
-                busy: list[Future[Any]] = [*self._exploring, *self._casebook.under_way]
-                wait([future for future in busy if not future.done()], _POLL_SECONDS, FIRST_COMPLETED)
+                wait([future for future in self._under_way() if not future.done()], _POLL_SECONDS, FIRST_COMPLETED)
                 self._collect()
                 self._checkpoint()
                 on_progress(self)
@@ -160,8 +169,8 @@ class Campaign:
             log.warning("a driver process died, so the cases that were under way are skipped")
 
     def _get_ready(self) -> None:
-        menus = self._pool.submit("menus")
-        why_untraced = self._pool.submit("start_tracing") if self.plan.coverage else None
+        menus = self.pool.submit("menus")
+        why_untraced = self.pool.submit("start_tracing") if self.plan.coverage else None
         self._menus = self._awaited(menus)
         if why_untraced:
             self._start_counting(self._awaited(why_untraced))
@@ -175,13 +184,13 @@ class Campaign:
 
     def _recheck_store(self) -> None:
         build = self.plan.runtime.name
-        entries = replay(self._pool, self.store.read().crashers, self.store, build, self._awaited)
+        entries = replay(self.pool, self.store.read().crashers, self.store, build, self._awaited)
         for entry in entries:
             if entry.state is State.KNOWN:
                 entry.state = State(self.progress.states.get(entry.crasher.id, entry.state))
             self._note(entry)
         shipped = [each for each in shipped_corpus() if each.id not in self.entries]
-        self.shipped = [*replay(self._pool, shipped, self.store, build, self._awaited)]
+        self.shipped = [*replay(self.pool, shipped, self.store, build, self._awaited)]
         shown = [entry for entry in entries if entry.seen]
         self._give_conditions([entry.crasher for entry in shown if lacks_conditions(entry.crasher)])
         # The cause of a crasher that no longer shows is unknown again, so that another case of it is noticed.
@@ -190,7 +199,7 @@ class Campaign:
         self._casebook.saw([entry.as_here for entry in shown])
         for crasher in (each for entry in shown for each in (entry.crasher, *entry.crasher.variants)):
             if not crasher.record.minimized:
-                self._casebook.take(crasher, self._deadline)
+                self._casebook.take(crasher, self.deadline)
 
     def _give_conditions(self, leaders: Sequence[Crasher]) -> None:
         """It may take half of the time that is left. A group's own crasher comes last, and so marks it as done."""
@@ -198,26 +207,25 @@ class Campaign:
             return
         log.info("finding the conditions of %d crashers from an older ortfuzz, which is done once", len(leaders))
         repros = [each for leader in leaders for each in (*leader.variants, leader)]
-        give_conditions(self._pool, repros, self.store, self._awaited, (time.time() + self._deadline) / 2)
+        give_conditions(self.pool, repros, self.store, self._awaited, (time.time() + self.deadline) / 2)
         if left := sum(map(lacks_conditions, leaders)):
             log.info("%d of them are left to the next run, or to `ortfuzz replay`, which has no time limit", left)
 
     def _take_up(self) -> None:
         """What earlier runs left comes first."""
         left = {path: pending for path in backlog.waiting(self.store) if (pending := backlog.load(path))}
-        deadlines = dict.fromkeys(left, self._deadline)
+        deadlines = dict.fromkeys(left, self.deadline)
         if left:
-            deadlines[min(left)] = self._last_deadline = max(self._deadline, time.time() + _OLDEST_SECONDS)
+            deadlines[min(left)] = self._last_deadline = max(self.deadline, time.time() + _OLDEST_SECONDS)
         futures = {
-            path: self._pool.submit("take_up", each, self._casebook.causes, deadlines[path])
+            path: self.pool.submit("take_up", each, self._casebook.causes, deadlines[path])
             for path, each in left.items()
         }
         for path, future in futures.items():
             self._wait_for(future)
             result = self._survived(future) or BatchResult(complete=False)
             self.progress.tally.add(result.tally)
-            for bug in result.bugs:
-                self._casebook.take(bug, deadlines[path])
+            self._casebook.take_result(result, deadlines[path])
             if result.complete:
                 backlog.settle(self.store, path)
                 self.taken_up += 1
@@ -236,25 +244,29 @@ class Campaign:
     def _submit(self) -> bool:
         """Keep every driver busy. Returns whether anything is still under way."""
         running = sum(not future.done() for future in self._exploring)
-        most = 0 if self._casebook.is_full else self._pool.jobs + 1 + self._pool.jobs // 4
-        while self._waiting and running < most and time.time() < self._deadline:
+        most = 0 if self._casebook.is_full else self.pool.jobs + 1 + self.pool.jobs // 4
+        while self._waiting and running < most and time.time() < self.deadline:
             batch = replace(self._waiting.popleft(), known=self._casebook.causes, traced=bool(self._blocks))
-            self._exploring.append(self._explore(batch))
+            self._exploring.append(self.explore(batch))
             running += 1
-        return bool(self._exploring or self._casebook.under_way)
+        return bool(self._under_way())
 
-    def _explore(self, batch: Batch) -> Future[BatchResult]:
-        return self._pool.submit("explore", batch, self._deadline)
+    def _under_way(self) -> list[Future[Any]]:
+        return [*self._exploring, *(each for book in (self._casebook, *self._side_books) for each in book.under_way)]
+
+    def explore(self, batch: Batch) -> Future[BatchResult]:
+        return self.pool.submit("explore", batch, self.deadline)
 
     def _collect(self) -> None:
         # On a GPU one batch can take a minute. The later ones would go on meeting bugs that wait for it to be shrunk.
         for future in self._exploring if self.plan.runtime.on_gpu else ():
             while future.done() and not future.exception() and future.result().bugs:
-                self._casebook.take(future.result().bugs.pop(0), self._deadline)
+                self._casebook.take(future.result().bugs.pop(0), self.deadline)
         while self._exploring and self._exploring[0].done():
-            self._merge(self._survived(self._exploring.popleft()) or BatchResult())
+            self.merge(self._survived(self._exploring.popleft()) or BatchResult())
         if not self.interrupted:
-            self._casebook.advance()
+            for book in (self._casebook, *self._side_books):
+                book.advance()
             self._save(now=not (self._exploring or self._casebook.under_way))
 
     def _survived(self, future: Future[T]) -> T | None:
@@ -274,17 +286,14 @@ class Campaign:
             log.warning("a task failed inside ortfuzz, and is skipped: %r at %s", error, frames[-3:])
             return None
 
-    def _merge(self, result: BatchResult) -> None:
+    def merge(self, result: BatchResult) -> None:
         # A resumed campaign starts again at the first batch that was cut short, so the checkpoint counts no further.
         self._unbroken = self._unbroken and result.complete
         if self._unbroken:
             self.progress.next_batch += 1
         (self.progress.tally if self._unbroken else self._past_the_break).add(result.tally)
         self._learn(result)
-        for bug in result.bugs:
-            self._casebook.take(bug, self._deadline)
-        for pending in result.cut_off:
-            backlog.keep(self.store, pending)
+        self._casebook.take_result(result, self.deadline)
         self._deal()
 
     def _learn(self, result: BatchResult) -> None:
@@ -294,14 +303,16 @@ class Campaign:
         if blocks and trace and trace.digest == blocks.coverage.digest:
             for recipe in blocks.meet(trace, [each.recipe for each in result.reached]):
                 self._feedback.keep(recipe)
-        elif (why := "it has another binary of this release" if trace else result.untraced) not in self._untraced:
+            return
+        why = "it has another binary of this release" if trace else result.untraced
+        if why and why not in self._untraced:
             self._untraced.add(why)
             log.warning("a driver goes on without coverage: %s", why)
 
     def _keep_unmerged(self) -> None:
         """Stop the drivers, and leave to the next run what their batches have seen so far."""
         if self._exploring:
-            self._pool.close()
+            self.pool.close()
         ended = (each for each in self._exploring if each.done() and not each.cancelled())
         for result in (each.result() for each in ended if each.exception() is None):
             for bug in result.bugs:
@@ -330,6 +341,9 @@ class Campaign:
             self._saved_at["corpus"] = time.time()
 
     def _wind_up(self) -> None:
+        for book in self._side_books:
+            book.abandon()
+            book.save(now=True)
         self._casebook.abandon()
         self._save(now=True)
         self._keep_unmerged()

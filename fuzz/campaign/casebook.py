@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from ortfuzz.fuzz.campaign import backlog, catalogue
 from ortfuzz.fuzz.campaign.backlog import Pending
-from ortfuzz.fuzz.campaign.batch import Parcel
+from ortfuzz.fuzz.campaign.batch import BatchResult, Parcel
 from ortfuzz.fuzz.campaign.driver import Shrunk
 from ortfuzz.fuzz.campaign.plan import Plan
 from ortfuzz.fuzz.campaign.pool import Pool
@@ -81,6 +81,12 @@ class Casebook:
         self._waiting.append(
             _Lead(bug.bare(), None, deadline) if isinstance(bug, Crasher) else _Lead(bug, self.keep(bug), deadline)
         )
+
+    def take_result(self, result: BatchResult, deadline: float) -> None:
+        for bug in result.bugs:
+            self.take(bug, deadline)
+        for pending in result.cut_off:
+            backlog.keep(self._store, pending)
 
     def keep(self, bug: Bug) -> Path:
         recipe = Recipe.from_json(bug.record.recipe) if bug.record.recipe else None

@@ -4,7 +4,7 @@ import contextlib
 import gc
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache, cached_property
 from typing import NamedTuple
@@ -13,10 +13,11 @@ from ortfuzz.fuzz.campaign import catalogue, reach
 from ortfuzz.fuzz.campaign.backlog import Pending
 from ortfuzz.fuzz.campaign.batch import Batch, BatchResult, Parcel
 from ortfuzz.fuzz.campaign.drawing import draw, without_repeats
+from ortfuzz.fuzz.campaign.examiners import Examiners
 from ortfuzz.fuzz.campaign.features import features_of
 from ortfuzz.fuzz.campaign.feedback import Reached
 from ortfuzz.fuzz.campaign.plan import Plan
-from ortfuzz.fuzz.campaign.screening import examine_all, screen_of, went_wrong
+from ortfuzz.fuzz.campaign.screening import examine_all, went_wrong
 from ortfuzz.fuzz.campaign.sources import source_for
 from ortfuzz.fuzz.campaign.studying import home_of, studied_on
 from ortfuzz.fuzz.campaign.tally import Tally
@@ -26,10 +27,8 @@ from ortfuzz.fuzz.cause.finding import Finding
 from ortfuzz.fuzz.cause.known import Known, with_inputs
 from ortfuzz.fuzz.cause.sighting import Sighting
 from ortfuzz.fuzz.errors import Interrupted, Unavailable
-from ortfuzz.fuzz.examine.contrast import Contrasting
 from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.fuzz.harness.harness import OutOfTime
-from ortfuzz.fuzz.harness.runtime import Runtime, open_runtime
 from ortfuzz.fuzz.investigate.investigator import NOT_AGAIN, Investigator
 from ortfuzz.fuzz.investigate.recheck import Recheck, recheck, shows, shows_at_once
 from ortfuzz.fuzz.store.crasher import Crasher
@@ -58,22 +57,8 @@ class Shrunk(NamedTuple):
 
 class Driver:
     def __init__(self, plan: Plan, slot: int = 0) -> None:
-        self.plan = plan
-        self._old = Examiner(plan.baseline, plan.limits, slot) if plan.baseline else None
-        self.examiner = self._examiner_of(plan.runtime.with_shortcuts(), slot)
-        self._screen = Examiner(dry, plan.limits) if (dry := screen_of(plan.runtime)) else None
-        self._cheapest = self._screen or self.examiner
-        # Confirming takes fresh workers. On a GPU, the one that explores has loaded kernels for seconds, and stays.
-        on_gpu = plan.runtime.on_gpu
-        self._confirming = self._examiner_of(plan.runtime, slot) if on_gpu else self.examiner
-        # Whether a stored crasher shows does not depend on a baseline.
-        self._rechecking = Examiner(plan.runtime, plan.limits, slot, self._old) if self._old else self._confirming
-        self._opened = contextlib.ExitStack()
-        native = None if plan.baseline else plan.runtime.build.native
-        self._quicker = Examiner(open_runtime(native, "off"), plan.limits) if native else self._screen
-        self._examiners = {*filter(None, (self.examiner, self._confirming, self._rechecking, self._old, self._quicker))}
-        for examiner in self._examiners:
-            self._opened.enter_context(examiner)
+        self.plan, self.examiners = plan, Examiners(plan, slot)
+        self.examiner = self.examiners.searching
         self._tracer: Tracer | None = None
         self._untraced = ""
         self._known = cache(Known)
@@ -81,27 +66,23 @@ class Driver:
         # so the old generation has its turn every few thousand cases.
         gc.set_threshold(50_000, 5, 2)
 
-    def _examiner_of(self, runtime: Runtime, slot: int) -> Examiner:
-        if self._old is None:
-            return Examiner(runtime, self.plan.limits, slot)
-        return Contrasting(runtime, self.plan.limits, slot, self._old, is_older=not self.plan.seeks_fixes)
-
     def close(self) -> None:
-        self._opened.close()
+        if self._tracer:
+            self._tracer.close()
+        self.examiners.close()
 
     def start_tracing(self) -> str:
         """Returns why this driver cannot, or nothing."""
         if not (self._tracer or self._untraced):
             try:
-                self._tracer = Tracer([*filter(None, [self._screen]), self.examiner])
-                self._opened.callback(self._tracer.close)
+                self._tracer = Tracer(self.examiners.exploring)
             except Unavailable as error:
                 self._untraced = str(error)
         return self._untraced
 
     @cached_property
     def source(self) -> MixedSource:
-        return source_for(self.plan, [self._cheapest, *filter(None, [self._old])])
+        return source_for(self.plan, [self.examiners.cheapest, *filter(None, [self.examiners.baseline])])
 
     def menus(self) -> Rota[Sequence[str]]:
         return self.source.rota.mapped(lambda source: source.menu)
@@ -113,41 +94,41 @@ class Driver:
         """Whatever ends it early, the result has each case that went wrong and was not looked into."""
         result = BatchResult(complete=False, untraced=self.start_tracing() if batch.traced else "")
         unsettled: dict[Evidence, Recipe] = {}
-        with contextlib.suppress(Interrupted), self._impatient():
+        with contextlib.suppress(Interrupted), self.examiners.impatient():
             self._explore(batch, deadline, result, unsettled)
         suspects = ((each.case, recipe) for each, recipe in unsettled.items() if went_wrong(each))
         result.cut_off = [Pending.on(self.plan.runtime, *each) for each in suspects]
         return result
 
     def _explore(self, batch: Batch, deadline: float, result: BatchResult, unsettled: dict[Evidence, Recipe]) -> None:
-        sessions, is_late = self._sessions(), _after(deadline)
+        sessions, is_late = self.examiners.sessions, _after(deadline)
         if not (drawn := self._examined(batch, is_late, result, unsettled)):
             return
         sighted = [sightings(evidence, result.tally.discarded) for _, evidence in drawn]
         for index, (recipe, evidence), seen in zip(batch.indices, drawn, sighted, strict=True):
             self._count(result.tally, recipe, evidence, failing=bool(seen))
             steers = self.plan.feedback and not seen
-            features = features_of(self.source, self._cheapest, index, recipe, evidence) if steers else []
+            features = features_of(self.source, self.examiners.cheapest, index, recipe, evidence) if steers else []
             result.reached.append(Reached(recipe, features, self.source.seeks_edges(recipe)))
         # Isolating can be slow on a GPU, so there it stops at the deadline itself.
-        is_over = is_late if self._screen else _after(deadline + _GRACE_SECONDS)
+        is_over = is_late if self.examiners.screen else _after(deadline + _GRACE_SECONDS)
         for (recipe, evidence), seen in zip(drawn, without_repeats(drawn, sighted, result.tally), strict=True):
-            with contextlib.suppress(OutOfTime), self._until(is_over):
+            with contextlib.suppress(OutOfTime), self.examiners.until(is_over):
                 for symptom in seen:
                     self._follow_up(evidence, Sighting(evidence.case, symptom, recipe), batch, result)
                 del unsettled[evidence]
-        result.tally.counts["sessions"] += self._sessions() - sessions
+        result.tally.counts["sessions"] += self.examiners.sessions - sessions
         result.complete = not unsettled
 
     def _examined(
         self, batch: Batch, is_late: Callable[[], bool], result: BatchResult, unsettled: dict[Evidence, Recipe]
     ) -> list[tuple[Recipe, Evidence]]:
         """The batch's cases with their sessions, or none if the time ran out first."""
-        tracer, tally = self._tracer if batch.traced else None, Tally()
+        tracer, screen, tally = self._tracer if batch.traced else None, self.examiners.screen, Tally()
         drawn = [] if is_late() else self.draw(batch, tally)
         unsettled.update((evidence, recipe) for recipe, evidence in drawn)
         with tracer.tracing() if tracer else contextlib.nullcontext():
-            if not drawn or not examine_all(self.examiner, self._screen, [*unsettled], is_late, tally.discarded):
+            if not (drawn and examine_all(self.examiner, screen, [*unsettled], is_late, tally.discarded)):
                 return []
         result.tally.add(tally)
         result.trace = tracer.take([each.case for _, each in drawn]) if tracer else None
@@ -162,9 +143,9 @@ class Driver:
             return BatchResult(complete=False)
         # Another campaign's sources may not make this case, and then it is shrunk as a user's model is.
         recipe = recipe if made and made.serialized == case.serialized else None
-        with self._impatient():
+        with self.examiners.impatient():
             evidence = self.examiner.evidence(made if made and recipe else case)
-            examine_all(self.examiner, self._screen, [evidence])
+            examine_all(self.examiner, self.examiners.screen, [evidence])
             seen = sightings(evidence, result.tally.discarded)
             for symptom in seen:
                 self._follow_up(evidence, Sighting(evidence.case, symptom, recipe), Batch(range(0), known), result)
@@ -179,7 +160,7 @@ class Driver:
         others: set[tuple[str, str]] = set()
         own = {each.id: each for each in stored.items} if stored else {}
         shipped = [each for name, each in catalogue.records(self.plan).items() if name not in own] if stored else []
-        with self._impatient(bug.record.recipe is not None):
+        with self.examiners.impatient(_is_generated(bug)):
             investigator = self._investigator(bug.case, bug.finding.symptom)
             investigator.should_stop = _after(deadline)
             investigator.on_other = lambda other: others.add((other.symptom.kind, other.symptom.signature))
@@ -201,7 +182,7 @@ class Driver:
                     cause = cause_of(shrunk)
             except OutOfTime:
                 return Shrunk(bug, Counter())
-        from_screen = shrunk and shrunk.record.cuda and investigator.examiner is self._screen
+        from_screen = shrunk and shrunk.record.cuda and investigator.examiner is self.examiners.screen
         if shrunk and from_screen and shrunk.record.minimized and self.shows(shrunk):
             shrunk.record.confirm(self.plan.runtime.device)
         discarded = investigator.discarded + Counter({_MET_ON_THE_WAY: len(others)})
@@ -209,12 +190,12 @@ class Driver:
 
     def _is_an_old_bug_in_a_new_form(self, bug: Bug, deadline: float) -> bool:
         """A case that the baseline cannot load may owe that to a part which the bug does not need."""
-        contrast = self._confirming
-        if not (isinstance(contrast, Contrasting) and contrast.lacks(bug.case, bug.finding.symptom)):
+        contrast = self.examiners.contrast
+        if not (contrast and contrast.lacks(bug.case, bug.finding.symptom)):
             return False
         # Without an origin, its attributes and slots may go too.
         free = replace(bug, finding=replace(bug.finding, origin=None), record=replace(bug.record, recipe=None))
-        least = Investigator([self._rechecking], should_stop=_after(deadline)).shrink(free)
+        least = Investigator([self.examiners.rechecking], should_stop=_after(deadline)).shrink(free)
         return least is not None and not contrast.is_surely_spared(least.case, least.finding.symptom)
 
     def study(self, bug: Bug, deadline: float) -> Bug | None:
@@ -223,26 +204,28 @@ class Driver:
         if why_refused(bug.case) or _after(deadline)():
             return None
         if home := home_of(bug, self.plan.runtime):
-            with Examiner(home, self.plan.limits) as there, there.impatient(bug.record.recipe is not None):
+            with Examiner(home, self.plan.limits) as there, there.impatient(_is_generated(bug)):
                 if studied := studied_on(there, bug):
                     return studied
-        with self._impatient(bug.record.recipe is not None):
-            there = self._rechecking if self._old else self._investigator(bug.case, bug.finding.symptom).examiner
-            return studied_on(there, bug)
+        with self.examiners.impatient(_is_generated(bug)):
+            if self.examiners.baseline:
+                return studied_on(self.examiners.rechecking, bug)
+            return studied_on(self._investigator(bug.case, bug.finding.symptom).examiner, bug)
 
     def shows(self, bug: Bug) -> bool:
-        with self._impatient(bug.record.recipe is not None):
-            return shows(self._rechecking, bug)
+        with self.examiners.impatient(_is_generated(bug)):
+            return shows(self.examiners.rechecking, bug)
 
     def recheck(self, bug: Bug, shown_on: Sequence[Setup]) -> Recheck:
         """On a GPU, most show under dry CUDA or in the warm worker, and so need no new context."""
         is_dry = bug.record.shows_dry or bug.finding.symptom.target.provider == HOST
-        if warm := self._screen and (self._screen if is_dry else self.examiner):
-            with warm.impatient(bug.record.recipe is not None):
+        if screen := self.examiners.screen:
+            warm = screen if is_dry else self.examiner
+            with warm.impatient(_is_generated(bug)):
                 if shown := shows_at_once(warm, bug):
                     return shown
-        with self._impatient(bug.record.recipe is not None):
-            return recheck(self._rechecking, bug, shown_on)
+        with self.examiners.impatient(_is_generated(bug)):
+            return recheck(self.examiners.rechecking, bug, shown_on)
 
     def _count(self, tally: Tally, recipe: Recipe, evidence: Evidence, *, failing: bool) -> None:
         if tally.count(evidence, failing=failing) in ("invalid", "unsupported") and self.source.seeks_edges(recipe):
@@ -254,11 +237,13 @@ class Driver:
 
     def _investigator(self, case: Case, symptom: Symptom) -> Investigator:
         """What shows without the GPU, or without emulation, is worked out there, in a fraction of the time."""
-        quick = self._quicker if self._quicker and self._quicker.ask(case, symptom) else None
-        return Investigator([quick or self.examiner], self.source, confirming=quick or self._confirming)
+        quicker = self.examiners.quicker
+        if quicker and quicker.ask(case, symptom):
+            return Investigator([quicker], self.source, confirming=quicker)
+        return Investigator([self.examiner], self.source, confirming=self.examiners.confirming)
 
     def _follow_up(self, evidence: Evidence, sighting: Sighting, batch: Batch, result: BatchResult) -> None:
-        contrast = self._confirming if isinstance(self._confirming, Contrasting) else None
+        contrast = self.examiners.contrast
         if contrast and not contrast.is_spared(evidence, sighting.symptom):
             result.tally.discarded[_IN_BASELINE] += 1
             return
@@ -271,20 +256,9 @@ class Driver:
         elif bug:
             result.bugs.append(bug)
 
-    @contextlib.contextmanager
-    def _impatient(self, when: bool = True) -> Iterator[None]:
-        with contextlib.ExitStack() as stack:
-            for examiner in self._examiners:
-                stack.enter_context(examiner.impatient(when))
-            yield
 
-    @contextlib.contextmanager
-    def _until(self, is_over: Callable[[], bool]) -> Iterator[None]:
-        with self.examiner.harness.until(is_over), self._cheapest.harness.until(is_over):
-            yield
-
-    def _sessions(self) -> int:
-        return sum(examiner.harness.sessions for examiner in filter(None, (self.examiner, self._screen)))
+def _is_generated(bug: Bug) -> bool:
+    return bug.record.recipe is not None
 
 
 def _after(deadline: float) -> Callable[[], bool]:

@@ -7,16 +7,10 @@ from typing import Any
 from ortfuzz.fuzz.cause.bug import Bug
 from ortfuzz.fuzz.errors import BadInput
 from ortfuzz.fuzz.files import write_atomically
-from ortfuzz.fuzz.gate.costs import CHANGED, FIXED, INTRODUCED, STANDING, TIMED, UNSURE
+from ortfuzz.fuzz.gate.costs import TIMED, UNSURE
+from ortfuzz.fuzz.gate.lists import CHANGED, FIXED, HEADINGS, INTRODUCED
 from ortfuzz.fuzz.report.templates import render
 from ortfuzz.generators.printing import graph_text
-
-HEADINGS = {
-    INTRODUCED: "Introduced",
-    FIXED: "Fixed",
-    CHANGED: "Changed, with no side known to be wrong",
-    STANDING: "Costly in both builds",
-}
 
 
 def verdict(data: Mapping[str, Any]) -> tuple[int, str]:

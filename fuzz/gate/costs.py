@@ -4,12 +4,12 @@ import random
 import re
 from collections import Counter
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from ortfuzz.fuzz.cause.bug import Bug
 from ortfuzz.fuzz.cost.excess import Excess, between
 from ortfuzz.fuzz.cost.weighing import FOR_A_GATE, Measure, Ruling, Trial, exceeds, glance
 from ortfuzz.fuzz.examine.examiner import Examiner
+from ortfuzz.fuzz.gate.lists import FIXED, INTRODUCED, STANDING, Found
 from ortfuzz.generators import stretching
 from ortfuzz.generators.case import Case, Settings
 from ortfuzz.generators.large_cases import large_case
@@ -20,21 +20,12 @@ from ortfuzz.generators.scripted_source import SCRIPT_KINDS
 from ortfuzz.generators.steps import without_steps
 from ortfuzz.oracles.outcome import Target, Witness
 
-INTRODUCED, FIXED, CHANGED, STANDING = "introduced", "fixed", "changed", "standing"
 TIMED, UNTIMED, UNSURE = "timed", "did not run on both builds", "could not tell"
 _SIZE, _SMALLER, _MOST_ELEMENTS = 4096, 8, 1 << 21
 # Work that has outgrown the caches takes up to three times as long for each element. Quadratic work takes eight.
 _FOR_GROWTH, _LEAST_GROWN_SECONDS = 4.0, 0.002
 # These set each row against every other, or each element against a kernel that grows with it.
 _RIGHTLY_QUADRATIC = re.compile(r"Attention|Einsum|NonMaxSuppression|Conv|DFT|STFT|DynamicTimeWarping|CDist|Indexer")
-
-
-class Found(NamedTuple):
-    """`heading` is the list that it belongs in. Of the findings with one `key`, the first is kept."""
-
-    heading: str
-    key: tuple[str, ...]
-    bug: Bug
 
 
 class CostSearch:

@@ -1,6 +1,5 @@
 """One process's share of a gate: each batch runs on the new build, and then with the roles swapped on the old."""
 
-import contextlib
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -15,7 +14,8 @@ from ortfuzz.fuzz.campaign.tally import Tally
 from ortfuzz.fuzz.cause.finding import Finding
 from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.fuzz.gate.changes import ChangeStudy, changes
-from ortfuzz.fuzz.gate.costs import CHANGED, CostSearch, Found
+from ortfuzz.fuzz.gate.costs import CostSearch
+from ortfuzz.fuzz.gate.lists import CHANGED, Found
 from ortfuzz.generators.operator_source import OperatorSource
 from ortfuzz.generators.protos import all_nodes
 from ortfuzz.generators.recipe import Recipe
@@ -59,13 +59,16 @@ class GateDriver(Driver):
         super().__init__(plan, slot)
         assert plan.baseline
         self._mirror, self._drawn = _Mirror(mirrored(plan), slot), list[tuple[Recipe, Evidence]]()
-        self._opened.callback(self._mirror.close)
         # Breakpoints would slow one side down, so these have workers of their own.
-        self._plain = [
-            self._opened.enter_context(Examiner(each, plan.limits, slot)) for each in (plan.runtime, plan.baseline)
-        ]
+        self._new, self._old = (Examiner(each, plan.limits, slot) for each in (plan.runtime, plan.baseline))
         self._settled: set[tuple[str, ...]] = set()
         self._owed_to_cost = 0.0
+
+    def close(self) -> None:
+        self._new.harness.close()
+        self._old.harness.close()
+        self._mirror.close()
+        super().close()
 
     def draw(self, batch: Batch, tally: Tally) -> list[tuple[Recipe, Evidence]]:
         self._drawn = super().draw(batch, tally)
@@ -98,12 +101,12 @@ class GateDriver(Driver):
         """A change in one operator would show again in any graph that has it."""
         for (_, new), (_, old) in zip(self._drawn, self._mirror.drawn, strict=True):
             for change in changes(new, old):
-                names = [change.optimizer] if change.optimizer else [node.op_type for node in all_nodes(new.case.model)]
-                names += [] if change.optimizer else new.outcomes[change.target].fired
+                operators = (node.op_type for node in all_nodes(new.case.model))
+                names = [change.optimizer] if change.optimizer else [*operators, *new.outcomes[change.target].fired]
                 if time.time() > deadline or any((CHANGED, name) in self._settled for name in names):
                     continue
-                study = ChangeStudy(self._plain[0], self._plain[1], change)
-                with self._plain[0].impatient(), self._plain[1].impatient():
+                study = ChangeStudy(self._new, self._old, change)
+                with self._new.impatient(), self._old.impatient():
                     is_real = study.shows(new.case)
                     bug = is_real and study.is_steady(new.case) and study.bug(new.case, _left(deadline))
                 if bug:
@@ -116,12 +119,10 @@ class GateDriver(Driver):
     def _search(self) -> CostSearch:
         inner = (getattr(each, "inner", each) for each in self.source.rota.cycle)
         operators = next((each for each in inner if isinstance(each, OperatorSource)), None)
-        return CostSearch(self._plain[0], self._plain[1], self.source, operators)
+        return CostSearch(self._new, self._old, self.source, operators)
 
     def _costs(self, batch: Batch, deadline: float) -> Iterator[Found]:
-        with contextlib.ExitStack() as stack:
-            for each in self._plain:
-                stack.enter_context(each.impatient(busy_seconds=_BUSY_SECONDS))
+        with self._new.impatient(busy_seconds=_BUSY_SECONDS), self._old.impatient(busy_seconds=_BUSY_SECONDS):
             for index in batch.indices:
                 if self._owed_to_cost <= 0 or (started := time.time()) > deadline:
                     return

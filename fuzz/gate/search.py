@@ -14,9 +14,9 @@ from ortfuzz.fuzz.campaign.pool import LocalPool, closing
 from ortfuzz.fuzz.campaign.tally import Tally
 from ortfuzz.fuzz.cause.bug import Bug
 from ortfuzz.fuzz.errors import Interrupted
-from ortfuzz.fuzz.gate.costs import FIXED, INTRODUCED
 from ortfuzz.fuzz.gate.driver import GateDriver
 from ortfuzz.fuzz.gate.gate import Gate
+from ortfuzz.fuzz.gate.lists import FIXED, INTRODUCED
 from ortfuzz.fuzz.store.crasher import Crasher
 from ortfuzz.fuzz.store.store import Store
 

@@ -20,10 +20,10 @@ from ortfuzz.fuzz.cli.output import Output
 from ortfuzz.fuzz.cli.progress import CampaignDisplay
 from ortfuzz.fuzz.cli.signals import stopping_on_signals
 from ortfuzz.fuzz.gate.aims import Mapper, aimed
-from ortfuzz.fuzz.gate.comment import HEADINGS, verdict, write_comment
-from ortfuzz.fuzz.gate.costs import INTRODUCED
+from ortfuzz.fuzz.gate.comment import verdict, write_comment
 from ortfuzz.fuzz.gate.diff import read_diff
 from ortfuzz.fuzz.gate.exercise import exercise, why_unreachable
+from ortfuzz.fuzz.gate.lists import HEADINGS, INTRODUCED
 from ortfuzz.fuzz.gate.repository import Repository
 from ortfuzz.fuzz.gate.search import Searched, search
 from ortfuzz.fuzz.harness.process import Limits
