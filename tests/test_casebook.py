@@ -19,7 +19,7 @@ from support import (
     stored,
 )
 
-from ortfuzz.fuzz.campaign import backlog, campaign, catalogue, replay
+from ortfuzz.fuzz.campaign import backlog, campaign, catalogue, revising
 from ortfuzz.fuzz.campaign.campaign import Budget, Campaign
 from ortfuzz.fuzz.campaign.casebook import Casebook
 from ortfuzz.fuzz.campaign.driver import Shrunk
@@ -165,5 +165,5 @@ def test_a_repro_that_reduces_to_another_bug_stays_as_it_was(examiner, pool_bug,
     other, old = crasher_of(examiner(OLD_CPU), case_of(WHERE_WITHOUT_ZERO_POINT)), stored(tmp_path, pool_bug)
     with closing(InlinePool(Plan(runtime_for(OLD_CPU), 0))) as pool:
         pool.shrink = lambda bug, _: Shrunk(replace(bug, finding=other.finding, case=other.case), {})
-        assert replay.reduce_again(pool, [old], Store(tmp_path), on_gpu=False) == 0
+        assert revising.reduce_again(pool, [old], Store(tmp_path), on_gpu=False) == 0
     assert [each.case.serialized for each in Store(tmp_path).read().all] == [pool_bug.case.serialized]

@@ -131,3 +131,9 @@ def test_the_second_releases_killed_campaign_resumes(tmp_path):
     states = {each["id"]: each["state"] for each in run.findings}
     assert ("resuming after" in run.text, run.data["seed"], run.data["cases"]) == (True, 3, 112)
     assert (states["d0521bf6"], states["71edffb3"], len(store.history().runs)) == ("known", "known", 2)
+
+
+def test_a_store_that_is_read_to_be_edited_has_its_crashers_where_they_stay(store):
+    for each in store.read_to_edit().all:
+        assert store.holds(each)
+        assert store.revise(each.path, each.finding).id == each.id

@@ -22,7 +22,8 @@ from ortfuzz.fuzz.campaign.dealing import Dealer
 from ortfuzz.fuzz.campaign.feedback import Feedback
 from ortfuzz.fuzz.campaign.plan import Plan
 from ortfuzz.fuzz.campaign.pool import Pool
-from ortfuzz.fuzz.campaign.replay import give_conditions, lacks_conditions, replay
+from ortfuzz.fuzz.campaign.replay import replay
+from ortfuzz.fuzz.campaign.revising import give_conditions, lacks_conditions
 from ortfuzz.fuzz.campaign.tally import Tally
 from ortfuzz.fuzz.campaign.totals import totals
 from ortfuzz.fuzz.errors import Interrupted, OrtfuzzError

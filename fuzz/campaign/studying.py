@@ -1,4 +1,4 @@
-"""Finds the conditions of a crasher from an older format."""
+"""Finds the conditions of a stored crasher that has none."""
 
 from dataclasses import replace
 from functools import cache

@@ -119,6 +119,11 @@ def folded_duplicates(root: Path) -> list[Duplicate]:
     return found
 
 
+def is_due(root: Path) -> bool:
+    """Whether the next write to the store moves crashers."""
+    return bool(folded_duplicates(root))
+
+
 def restore_duplicates(root: Path) -> None:
     """This comes before any other write, since a record that is written again loses its keys."""
     for path, into, same_as in folded_duplicates(root):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
@@ -82,6 +82,13 @@ class Store:
                 return read_folder(self.root)
         return read_folder(self.root)
 
+    def read_to_edit(self) -> Contents:
+        """With paths that a write leaves valid. So a migration comes first, unless the store cannot be written."""
+        if migration.is_due(self.root):
+            with suppress(OrtfuzzError), self.writing():
+                return read_folder(self.root)
+        return self.read()
+
     def history(self) -> History:
         return History(self.state)
 
@@ -154,8 +161,7 @@ class Store:
         if crasher.path is None:
             return False
         folder = crasher.path.resolve()
-        is_set_aside = folder.is_relative_to(self.state.resolve())
-        return is_set_aside or self.root.resolve() in (laid_out_from(folder), group_folder(folder).parent)
+        return self.root.resolve() in (laid_out_from(folder), group_folder(folder).parent)
 
     def _shelve(self, crasher: Crasher, leader: Crasher) -> None:
         crasher.path = _write(crasher, self.state / "incoming", bare=leader is not crasher)

@@ -7,8 +7,8 @@ import typer
 
 from ortfuzz.fuzz.campaign.plan import Plan
 from ortfuzz.fuzz.campaign.pool import LocalPool, closing, cores
-from ortfuzz.fuzz.campaign.replay import give_conditions, record_stacks, reduce_again
 from ortfuzz.fuzz.campaign.replay import replay as replay_crashers
+from ortfuzz.fuzz.campaign.revising import give_conditions, record_stacks, reduce_again
 from ortfuzz.fuzz.cli import options as o
 from ortfuzz.fuzz.cli.opening import open_build, requested
 from ortfuzz.fuzz.cli.output import Output
@@ -76,4 +76,4 @@ def replay(
 
 
 def _read(folder: Path, store: Store) -> Contents:
-    return read_folder(folder) if is_crasher(folder) else store.read()
+    return read_folder(folder) if is_crasher(folder) else store.read_to_edit()
