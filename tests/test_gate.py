@@ -175,3 +175,11 @@ def test_a_build_passes_against_itself_and_a_provider_that_it_lacks_is_not_passe
     assert run.data["cases"]
     lacking = ortfuzz(*builds, "--diff", "diff", cwd=tmp_path)
     assert (lacking.status, lacking.data["files"][0]["why_not"]) == (125, "the build has no CUDA provider")
+
+
+def test_the_comment_is_written_through_a_symbolic_link(tmp_path):
+    (tmp_path / "diff").write_text("docs/old.md")
+    (tmp_path / "link.md").symlink_to("comment.md")
+    ortfuzz("gate", "--ort", NEW_CPU, "--baseline", NEW_CPU, "--diff", "diff", "--markdown", "link.md", cwd=tmp_path)
+    assert (tmp_path / "link.md").is_symlink()
+    assert "None of the changed code ran" in (tmp_path / "comment.md").read_text()

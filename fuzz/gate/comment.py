@@ -6,7 +6,7 @@ from typing import Any
 
 from ortfuzz.fuzz.cause.bug import Bug
 from ortfuzz.fuzz.errors import BadInput
-from ortfuzz.fuzz.files import write_atomically
+from ortfuzz.fuzz.files import write_output
 from ortfuzz.fuzz.gate.costs import TIMED, UNSURE
 from ortfuzz.fuzz.gate.lists import CHANGED, FIXED, HEADINGS, INTRODUCED
 from ortfuzz.fuzz.report.templates import render
@@ -36,7 +36,6 @@ def write_comment(path: Path, data: Mapping[str, Any], bugs: Mapping[str, Sequen
     graphs = {heading: [graph_text(bug.case.model) for bug in own] for heading, own in bugs.items()}
     text = render(Path(__file__).with_name("comment.md.j2"), headings=HEADINGS, data=data, graphs=graphs)
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(path, text.encode())
+        write_output(path, text.encode(errors="replace"))
     except OSError as error:
         raise BadInput(f"cannot write {path}: {error.strerror}") from error
