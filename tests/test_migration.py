@@ -137,3 +137,12 @@ def test_a_store_that_is_read_to_be_edited_has_its_crashers_where_they_stay(stor
     for each in store.read_to_edit().all:
         assert store.holds(each)
         assert store.revise(each.path, each.finding).id == each.id
+
+
+def test_stores_of_different_formats_merge_and_their_runs_add_up(tmp_path):
+    sources = [Store(shutil.copytree(STORES / "format-2", tmp_path / "newer")), Store(STORES / "format-1")]
+    with sources[0].changing_history() as history:
+        history.runs[-1]["refed_cases"] = 5
+    merge_stores(sources, target := Store(tmp_path / "merged"))
+    (run,) = target.history().runs
+    assert (run["cases"], run["refed_cases"]) == (sum(each.history().runs[-1]["cases"] for each in sources), 5)

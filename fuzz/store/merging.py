@@ -53,7 +53,7 @@ def _one_run(runs: list[dict[str, Any]], states: list[State]) -> dict[str, Any]:
     fired = sorted({name for run in runs for name in run["optimizers_fired"]})
     return {
         **runs[0],
-        **{key: sum(run[key] for run in runs) for key in runs[0] if key.endswith(("cases", "sessions"))},
+        **{key: sum(run.get(key, 0) for run in runs) for key in runs[0] if key.endswith(("cases", "sessions"))},
         **{
             key: dict(sum((Counter(run.get(key)) for run in runs), Counter[str]()))
             for key in ("gqa_backends", "workspace_rules", "discarded")
