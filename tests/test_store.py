@@ -30,6 +30,7 @@ from support import (
     stored,
 )
 
+from ortfuzz.fuzz.builds import cache
 from ortfuzz.fuzz.errors import BadInput, OrtfuzzError
 from ortfuzz.fuzz.investigate.recheck import recheck
 from ortfuzz.fuzz.report.model_source import model_source, value_source
@@ -193,3 +194,10 @@ def test_a_script_keeps_sparse_weights_and_large_integers_in_maps():
     scope["value"] = onnx.helper.make_tensor_value_info
     assert eval(model_source(model), scope).graph.sparse_initializer == model.graph.sparse_initializer
     assert eval(value_source({1: 2**53 + 1})) == {1: 2**53 + 1}
+
+
+def test_prune_leaves_nothing_of_what_ortfuzz_caches(tmp_path, monkeypatch):
+    monkeypatch.setenv("ORTFUZZ_CACHE", str(tmp_path))
+    for section in ("surveys", "blocks", "emulators", "plugins", "node-tests"):
+        cache.entry(section, "some", lambda folder: (folder / "file").write_text("content"))
+    assert ortfuzz("builds", "prune", env={}).data == {"builds": [], "bytes": 0, "cache": str(tmp_path)}

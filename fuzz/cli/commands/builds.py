@@ -12,7 +12,8 @@ from ortfuzz.fuzz.cli.output import Output
 from ortfuzz.fuzz.errors import BadInput, DamagedBuild
 
 _BUILD_SECTIONS = (releases.SECTION, "wheels", "commits")
-_DERIVED_SECTIONS = ("dry-cuda", "surveys", "native", "symbols", "needs")
+_DERIVED_SECTIONS = ("dry-cuda", "surveys", "native", "symbols", "blocks", "needs")
+_OTHER_SECTIONS = ("emulators", "plugins", "node-tests")
 
 
 def builds(
@@ -34,7 +35,7 @@ def builds(
     for name in names if action is o.BuildsAction.FETCH else ():
         _fetch(output, name, index)
     if action is o.BuildsAction.PRUNE:
-        sections = _BUILD_SECTIONS if names else _BUILD_SECTIONS + _DERIVED_SECTIONS
+        sections = _BUILD_SECTIONS if names else _BUILD_SECTIONS + _DERIVED_SECTIONS + _OTHER_SECTIONS
         cached = [(section, name) for section in sections for name in cache.entries(section)]
         if absent := set(names) - {_label(*each) for each in cached}:
             raise BadInput(f"{min(absent)} is not in the cache")
