@@ -56,9 +56,13 @@ class Shrunk(NamedTuple):
 
 
 class Driver:
+    """Its `resources` are closed with it. A subclass may `draw` in its own way, and add tasks."""
+
     def __init__(self, plan: Plan, slot: int = 0) -> None:
         self.plan, self.examiners = plan, Examiners(plan, slot)
-        self.examiner = self.examiners.searching
+        self.examiner, self.resources = self.examiners.searching, contextlib.ExitStack()
+        for each in self.examiners.distinct:
+            self.resources.enter_context(each)
         self._tracer: Tracer | None = None
         self._untraced = ""
         self._known = cache(Known)
@@ -67,15 +71,14 @@ class Driver:
         gc.set_threshold(50_000, 5, 2)
 
     def close(self) -> None:
-        if self._tracer:
-            self._tracer.close()
-        self.examiners.close()
+        self.resources.close()
 
     def start_tracing(self) -> str:
         """Returns why this driver cannot, or nothing."""
         if not (self._tracer or self._untraced):
             try:
                 self._tracer = Tracer(self.examiners.exploring)
+                self.resources.callback(self._tracer.close)
             except Unavailable as error:
                 self._untraced = str(error)
         return self._untraced

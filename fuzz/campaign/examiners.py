@@ -53,13 +53,13 @@ class Examiners:
         return sum(each.harness.sessions for each in self.exploring)
 
     @property
-    def _all(self) -> set[Examiner]:
+    def distinct(self) -> set[Examiner]:
         return {*filter(None, (*self.exploring, self.confirming, self.rechecking, self.baseline, self.quicker))}
 
     @contextmanager
     def impatient(self, when: bool = True) -> Iterator[None]:
         with ExitStack() as stack:
-            for each in self._all:
+            for each in self.distinct:
                 stack.enter_context(each.impatient(when))
             yield
 
@@ -67,7 +67,3 @@ class Examiners:
     def until(self, is_over: Callable[[], bool]) -> Iterator[None]:
         with self.searching.harness.until(is_over), self.cheapest.harness.until(is_over):
             yield
-
-    def close(self) -> None:
-        for each in self._all:
-            each.harness.close()

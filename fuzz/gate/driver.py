@@ -59,16 +59,13 @@ class GateDriver(Driver):
         super().__init__(plan, slot)
         assert plan.baseline
         self._mirror, self._drawn = _Mirror(mirrored(plan), slot), list[tuple[Recipe, Evidence]]()
+        self.resources.callback(self._mirror.close)
         # Breakpoints would slow one side down, so these have workers of their own.
-        self._new, self._old = (Examiner(each, plan.limits, slot) for each in (plan.runtime, plan.baseline))
+        self._new, self._old = (
+            self.resources.enter_context(Examiner(each, plan.limits, slot)) for each in (plan.runtime, plan.baseline)
+        )
         self._settled: set[tuple[str, ...]] = set()
         self._owed_to_cost = 0.0
-
-    def close(self) -> None:
-        self._new.harness.close()
-        self._old.harness.close()
-        self._mirror.close()
-        super().close()
 
     def draw(self, batch: Batch, tally: Tally) -> list[tuple[Recipe, Evidence]]:
         self._drawn = super().draw(batch, tally)
