@@ -13,6 +13,8 @@ from hypothesis.extra.numpy import arrays
 from support import HARMLESS, HOSTILE, NEW, NEW_CPU, OLD_CPU, case_of, model_of, ortfuzz, saved
 
 from ortfuzz.fuzz.bisect.search import next_for_changes
+from ortfuzz.fuzz.investigate.by_regions import by_regions
+from ortfuzz.fuzz.investigate.investigator import Investigator
 from ortfuzz.fuzz.regions.errors import relative_error
 from ortfuzz.fuzz.regions.graph import Graph
 from ortfuzz.fuzz.regions.randomness import with_fed_randomness
@@ -66,6 +68,20 @@ def test_weights_on_disk_are_run_and_judged(tmp_path):
         file.write(np.arange(16384, dtype=np.float32).tobytes())
         file.truncate(4 * 8200 * 8192)
     assert ortfuzz("check", saved(tmp_path / "m.onnx", model), "--ort", NEW_CPU).status == 0
+
+
+@pytest.mark.parametrize(("loud", "faint"), [("a", "b"), ("b", "a")])
+def test_lossy_nodes_are_ranked_by_their_effect_on_the_output_and_not_by_their_own_error(examiner, loud, faint):
+    """Both round their activations to int8, and one of the results is then scaled down."""
+    product = "com.microsoft.MatMulNBits<K = 32, N = 2, bits = 4, block_size = 32, accuracy_level = 4>"
+    weights = ", ".join(str(37 * n % 256) for n in range(32))
+    case = case_of(f"""g (float[4,32] p, float[4,32] q) => (float[4,2] y)
+        <uint8[2,1,16] w = {{{weights}}}, float[2] s = {{0.5, 0.25}}, float k = {{0.001}}> {{
+        a = {product}(p, w, s)  b = {product}(q, w, s)  t = Mul({faint}, k)  y = Add({loud}, t) }}""")
+    first, second = by_regions(Investigator([examiner(NEW_CPU)]), case).assessment.lost
+    assert (first.node, second.node) == (loud, faint)
+    assert first.effect == pytest.approx(first.error, rel=0.05)
+    assert 0 < second.effect < second.error / 100
 
 
 def test_a_bug_behind_a_random_node_is_found(tmp_path):

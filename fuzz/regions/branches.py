@@ -19,7 +19,7 @@ def with_taken_branch(case: Case) -> tuple[Case, str] | None:
         return None
     model = copy_of(case.model)
     graph, node = model.graph, case.model.graph.node[at]
-    taken, idle = ("then_branch", "else_branch")[:: 1 if fed[node.input[0]].item() else -1]
+    taken, idle = ("then_branch", "else_branch") if fed[node.input[0]].item() else ("else_branch", "then_branch")
     body = onnx.GraphProto()
     body.CopyFrom(next(each.g for each in node.attribute if each.name == taken))
     # A branch may use the name of a value that the main graph only makes after it.

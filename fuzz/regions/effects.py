@@ -31,4 +31,4 @@ def effect_of(examiner: Examiner, case: Case, plain: Feeds, name: str, error: Ar
     drop_dead_nodes(model.graph)
     changed = replace(case, model=model, feeds={**(case.feeds or {}), name: moved}, expected=None)
     results = examiner.harness.session(changed, ON_HOST, severity=ERRORS).outputs
-    return results and max(relative_error(results[each], plain[each]) for each in outputs if each in results)  # type: ignore[return-value]
+    return max(relative_error(results[each], plain[each]) for each in outputs if each in results) if results else None

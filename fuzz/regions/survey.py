@@ -211,13 +211,13 @@ class Survey:
         last = self._graph.nodes[region.nodes[-1]]
         judgement, target = ruling.judgement, found.outcome.target
         main = self._graph.main_node(region)
-        lost = (Lost(each, region.outputs[0], target, judgement.error) for each in judgement.losses)
-        found.lost += [each._replace(node=main.name or main.output[0], operator=main.op_type) for each in lost]
+        node = main.name or main.output[0], main.op_type
+        found.lost += [Lost(each, region.outputs[0], target, judgement.error, *node) for each in judgement.losses]
         if judgement.losses and ruling.gap is not None:
             self._gaps[region.outputs[0]] = ruling.gap.astype(np.float32)
         found.left_out.update(ruling.untested)
-        if ruling.judgement.verdict is not Verdict.CLEAN:
-            found.untested[last.op_type, ruling.judgement.message] += 1
+        if judgement.verdict is not Verdict.CLEAN:
+            found.untested[last.op_type, judgement.message] += 1
         elif not last.name.startswith(STAND_IN):
             found.right += 1
 
