@@ -10,7 +10,8 @@ import onnx
 
 from ortfuzz.fuzz.errors import BadInput
 from ortfuzz.fuzz.files import json_bytes
-from ortfuzz.fuzz.store.npz import NPZ_ERRORS, load_npz, npz_bytes, value_bytes
+from ortfuzz.fuzz.store.npz import NPZ_ERRORS, load_npz, npz_bytes
+from ortfuzz.fuzz.store.value_protos import value_bytes
 from ortfuzz.generators.case import Case, Settings
 from ortfuzz.generators.protos import fed_inputs
 from ortfuzz.generators.value import Feeds

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx
 
-from ortfuzz.fuzz.triage.conditions import MARK, Conditions
+from ortfuzz.fuzz.triage.decisions import MARK, Decisions
 from ortfuzz.generators.case import InvalidGraph
 from ortfuzz.generators.dtypes import is_float
 from ortfuzz.generators.feeds import invent_feeds, named_sizes
@@ -50,11 +50,11 @@ def other_branches(
     if not any(node.op_type == "If" for node in all_nodes(model)):
         return
     search = _Search(model, shapes, dimensions)
-    taken = [search.conditions.course(each).branches for each in usual]
+    taken = [search.decisions.course(each).branches for each in usual]
     # The usual sizes may differ in their branches already. Other sizes are sought once, for what is left.
     by_values = list(search.value_changes(usual[0]))
     found = list(search.explore(usual[0], by_values, taken[0]))
-    known = frozenset[str]().union(*taken, *(search.conditions.course(feeds).branches for feeds, _ in found))
+    known = frozenset[str]().union(*taken, *(search.decisions.course(feeds).branches for feeds, _ in found))
     found += search.explore(usual[0], [*search.size_changes(usual[0]), *by_values], known)
     for feeds, own in zip(usual[1:], taken[1:], strict=True):
         found += search.explore(feeds, by_values, own)
@@ -64,8 +64,8 @@ def other_branches(
 class _Search:
     def __init__(self, model: onnx.ModelProto, shapes: Mapping[str, Shape], dimensions: Mapping[str, str]) -> None:
         self._model, self._shapes, self._dimensions = model, shapes, dimensions
-        self.conditions = Conditions(model)
-        cut = self.conditions.model
+        self.decisions = Decisions(model)
+        cut = self.decisions.model
         self._inputs, self._constants = cut.graph.input, _constants(cut)
         self._defaults = {each.name: initializer_type(each) for each in cut.graph.initializer}
         self._cost = sum(1 for _ in all_nodes(cut)) + cut.ByteSize() // _BYTES_PER_NODE
@@ -77,15 +77,15 @@ class _Search:
         cost = self._cost + sum(each.nbytes for each in parts(list(start.values()))) // _BYTES_PER_NODE
         cost += len(self._model.graph.node) if any(each.value is None for each in changes) else 0
         tries = min(max(_WORK // cost // 4, _FEWEST_TRIES), _MOST_TRIES)
-        truths, waiting = self.conditions.course(start).truths, deque[tuple[_Change, ...]]([()])
+        truths, waiting = self.decisions.course(start).truths, deque[tuple[_Change, ...]]([()])
         while waiting:
             made = waiting.popleft()
             for change in changes:
-                if len(known) == self.conditions.branches or (tries := tries - 1) < 0:
+                if len(known) == self.decisions.branches or (tries := tries - 1) < 0:
                     return
                 chain = (*(each for each in made if each.target != change.target), change)
                 with contextlib.suppress(InvalidGraph):
-                    course = self.conditions.course(feeds := self._changed(start, chain))
+                    course = self.decisions.course(feeds := self._changed(start, chain))
                     is_new = not course.branches <= known
                     if (is_new or not course.truths <= truths) and self._is_valid(feeds, start):
                         known, truths = known | course.branches, truths | course.truths

@@ -86,9 +86,8 @@ def _together(each: dict[str, Diagnosis]) -> Assessment:
 
 
 def _if_all_were_tested(clean: Assessment, asked: Sequence[str]) -> Assessment:
-    for name in (name.upper() for name in asked if name not in clean.providers):
-        reason = (
-            f"{name} was asked for, and could not be tested: {clean.untested.get(name, 'it did not run the model')}"
-        )
-        return replace(clean, verdict=Verdict.UNSUPPORTED, reason=reason)
-    return clean
+    name = next((name.upper() for name in asked if name not in clean.providers), None)
+    if name is None:
+        return clean
+    why = clean.untested.get(name, "it did not run the model")
+    return replace(clean, verdict=Verdict.UNSUPPORTED, reason=f"{name} was asked for, and could not be tested: {why}")

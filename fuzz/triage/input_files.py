@@ -11,7 +11,8 @@ import numpy as np
 import onnx
 
 from ortfuzz.fuzz.errors import BadInput
-from ortfuzz.fuzz.store.npz import MAX_BYTES, NPZ_ERRORS, content_type, load_npz, read_npy
+from ortfuzz.fuzz.store.npz import MAX_BYTES, NPZ_ERRORS, load_npz, read_npy
+from ortfuzz.fuzz.store.value_protos import content_type
 from ortfuzz.fuzz.triage.literals import map_of, tensor_of
 from ortfuzz.generators.protos import fed_inputs
 from ortfuzz.generators.value import Value
@@ -22,16 +23,17 @@ UNREADABLE = (*NPZ_ERRORS, OSError, TypeError, KeyError)
 def read_feeds(path: Path, model: onnx.ModelProto) -> list[dict[str, Value]]:
     """One for each run that the file holds. A folder has a NAME.npy for each input."""
     types = {value.name: content_type(value.type) for value in model.graph.input}
-    form = {".npy": "an .npy file", ".json": "JSON"}.get(path.suffix.lower(), "an .npz file")
+    suffix = path.suffix.lower()
+    form = {".npy": "an .npy file", ".json": "JSON"}.get(suffix, "an .npz file")
     try:
         if path.is_dir():
             form, files = ".npy files", sorted(path.glob("[!.]*.npy"))
             return [{file.stem: _from_npy(file, types.get(file.stem, onnx.TypeProto())) for file in files}]
         if path.stat().st_size > MAX_BYTES:
             raise ValueError(f"it is past the limit of {MAX_BYTES >> 30} GiB")
-        if form == "JSON":
+        if suffix == ".json":
             return _from_json(json.loads(path.read_bytes(), parse_float=Decimal), types)
-        if form == "an .npy file":
+        if suffix == ".npy":
             name = _only_input(path, model.graph)
             return [{name: _from_npy(path, types[name])}]
         return [{name: _as_declared(each, types.get(name)) for name, each in load_npz(path, model).items()}]

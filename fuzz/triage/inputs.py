@@ -1,6 +1,5 @@
 """Reads the inputs and outputs that a user gives, and checks them against the model."""
 
-import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -9,15 +8,15 @@ import numpy as np
 import onnx
 
 from ortfuzz.fuzz.errors import BadInput
-from ortfuzz.fuzz.store.npz import content_type, parse_value
 from ortfuzz.fuzz.store.onnx_layout import data_sets, numbered_files, stated_tolerance
+from ortfuzz.fuzz.store.value_protos import content_type, parse_value
 from ortfuzz.fuzz.triage.input_files import UNREADABLE, read_feeds
 from ortfuzz.fuzz.triage.literals import check_held
 from ortfuzz.fuzz.triage.locating import inside
 from ortfuzz.generators.case import Case
 from ortfuzz.generators.dtypes import dtype_name, numpy_dtype
 from ortfuzz.generators.protos import dimension_names, fed_inputs
-from ortfuzz.generators.tensor_type import Shape, TensorType
+from ortfuzz.generators.tensor_type import TensorType
 from ortfuzz.generators.value import Array, Value, fingerprint, tensors_of
 from ortfuzz.oracles.given import GivenOutputs, Tolerance
 
@@ -39,7 +38,7 @@ def read_data_sets(path: Path, model: onnx.ModelProto) -> dict[str, DataSet]:
         runs = read_feeds(path, model)
         for feeds in runs:
             _check(path, feeds, model.graph)
-        return {path.name + f", run {at}" * (len(runs) > 1): DataSet(feeds) for at, feeds in enumerate(runs)}
+        return {f"{path.name}, run {at}" if len(runs) > 1 else path.name: DataSet(each) for at, each in enumerate(runs)}
     inner = [inside(path, each.name, "the data set") for each in data_sets(path)]
     tolerance = stated_tolerance(path if inner else path.absolute().parent)
     return {each.absolute().name: _read_data_set(each, model.graph, tolerance) for each in inner or [path]}
@@ -82,7 +81,8 @@ def _read_values(
         except UNREADABLE as error:
             raise BadInput(f"cannot read the {role} in {path}: {error}") from error
         if not name:
-            raise BadInput(f"{path} is one too many: the model has {len(in_order)} {role}{'s' * (len(in_order) != 1)}")
+            roles = role if len(in_order) == 1 else f"{role}s"
+            raise BadInput(f"{path} is one too many: the model has {len(in_order)} {roles}")
         # A model may list one output twice.
         if name in values and not (placed and placed.name == name and fingerprint(value) == fingerprint(values[name])):
             raise BadInput(f"{folder} has two values for the {role} {name!r}")
@@ -138,37 +138,6 @@ def _check_tensor(path: Path, what: str, array: Array, wanted: TensorType) -> No
         raise BadInput(
             f"in {path}, {what} has shape {list(array.shape)}, but the model wants {list(wanted.dims)} (-1 is any size)"
         )
-
-
-def parse_shapes(texts: list[str], graph: onnx.GraphProto) -> dict[str, Shape]:
-    """Each text is NAME=2,3 or NAME=2x3, where NAME is an input or a symbolic dimension."""
-    inputs = {value.name: TensorType.from_proto(value.type) for value in graph.input}
-    symbols = {name for value in graph.input for name in dimension_names(value)} - {""}
-    shapes = {}
-    for text in texts:
-        match = re.fullmatch(r"(.+)[=:]\s*[\[(]?(\d+(?:\s*[,x]\s*\d+)*)[\])]?", text, re.DOTALL)
-        if not match:
-            raise BadInput(f"--shape takes NAME=2,3; not {text!r}")
-        name, shape = match[1], tuple(map(int, re.findall(r"\d+", match[2])))
-        if max(shape) >= 1 << 63:
-            raise BadInput(f"--shape {text!r} has a size that no int64 holds")
-        if name not in inputs and not (name in symbols and len(shape) == 1):
-            raise BadInput(
-                f"--shape {text!r} fits none of the inputs {list(inputs)[:12]} or dimensions {sorted(symbols)[:12]}"
-            )
-        if name in inputs and not inputs[name].fits(TensorType(0, shape)):
-            raise BadInput(
-                f"--shape {text!r} contradicts the model, which wants {list(inputs[name].dims)} (-1 is any size)"
-            )
-        shapes[name] = shape
-    given = [(name, shape[0]) for name, shape in shapes.items() if name not in inputs]
-    for value in graph.input:
-        given += zip(dimension_names(value), shapes.get(value.name, ()), strict=False)
-    sizes = dict(given)
-    for name, size in given:
-        if name and size != sizes[name]:
-            raise BadInput(f"--shape gives the dimension {name!r} two sizes, {size} and {sizes[name]}")
-    return shapes
 
 
 def check_free_dimensions(source: str, case: Case) -> None:

@@ -10,7 +10,6 @@ from pathlib import Path, PurePosixPath
 from ortfuzz.fuzz.errors import BadInput
 from ortfuzz.fuzz.store.crasher import Crasher
 from ortfuzz.fuzz.triage.deaths import NO_MEMORY, Death, could_be, death_in
-from ortfuzz.fuzz.triage.parsing import decode_text
 from ortfuzz.oracles import logs
 from ortfuzz.oracles.frames import is_generic
 from ortfuzz.oracles.optimizers import RULES, code_of, hosts
@@ -47,8 +46,8 @@ def read_text(path: Path) -> str:
         data = path.read_bytes()
     except OSError as error:
         raise BadInput(f"cannot read {path}: {error.strerror}") from error
-    # ORT's log on Windows is UTF-16 inside a stream of single bytes.
-    return logs.without_colour(decode_text(data).replace("\0", ""))
+    # On Windows, some or all of a log is UTF-16. Only its ASCII is ever matched.
+    return logs.without_colour(data.decode("ascii", errors="ignore").replace("\0", ""))
 
 
 def read_log(text: str, order: Sequence[str], known: Sequence[Crasher]) -> LogReading:

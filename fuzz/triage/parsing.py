@@ -1,8 +1,9 @@
 """Reads a model file in any of ONNX's forms, and says what else it is if it is not one."""
 
-import codecs
+import graphlib
 import heapq
 import itertools
+import json
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -20,7 +21,6 @@ MAX_TEXT_BYTES = 16 << 20
 MAX_NODES = 5_000_000
 MAX_NESTING = 16
 LFS_POINTER = b"version https://git-lfs"
-_UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 # A string or a comment, in protobuf's text form or in ONNX's own.
 _QUOTED = re.compile(r""""(?:[^"\\\n]|\\.)*+"?|'(?:[^'\\\n]|\\.)*+'?|#.*""")
@@ -49,7 +49,7 @@ def parse_model(path: Path) -> onnx.ModelProto:
         raise BadInput(
             f"{path} is over protobuf's limit of 2 GiB, so no runtime can read it. Save it with external data"
         )
-    is_text = head.startswith(_UTF16_MARKS) or not re.search(rb"[\x00-\x08\x0e-\x1f]", head)
+    is_text = not re.search(r"[\x00-\x08\x0e-\x1f]", _decoded(head))
     model = _from_text(path, size) if is_text else _from_binary(path)
     if not model.HasField("graph") or not model.opset_import:
         raise BadInput(
@@ -62,8 +62,8 @@ def parse_model(path: Path) -> onnx.ModelProto:
     return model
 
 
-def decode_text(data: bytes) -> str:
-    return data.decode("utf-16" if data.startswith(_UTF16_MARKS) else "utf-8-sig", errors="replace")
+def _decoded(data: bytes) -> str:
+    return data.decode(json.detect_encoding(data), errors="replace")
 
 
 def _from_binary(path: Path) -> onnx.ModelProto:
@@ -76,7 +76,7 @@ def _from_binary(path: Path) -> onnx.ModelProto:
 def _from_text(path: Path, size: int) -> onnx.ModelProto:
     if size > MAX_TEXT_BYTES:
         raise BadInput(f"{path} is text, and past the limit of {MAX_TEXT_BYTES >> 20} MiB for that")
-    text = decode_text(path.read_bytes())
+    text = _decoded(path.read_bytes())
     depths = itertools.accumulate(1 if bracket in "{(" else -1 for bracket in re.findall(r"[{}()]", text))
     if max(depths, default=0) > 8 * MAX_NESTING:
         raise BadInput(f"{path} nests deeper than the limit of {MAX_NESTING} subgraphs")
@@ -123,19 +123,16 @@ def _sort(graph: onnx.GraphProto, depth: int) -> None:
     if in_order:
         return
     nodes = list(graph.node)
-    needs = [{producer[name] for name in reads(node) if name in producer} for node in nodes]
-    followers: list[list[int]] = [[] for _ in nodes]
-    for index, sources in enumerate(needs):
-        for source in sources:
-            followers[source].append(index)
-    ready, order = [index for index, sources in enumerate(needs) if not sources], []
-    while ready:
+    needs = {at: {producer[name] for name in reads(node) if name in producer} for at, node in enumerate(nodes)}
+    sorter, ready, order = graphlib.TopologicalSorter(needs), list[int](), []
+    try:
+        sorter.prepare()
+    except graphlib.CycleError:
+        raise BadInput("the model is invalid: its nodes form a cycle") from None
+    while sorter.is_active():
+        for index in sorter.get_ready():
+            heapq.heappush(ready, index)
         order.append(heapq.heappop(ready))
-        for follower in followers[order[-1]]:
-            needs[follower].discard(order[-1])
-            if not needs[follower]:
-                heapq.heappush(ready, follower)
-    if len(order) < len(nodes):
-        raise BadInput("the model is invalid: its nodes form a cycle")
+        sorter.done(order[-1])
     del graph.node[:]
     graph.node.extend(nodes[index] for index in order)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 
 from ortfuzz.fuzz.external_data import byte_size, external_tensors
 from ortfuzz.fuzz.reduce.surgery import Cutter
@@ -23,7 +24,7 @@ def parts(subject: Subject, favoured: frozenset[str] = frozenset()) -> Iterator[
     """Their weights may still be external: see `with_weights` and `without_weights`."""
     case = subject.case
     cutter = Cutter(case, Values(subject.types or case_types(case).types, {}))
-    for _, indices in zip(range(MAX_PARTS), Neighbourhoods(case.model.graph).parts(favoured), strict=False):
+    for indices in islice(Neighbourhoods(case.model.graph).parts(favoured), MAX_PARTS):
         try:
             yield cutter.keep(indices)
         except InvalidGraph:

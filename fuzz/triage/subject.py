@@ -16,17 +16,12 @@ from ortfuzz.fuzz.harness.process import Limits
 from ortfuzz.fuzz.store import onnx_layout
 from ortfuzz.fuzz.store.crasher import Crasher, is_crasher, load_crasher
 from ortfuzz.fuzz.triage.branches import other_branches
-from ortfuzz.fuzz.triage.inputs import (
-    DataSet,
-    check_free_dimensions,
-    parse_shapes,
-    read_data_sets,
-)
+from ortfuzz.fuzz.triage.inputs import DataSet, check_free_dimensions, read_data_sets
 from ortfuzz.fuzz.triage.locating import locate_model
 from ortfuzz.fuzz.triage.parsing import parse_model
 from ortfuzz.fuzz.triage.runs import DEFAULT_RUNS, Runs
 from ortfuzz.fuzz.triage.state import state_pairs
-from ortfuzz.fuzz.triage.typed_options import typed_settings
+from ortfuzz.fuzz.triage.typed_options import parse_shapes, typed_settings
 from ortfuzz.fuzz.triage.weights import Weights
 from ortfuzz.generators.case import Case, InvalidGraph, Settings
 from ortfuzz.generators.feeds import invent_feeds, other_shapes
@@ -101,11 +96,8 @@ class Subject:
         first = self.case
         if self.why_not_run:
             return {"": replace(first, feeds=None)}
-        name, *names = self.data_sets or ["its inputs"]
-        sets = {each: self.data_sets[each] for each in names}
-        return {name: first} | {
-            each: replace(first, feeds=sets[each].feeds, expected=sets[each].outputs) for each in sets
-        }
+        cases = {name: replace(first, feeds=each.feeds, expected=each.outputs) for name, each in self.data_sets.items()}
+        return cases | {next(iter(cases), "its inputs"): first}
 
     def cases_to_run(self) -> dict[str, Case]:
         if self.why_not_run or self.case.feeds is None:
@@ -199,8 +191,9 @@ def _with_its_weights(model: onnx.ModelProto, path: Path, scratch: Path) -> Subj
 
 def _invent(subject: Subject, shapes: Mapping[str, Shape]) -> None:
     model, dimensions = subject.case.model, subject.case.settings.free_dimensions
-    for name in (name for name in dimensions if name in shapes and shapes[name] != (int(dimensions[name]),)):
-        raise BadInput(f"--shape has the size {shapes[name][0]} for {name!r}, which is set to {dimensions[name]}")
+    for name, size in dimensions.items():
+        if name in shapes and shapes[name] != (int(size),):
+            raise BadInput(f"--shape has the size {shapes[name][0]} for {name!r}, which is set to {size}")
     try:
         feeds, inferred = invent_feeds(model, shapes, dimensions)
     except InvalidGraph as error:
@@ -221,4 +214,4 @@ def _shapes_of(feeds: Feeds, graph: onnx.GraphProto) -> str:
     fixed = {value.name for value in graph.input if TensorType.from_proto(value.type).static}
     arrays = sorted(tensors_of(feeds).items(), key=lambda each: each[0] in fixed)
     shapes = [f"{name} {list(array.shape)}" for name, array in arrays[:_LISTED_INPUTS]]
-    return f"invented {', '.join(shapes) or 'inputs'}{', ...' * (len(arrays) > _LISTED_INPUTS)}"
+    return f"invented {', '.join(shapes) or 'inputs'}{', ...' if len(arrays) > _LISTED_INPUTS else ''}"

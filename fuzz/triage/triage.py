@@ -174,9 +174,8 @@ class Triage:
         """A part's bug is the model's if the whole fails in its way."""
         for provider in dict.fromkeys(each.finding.symptom.target.provider for each in self.side_bugs):
             while len(self.bugs) < self._limit and not self._should_stop():
-                log.info(
-                    "loading the whole model on %s%s", provider.upper(), " with the workaround" * bool(self.workaround)
-                )
+                how = " with the workaround" if self.workaround else ""
+                log.info("loading the whole model on %s%s", provider.upper(), how)
                 whole = self.workaround.applied_to(self._subject.case)
                 outcome = self._examiner.harness.session(whole, Target(provider, "all"), run=False)
                 loads = outcome.status is Status.OK

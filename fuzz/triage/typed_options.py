@@ -1,4 +1,4 @@
-"""Reads the options that a user typed into settings, and refuses those that could have no effect on any build."""
+"""Reads the options and shapes that a user typed, and refuses those that could have no effect on any build."""
 
 import re
 from collections.abc import Sequence
@@ -11,6 +11,7 @@ from ortfuzz.generators import known_options
 from ortfuzz.generators.attributes import ATTRIBUTES, attribute_text, attribute_value
 from ortfuzz.generators.case import Settings
 from ortfuzz.generators.protos import dimension_names
+from ortfuzz.generators.tensor_type import Shape, TensorType
 
 _DISABLING_KEY = "optimization.disable_specified_optimizers"
 # The attributes that a case may not set, with the reason.
@@ -47,6 +48,37 @@ def typed_settings(
         disabled=disabled,
         attributes=attributes,
     )
+
+
+def parse_shapes(texts: list[str], graph: onnx.GraphProto) -> dict[str, Shape]:
+    """Each text is NAME=2,3 or NAME=2x3, where NAME is an input or a symbolic dimension."""
+    inputs = {value.name: TensorType.from_proto(value.type) for value in graph.input}
+    symbols = {name for value in graph.input for name in dimension_names(value)} - {""}
+    shapes = {}
+    for text in texts:
+        match = re.fullmatch(r"(.+)[=:]\s*[\[(]?(\d+(?:\s*[,x]\s*\d+)*)[\])]?", text, re.DOTALL)
+        if not match:
+            raise BadInput(f"--shape takes NAME=2,3; not {text!r}")
+        name, shape = match[1], tuple(map(int, re.findall(r"\d+", match[2])))
+        if max(shape) >= 1 << 63:
+            raise BadInput(f"--shape {text!r} has a size that no int64 holds")
+        if name not in inputs and not (name in symbols and len(shape) == 1):
+            raise BadInput(
+                f"--shape {text!r} fits none of the inputs {list(inputs)[:12]} or dimensions {sorted(symbols)[:12]}"
+            )
+        if name in inputs and not inputs[name].fits(TensorType(0, shape)):
+            raise BadInput(
+                f"--shape {text!r} contradicts the model, which wants {list(inputs[name].dims)} (-1 is any size)"
+            )
+        shapes[name] = shape
+    given = [(name, shape[0]) for name, shape in shapes.items() if name not in inputs]
+    for value in graph.input:
+        given += zip(dimension_names(value), shapes.get(value.name, ()), strict=False)
+    sizes = dict(given)
+    for name, size in given:
+        if name and size != sizes[name]:
+            raise BadInput(f"--shape gives the dimension {name!r} two sizes, {size} and {sizes[name]}")
+    return shapes
 
 
 def _config_value(key: str, value: str) -> str:

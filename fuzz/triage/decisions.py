@@ -25,7 +25,7 @@ class Course(NamedTuple):
     truths: frozenset[tuple[str, int, bool]] = frozenset()
 
 
-class Conditions:
+class Decisions:
     """Each branch of `model` starts with a constant that names it, which the reference's trace then shows."""
 
     def __init__(self, whole: onnx.ModelProto) -> None:
