@@ -1,4 +1,4 @@
-"""Saves where a campaign stands, so that `--resume` can go on from there."""
+"""What a campaign leaves in its store: where it stands, for `--resume`, and its corpus, for any later run."""
 
 import json
 from collections.abc import Sequence

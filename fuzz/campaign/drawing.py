@@ -68,7 +68,8 @@ def _fresh(plan: Plan, source: MixedSource, examiner: Examiner, index: int, tall
         if evidence and (_is_telling(evidence, edges) or attempt >= _DRAWS_FOR_SOUNDNESS):
             return recipe, evidence
         tally.counts["redrawn"] += 1
-        tally.not_valid[recipe.pattern] += evidence is None and edges
+        if edges and evidence is None:
+            tally.not_valid[recipe.pattern] += 1
     raise UnusableBuild(f"no valid case could be drawn for {plan.runtime.name}")
 
 

@@ -56,4 +56,5 @@ class Focus:
 
     def _claim(self, kind: str) -> int:
         """Any first case has a find in a file that every session passes through, so many finds count for more."""
-        return (self.finds[kind] + _FINDS_BY_NAME * (_plain(kind.rpartition(".")[2]) in self._stems)) ** 2
+        by_name = _FINDS_BY_NAME if _plain(kind.rpartition(".")[2]) in self._stems else 0
+        return (self.finds[kind] + by_name) ** 2

@@ -43,10 +43,9 @@ def _groups(cases: Sequence[Case]) -> list[list[int]]:
     common = _common_opsets(cases)
     for index, case in sorted(enumerate(cases), key=lambda each: not _minds_its_backend(each[1])):
         by_backend = groups.setdefault(common[index], {})
-        backend = repr(case.settings)
-        by_backend.setdefault(backend if _minds_its_backend(case) else next(iter(by_backend), backend), []).append(
-            index
-        )
+        own = repr(case.settings)
+        backend = own if _minds_its_backend(case) else next(iter(by_backend), own)
+        by_backend.setdefault(backend, []).append(index)
     return [group for by_backend in groups.values() for group in by_backend.values()]
 
 

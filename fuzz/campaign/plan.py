@@ -54,9 +54,9 @@ class Plan:
 
 def _import_file(path: Path) -> None:
     name = f"ortfuzz_patterns.{path.stem}"
-    spec = importlib.util.spec_from_file_location(name, path)
     if name in sys.modules:
         return
+    spec = importlib.util.spec_from_file_location(name, path)
     if spec is None or spec.loader is None:
         raise BadInput(f"{path} is not a Python file")
     module = sys.modules[name] = importlib.util.module_from_spec(spec)

@@ -39,7 +39,8 @@ class RayPool:
             raise OrtfuzzError(f"the Ray cluster at {address} has no GPU; --cuda dry needs none")
         room = min(resources.get("CPU", 1), resources["GPU"] / _GPU_SHARE if gpu else float("inf"))
         self.jobs = jobs or max(int(room), 1)
-        self._task = ray.remote(num_cpus=1, num_gpus=_GPU_SHARE * gpu, max_retries=_RETRIES, max_calls=0)(_call)
+        share = _GPU_SHARE if gpu else 0
+        self._task = ray.remote(num_cpus=1, num_gpus=share, max_retries=_RETRIES, max_calls=0)(_call)
         self._arguments = uuid.uuid4().hex, ray.put(plan), index, "gpu" if gpu else plan.runtime.cuda
 
     def submit(self, method: str, *arguments: Any) -> Future[Any]:

@@ -105,12 +105,8 @@ def _share(examiner: Examiner, sharing: Sequence[Screened]) -> None:
         outcomes = dict(zip(changed, together, strict=True))
         for evidence, dry in members:
             if outcome := outcomes.get(evidence, evidence.outcomes.get(target.baseline)):
-                evidence.outcomes[target] = replace(
-                    outcome,
-                    target=target,
-                    log=dry[target].log + outcome.log * (evidence in outcomes),
-                    placement=dry[target].placement,
-                )
+                log = dry[target].log + (outcome.log if evidence in outcomes else "")
+                evidence.outcomes[target] = replace(outcome, target=target, log=log, placement=dry[target].placement)
 
 
 def _needs_a_run(dry: Sessions, target: Target, evidence: Evidence) -> bool:

@@ -21,11 +21,8 @@ def category(evidence: Evidence) -> str:
         return "judged"
     if verdict is not Verdict.UNJUDGED or any(each.outputs is not None for each in evidence.outcomes.values()):
         return verdict.value
-    return (
-        "loaded only"
-        if any(each.status is Status.OK and each.placed for each in evidence.baselines.values())
-        else "invalid"
-    )
+    loaded = any(each.status is Status.OK and each.placed for each in evidence.baselines.values())
+    return "loaded only" if loaded else "invalid"
 
 
 @dataclass

@@ -1,6 +1,5 @@
 """Reads options from a TOML file. Keys are long option names; a table named for a command applies to it alone."""
 
-import difflib
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,6 +9,7 @@ import typer
 
 from ortfuzz.fuzz.cli.commands import application
 from ortfuzz.fuzz.errors import BadInput
+from ortfuzz.fuzz.harness.vetting import near_match
 
 
 def read_defaults(path: Path) -> dict[str, dict[str, Any]]:
@@ -47,5 +47,4 @@ def _shaped(path: Path, key: str, value: Any, repeatable: bool) -> Any:
 
 def _refuse_unknown(path: Path, prefix: str, given: Mapping[str, Any], known: set[str]) -> None:
     for key in given.keys() - known:
-        hint = "".join(f"; did you mean {close!r}?" for close in difflib.get_close_matches(key, known, 1))
-        raise BadInput(f"{path}: unknown key {prefix + key!r}{hint}")
+        raise BadInput(f"{path}: unknown key {prefix + key!r}{near_match(key, known)}")

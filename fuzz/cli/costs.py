@@ -21,19 +21,15 @@ def show_costs(
     output: Output, case: Case, sides: dict[str, Side], *, judge: bool, store: Store | None, private: bool
 ) -> dict[str, Any]:
     """Print them for people, and return them for `--json`. Only if it is to `judge` does a change make a finding."""
-    if idle := next(
-        (each for each in sides.values() if not each.examiner.runs_kernels(Target(each.provider, ""))), None
-    ):
-        output.say(f"Costs are not measured: the kernels of {idle.name} do not run here.")
-        return {"cost": None, "findings": []}
+    for side in sides.values():
+        if not side.examiner.runs_kernels(Target(side.provider, "")):
+            return _unmeasured(output, f"the kernels of {side.name} do not run here")
     if any(each.examiner.runtime.build.emulator for each in sides.values()):
-        output.say("Costs are not measured: a processor is emulated.")
-        return {"cost": None, "findings": []}
+        return _unmeasured(output, "a processor is emulated")
     ours, theirs = (Trial(each.examiner.harness, case, Target(each.provider, "all")) for each in sides.values())
     weighing = weigh(ours, theirs, FOR_A_MODEL, seconds=math.inf if judge else _GLANCE_SECONDS)
     if not weighing.rounds:
-        output.say("Costs are not measured: the model does not run on both sides.")
-        return {"cost": None, "findings": []}
+        return _unmeasured(output, "the model does not run on both sides")
     output.table(("", sides[NEW].name, sides[OLD].name, "ratio", ""), (_row(weighing, each) for each in Measure))
     cost, findings = {each.value: {**weighing.summary(each), "nodes": []} for each in Measure}, []
     for measure in weighing.telling():
@@ -47,6 +43,11 @@ def show_costs(
             finding = _finding(output, excess.bug(case, own), store, shrunk or None)
             findings.append({**finding, "side": key, "nodes": cost[measure]["nodes"], "place": _place(cost[measure])})
     return {"cost": cost, "findings": findings}
+
+
+def _unmeasured(output: Output, why: str) -> dict[str, Any]:
+    output.say(f"Costs are not measured: {why}.")
+    return {"cost": None, "findings": []}
 
 
 def _row(weighing: Weighing, measure: Measure) -> tuple[str, ...]:

@@ -21,7 +21,7 @@ def show_place(output: Output, place: Place | None, plot: Path | None = None) ->
     if place is None:
         return {"place": None, "plot": None}
     nodes = [f"{name!r} ({operator})" for name, operator in zip(place.nodes, place.operators, strict=True)]
-    earlier = f"{len(nodes) - _LISTED_NODES} earlier nodes, " * (len(nodes) > _LISTED_NODES)
+    earlier = f"{len(nodes) - _LISTED_NODES} earlier nodes, " if len(nodes) > _LISTED_NODES else ""
     output.say(f"  at {earlier}{', '.join(nodes[-_LISTED_NODES:])}")
     output.say(
         f"  relative error: {_spelled(place.error_before)} going in, {_spelled(place.error_after)} in {place.output!r}"

@@ -1,7 +1,7 @@
 """Shows a campaign as it runs: a live display on a terminal, plain lines elsewhere."""
 
 import time
-from typing import Self
+from contextlib import nullcontext
 
 from rich.console import Group
 from rich.live import Live
@@ -10,27 +10,23 @@ from rich.text import Text
 
 from ortfuzz.fuzz.campaign.campaign import Budget, Campaign
 from ortfuzz.fuzz.cli.output import Output
+from ortfuzz.fuzz.cli.signals import stopping_on_signals
 
 _PLAIN_SECONDS = 10
 
 
-class CampaignDisplay:
-    def __init__(self, output: Output, budget: Budget) -> None:
-        self._output, self._budget = output, budget
-        self._live = (
-            Live(console=output.progress, auto_refresh=False, transient=True) if output.progress.is_terminal else None
-        )
+def run_watched(output: Output, budget: Budget, campaign: Campaign) -> None:
+    """A signal winds it up."""
+    live = Live(console=output.progress, auto_refresh=False, transient=True) if output.progress.is_terminal else None
+    with stopping_on_signals(campaign.interrupt), live or nullcontext():
+        campaign.run(_Display(output, budget, live).update)
+
+
+class _Display:
+    def __init__(self, output: Output, budget: Budget, live: Live | None) -> None:
+        self._output, self._budget, self._live = output, budget, live
         self._announced: set[str] = set()
         self._shown_at = 0.0
-
-    def __enter__(self) -> Self:
-        if self._live:
-            self._live.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if self._live:
-            self._live.stop()
 
     def update(self, campaign: Campaign) -> None:
         for cause, entry in campaign.entries.items():
@@ -42,7 +38,7 @@ class CampaignDisplay:
             return
         self._shown_at = time.time()
         known = {*campaign.plan.runtime.transformer_order, *tally.fired}
-        blocks = f"{campaign.blocks_reached:,} blocks, " * bool(campaign.blocks_reached)
+        blocks = f"{campaign.blocks_reached:,} blocks, " if campaign.blocks_reached else ""
         line = (
             f"{seconds:.0f} s: {tally.cases:,} cases, {tally.cases / seconds:.0f}/s, "
             f"{tally.valid / tally.cases:.1%} valid, "

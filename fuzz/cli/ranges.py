@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ortfuzz.fuzz.bisect import bisection
-from ortfuzz.fuzz.bisect.bisection import NOT_TESTED, Bisection
+from ortfuzz.fuzz.bisect.bisection import Bisection
 from ortfuzz.fuzz.bisect.commits import bisect_commits
 from ortfuzz.fuzz.bisect.probe import Probe
 from ortfuzz.fuzz.bisect.scope import Scope
@@ -16,8 +16,9 @@ from ortfuzz.fuzz.errors import OrtfuzzError
 from ortfuzz.fuzz.report.summary import summary
 from ortfuzz.fuzz.store.crasher import Crasher
 from ortfuzz.fuzz.store.store import Store
+from ortfuzz.oracles.outcome import Verdict
 
-_MARKS = {"same bug": "X", "another failure": "!", "clean": "o", NOT_TESTED: "."}
+_MARKS = {Verdict.FAILS: "X", Verdict.UNJUDGED: "!", Verdict.CLEAN: "o"}
 
 
 def over_builds(output: Output, probe: Probe, scope: Scope) -> tuple[int, dict[str, Any]]:
@@ -29,15 +30,13 @@ def over_builds(output: Output, probe: Probe, scope: Scope) -> tuple[int, dict[s
             break
     probe.vetting.conclude()
     ranges = result.ranges()
-    crasher = probe.bug if isinstance(probe.bug, Crasher) and ranges and not scope.builds else None
-    if crasher and probe.has_own_options:
-        crasher = None
-        notes.append("the results are not saved, as they were made with other options than the crasher's")
-    may_save = crasher and flavour == crasher.recorded_flavour
-    if crasher and not may_save:
-        notes.append(f"the results of the {flavour} wheels are not saved, as the record is of the other flavour")
-    if crasher and may_save:
-        notes += _save(crasher, result)
+    if isinstance(crasher := probe.bug, Crasher) and ranges and not scope.builds:
+        if probe.has_own_options:
+            notes.append("the results are not saved, as they were made with other options than the crasher's")
+        elif flavour != crasher.recorded_flavour:
+            notes.append(f"the results of the {flavour} wheels are not saved, as the record is of the other flavour")
+        else:
+            notes += _save(crasher, result)
     _show(output, result, notes)
     told = any(answer.verdict.decisive for answer in result.answers.values())
     if not ranges:
@@ -66,7 +65,8 @@ def _save(crasher: Crasher, result: Bisection) -> list[str]:
 def _show(output: Output, result: Bisection, notes: list[str]) -> None:
     builds = result.builds()
     show_builds(output, builds)
-    strip = "".join(_MARKS.get(each["result"].partition(",")[0], "?") for each in builds)
+    marks = {at: _MARKS.get(answer.verdict, "?") for at, answer in result.answers.items()}
+    strip = "".join(marks.get(at, ".") for at in range(len(builds)))
     output.say()
     output.say(
         f"{builds[0]['build']} {strip} {builds[-1]['build']}    X bad, o clean, ! another failure, ? can't tell, . "
@@ -77,7 +77,7 @@ def _show(output: Output, result: Bisection, notes: list[str]) -> None:
         output.say(each["summary"], "bold")
         for words, link in each["links"].items():
             output.say(f"  {words}: {link}")
-    if any(each["result"] == NOT_TESTED for each in builds):
+    if len(marks) < len(builds):
         output.say("--all also tests the builds that the search passed over, which could hold another range.")
 
 

@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM stop any command within two seconds."""
+"""Stops a command: within two seconds of Ctrl-C or SIGTERM, or as its `--time` runs out."""
 
 import contextlib
 import math

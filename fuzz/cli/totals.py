@@ -55,11 +55,10 @@ def _show_aims(output: Output, totals: dict[str, Any]) -> None:
 
 def _show_details(output: Output, campaign: Campaign, totals: dict[str, Any]) -> None:
     runtime = campaign.plan.runtime
+    on_cuda = "" if runtime.cuda == "off" else f", {totals['cuda_cases']:,} placed on CUDA"
     output.say(
         f"{totals['sessions']:,} sessions; {totals['unsupported_cases']:,} cases unsupported, "
-        f"{totals['unjudged_cases']:,} unjudged, {totals['loaded_only_cases']:,} only loaded"
-        + f", {totals['cuda_cases']:,} placed on CUDA"
-        * (runtime.cuda != "off")
+        f"{totals['unjudged_cases']:,} unjudged, {totals['loaded_only_cases']:,} only loaded{on_cuda}"
     )
     if totals["operators_not_valid"]:
         output.say(f"No case that the build takes could be made for: {', '.join(totals['operators_not_valid'])}")

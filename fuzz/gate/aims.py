@@ -118,9 +118,10 @@ class Mapper:
 
     def _by_reading(self, path: PurePosixPath) -> list[str]:
         """Those that the nearest files register. Any other file of a provider leads to the list of all its kernels."""
+        if self.repository is None:
+            return []
         found: list[str] = []
-        for at, ring in enumerate(self.repository.rings(path) if self.repository else ()):
-            assert self.repository
+        for at, ring in enumerate(self.repository.rings(path)):
             kernels = (each for each in ring if not re.search("execution_provider|contrib_kernels|/graph/", str(each)))
             found += self._known([word for each in kernels for word in registered(self.repository.text(each))])
             if found and (at > 1 or path.suffix != ".h"):
@@ -141,10 +142,10 @@ class Mapper:
         """A key is spelled out, or stands in the name of a constant, or has a rare word of the file's name."""
         constants = " ".join(re.findall(r'\bkOrt\w+|"[\w.]+"', text)).lower().replace("_", "")
         rare = re.findall("lut|kleidiai|fpa_?intb", path.as_posix().lower())
-        is_spelled = {key: key.rpartition(".")[2].replace("_", "").removeprefix("use") for key in self.settings}
+        last_words = {key: key.rpartition(".")[2].replace("_", "").removeprefix("use") for key in self.settings}
         return tuple(
             key
-            for key, word in sorted(is_spelled.items())
+            for key, word in sorted(last_words.items())
             if word in constants or any(each.replace("_", "") in key.replace("_", "") for each in rare)
         )
 
@@ -156,7 +157,11 @@ def aimed(plan: Plan, aims: Sequence[Aim], operators: Collection[str]) -> Plan:
         return plan
     chosen, optimizers = [*_all(aims, "operators"), *_all(aims, "named") * _NAMED_WEIGHT], _all(aims, "optimizers")
     fired = {name for each in plan.library().values() for name in each.optimizers}
-    generators = [GRAPHS, *[OPERATORS] * bool(chosen), *[PATTERNS] * bool(optimizers)]
+    generators = [GRAPHS]
+    if chosen:
+        generators.append(OPERATORS)
+    if optimizers:
+        generators.append(PATTERNS)
     chosen = chosen or [name for each in optimizers for name in anchors(each) if name in operators]
     owners = {each.provider for each in aims}
     if len(owners) == 1 and not owners & {"", HOST}:

@@ -18,7 +18,7 @@ from ortfuzz.generators.operator_source import OperatorSource
 from ortfuzz.generators.operators import entry_for, key_of
 from ortfuzz.generators.scripted_source import SCRIPT_KINDS
 from ortfuzz.generators.steps import without_steps
-from ortfuzz.oracles.outcome import Target, Witness
+from ortfuzz.oracles.outcome import Outcome, Target, Witness
 
 TIMED, UNTIMED, UNSURE = "timed", "did not run on both builds", "could not tell"
 _SIZE, _SMALLER, _MOST_ELEMENTS = 4096, 8, 1 << 21
@@ -39,25 +39,26 @@ class CostSearch:
     def step(self, seed: int, index: int, settled: set[tuple[str, ...]], seconds: float) -> Iterator[Found]:
         """Try one kind of case. Each finding may take `seconds` to reduce, and its key is then `settled`."""
         rng = random.Random(f"{seed} {index} cost")
-        for kind, case in self._cases(seed, index, rng):
-            for heading, excess in self._suspects(kind, case):
+        for kind, case in self._cases(seed, rng):
+            for heading, excess in self._suspects(case):
                 key = heading, kind, excess.measure, excess.witness
                 if key in settled:
                     continue
                 weighing = excess.weighed(case)
-                self.counts[UNSURE] += weighing.ruling(excess.measure) is Ruling.UNSURE
-                if weighing.ruling(excess.measure) is Ruling.MORE:
+                ruling, bug = weighing.ruling(excess.measure), None
+                if ruling is Ruling.MORE:
                     bug = excess.shrunk(case, weighing, seconds) or self._if_again(excess, case)
-                    self.counts[UNSURE] += bug is None
-                    if bug:
-                        settled.add(key)
-                        yield Found(heading, (heading, bug.finding.culprit, *key[2:]), bug)
+                if bug:
+                    settled.add(key)
+                    yield Found(heading, (heading, bug.finding.culprit, *key[2:]), bug)
+                elif ruling in (Ruling.MORE, Ruling.UNSURE):
+                    self.counts[UNSURE] += 1
 
     def _if_again(self, excess: Excess, case: Case) -> Bug | None:
         weighing = excess.weighed(case)
         return excess.bug(case, weighing) if weighing.ruling(excess.measure) is Ruling.MORE else None
 
-    def _cases(self, seed: int, index: int, rng: random.Random) -> Iterator[tuple[str, Case]]:
+    def _cases(self, seed: int, rng: random.Random) -> Iterator[tuple[str, Case]]:
         """A small case with one axis stretched, and of an operator one that is large along all."""
         recipe = self._source.draw(seed, rng.randrange(1 << 30))
         kind, dropped = recipe.pattern, ("size", "values", *SCRIPT_KINDS)
@@ -73,7 +74,7 @@ class CostSearch:
             if stretched := next(fitting, None):
                 yield kind, stretched
 
-    def _suspects(self, kind: str, case: Case) -> Iterator[tuple[str, Excess]]:
+    def _suspects(self, case: Case) -> Iterator[tuple[str, Excess]]:
         new, old, providers = self._new, self._old, (self._provider, self._provider)
         seen = glance(Trial(new.harness, case, self._target), Trial(old.harness, case, self._target), FOR_A_GATE)
         self.counts[TIMED if seen.rounds else UNTIMED] += 1
@@ -82,13 +83,12 @@ class CostSearch:
             heading, costly, cheap = (INTRODUCED, new, old) if seen.ratio(measure) > 1 else (FIXED, old, new)
             yield heading, between(costly, cheap, providers, measure, FOR_A_GATE)
         seconds = seen.least(Measure.RUN)[0]
-        for excess in self._own_excesses(kind, case, seconds) if seen.rounds and not differing else ():
-            if exceeds(
-                Measure.RUN, seconds, getattr(excess.cheap(case).sample(fresh=False), "run", seconds), excess.factor
-            ):
+        for excess in self._own_excesses(case, seconds) if seen.rounds and not differing else ():
+            less = excess.cheap(case).sample(fresh=False)
+            if not isinstance(less, Outcome) and exceeds(Measure.RUN, seconds, less.run, excess.factor):
                 yield STANDING, excess
 
-    def _own_excesses(self, kind: str, case: Case, seconds: float) -> Iterator[Excess]:
+    def _own_excesses(self, case: Case, seconds: float) -> Iterator[Excess]:
         new, target, nodes = self._new, self._target, case.model.graph.node
 
         def unoptimized(each: Case) -> Trial:
@@ -101,7 +101,7 @@ class CostSearch:
 
         if len(nodes) > 1 or case.settings == Settings():
             yield Excess(new, target, unoptimized, Witness.UNOPTIMIZED, "unoptimized", Measure.RUN, FOR_A_GATE)
-        may_grow = any(_RIGHTLY_QUADRATIC.search(node.op_type) for node in nodes)
-        if case.settings.stretched and seconds > _LEAST_GROWN_SECONDS and not may_grow:
+        rightly_grows = any(_RIGHTLY_QUADRATIC.search(node.op_type) for node in nodes)
+        if case.settings.stretched and seconds > _LEAST_GROWN_SECONDS and not rightly_grows:
             against = f"the same work in runs of 1/{_SMALLER} of the size"
             yield Excess(new, target, smaller, Witness.SMALLER_SIZE, against, Measure.RUN, _FOR_GROWTH)

@@ -35,7 +35,7 @@ def read_diff(path: Path) -> dict[str, str]:
 def _name(header: re.Match[str]) -> str:
     """The new one, unless the file is deleted."""
     if header[1]:
-        name = re.split(r' "?b/', header[1])[-1] if re.search(r' "?b/', header[1]) else header[1].split(" ")[-1]
-        return name.strip('"')
+        *before, name = re.split(r' "?b/', header[1])
+        return (name if before else name.split(" ")[-1]).strip('"')
     old, new = (header[at].partition("\t")[0].strip().strip('"').replace("\\", "/") for at in (2, 3))
     return re.sub(r"^[ab]/", "", old if new == "/dev/null" else new)

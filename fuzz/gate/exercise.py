@@ -59,7 +59,8 @@ def exercise(aim: Aim, new: Runtime, tally: Tally, blocks: Mapping[str, tuple[in
     cases = sum(tally.operators[name] for name in aim.operators)
     cases += sum(tally.fired[host] for host in {host for name in aim.optimizers for host in hosts(name)})
     cases = tally.valid if aim.everything else cases
-    why_not = why_unreachable(aim, new) or _why_idle(aim, new, tally, cases, own)
+    unreachable = why_unreachable(aim, new)
+    why_not = unreachable or _why_idle(aim, new, tally, cases, own)
     return {
         "path": aim.path,
         "provider": aim.provider or None,
@@ -67,7 +68,7 @@ def exercise(aim: Aim, new: Runtime, tally: Tally, blocks: Mapping[str, tuple[in
         "everything": aim.everything,
         "ran": not why_not,
         "why_not": why_not or None,
-        "cases": 0 if why_unreachable(aim, new) else cases,
+        "cases": 0 if unreachable else cases,
         "operators_run": [name for name in aim.operators if tally.operators[name]],
         "blocks_reached": own and own[0],
         "blocks_known": own and own[1],

@@ -1,6 +1,6 @@
 """`ortfuzz builds`."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -30,11 +30,12 @@ def builds(
     config: o.Config = None,
 ) -> int:
     output, index, names = Output(as_json), Index(index_url, pre), names or []
-    if action is o.BuildsAction.FETCH and not names:
-        raise BadInput("name the builds to fetch, such as gpu@1.27.0")
-    for name in names if action is o.BuildsAction.FETCH else ():
-        _fetch(output, name, index)
-    if action is o.BuildsAction.PRUNE:
+    if action is o.BuildsAction.FETCH:
+        if not names:
+            raise BadInput("name the builds to fetch, such as gpu@1.27.0")
+        for name in names:
+            _fetch(output, name, index)
+    elif action is o.BuildsAction.PRUNE:
         sections = _BUILD_SECTIONS if names else _BUILD_SECTIONS + _DERIVED_SECTIONS + _OTHER_SECTIONS
         cached = [(section, name) for section in sections for name in cache.entries(section)]
         if absent := set(names) - {_label(*each) for each in cached}:
@@ -42,13 +43,13 @@ def builds(
         for section, name in cached:
             if not names or _label(section, name) in names:
                 cache.remove(section, name)
-    listed = [
+    listed: list[dict[str, Any]] = [
         {"build": _label(section, name), "bytes": cache.size(folder), "path": str(folder)}
         for section in _BUILD_SECTIONS
         for name, folder in cache.entries(section).items()
     ]
     total = cache.size(cache.cache_root())
-    output.table(("build", "MB"), ((each["build"], int(str(each["bytes"])) // 10**6) for each in listed))
+    output.table(("build", "MB"), ((each["build"], each["bytes"] // 10**6) for each in listed))
     output.say(f"{total / 1e6:,.0f} MB in {cache.cache_root()}")
     output.result({"builds": listed, "bytes": total, "cache": str(cache.cache_root())})
     return 0
@@ -71,4 +72,7 @@ def _fetch(output: Output, name: str, index: Index) -> None:
 
 
 def _label(section: str, name: str) -> str:
-    return "@".join(name.split("-")[:2]) + f" for {ARM}" * name.endswith(ARM) if section == releases.SECTION else name
+    if section != releases.SECTION:
+        return name
+    release = "@".join(name.split("-")[:2])
+    return f"{release} for {ARM}" if name.endswith(ARM) else release

@@ -51,15 +51,8 @@ def check(
         output, model, inputs, shape, session_option, provider_option, free_dimension, state, runs=runs
     ) as subject:
         try:
-            runtime = open_build(
-                output,
-                ort,
-                cuda,
-                index_url,
-                pre,
-                named=requested(provider, subject.crasher, processor),
-                subject=subject,
-            )
+            named = requested(provider, subject.crasher, processor)
+            runtime = open_build(output, ort, cuda, index_url, pre, named=named, subject=subject)
         except UnusableBuild as error:
             output.say(f"This build is unusable, so it can't tell: {error}")
             output.result({"fault": "unknown", "verdict": str(error), "error": str(error), "findings": []})

@@ -135,7 +135,7 @@ def _why_not(result: Comparison, sides: dict[str, Side]) -> str:
     for key, outcome in result.failed.items():
         if len(result.failed) == len(sides) or is_absent(outcome.message):
             return f"{sides[key].name} does not run the model: {outcome.message}"
-    return "every output is random" * (not result.failed and len(result.random) == len(result.errors))
+    return "every output is random" if not result.failed and len(result.random) == len(result.errors) else ""
 
 
 def _blame_failure(result: Comparison, case: Case, sides: dict[str, Side], *, invented: bool) -> None:

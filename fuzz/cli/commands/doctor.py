@@ -55,11 +55,11 @@ def doctor(ort: o.Ort = None, as_json: o.Json = False, config: o.Config = None) 
         "only check --sanitize needs it; it comes with the CUDA toolkit",
     )
     rows = [
-        (name, "ok" if works else "no", detail if works else f"{detail}; {remedy}")
+        {"name": name, "ok": works, "detail": detail if works else f"{detail}; {remedy}"}
         for name, (works, detail, remedy) in checks.items()
     ]
-    output.table(("", "", ""), rows)
-    output.result({"checks": [{"name": name, "ok": works == "ok", "detail": detail} for name, works, detail in rows]})
+    output.table(("", "", ""), ((each["name"], "ok" if each["ok"] else "no", each["detail"]) for each in rows))
+    output.result({"checks": rows})
     return 0 if checks["build"][0] else 2
 
 

@@ -4,6 +4,7 @@ import contextlib
 import random
 import sys
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,14 +12,13 @@ import typer
 
 from ortfuzz.fuzz.campaign import sources
 from ortfuzz.fuzz.campaign.blocks import with_coverage
-from ortfuzz.fuzz.campaign.campaign import Budget, Campaign
+from ortfuzz.fuzz.campaign.campaign import Budget
 from ortfuzz.fuzz.campaign.plan import Plan
 from ortfuzz.fuzz.campaign.pool import cores
 from ortfuzz.fuzz.cli import options as o
 from ortfuzz.fuzz.cli.opening import open_build, requested
 from ortfuzz.fuzz.cli.output import Output
-from ortfuzz.fuzz.cli.progress import CampaignDisplay
-from ortfuzz.fuzz.cli.signals import stopping_on_signals
+from ortfuzz.fuzz.cli.progress import run_watched
 from ortfuzz.fuzz.gate.aims import Mapper, aimed
 from ortfuzz.fuzz.gate.comment import verdict, write_comment
 from ortfuzz.fuzz.gate.diff import read_diff
@@ -69,16 +69,12 @@ def gate(
     mapper = Mapper.of(plan, repository)
     aims = [mapper.aim(path, hunks) for path, hunks in changed.items()]
     reachable, searched = [each for each in aims if not why_unreachable(each, new)], Searched()
-
-    def watch(campaign: Campaign) -> None:
-        with stopping_on_signals(campaign.interrupt), CampaignDisplay(output, Budget(time)) as display:
-            campaign.run(display.update)
-
     if reachable or not aims:
         with contextlib.redirect_stdout(sys.stderr):
             with output.clock.paused():
                 plan = with_coverage(aimed(plan, reachable, mapper.operators))
                 sources.prepare(plan)
+            watch = partial(run_watched, output, Budget(time))
             searched = search(plan, jobs or cores(), time, min(output.clock.seconds, time / 2), watch)
     saved = {heading: searched.saved(heading, stores[heading]) for heading in HEADINGS}
     data = {"build": new.name, "baseline": old.name, "seed": seed, **searched.totals}

@@ -88,15 +88,8 @@ def _by_command(
             with staged_folder(folder) as staging:
                 (staging / "model.onnx").write_bytes(best.serialized)
                 (staging / "inputs.npz").write_bytes(npz_bytes(best.feeds or {}))
-    for line in [f"{folder}: {size_in_words(node_count(best), len(best.serialized))}", *reduction.notes]:
+    nodes, size = node_count(best), len(best.serialized)
+    for line in [f"{folder}: {size_in_words(nodes, size)}", *reduction.notes]:
         output.say(line)
-    output.result(
-        {
-            "findings": [],
-            "path": str(folder),
-            "nodes": node_count(best),
-            "bytes": len(best.serialized),
-            "notes": reduction.notes,
-        }
-    )
+    output.result({"findings": [], "path": str(folder), "nodes": nodes, "bytes": size, "notes": reduction.notes})
     return 1

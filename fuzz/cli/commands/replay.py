@@ -55,8 +55,8 @@ def replay(
                 given = record_stacks(pool, contents.all, store, runtime.name)
                 output.note(f"stacks recorded in {folder}: {len(given)}")
                 contents = _read(folder, store)
-            shipped = [] if folders else shipped_corpus()
-            crashers = contents.crashers + [each for each in shipped if each.id not in {c.id for c in contents.all}]
+            shipped, own = [] if folders else shipped_corpus(), {each.id for each in contents.all}
+            crashers = contents.crashers + [each for each in shipped if each.id not in own]
             entries += (replayed := replay_crashers(pool, crashers, store, runtime.name))
             live = [entry.crasher for entry in replayed if entry.seen]
             give_conditions(pool, [each for leader in live for each in (leader, *leader.variants)], store)

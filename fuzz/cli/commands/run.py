@@ -22,8 +22,7 @@ from ortfuzz.fuzz.campaign.ray_pool import RayPool
 from ortfuzz.fuzz.cli import options as o
 from ortfuzz.fuzz.cli.opening import open_build, requested
 from ortfuzz.fuzz.cli.output import Output
-from ortfuzz.fuzz.cli.progress import CampaignDisplay
-from ortfuzz.fuzz.cli.signals import stopping_on_signals
+from ortfuzz.fuzz.cli.progress import run_watched
 from ortfuzz.fuzz.cli.totals import show_totals
 from ortfuzz.fuzz.errors import BadInput
 from ortfuzz.fuzz.harness.process import Limits
@@ -101,9 +100,9 @@ def run(
     extracted = extract_patterns(from_model, is_late) if from_model else ()
     # The GPUs of a Ray cluster need not be on this machine.
     remote_gpu = bool(ray) and cuda is o.CudaMode.GPU
-    mode = "auto" if remote_gpu else cuda
+    mode, named = "auto" if remote_gpu else cuda, requested(provider, processor=processor)
     plan = Plan(
-        open_build(output, ort, mode, index_url, pre, named=requested(provider, processor=processor)),
+        open_build(output, ort, mode, index_url, pre, named=named),
         seed=0,
         generators=tuple(generator or ()),
         optimizers=tuple(optimizer or ()),
@@ -111,9 +110,7 @@ def run(
         extracted=extracted,
         feedback=feedback,
         shard=share,
-        baseline=open_build(output, baseline, mode, index_url, pre, named=requested(provider, processor=processor))
-        if baseline
-        else None,
+        baseline=open_build(output, baseline, mode, index_url, pre, named=named) if baseline else None,
         limits=Limits().overridden(timeout, memory),
         operators=tuple(operator or ()),
         seeds=extract_seeds(seeds or (), is_late),
@@ -140,8 +137,7 @@ def run(
         pool = RayPool(plan, ray, jobs, Index(index_url, pre), gpu=on_gpu) if ray else LocalPool(plan, jobs or cores())
         with closing(pool):
             campaign = Campaign(plan, store, pool, budget, progress, min(output.clock.seconds, preparation))
-            with stopping_on_signals(campaign.interrupt), CampaignDisplay(output, budget) as display:
-                campaign.run(display.update)
+            run_watched(output, budget, campaign)
     totals = campaign.summary()
     entries = [*campaign.entries.values(), *(each for each in campaign.shipped if each.alarming)]
     listing = output.entries(entries, campaign.damaged, brief=True)
