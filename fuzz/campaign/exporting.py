@@ -32,7 +32,7 @@ from ortfuzz.oracles.given import GivenOutputs, Tolerance
 from ortfuzz.oracles.outcome import ON_HOST, Verdict, Witness
 from ortfuzz.oracles.reference.tensor import rounded
 from ortfuzz.oracles.symptom import Kind, Symptom
-from ortfuzz.oracles.witnesses import lacks_reference, why_open
+from ortfuzz.oracles.witnesses import expected_value, lacks_reference, why_open
 
 # It is called only where ORT has to run, so that most stores are exported without a build.
 ExaminerOnDemand = Callable[[], Examiner]
@@ -53,15 +53,27 @@ class TestCase:
 
 def of_crasher(crasher: Crasher, examiner: ExaminerOnDemand) -> TestCase:
     test, symptom = TestCase(crasher.name, with_inputs(crasher.case), crasher.id), crasher.finding.symptom
-    release = re.search(r"@(\d+(\.\d+)*)", crasher.record.build)
     host_is_right = symptom.target != ON_HOST or symptom.rests_on == Witness.WITHOUT_STEPS
-    _complete(test, Version(release[1]) if release else _NEWEST, examiner if host_is_right else None)
+    _complete(test, _version(crasher), examiner if host_is_right else None)
     if test.case.expected:
         tolerance = _tolerance(symptom, test.case.expected)
         test.case = replace(test.case, expected=GivenOutputs(test.case.expected, tolerance))
     if symptom.target.provider != ON_HOST.provider:
         test.notes.append(f"the bug needs the {symptom.target.provider.upper()} provider")
     return test
+
+
+def with_right_value(crasher: Crasher) -> Crasher:
+    """A store keeps a large one only in `repro.py`, so the reference or the given outputs are asked again."""
+    symptom = crasher.finding.symptom
+    if symptom.kind is not Kind.MISMATCH or crasher.expected is not None:
+        return crasher
+    return replace(crasher, expected=expected_value(Evidence(without_steps(crasher.case), _version(crasher)), symptom))
+
+
+def _version(crasher: Crasher) -> Version:
+    release = re.search(r"@(\d+(\.\d+)*)", crasher.record.build)
+    return Version(release[1]) if release else _NEWEST
 
 
 def of_corpus(store: Store, examiner: Examiner, skipped: list[str]) -> Iterator[TestCase]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from contextlib import ExitStack
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from ortfuzz.fuzz.campaign import exporting
+from ortfuzz.fuzz.cause.known import with_inputs
 from ortfuzz.fuzz.cli import options as o
 from ortfuzz.fuzz.cli.opening import open_build
 from ortfuzz.fuzz.cli.output import Output
@@ -51,11 +51,11 @@ def export(
         def examiner() -> Examiner:
             return stack.enter_context(Examiner(open_build(output, ort, cuda, index_url, pre)))
 
-        crashers = (exporting.of_crasher(each, examiner) for each in chosen)
-        tests = exporting.of_corpus(source, examiner(), skipped) if corpus else crashers
         if cpp:
-            exported = [_in_cpp(output, *each, out) for each in zip(chosen, tests, strict=True)]
+            exported = [_in_cpp(output, each, out) for each in chosen]
         else:
+            crashers = (exporting.of_crasher(each, examiner) for each in chosen)
+            tests = exporting.of_corpus(source, examiner(), skipped) if corpus else crashers
             exported = [_written(output, test, out) for test in tests]
     for name, reason in refused.items():
         output.say(f"{name} is not exported: {reason}")
@@ -67,10 +67,12 @@ def export(
     return 2 if contents.damaged or refused else 0
 
 
-def _in_cpp(output: Output, crasher: Crasher, test: exporting.TestCase, out: Path) -> dict[str, Any]:
-    text, style, notes = cpp_test(crasher, crasher.id, test.case)
-    files = {"ortfuzz_test.cc": text.encode()}
-    return {**_written(output, replace(test, notes=notes), out, files), "style": style}
+def _in_cpp(output: Output, crasher: Crasher, out: Path) -> dict[str, Any]:
+    case = with_inputs(crasher.case)
+    source = cpp_test(exporting.with_right_value(crasher), crasher.id, case)
+    test = exporting.TestCase(crasher.name, case, crasher.id, dict(source.outputs), source.notes)
+    written = _written(output, test, out, {"ortfuzz_test.cc": source.text.encode()})
+    return {**written, "style": source.style, "shows": source.shows}
 
 
 def _written(
