@@ -1,7 +1,8 @@
-"""Compiles and runs the C++ tests of a store's CPU crashers against a release: each must fail for its own bug.
+"""Compiles and runs the C++ tests of a store's crashers against a release: each must fail for its own bug.
 
 A release has neither OpTester nor TransformerTester. For those styles, the model that the tester would build runs in a
-session test. The controls are the same tests where the bug is absent, and they must pass.
+session test. Of CUDA's bugs, those at load are tried, under dry CUDA. The controls are the same tests where the bug is
+absent, and they must pass.
 
     micromamba create -p PREFIX -c conda-forge --no-deps onnxruntime-cpp    # the headers
     apt-get install libgtest-dev
@@ -18,11 +19,13 @@ import subprocess
 import zipfile
 from collections import Counter, defaultdict
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
 
 import numpy as np
+from common import runtime
 from onnx import helper, numpy_helper
 from packaging.version import Version
 
@@ -30,6 +33,7 @@ from ortfuzz.fuzz.builds.index import Index
 from ortfuzz.fuzz.builds.interpreters import RUNNING
 from ortfuzz.fuzz.campaign.exporting import with_right_value
 from ortfuzz.fuzz.cause.known import with_inputs
+from ortfuzz.fuzz.providers.cuda import CUDA
 from ortfuzz.fuzz.report import cpp_testers
 from ortfuzz.fuzz.report.cpp_source import cpp_test, name_of_test
 from ortfuzz.fuzz.store.reading import read_folder
@@ -64,7 +68,7 @@ int main(int argc, char** argv) {
 
 
 class Trial(NamedTuple):
-    """A `control` must pass."""
+    """A `control` must pass. A `dry` one runs under dry CUDA."""
 
     row: str
     crasher: object
@@ -72,6 +76,7 @@ class Trial(NamedTuple):
     text: str
     release: str
     control: bool = True
+    dry: bool = False
 
 
 def changed(bug, **fields):
@@ -108,9 +113,10 @@ def mended(bug):
     return replace(bug, case=replace(bug.case, model=model, settings=Settings()))
 
 
-def trials_of(crasher, release):
+def trials_of(crasher, version):
     bug, symptom = with_right_value(crasher), crasher.finding.symptom
     settings, record = bug.case.settings, bug.record
+    flavour = record.wheels or "cpu"
     test = cpp_test(bug, crasher.id, with_inputs(bug.case))
     if test.style != "session":
         bug = replace(bug, case=as_built(bug.case, test.style))
@@ -118,9 +124,12 @@ def trials_of(crasher, release):
     def trial(row, variant, label):
         with mock.patch.object(cpp_testers, "draft", return_value=None):
             own = cpp_test(variant, crasher.id + label, variant.case)
-        return Trial(row, crasher, name_of_test(variant, crasher.id + label), own.text, release) if own.shows else None
+        name = name_of_test(variant, crasher.id + label)
+        return Trial(row, crasher, name, own.text, f"{flavour}@{version}") if own.shows else None
 
     if symptom.target.provider != HOST:
+        if record.found_with == "dry" and symptom.at_load and (own := trial("under dry CUDA, at load", bug, "")):
+            yield own._replace(control=False, dry=True, release=f"gpu@{version}")
         if test.style == "session" and record.grid.get(HOST, {}).get(symptom.target.level) == "ok":
             on_host = changed(bug, target=replace(symptom.target, provider=HOST))
             yield trial("control: another provider's bug, on the CPU", on_host, "_host")
@@ -141,15 +150,15 @@ def trials_of(crasher, release):
         yield trial("control: a model that returns the right value", right, "_right")
     good = [Version(name) for name, shown in record.shown_by_release.items() if not shown]
     if max(good, default=Version("0")) >= OLDEST:
-        yield own._replace(row="control: the newest release without the bug", release=str(max(good)))
+        yield own._replace(row="control: the newest release without the bug", release=f"{flavour}@{max(good)}")
 
 
 def library_of(release, work):
     """ortfuzz's cache of releases leaves it out."""
-    folder = work / release
+    folder, (flavour, version) = work / release, release.split("@")
     if not list(folder.glob("onnxruntime/capi/libonnxruntime.so*")):
         folder.mkdir(exist_ok=True)
-        with zipfile.ZipFile(Index().download("cpu", Version(release), RUNNING, folder)) as wheel:
+        with zipfile.ZipFile(Index().download(flavour, Version(version), RUNNING, folder)) as wheel:
             wheel.extractall(folder, [name for name in wheel.namelist() if "capi/libonnxruntime" in name])
     return next(folder.glob("onnxruntime/capi/libonnxruntime.so*"))
 
@@ -171,39 +180,47 @@ def program_of(trials, headers, work):
     return work / "tests"
 
 
+@cache
+def dry_cuda(release):
+    return runtime(release, "dry").provider(CUDA.name).environment
+
+
 def run(program, trial, work):
     def limit():
         resource.setrlimit(resource.RLIMIT_AS, (MEMORY, MEMORY))
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 
     command = [program, f"--gtest_filter=Ortfuzz.{trial.name}", library_of(trial.release, work)]
-    environment = {**os.environ, **trial.crasher.case.settings.environment, "ORT_DISABLE_TELEMETRY": "1"}
+    variables = {
+        **os.environ,
+        **trial.crasher.case.settings.environment,
+        **(dry_cuda(trial.release) if trial.dry else {}),
+    }
+    variables |= {"ORT_DISABLE_TELEMETRY": "1", "TEST_TMPDIR": f"{work}/"}
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "errors": "replace"}
-    return subprocess.run(
-        command, env={**environment, "TEST_TMPDIR": f"{work}/"}, preexec_fn=limit, timeout=120, **options
-    )
+    return subprocess.run(command, env=variables, preexec_fn=limit, timeout=120, **options)
 
 
 def verdict(trial, done):
-    """Whether it went as it should, and how."""
+    """Whether it went exactly as it should, and how."""
     symptom, status, output = trial.crasher.finding.symptom, done.returncode, done.stdout
     if status == 0:
         passes = "[  PASSED  ] 1 test" in output
         return passes and trial.control, "passes" if passes else "does not run"
     if trial.control:
         return False, "fails"
-    thrown = re.search(r'C\+\+ exception with description "(.*)" thrown in', output, re.DOTALL)
     if status < 0:
         same = symptom.kind is Kind.CRASH and signal.Signals(-status).name in symptom.message
         return same, "dies of the same signal" if same else "dies in another way"
-    if symptom.kind is Kind.MISMATCH and not thrown:
-        if symptom.message in output:
-            return True, "has the same wrong value or shape"
-        return True, "has another wrong value or shape in the same output"
-    # Python puts a status code before ORT's words.
-    words = signature(thrown[1]) if thrown else ""
-    if symptom.message.removeprefix("ortfuzz: ") in output or (words and words in symptom.signature):
-        return True, "fails in the same words"
+    if symptom.message.removeprefix("ortfuzz: ") in output:
+        return True, "has the same wrong value or shape" if symptom.kind is Kind.MISMATCH else "fails in the same words"
+    if thrown := re.search(r'C\+\+ exception with description "(.*)" thrown in', output, re.DOTALL):
+        # Python puts words of its own before ORT's, and a saved model's folder differs every time.
+        words = re.sub(r"\S*/ortfuzz\d+/", "", thrown[1])
+        if words and (words in symptom.message or signature(words) == symptom.signature):
+            return True, "fails in the same words"
+    elif symptom.kind is Kind.MISMATCH and f"output {symptom.output!r} is " in output:
+        return False, "has another wrong value in the same output"
     return False, "fails in another way"
 
 
@@ -224,7 +241,7 @@ def main():
         rows[trial.row][how] += 1
         if not as_it_should:
             told = " ".join(done.stdout.partition("[ RUN      ]")[2].partition("[  FAILED  ]")[0].split()[1:])
-            print(f"{trial.name} ({trial.row}, {trial.release}) {how}, with status {done.returncode}: {told[:400]}")
+            print(f"{trial.name} ({trial.row}, {trial.release}) {how}, with status {done.returncode}: {told[-400:]}")
             print(f"    the bug: {trial.crasher.finding.symptom.message[:300]!r}", flush=True)
     for row, counts in sorted(rows.items()):
         print(f"{row}: {counts.total()}", dict(counts.most_common()))

@@ -54,6 +54,8 @@ def _caveats(bug: Bug, case: Case) -> list[str]:
     notes = [f"Set the variable {key} to {value}." for key, value in case.settings.environment.items()]
     if bug.record.emulated:
         notes.append(f"The bug was found on the processor {bug.record.emulated}. The test may pass on another.")
+    if bug.record.wheels:
+        notes.append(f"Only ORT's {bug.record.wheels.upper()} wheels have the bug. The test may pass in another build.")
     if "threads" in steps_taken(case):
         notes.append("A race takes luck and more than one core, so the test may pass.")
     return notes
