@@ -216,7 +216,7 @@ def verdict(trial, done):
         return True, "has the same wrong value or shape" if symptom.kind is Kind.MISMATCH else "fails in the same words"
     if thrown := re.search(r'C\+\+ exception with description "(.*)" thrown in', output, re.DOTALL):
         # Python puts words of its own before ORT's, and a saved model's folder differs every time.
-        words = re.sub(r"\S*/ortfuzz\d+/", "", thrown[1])
+        words = re.sub(r"\S*/ortfuzz\d+/", "", thrown[1]).strip()
         if words and (words in symptom.message or signature(words) == symptom.signature):
             return True, "fails in the same words"
     elif symptom.kind is Kind.MISMATCH and f"output {symptom.output!r} is " in output:
