@@ -9,6 +9,7 @@ import onnx
 from ortfuzz.generators.case import Case, InvalidGraph
 from ortfuzz.generators.dtypes import FLOAT
 from ortfuzz.generators.inference import Call, UnknownOperator, infer
+from ortfuzz.generators.operators import entry_for
 from ortfuzz.generators.protos import domain_of, opsets, subgraphs, to_array
 from ortfuzz.generators.tensor_type import MAX_TRACKED_ELEMENTS, TensorType
 from ortfuzz.generators.value import Feeds, tensors_of
@@ -67,7 +68,7 @@ def model_types(model: onnx.ModelProto, fed: Mapping[str, TensorType]) -> ModelT
 
 def _from_subgraph(node: onnx.NodeProto) -> tuple[TensorType | None, ...] | None:
     graphs = subgraphs(node)
-    if not graphs:
+    if not graphs or entry_for(domain_of(node), node.op_type):
         return None
     return tuple(TensorType.from_proto(value.type) for value in graphs[0].output) if node.op_type == "If" else ()
 

@@ -17,7 +17,7 @@ Enter = Callable[[onnx.GraphProto, Sequence[Held]], list[Held]]
 _MAX_TRIPS = 1000
 
 
-def _known(values: list[Held]) -> list[Held]:
+def known(values: list[Held]) -> list[Held]:
     if gap := next((held for held in values if isinstance(held, Unevaluable)), None):
         raise gap
     return values
@@ -63,7 +63,7 @@ def _loop(node: onnx.NodeProto, opset: int, operands: list[Held], enter: Enter) 
             break
         if trip == _MAX_TRIPS:
             raise Unevaluable("a Loop runs for too long")
-        going, *results = _known(enter(body, [Tensor.of(np.array(trip, np.int64)), going, *carried]))
+        going, *results = known(enter(body, [Tensor.of(np.array(trip, np.int64)), going, *carried]))
         carried, arbitrary = results[: len(carried)], arbitrary or why_arbitrary([going])
         scans.append(results[len(carried) :])
     declared = body.output[1 + len(carried) :]
@@ -94,7 +94,7 @@ def _scanned(attributes: dict[str, Held], operands: list[Held], backwards: Held,
     scans = []
     for trip in range(len(rows[0])):
         slices = [Tensor(row[trip, ...], each.dtype) for row, each in zip(rows, inputs, strict=True)]
-        results = _known(enter(body, [*states, *slices]))
+        results = known(enter(body, [*states, *slices]))
         states, scanned = results[: len(states)], results[len(states) :]
         scans.append(scanned)
     declared = body.output[len(states) :]
@@ -121,7 +121,7 @@ def _sequence_map(node: onnx.NodeProto, opset: int, operands: list[Held], enter:
     if any(len(each) != length for each in operands if isinstance(each, list)):
         raise InvalidGraph("SequenceMap: the sequences must have one length")
     items = ([each[at] if isinstance(each, list) else each for each in operands] for at in range(length))
-    results = [_known(enter(body, arguments)) for arguments in items]
+    results = [known(enter(body, arguments)) for arguments in items]
     return [[each[at] for each in results] for at in range(len(body.output))]
 
 

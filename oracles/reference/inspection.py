@@ -10,15 +10,14 @@ import onnx
 from ortfuzz.generators.case import Case, InvalidGraph
 from ortfuzz.generators.dtypes import onnx_dtype
 from ortfuzz.generators.operators import entry_for
-from ortfuzz.generators.operators.checking import Given
 from ortfuzz.generators.operators.node import Limit, Wiring
 from ortfuzz.generators.protos import domain_of
 from ortfuzz.generators.schema_rules import check_against
-from ortfuzz.generators.signature import Signature, attribute_values, is_orts_own
+from ortfuzz.generators.signature import Signature, is_orts_own
 from ortfuzz.generators.tensor_type import Shape
 from ortfuzz.oracles.reference.interpreter import Interpreter
 from ortfuzz.oracles.reference.kernel import Undefined, Unevaluable
-from ortfuzz.oracles.reference.nodes import _operand
+from ortfuzz.oracles.reference.nodes import as_given
 from ortfuzz.oracles.reference.tensor import Held, Tensor
 
 Signatures = Mapping[tuple[str, str], Signature]
@@ -114,8 +113,7 @@ class Inspector(Interpreter):
     def _rules(self, node: onnx.NodeProto, operands: list[Held]) -> Iterator[Exception | Limit]:
         """What the node's schema and its operator's entry say, beyond the rules that the reference checks."""
         key, opset = (domain_of(node), node.op_type), self._opsets.get(domain_of(node), 1)
-        inputs = [_operand(held) if name else None for name, held in zip(node.input, operands, strict=True)]
-        given = Given(node.op_type, key[0], opset, attribute_values(node), inputs, list(map(bool, node.output)))
+        given = as_given(node, opset, operands)
         given.wiring = Wiring(
             *(frozenset(at for at, e in enumerate(node.input) if e in names) for names in self._wired)
         )

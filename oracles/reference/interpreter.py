@@ -18,7 +18,7 @@ from ortfuzz.generators.protos import domain_of, opsets, to_array
 from ortfuzz.generators.script import Pass, Run
 from ortfuzz.generators.tensor_type import TensorType
 from ortfuzz.generators.value import Array, mapped
-from ortfuzz.oracles.reference import control_flow
+from ortfuzz.oracles.reference import control_flow, searches
 from ortfuzz.oracles.reference.exactness import inexact_reads
 from ortfuzz.oracles.reference.kernel import Undefined, Unevaluable
 from ortfuzz.oracles.reference.kernels import gqa
@@ -26,6 +26,7 @@ from ortfuzz.oracles.reference.nodes import Disturbance, broken_rule, evaluate_n
 from ortfuzz.oracles.reference.tensor import Held, Tensor, depending, tensors_in, why_arbitrary, why_wholly_arbitrary
 
 _MOST_CALLS = 32
+_WITH_SUBGRAPHS = {"": control_flow.OPERATORS, "com.microsoft": searches.OPERATORS}
 
 
 @dataclass
@@ -138,9 +139,8 @@ class Interpreter:
                 return [operands]
             if arbitrary and _may_refuse(node, operands):
                 raise Undefined(arbitrary)
-            if node.op_type in control_flow.OPERATORS and not domain_of(node):
-                enter = partial(self._enter, outer)
-                results = control_flow.OPERATORS[node.op_type](node, self._opsets[""], operands, enter)
+            if run := _WITH_SUBGRAPHS.get(domain_of(node), {}).get(node.op_type):
+                results = run(node, self._opsets.get(domain_of(node), 1), operands, partial(self._enter, outer))
                 return depending(results, arbitrary)
             return depending(self._node(node, operands), why_wholly_arbitrary(operands))
         except Unevaluable as gap:

@@ -82,11 +82,15 @@ def evaluate_node(
     return followed(op, held, with_specials) if disturbance.plain else compute(held)
 
 
+def as_given(node: onnx.NodeProto, opset: int, held: list[Held]) -> Given:
+    inputs = [_operand(each) if name else None for name, each in zip(node.input, held, strict=True)]
+    return Given(node.op_type, domain_of(node), opset, attribute_values(node), inputs, list(map(bool, node.output)))
+
+
 def broken_rule(node: onnx.NodeProto, opset: int, held: list[Held]) -> InvalidGraph | None:
     """By the operator's entry, which here sees every value."""
-    given = [_operand(each) if name else None for name, each in zip(node.input, held, strict=True)]
     try:
-        Given(node.op_type, domain_of(node), opset, attribute_values(node), given, list(map(bool, node.output))).check()
+        as_given(node, opset, held).check()
     except InvalidGraph as error:
         return error.with_traceback(None)
     return None
