@@ -21,6 +21,7 @@ _TOTAL, _COS, _SIN, _POSITIONS, _Q_NORM, _K_NORM, _SINK, _COMMITTED, _K_SCALE, _
 # These have the output's type.
 LIKE_THE_OUTPUT = (_OTHER_KEY, _COS, _Q_NORM, _SINK)
 _KERNEL = "contrib_ops/cuda/bert/dynamic_sparse_attention.cc"
+_SCHEMA = "core/graph/contrib_ops/bert_defs.cc"
 
 
 @operator("com.microsoft.DynamicSparseAttention", specials=Specials.NAN_OPEN, weight=16)
@@ -49,6 +50,8 @@ def dynamic_sparse_attention(n: Node) -> None:
     for slot in (1, 2):
         n.output(slot, (batch, kv_heads, capacity, head_size), n.dtype(_PAST_KEY))
     n.output(3, (1,), INT32)
+    n.limit(n.wants(3, seldom(n, "validation", 2)), "has no validation_status", _SCHEMA, "webgpu")
+    n.limit(cached and n.dtype(_PAST_KEY) != n.dtype(_QUERY), "needs a cache of the query's type", _SCHEMA, "webgpu")
     n.require(n.argument("scale", 0.5, 1.0, 0.01, default=1) >= 0, "scale must not be negative")
     n.require(n.argument("is_causal", 1, default=1) == 1, "is_causal must be 1")
     n.flag("smooth_softmax")
@@ -70,7 +73,7 @@ def _cache(n: Node, drawn: Shape, dtype: int) -> int:
     span = (-128, 127) if (n.dtype(_PAST_KEY) or dtype) == INT8 else None
     past = n.tensor(_PAST_KEY, (batch, kv_heads, drawn_as(capacity), head_size), dtype=dtype, span=span)
     n.tensor(_PAST_VALUE, past, span=span)
-    n.require(n.dtype(_PAST_KEY) in (n.dtype(_QUERY), FLOAT16, INT8) or n.dtype(_QUERY) == FLOAT16, "the types differ")
+    n.require(n.dtype(_PAST_KEY) in (n.dtype(_QUERY), FLOAT16, INT8), "a cache must be as the query, float16 or int8")
     for slot in (_K_SCALE, _V_SCALE):
         n.require(n.has(slot, bool(span)) == bool(span), "scales come with a cache of int8")
         n.tensor(slot, (kv_heads * head_size,), within=(2.0**-149, 2.0**128), span=(0.01, 0.05))
@@ -98,7 +101,7 @@ def _pasts(n: Node, batch: int, tokens: int, past: int, capacity: int) -> Array:
         return np.asarray(rng.permutation([past, *rng.integers(past + 1, size=batch - 1)]) + tokens - 1)
 
     n.tensor(_LAST, (batch,), within=(tokens - 1, capacity - 1), data=last)
-    pasts = n.content(_LAST).astype(int) + 1 - tokens
+    pasts: Array = n.content(_LAST).astype(int) + 1 - tokens
     longest = int(pasts.max()) + tokens
     n.tensor(_TOTAL, *SCALAR, within=(longest, np.inf if n.has(_PAST_KEY) else tokens), data=filled_with(longest))
     if n.tensor(_COMMITTED, (drawn_as(batch, 1, batch),), data=filled_with(pasts)):
@@ -113,7 +116,7 @@ def _selection(n: Node, reach: Array) -> None:
     def selected(rng: np.random.Generator, shape: Shape) -> Array:
         rows = np.full(shape, -1)
         for row, most in zip(rows, reach, strict=True):
-            count = min(most, rng.choice([shape[1], rng.integers(shape[1] + 1)]))
+            count = min(most, shape[1], rng.integers(2 * shape[1] + 1))
             row[:count] = rng.choice(most, count, replace=False)
         return rows
 

@@ -27,7 +27,6 @@ class Slots(NamedTuple):
 
 
 SLOTS = {"GreedySearch": Slots(3, 4, 5, 6), "BeamSearch": Slots(6, 7, 8, 9)}
-_LONGEST = {"GreedySearch": (16384, "greedy"), "BeamSearch": (4096, "beam")}
 _NAMES = ["input_ids", "position_ids", "attention_mask", "past_0", "logits", "present_0"]
 # Its operators are written alike in every opset. A wrong position, mask or past changes every logit.
 _DECODER = """decoder (int32[b,s] input_ids, int32[b,s] position_ids, int32[b,t] attention_mask, {pasts})
@@ -94,16 +93,12 @@ def _search(n: Node) -> tuple[int, int, int, int]:
     def prompts(rng: np.random.Generator, shape: Shape) -> Array:
         """Some are padded on the left."""
         padding = np.arange(shape[1]) < rng.integers(shape[1], size=(shape[0], 1)) * rng.integers(2)
-        return np.where(padding, pad, (pad + rng.integers(1, drawn, size=shape)) % drawn)
+        return np.asarray(np.where(padding, pad, (pad + rng.integers(1, drawn, size=shape)) % drawn))
 
     batch, length = n.tensor(0, (Size(1, most=4), Size(1, most=5)), dtype=INT32, data=prompts)
     longest = _number(n, 1, *(length + new for new in (2, 1, 3, 4, 6, 9)))
     n.require(longest > length, "max_length must be more than the prompt's length")
-    most, name = _LONGEST[n.op]
-    n.limit(
-        longest > most, f"generates up to {most:,} tokens", f"contrib_ops/cpu/transformers/{name}_search_parameters.cc"
-    )
-    # In a check, the graphs that are offered are not used.
+    # No drawn sequence is longer, and a check does not use the graphs that are offered.
     positions = min(longest, 16)
     vocabulary = _vocabulary(n, n.argument("decoder", _decoder(n, "decoder", drawn, positions)))
     first = n.argument("init_decoder", _decoder(n, "init", drawn, positions), present=seldom(n, "two decoders", 2))
@@ -129,6 +124,7 @@ def _search(n: Node) -> tuple[int, int, int, int]:
 @operator("com.microsoft.GreedySearch", weight=4)
 def greedy_search(n: Node) -> None:
     batch, _, longest, _ = _search(n)
+    n.limit(longest > 16384, "has at most 16,384 tokens", "contrib_ops/cpu/transformers/greedy_search_parameters.cc")
     n.output(0, (batch, longest), INT32)
 
 
@@ -138,7 +134,8 @@ def beam_search(n: Node) -> None:
     beams = _number(n, 3, *(each for each in (2, 1, 3, 4, 5, 17) if each < vocabulary))
     returned = _number(n, 4, 1, beams, (beams + 1) // 2)
     n.require(0 < returned <= beams, "num_return_sequences must be from 1 to num_beams")
-    n.limit(beams > 128, "has at most 128 beams", "contrib_ops/cpu/transformers/beam_search_parameters.cc")
+    source = "contrib_ops/cpu/transformers/beam_search_parameters.cc"
+    n.limit(beams > 128 or longest > 4096, "has at most 128 beams of 4,096 tokens", source)
     n.has(5, n.choose("the length's penalty", *["given"] * 3, "free") == "given" or None)
     _number(n, 5, 2.0, 0.0, 0.5, 1.0, -1.0, dtype=FLOAT)
     n.flag("early_stopping")
