@@ -15,7 +15,8 @@ from onnx import helper
 from ortfuzz.generators.dtypes import epsilon, is_float
 from ortfuzz.generators.protos import copy_of
 from ortfuzz.generators.signature import attribute_values
-from ortfuzz.oracles.arbiter import Arbiter, distance, magnitude
+from ortfuzz.oracles.arbiter import Arbiter
+from ortfuzz.oracles.judgement import distance, magnitude
 from ortfuzz.oracles.outcome import Target, Verdict
 
 BIAS_SLOTS = {"GroupQueryAttention": 10, "MatMulNBits": 5, "Conv": 2, "LayerNormalization": 2, "MultiHeadAttention": 5}

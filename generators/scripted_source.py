@@ -154,9 +154,11 @@ class ScriptedSource:
         if case is None or case.settings != Settings():
             return recipe
         elements = max([len(case.serialized) // 4, *(array.size for array in tensors_of(case.feeds).values())])
-        names = ["threads"] * (rng.random() < elements / _PARALLEL_ELEMENTS)
+        names = ["threads"] if rng.random() < elements / _PARALLEL_ELEMENTS else []
         # Few cases have state, so those that do take this step often.
-        names += ["in_place"] * ("in_place" in self._names and rng.random() < _IN_PLACE_SHARE)
-        names += rng.sample(self._names, len(self._names)) * chosen
+        if "in_place" in self._names and rng.random() < _IN_PLACE_SHARE:
+            names.append("in_place")
+        if chosen:
+            names += rng.sample(self._names, len(self._names))
         name = next((each for each in names if with_step(case, each)), None)
         return recipe.plus(Twist(_KIND, name, None)) if name else recipe

@@ -52,8 +52,6 @@ from ortfuzz.oracles.reference.kernel import Unevaluable, largest_float
 from ortfuzz.oracles.reference.nodes import Disturbance
 from ortfuzz.oracles.reference.tensor import Tensor
 
-__all__ = ["RIGHT", "Arbiter", "Judgement", "distance", "last_bits", "magnitude", "worst"]
-
 _TRIALS = 13
 _ORDINARY = 2.0
 _OPEN = Judgement(Verdict.UNJUDGED, "the spec leaves every element open", witness=None)

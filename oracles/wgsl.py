@@ -11,6 +11,7 @@ from ortfuzz.oracles.reference.tensor import Operands
 from ortfuzz.oracles.symptom import Effect, Symptom
 
 _PROVIDER = "webgpu"
+_RANKING = ("ArgMax", "ArgMin", "TopK")
 _REMEDY = "Run the node on another provider than WebGPU."
 INDETERMINATE = "WGSL leaves the result open"
 SOURCE = "WGSL's spec: a shader may assume that no value overflows, and that none is infinite or NaN"
@@ -77,7 +78,7 @@ ALLOWANCES = (
     _row("Gelu FastGelu BiasGelu", lambda x, *of: np.abs(x) * _tanh(x, *of), "The same, times the argument."),
     Allowance(
         (_PROVIDER,),
-        tuple("Abs Cast Ceil Clip Div Floor LeakyRelu Log Max Min Mul Neg Pow Relu Sign Sqrt".split()),
+        (*"Abs Cast Ceil Clip Div Floor LeakyRelu Log Max Min Mul Neg Pow Relu Sign Sqrt".split(), *_RANKING),
         0,
         _flushed,
         "A subnormal input may be taken for zero.",

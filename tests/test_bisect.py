@@ -30,6 +30,7 @@ from support import (
 from ortfuzz.fuzz.bisect.search import next_probes, spans
 from ortfuzz.fuzz.cause.bug import Record
 from ortfuzz.fuzz.cause.confirm import passes_needed
+from ortfuzz.fuzz.investigate.recheck import recheck
 from ortfuzz.fuzz.store.store import Store
 from ortfuzz.oracles.outcome import Verdict
 
@@ -91,6 +92,14 @@ def test_a_bug_is_the_same_whether_it_fails_the_run_or_the_load(tmp_path):
     text = "g (float[2,3] a, float[3,4] b, float[4] c) => (float[2,4] y) { t = Transpose<perm = [0, 1]>(a)  y = Gemm(t, b, c) }"
     run = ortfuzz("bisect", saved(tmp_path / "m.onnx", text), "--ort", OLD_CPU, "--ort", "cpu@1.29.0")
     assert (run.findings[0]["kind"], bounds(run)) == ("load-failure", [(OLD_CPU, "cpu@1.29.0", None)])
+
+
+def test_a_release_that_loads_a_broken_graph_and_loses_its_output_is_not_clean(examiner):
+    text = """g (float[2,2] x) => (float[2,2] y, float[2,2] z) <float[2,2] w = {1, 2, 3, 4}> {
+        t = Transpose(x)  y = Gemm(t, w)  z = Transpose(y) }"""
+    crasher = crasher_of(examiner(NEW_CPU), case_of(text))
+    assert crasher.finding.symptom.at_load
+    assert recheck(examiner("cpu@1.22.0"), crasher).verdict is Verdict.UNJUDGED
 
 
 def test_a_bug_that_only_the_reference_sees_is_bisected_too(tmp_path):

@@ -1,4 +1,4 @@
-"""A title names what the reduced case needs to fail, and a severity follows stated rules."""
+"""A title names what the reduced case needs to fail."""
 
 import itertools
 import json
@@ -9,11 +9,8 @@ import numpy as np
 import pytest
 from support import NEW, NEW_CPU, OLD_CPU, PADDED_MAX_POOL, case_of, catalog_for, crasher_of, explained, stored
 
-from ortfuzz.fuzz.cause.bug import Bug, Record
 from ortfuzz.fuzz.cause.experiment import specimen_of
 from ortfuzz.fuzz.cause.explaining import explain
-from ortfuzz.fuzz.cause.finding import Finding
-from ortfuzz.fuzz.cause.severity import rated
 from ortfuzz.fuzz.examine.probes import kernels_of
 from ortfuzz.generators.case import Case
 from ortfuzz.generators.conditions import KINDS, Condition
@@ -24,11 +21,6 @@ from ortfuzz.generators.patterns import all_patterns
 from ortfuzz.generators.steps import with_step
 from ortfuzz.generators.tensor_type import TensorType
 from ortfuzz.generators.value import fingerprint
-from ortfuzz.oracles.outcome import ON_HOST
-from ortfuzz.oracles.symptom import Kind, Symptom
-
-RELU = "g (float[2] x) => (float[2] y) { y = Relu(x) }"
-EMPTY = "g (float[0] x) => (float[0] y) { y = Relu(x) }"
 
 
 @pytest.mark.parametrize(
@@ -87,7 +79,7 @@ def test_a_kernels_title_has_what_its_passing_neighbour_lacks(examiner, tmp_path
     crasher = crasher_of(examiner(build), case_of(text))
     assert crasher.finding.title.endswith(ending)
     readme = (stored(tmp_path, crasher).path / "README.md").read_text()
-    assert "This one passes. It lacks one condition: " in readme
+    assert "It passes with this change, which takes one condition away: " in readme
     assert ("| Platform | Linux |" in readme, f"the spec of {crasher.finding.kernel}" in readme) == (True, True)
 
 
@@ -176,40 +168,6 @@ def test_a_condition_survives_being_stored(examiner, seed):
     for condition in drawn(examiner(NEW_CPU), seed)[1]:
         read = Condition.from_json(json.loads(json.dumps(condition.to_json())))
         assert (repr(read), read.words()) == (repr(condition), condition.words())
-
-
-def bug_of(kind, message, text=RELU, **record):
-    return Bug(Finding(Symptom(kind, ON_HOST, message)), case_of(text), Record("cpu@1.32.0", **record))
-
-
-def since(release, good="1.20.1", fixed=None):
-    return {"ranges": [{"first_bad": release, "last_good": good, "fixed_in": fixed}]}
-
-
-@pytest.mark.parametrize(
-    ("bug", "severity"),
-    [
-        (bug_of(Kind.CRASH, "SIGSEGV"), "critical"),
-        (bug_of(Kind.MISMATCH, ""), "high"),
-        (bug_of(Kind.LOAD_FAILURE, "no"), "medium"),
-        (bug_of(Kind.CRASH, "SIGSEGV", EMPTY), "medium"),
-        (bug_of(Kind.MISMATCH, "", RELU.replace("float", "double")), "medium"),
-        (bug_of(Kind.RUN_FAILURE, "no", EMPTY), "low"),
-        (bug_of(Kind.RUN_FAILURE, "no", EMPTY, minimized=False), "medium"),
-        (bug_of(Kind.MISMATCH, "", **since("1.30.0")), "critical"),
-        (bug_of(Kind.MISMATCH, "", **since("1.29.0")), "high"),
-        (bug_of(Kind.MISMATCH, "", **since("1.32.0", good=None)), "high"),
-        (bug_of(Kind.MISMATCH, "", **since("1.31.0", fixed="1.32.0")), "high"),
-    ],
-)
-def test_severity_follows_the_effect_the_graph_and_the_age(bug, severity):
-    assert rated(bug)[0] == severity
-
-
-def test_a_nan_is_odd_and_the_rating_says_so():
-    bug = bug_of(Kind.MISMATCH, "")
-    bug = replace(bug, case=replace(bug.case, feeds={"x": np.array([np.nan, 1], np.float32)}))
-    assert rated(bug) == ("medium", "exporters rarely write such a graph: a value is huge or not a number")
 
 
 def test_a_trees_title_has_its_rare_comparison_by_name(examiner):

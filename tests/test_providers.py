@@ -99,6 +99,14 @@ def test_wgsl_allows_a_sine_its_stated_error_and_no_more(error, there, elsewhere
     assert [arbiter.judge_all(outputs, actors).verdict for actors in (("webgpu",), ())] == [there, elsewhere]
 
 
+@pytest.mark.parametrize(("larger", "is_wrong_there"), [(1e-40, False), (1e-37, True)])
+def test_wgsl_may_rank_subnormal_values_as_zeros_and_no_others(larger, is_wrong_there):
+    case = case_of("g (float[2] x) => (int64[1] y) { y = ArgMax(x) }")
+    arbiter = Arbiter(replace(case, feeds={"x": np.float32([larger / 2, larger])}))
+    verdicts = [arbiter.judge_all({"y": np.int64([0])}, actors).verdict for actors in (("webgpu",), ())]
+    assert [each is Verdict.FAILS for each in verdicts] == [is_wrong_there, True]
+
+
 @pytest.mark.parametrize(
     ("provider", "value", "text", "excuse"),
     [

@@ -26,9 +26,9 @@ from ortfuzz.generators.recipe import Recipe
 from ortfuzz.generators.steps import without_steps
 from ortfuzz.generators.tensor_type import TensorType
 from ortfuzz.generators.value import Value, parts
-from ortfuzz.oracles.arbiter import magnitude
 from ortfuzz.oracles.evidence import Evidence
 from ortfuzz.oracles.given import GivenOutputs, Tolerance
+from ortfuzz.oracles.judgement import magnitude
 from ortfuzz.oracles.outcome import ON_HOST, Verdict, Witness
 from ortfuzz.oracles.reference.tensor import rounded
 from ortfuzz.oracles.symptom import Kind, Symptom

@@ -21,7 +21,7 @@ from ortfuzz.oracles.outcome import Outcome, Target
 
 log = logging.getLogger(__name__)
 
-_FORMAT = 1
+_FORMAT = 2
 # Rounds of a source's own tries. A kernel may take one type in a dozen, and one opset in five.
 _ROUNDS = 2
 

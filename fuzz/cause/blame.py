@@ -185,7 +185,7 @@ def _without_subgraphs(examiner: Examiner, case: Case, symptom: Symptom) -> Answ
     around = partial(Cutter(case, values).keep, [at for at, node in enumerate(nodes) if not subgraphs(node)])
     edits: list[Edit] = [around, *hoistings(case, lambda: values)]
     # A subgraph's output is allocated ahead, so a wrong shape in there is an error, and out here a wrong result.
-    sought = [symptom, *[replace(symptom, kind=Kind.MISMATCH)] * (symptom.kind is Kind.RUN_FAILURE)]
+    sought = [symptom, replace(symptom, kind=Kind.MISMATCH)] if symptom.kind is Kind.RUN_FAILURE else [symptom]
     for each, edit in itertools.product(sought, edits):
         with contextlib.suppress(InvalidGraph):
             if (flat := edit()) and flat.model.graph.output and (answer := examiner.ask(flat, each)):

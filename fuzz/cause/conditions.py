@@ -59,7 +59,7 @@ def _idle(finding: Finding) -> list[Condition]:
     A refusal may have that condition, since its words tell it from others.
     """
     is_worded = finding.symptom.effect is Effect.REFUSAL
-    idle = [Condition("step", "", "binding")] * belies_inference(finding.symptom.message)
+    idle = [Condition("step", "", "binding")] if belies_inference(finding.symptom.message) else []
     return idle if is_worded else [*idle, Condition("nested", "", finding.kernel)]
 
 

@@ -23,7 +23,7 @@ def source_of(finding: Finding) -> Frame | None:
     piece, provider = finding.piece, finding.symptom.target.provider
     # A kernel that an optimizer brought in is known by its name alone.
     kernels = [f"{provider} {name_of((domain, piece.name))}" for domain in (piece.domain, "com.microsoft")]
-    keys = [] if piece.expanded else [*kernels * bool(finding.kernel), piece.name, *finding.optimizers]
+    keys = [] if piece.expanded else [*(kernels if finding.kernel else ()), piece.name, *finding.optimizers]
     return next((Frame(file=f"onnxruntime/{_files()[key]}") for key in keys if key in _files()), source)
 
 

@@ -41,7 +41,7 @@ class _Handler(logging.Handler):
         self._output = output
 
     def emit(self, record: logging.LogRecord) -> None:
-        self._output.note(f"{'warning: ' * (record.levelno >= logging.WARNING)}{record.getMessage()}")
+        self._output.note(("warning: " if record.levelno >= logging.WARNING else "") + record.getMessage())
 
 
 class Output:
@@ -122,8 +122,8 @@ class Output:
             remarks = [
                 entry.detail[:120],
                 crasher.record.upstream if entry.met else "",
-                "muted" * bool(crasher.record.muted),
-                "lower confidence" * (summary["confidence"] == "low"),
+                "muted" if crasher.record.muted else "",
+                "lower confidence" if summary["confidence"] == "low" else "",
             ]
             title = "".join([summary["title"], *(f" ({remark})" for remark in remarks if remark)])
             rows.append(

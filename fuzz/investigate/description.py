@@ -14,7 +14,7 @@ from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.fuzz.harness.processor import processor, system
 from ortfuzz.fuzz.reduce.problem import node_count
 from ortfuzz.fuzz.reduce.reducer import Reduction
-from ortfuzz.generators.printing import graph_text
+from ortfuzz.generators.printing import difference, graph_text
 from ortfuzz.oracles.evidence import Evidence
 from ortfuzz.oracles.grid import grid
 from ortfuzz.oracles.likeness import same_symptom
@@ -61,7 +61,11 @@ def described(examiner: Examiner, reduction: Reduction, first: Bug, confirming: 
 
 def with_conditions(examiner: Examiner, bug: Bug) -> Bug:
     finding, first = studied(examiner, bug.case, bug.finding)
-    lacking = first and {"lacks": first.condition.words(with_operator=True), "graph": graph_text(first.neighbour.model)}
+    lacking = first and {
+        "lacks": first.condition.words(with_operator=True),
+        "graph": graph_text(first.neighbour.model),
+        "difference": difference(bug.case, first.neighbour),
+    }
     return replace(bug, finding=finding, record=replace(bug.record, neighbour=lacking))
 
 

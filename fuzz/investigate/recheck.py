@@ -142,8 +142,8 @@ def _once(examiner: Examiner, case: Case, finding: Finding) -> Recheck:
         return Recheck(Verdict.UNJUDGED, other.message, other)
     if reason := _untestable(evidence, wanted):
         return Recheck(Verdict.UNSUPPORTED, reason)
-    if culprits and may_move_to_run_time(wanted) and (later := _at_run_time(examiner, case, finding)):
-        return Recheck(Verdict.FAILS, later.message, later)
+    if culprits and wanted.at_load and (later := _at_run_time(examiner, case, finding)):
+        return later
     outcomes = (each for target, each in evidence.outcomes.items() if target.provider == wanted.target.provider)
     fired = {name for each in outcomes for name in each.fired}
     return Recheck(Verdict.CLEAN, fires=not culprits or not fired.isdisjoint(hosts(culprits[0])))
@@ -158,10 +158,14 @@ def _is_same(examiner: Examiner, case: Case, symptom: Symptom, finding: Finding)
     return suspect and examiner.ask(case, symptom, finding.optimizers).verdict is Verdict.CLEAN
 
 
-def _at_run_time(examiner: Examiner, case: Case, finding: Finding) -> Symptom | None:
-    fed = with_inputs(case)
-    seen = (each for each in symptoms(examiner.examine(fed)) if each.target.provider == finding.symptom.target.provider)
-    return next((each for each in seen if _is_same(examiner, fed, each, finding)), None)
+def _at_run_time(examiner: Examiner, case: Case, finding: Finding) -> Recheck | None:
+    """A graph that an optimizer has broken may load all the same, on a build that checks less."""
+    fed, wanted = with_inputs(case), finding.symptom
+    seen = [each for each in symptoms(examiner.examine(fed)) if each.target.provider == wanted.target.provider]
+    for each in seen if may_move_to_run_time(wanted) else ():
+        if _is_same(examiner, fed, each, finding):
+            return Recheck(Verdict.FAILS, each.message, each)
+    return next((Recheck(Verdict.UNJUDGED, each.message, each) for each in seen if each.optimized), None)
 
 
 def _untestable(evidence: Evidence, wanted: Symptom) -> str:
@@ -185,6 +189,5 @@ def _untestable(evidence: Evidence, wanted: Symptom) -> str:
         wanted.rests_on in (Witness.OLDER_BUILD, Witness.GIVEN) and witness_value(evidence, wanted) is None
     )
     unevaluated = any(each.evaluated_by and each.outputs is None for each in outcomes)
-    return "its results cannot be judged" * bool(
-        wanted.kind is Kind.MISMATCH and (doubtful or unwitnessed or unevaluated)
-    )
+    is_open = wanted.kind is Kind.MISMATCH and (doubtful or unwitnessed or unevaluated)
+    return "its results cannot be judged" if is_open else ""

@@ -46,14 +46,14 @@ class Reduction:
 
 def reduce(problem: Problem, *, private: bool = False, bold: bool = True) -> Reduction:
     """With `private`, the data in the model and its inputs are the user's, and are replaced wherever the bug allows."""
-    complete = True
+    complete, fine = True, FINE + BOLD if bold else FINE
     try:
         before = None
         while problem.size != before:
             before = problem.size
             for step in COARSE:
                 step(problem)
-            for step in FINE + BOLD * bold if problem.size == before else ():
+            for step in fine if problem.size == before else ():
                 step(problem)
         size_passes.least_stretch(problem)
     except OutOfTime:

@@ -6,7 +6,7 @@ import numpy as np
 
 from ortfuzz.generators.dtypes import is_float
 from ortfuzz.generators.value import Array, Value, parts
-from ortfuzz.oracles import arbiter
+from ortfuzz.oracles import judgement
 
 _PIECE = 1 << 16
 # As in the arbiter, a tensor of tiny values is allowed the error of larger ones.
@@ -32,13 +32,13 @@ def _between(actual: Array, expected: Array) -> float:
         if math.isfinite(quick):
             gap, scale = max(gap, quick), max(scale, float(np.abs(b).max()))
         else:
-            gap, scale = max(gap, float(arbiter.distance(a, b).max())), max(scale, arbiter.magnitude(b))
+            gap, scale = max(gap, float(judgement.distance(a, b).max())), max(scale, judgement.magnitude(b))
     return gap / scale
 
 
 def rounding(value: Value) -> float:
     """The relative error that one correct kernel may have."""
-    return max((arbiter.last_bits(each.dtype, 1.0) for each in parts(value) if is_float(each.dtype)), default=0.0)
+    return max((judgement.last_bits(each.dtype, 1.0) for each in parts(value) if is_float(each.dtype)), default=0.0)
 
 
 def agree(actual: Value, expected: Value, factor: float = 1.0) -> bool:

@@ -12,8 +12,8 @@ from ortfuzz.fuzz.regions.traces import Trace
 from ortfuzz.generators.case import Case, InvalidGraph
 from ortfuzz.generators.value import Feeds
 from ortfuzz.oracles import intended
-from ortfuzz.oracles.arbiter import worst
 from ortfuzz.oracles.evidence import Evidence
+from ortfuzz.oracles.judgement import worst
 from ortfuzz.oracles.outcome import Target, Verdict
 from ortfuzz.oracles.registry import sightings, symptoms
 from ortfuzz.oracles.symptom import Kind, Symptom

@@ -15,7 +15,8 @@ from ortfuzz.fuzz.regions.graph import Graph, Region
 from ortfuzz.generators.case import Case, InvalidGraph, Settings
 from ortfuzz.generators.protos import all_nodes, subgraphs
 from ortfuzz.generators.value import Array, Feeds, Value, parts, tensors_of
-from ortfuzz.oracles.arbiter import RIGHT, Arbiter, Judgement, worst
+from ortfuzz.oracles.arbiter import Arbiter
+from ortfuzz.oracles.judgement import RIGHT, Judgement, worst
 from ortfuzz.oracles.outcome import Verdict
 from ortfuzz.oracles.reference.inspection import Inspector
 from ortfuzz.oracles.reference.kernel import Unevaluable

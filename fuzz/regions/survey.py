@@ -21,9 +21,9 @@ from ortfuzz.fuzz.regions.traces import Trace, Tracer
 from ortfuzz.generators.case import Case
 from ortfuzz.generators.value import Array, Feeds
 from ortfuzz.oracles import intended
-from ortfuzz.oracles.arbiter import RIGHT
 from ortfuzz.oracles.assessment import Lost
 from ortfuzz.oracles.declarations import is_unsupported
+from ortfuzz.oracles.judgement import RIGHT
 from ortfuzz.oracles.outcome import HOST, ON_HOST, Outcome, Status, Target, Verdict
 
 log = logging.getLogger(__name__)

@@ -103,7 +103,7 @@ def _node(node: onnx.NodeProto) -> str:
     # References to a function's attributes and empty lists have no keyword form.
     if any(each.ref_attr_name or helper.get_attribute_value(each) == [] for each in node.attribute):
         return _verbatim(node)
-    keywords = [f"domain={node.domain!a}"] * bool(node.domain) + [f"name={node.name!a}"] * bool(node.name)
+    keywords = [f"{key}={value!a}" for key, value in (("domain", node.domain), ("name", node.name)) if value]
     for attribute in node.attribute:
         plain = attribute.name.isascii() and attribute.name.isidentifier() and not keyword.iskeyword(attribute.name)
         keywords.append(

@@ -76,7 +76,7 @@ class Crasher(Bug):
 
     @property
     def severity(self) -> Severity:
-        return rated(self)[0]
+        return rated(self).severity
 
     def summary(self) -> dict[str, Any]:
         path = str(self.path) if self.path else None

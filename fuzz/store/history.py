@@ -126,10 +126,10 @@ class History:
 
 
 def in_order(entries: Iterable[Entry]) -> list[Entry]:
-    """What needs attention comes first, and within each state the gravest."""
+    """What needs attention comes first, and within each state what matters most."""
 
-    def key(entry: Entry) -> tuple[bool, int, int, str]:
-        rank = severity.ORDER.index(entry.crasher.severity)
+    def key(entry: Entry) -> tuple[object, ...]:
+        rank = severity.rated(entry.crasher).rank
         return not entry.alarming, LISTING_ORDER.index(entry.state), rank, entry.crasher.finding.title
 
     return sorted(entries, key=key)

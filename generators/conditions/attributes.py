@@ -166,7 +166,8 @@ def no_attribute(specimen: Specimen) -> Iterator[Fact]:
             drawn = [each for each in choices if np.size(each) and not isinstance(each, np.ndarray)]
             values = [] if name in attribute_values(node) else [spec.default] if spec.default else drawn
             edits = [(False, specimen.edit_node(at, partial(_set, name, each))) for each in values]
-            yield from [Fact(node.op_type, name, name, list(edits))] * bool(edits)
+            if edits:
+                yield Fact(node.op_type, name, name, list(edits))
 
 
 def _drop_slot(at: int, side: str, slot: int, model: onnx.ModelProto, _: dict[str, Value]) -> None:
@@ -260,7 +261,8 @@ def input_count(specimen: Specimen) -> Iterator[Fact]:
         slots = range(len(node.input) - 1, 0, -1) if not subgraphs(node) else ()
         optional = (slot for slot in slots if specimen.formal(node, "input", slot)[1].option == "Optional")
         edits = [(count, specimen.edit_node(at, partial(cut, count))) for count in optional]
-        yield from [Fact(node.op_type, "", "{operator}", list(edits), len(node.input))] * bool(edits)
+        if edits:
+            yield Fact(node.op_type, "", "{operator}", list(edits), len(node.input))
 
 
 @kind("is left off", Weight.VAGUE)

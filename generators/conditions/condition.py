@@ -8,7 +8,7 @@ from enum import IntEnum
 from typing import Any, NamedTuple
 
 from ortfuzz.generators.case import Case, InvalidGraph
-from ortfuzz.generators.conditions.specimen import Specimen
+from ortfuzz.generators.conditions.specimen import Operand, Specimen
 
 # A number, a string, None, or a tuple of these. An aspect that is only there or not is True, and False once undone.
 Datum = Any
@@ -40,6 +40,10 @@ class Fact(NamedTuple):
     subject: str
     edits: list[tuple[Datum, Edit]]
     value: Datum = True
+
+
+def fact_of(operand: Operand, edits: list[tuple[Datum, Edit]], value: Datum = True, part: Datum = None) -> Fact:
+    return Fact(operand.node.op_type, operand.part if part is None else part, operand.formal.name, edits, value)
 
 
 @dataclass(frozen=True)

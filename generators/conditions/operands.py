@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 
 from ortfuzz.generators.case import Case, InvalidGraph
-from ortfuzz.generators.conditions.condition import Condition, Datum, Edit, Fact, Weight, kind, spelled
+from ortfuzz.generators.conditions.condition import Condition, Datum, Edit, Fact, Weight, fact_of, kind, spelled
 from ortfuzz.generators.conditions.specimen import Operand, Specimen, nodes_of, set_leaves
 from ortfuzz.generators.conditions.values import INFINITY, NAN, tamed, within
 from ortfuzz.generators.dtypes import (
@@ -44,10 +44,6 @@ def _typed(specimen: Specimen) -> Iterator[tuple[Operand, tuple[int, ...], int]]
     for each in specimen.operands:
         if (known := specimen.types.get(each.name)) and known.dtype and known.static and each.name:
             yield each, known.dims, known.dtype
-
-
-def _fact(operand: Operand, edits: list[tuple[Datum, Edit]], value: Datum = True, part: Datum = None) -> Fact:
-    return Fact(operand.node.op_type, operand.part if part is None else part, operand.formal.name, edits, value)
 
 
 def _reshaped(specimen: Specimen, operand: Operand, old: tuple[int, ...], new: tuple[int, ...]) -> Edit:
@@ -117,7 +113,7 @@ def empty(specimen: Specimen) -> Iterator[Fact]:
             for axis in (axis for axis, size in enumerate(shape) if size):
                 moved = tuple(0 if at == axis else size or 1 for at, size in enumerate(shape))
                 edits.append((axis, _reshaped(specimen, each, shape, moved)))
-            yield _fact(each, edits, shape.index(0))
+            yield fact_of(each, edits, shape.index(0))
 
 
 def _value_facts(specimen: Specimen, telling: bool) -> Iterator[Fact]:
@@ -126,7 +122,7 @@ def _value_facts(specimen: Specimen, telling: bool) -> Iterator[Fact]:
         for what, array in tamed(specimen.leaves[each.name], telling):
             found.setdefault((each.at, what), (each, {}))[1][each.name] = array
     for (_, what), (first, arrays) in found.items():
-        yield _fact(first, [(False, specimen.with_leaves(arrays))], part=what)
+        yield fact_of(first, [(False, specimen.with_leaves(arrays))], part=what)
 
 
 @kind(lambda condition: f"has {spelled(tuple(sorted(condition.failing)))}")
@@ -143,7 +139,7 @@ def not_finite(specimen: Specimen) -> Iterator[Fact]:
                 (None, specimen.with_leaves({each.name: finite})),
                 (other, specimen.with_leaves({each.name: swapped})),
             ]
-            yield _fact(each, list(edits), what)
+            yield fact_of(each, list(edits), what)
 
 
 @kind("has {part}")
@@ -168,7 +164,7 @@ def large_integer(specimen: Specimen) -> Iterator[Fact]:
                 return case
         return None
 
-    for node in specimen.graph.node:
+    for node in (each for each in specimen.graph.node if bits_in(specimen, each) > min(_INTEGER_BITS) - _SPARE_BITS):
         behind = {name: specimen.leaves[name] for read in node.input for name in specimen.sources(read)}
         leaves = {name: array for name, array in behind.items() if array.dtype.kind in "iu" and array.itemsize > 1}
         for bits in (each for each in _INTEGER_BITS if leaves and bits_in(specimen, node) > each - _SPARE_BITS):
@@ -199,7 +195,7 @@ def element_type(specimen: Specimen) -> Iterator[Fact]:
     bound: dict[tuple[int, str, int], list[Operand]] = {}
     for each, _, dtype in _typed(specimen):
         bound.setdefault((each.at, each.formal.type, dtype), []).append(each)
-    for (_, variable, dtype), (first, *others) in bound.items():
+    for (_, variable, dtype), (first, *others) in (each for each in bound.items() if each[0][2] != FLOAT):
         allowed = getattr(specimen.signature(first.node), "constraints", {}).get(variable, ())
         alike = {name: array for name, array in specimen.leaves.items() if onnx_dtype(array.dtype) == dtype}
         behind = {name for each in (first, *others) for name in specimen.sources(each.name)}
@@ -210,8 +206,7 @@ def element_type(specimen: Specimen) -> Iterator[Fact]:
             for other in types
             for arrays in ([own] if len(own) == len(alike) else [own, alike])
         ]
-        if dtype != FLOAT:
-            yield _fact(first, list(edits), dtype_name(dtype))
+        yield fact_of(first, list(edits), dtype_name(dtype))
 
 
 def _axes_in_words(condition: Condition) -> str:
@@ -228,7 +223,7 @@ def _rank_facts(specimen: Specimen, rare: bool) -> Iterator[Fact]:
             shapes = [(1, *shape), (*shape, 1), *([shape[1:], shape[:-1]] if shape else []), (1, 1, *shape)]
             edits = [(len(other), _reshaped(specimen, each, shape, other)) for other in dict.fromkeys(shapes)]
             alike = {name: array[None] for name, array in specimen.leaves.items() if array.shape == shape}
-            yield _fact(each, [*edits, (len(shape) + 1, specimen.with_leaves(alike))], len(shape))
+            yield fact_of(each, [*edits, (len(shape) + 1, specimen.with_leaves(alike))], len(shape))
 
 
 @kind(_axes_in_words, ordered=True)
@@ -251,19 +246,20 @@ def scalar(specimen: Specimen) -> Iterator[Fact]:
         ):
             others = (value for value in _USUAL_SCALARS if value != array.item())
             edits = [(value, specimen.with_leaves({each.name: np.full_like(array, value)})) for value in others]
-            yield _fact(each, list(edits), float(f"{array.item():g}"))
+            yield fact_of(each, list(edits), float(f"{array.item():g}"))
 
 
 @kind("is broadcast", Weight.VAGUE)
 def broadcast(specimen: Specimen) -> Iterator[Fact]:
-    typed = list(_typed(specimen))
-    for each, shape, dtype in typed:
-        beside = [other for one, other, its in typed if one.at == each.at and its == dtype and other != shape]
-        for whole in (other for other in beside if _stretches(shape, other)):
-            names = [name for name in specimen.sources(each.name) if specimen.leaves[name].shape == shape][:1]
-            arrays = {n: np.broadcast_to(specimen.leaves[n], np.broadcast_shapes(shape, whole)).copy() for n in names}
-            yield _fact(each, [(False, specimen.with_leaves(arrays))])
-            break
+    def spread(operand: Operand, shape: tuple[int, ...], whole: tuple[int, ...]) -> Case:
+        names = [name for name in specimen.sources(operand.name) if specimen.leaves[name].shape == shape][:1]
+        return specimen.with_leaves({name: np.broadcast_to(specimen.leaves[name], whole).copy() for name in names})()
+
+    for _, of_one_node in itertools.groupby(_typed(specimen), lambda each: each[0].at):
+        typed = list(of_one_node)
+        for each, shape, dtype in typed:
+            if wider := [other for _, other, its in typed if its == dtype and _stretches(shape, other)]:
+                yield fact_of(each, [(False, partial(spread, each, shape, np.broadcast_shapes(shape, wider[0])))])
 
 
 def _stretches(shape: tuple[int, ...], other: tuple[int, ...]) -> bool:
@@ -296,7 +292,9 @@ def size(specimen: Specimen) -> Iterator[Fact]:
         if (longest := max(shape, default=0)) > 1:
             rounded_up = (longest + -longest % step for step in (2, 4, 16))
             others = dict.fromkeys([*rounded_up, longest // 2, 1, *([] if longest > _LONG_AXIS else [longest + 1])])
-            yield _fact(each, [(new, _with_size(specimen, longest, new)) for new in others if new != longest], longest)
+            yield fact_of(
+                each, [(new, _with_size(specimen, longest, new)) for new in others if new != longest], longest
+            )
 
 
 @kind("has {part}", Weight.VAGUE)
@@ -311,7 +309,7 @@ def unit_axes(specimen: Specimen) -> Iterator[Fact]:
         if 1 in shape and each.name in specimen.leaves and is_float((array := specimen.leaves[each.name]).dtype):
             grown = _resized(array, tuple(size + (size == 1) for size in shape))
             spread = (grown + np.arange(grown.size).reshape(grown.shape) % 7 / 4).astype(array.dtype)
-            yield _fact(each, [(False, specimen.with_leaves({each.name: spread}))])
+            yield fact_of(each, [(False, specimen.with_leaves({each.name: spread}))])
 
 
 @kind("has certain sizes, such as {}", Weight.INCIDENTAL)
@@ -320,7 +318,7 @@ def certain_size(specimen: Specimen) -> Iterator[Fact]:
     for each, shape, _ in itertools.islice(_typed(specimen), 1):
         for size in sorted({*shape} - {0, 1}, reverse=True):
             edits = [(new, _with_size(specimen, size, new)) for new in (size + 1, size + 2)]
-            yield _fact(each, list(edits), size, part=shape.index(size))
+            yield fact_of(each, list(edits), size, part=shape.index(size))
 
 
 @kind("has {part}", Weight.INCIDENTAL)

@@ -99,11 +99,17 @@ class Specimen:
 
     def sources(self, name: str) -> list[str]:
         """The leaves that a value is computed from, the nearest first."""
-        names = [name]
+        names, seen = [name], {name}
         for each in names:
-            behind = self.producers[each].input if each in self.producers and each not in self.leaves else ()
-            names += [other for other in dict.fromkeys(behind) if other not in names]
+            for other in self._inputs_of.get(each, ()):
+                if other not in seen:
+                    names.append(other)
+                    seen.add(other)
         return [each for each in names if each in self.leaves]
+
+    @cached_property
+    def _inputs_of(self) -> dict[str, list[str]]:
+        return {name: list(node.input) for name, node in self.producers.items() if name not in self.leaves}
 
     def edit(self, change: Change) -> Callable[[], Case]:
         return lambda: _refitted(edited(self.case, change))

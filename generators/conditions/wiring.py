@@ -7,7 +7,7 @@ from functools import partial
 import onnx
 from onnx import numpy_helper
 
-from ortfuzz.generators.conditions.condition import Datum, Edit, Fact, Weight, kind
+from ortfuzz.generators.conditions.condition import Fact, Weight, fact_of, kind
 from ortfuzz.generators.conditions.specimen import Operand, Specimen, is_literal, nodes_of
 from ortfuzz.generators.editing import drop_dead_nodes, edited, keep_only
 from ortfuzz.generators.feeds import made_up
@@ -15,10 +15,6 @@ from ortfuzz.generators.flattening import hoist, inlined
 from ortfuzz.generators.protos import reads, subgraphs
 from ortfuzz.generators.tensor_type import TensorType
 from ortfuzz.generators.value import Array, Value
-
-
-def _of(operand: Operand, edits: list[tuple[Datum, Edit]], value: Datum = True) -> Fact:
-    return Fact(operand.node.op_type, operand.part, operand.formal.name, edits, value)
 
 
 @kind("inside {part}", rare=True)
@@ -58,10 +54,11 @@ def second_reader(specimen: Specimen) -> Iterator[Fact]:
         keep_only(model.graph.output, lambda value: value.name not in gone)
         drop_dead_nodes(model.graph)
 
-    nodes = specimen.graph.node
-    counts = Counter(name for node in nodes for name in set(reads(node)))
-    for name in (name for name, count in counts.items() if count > 1 and name in specimen.producers):
-        readers = [at for at, node in enumerate(nodes) if name in reads(node)]
+    read_by: dict[str, list[int]] = {}
+    for at, node in enumerate(specimen.graph.node):
+        for name in dict.fromkeys(reads(node)):
+            read_by.setdefault(name, []).append(at)
+    for name, readers in (each for each in read_by.items() if len(each[1]) > 1 and each[0] in specimen.producers):
         edits = [(False, specimen.edit(partial(drop, at, name))) for at in reversed(readers)]
         yield Fact(specimen.producers[name].op_type, len(readers), "the result of {operator}", list(edits))
 
@@ -94,7 +91,9 @@ def _forms(specimen: Specimen) -> Iterator[tuple[Operand, str]]:
 def odd_constant(specimen: Specimen) -> Iterator[Fact]:
     for each, form in _forms(specimen):
         if form not in ("constant", "fed"):
-            yield _of(each, [("constant", specimen.edit(partial(_hold, each.name, specimen.leaves[each.name])))], form)
+            yield fact_of(
+                each, [("constant", specimen.edit(partial(_hold, each.name, specimen.leaves[each.name])))], form
+            )
 
 
 @kind("is used elsewhere too")
@@ -106,7 +105,7 @@ def shared(specimen: Specimen) -> Iterator[Fact]:
     counts = Counter([*(each.name for each in specimen.operands), *(each.name for each in specimen.graph.output)])
     for each, form in _forms(specimen):
         if counts[each.name] > 1:
-            yield _of(each, [(False, specimen.edit(partial(copy, each, form)))])
+            yield fact_of(each, [(False, specimen.edit(partial(copy, each, form)))])
 
 
 @kind("comes from {}", ordered=True)
@@ -127,7 +126,7 @@ def producer(specimen: Specimen) -> Iterator[Fact]:
         edits = [(None, specimen.edit(partial(passing_over, each, name))) for name in before.input[:1] if name]
         if len(set(node.input)) == len(node.input) == 2:
             edits.append((None, specimen.edit_node(each.at, lambda node: node.input.reverse())))
-        yield _of(each, list(edits), before.op_type)
+        yield fact_of(each, list(edits), before.op_type)
 
 
 @kind("is {}", Weight.VAGUE)
@@ -135,4 +134,4 @@ def constness(specimen: Specimen) -> Iterator[Fact]:
     for each, form in _forms(specimen):
         if form in ("constant", "fed"):
             other, change = ("fed", _feed) if form == "constant" else ("constant", _hold)
-            yield _of(each, [(other, specimen.edit(partial(change, each.name, specimen.leaves[each.name])))], form)
+            yield fact_of(each, [(other, specimen.edit(partial(change, each.name, specimen.leaves[each.name])))], form)

@@ -12,12 +12,12 @@ from ortfuzz.fuzz.report.overview.reach import Reach, curve
 from ortfuzz.fuzz.report.templates import render
 from ortfuzz.fuzz.store.coverage import load_coverage
 from ortfuzz.fuzz.store.crasher import Crasher
-from ortfuzz.fuzz.store.history import LISTING_ORDER, in_order
+from ortfuzz.fuzz.store.history import LISTING_ORDER, State, in_order
 from ortfuzz.fuzz.store.store import Store
 from ortfuzz.generators.protos import all_nodes
 
 _MAX_SCRIPT_BYTES = 12_000
-_RUNS_SHOWN = 60
+_RUNS_SHOWN, _FOREMOST = 60, 25
 
 
 class Report:
@@ -29,12 +29,20 @@ class Report:
         self._reach = Reach(coverage) if (coverage := load_coverage(store)) else None
         self.entries = in_order(self._history.entries(contents.crashers))
 
+    def _foremost(self) -> list[Crasher]:
+        """None where the whole list is as short."""
+        live = [
+            each.crasher for each in self.entries if each.state is not State.FIXED and not each.crasher.record.muted
+        ]
+        return sorted(live, key=lambda each: rated(each).rank)[:_FOREMOST] if len(live) > _FOREMOST else []
+
     def render(self, kind: str, *, linked: bool = True) -> str:
         """`kind` is html, md or xml. Markdown is `linked` to the crashers' folders, which must then lie beside it."""
         runs, counts = self._history.runs[-_RUNS_SHOWN:], Counter(entry.state for entry in self.entries)
         return render(
             Path(__file__).with_name(f"report.{kind}.j2"),
             entries=self.entries,
+            foremost=self._foremost(),
             linked=linked,
             filters=Filters(self.entries),
             source_of=source_of,
