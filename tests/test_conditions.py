@@ -44,7 +44,7 @@ from ortfuzz.generators.value import fingerprint
         (
             NEW_CPU,
             "g (float[1,2,2] x) => (float[?,?,?] y) { y = LRN<size = 3>(x) }",
-            "when X has 2, 3 or 5 axes",
+            "when X has 2, 3 or 5 axes: X_shape.NumDimensions() == 4",
         ),
         (
             NEW_CPU,
@@ -71,7 +71,13 @@ from ortfuzz.generators.value import fingerprint
             NEW_CPU,
             """g (float[2] x) => (float[?,?] y) {
                 y = ai.onnx.ml.SVMRegressor<coefficients = [1.0, 2.0], rho = [0.5]>(x) }""",
-            "when kernel_params is left out",
+            "when kernel_params is left out: No attribute with this name is defined",
+        ),
+        (
+            NEW_CPU,
+            """g (uint8[1,1,2,2] x, float s, float t, uint8 z) => (uint8[?,?,?,?] y) {
+                y = com.microsoft.QLinearAveragePool<kernel_shape = [2, 2]>(x, s, "", t, z) }""",
+            "when x_zero_point is not given: Input data type does not match the expected data type",
         ),
     ],
 )

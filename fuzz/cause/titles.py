@@ -22,7 +22,10 @@ def title(finding: Finding) -> str:
         return f"{finding.culprit} workspace: {symptom.signature}"
     said = f"{_place(finding)} {_effect(finding)}"
     if when:
-        return f"{said} when {' and '.join(filter(None, [', '.join(when[:-1]), when[-1]]))}"
+        said += f" when {' and '.join(filter(None, [', '.join(when[:-1]), when[-1]]))}"
+        # A vague condition may only lead round the fault, and ORT's own words then say more.
+        is_vague = not (finding.optimizers or finding.firm_needs)
+        return f"{said}: {gist(symptom.message)}" if is_vague and symptom.kind in REFUSALS else said
     others = [name for name in finding.outline.operators if name not in (finding.piece.name, "Constant")]
     if others:
         said += f" on {', '.join(others[:_NAMED_OPERATORS])}"

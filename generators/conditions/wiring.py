@@ -4,17 +4,24 @@ from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 
+import numpy as np
 import onnx
 from onnx import numpy_helper
 
+from ortfuzz.generators.case import Case
 from ortfuzz.generators.conditions.condition import Fact, Weight, fact_of, kind
 from ortfuzz.generators.conditions.specimen import Operand, Specimen, is_literal, nodes_of
+from ortfuzz.generators.dtypes import FLOAT, INT32, INT64, UINT8, dtype_name, numpy_dtype
 from ortfuzz.generators.editing import drop_dead_nodes, edited, keep_only
 from ortfuzz.generators.feeds import made_up
 from ortfuzz.generators.flattening import hoist, inlined
+from ortfuzz.generators.model_types import case_types
 from ortfuzz.generators.protos import reads, subgraphs
+from ortfuzz.generators.signature import Slot
 from ortfuzz.generators.tensor_type import TensorType
 from ortfuzz.generators.value import Array, Value
+
+_PLAIN_TYPES = (FLOAT, INT64, INT32, UINT8)
 
 
 @kind("inside {part}", rare=True)
@@ -127,6 +134,38 @@ def producer(specimen: Specimen) -> Iterator[Fact]:
         if len(set(node.input)) == len(node.input) == 2:
             edits.append((None, specimen.edit_node(each.at, lambda node: node.input.reverse())))
         yield fact_of(each, list(edits), before.op_type)
+
+
+def _types_for(specimen: Specimen, node: onnx.NodeProto, formal: Slot) -> list[int]:
+    """That of another operand of its type variable, or else the first few that the variable allows."""
+    alike = (each.name for each in specimen.operands if each.node is node and each.formal.type == formal.type)
+    bound = [specimen.types[name].dtype for name in alike if name in specimen.types]
+    allowed = getattr(specimen.signature(node), "constraints", {}).get(formal.type, [formal.type])
+    return bound[:1] or [each for each in _PLAIN_TYPES if f"tensor({dtype_name(each)})" in allowed][:2]
+
+
+@kind("is not given", Weight.VAGUE)
+def missing_input(specimen: Specimen) -> Iterator[Fact]:
+    """An optional one that is a single number, as zero points and limits are."""
+
+    def given(at: int, slot: int) -> Case | None:
+        node, name = specimen.nodes[at], f"given_{at}_{slot}"
+
+        def give(array: Array, model: onnx.ModelProto, feeds: dict[str, Value]) -> None:
+            inputs = nodes_of(model)[at].input
+            inputs.extend([""] * (slot + 1 - len(inputs)))
+            inputs[slot] = name
+            _hold(name, array, model, feeds)
+
+        types = _types_for(specimen, node, specimen.formal(node, "input", slot)[1])
+        arrays = (np.ones(shape, numpy_dtype(dtype)) for dtype in types for shape in ((), (1,)))
+        cases = (specimen.edit(partial(give, array))() for array in arrays)
+        return next((case for case in cases if not case_types(case).broken_rule), None)
+
+    for at, node in enumerate(specimen.graph.node):
+        for slot, formal in enumerate(getattr(specimen.signature(node), "input_slots", ())):
+            if formal.option == "Optional" and not any(node.input[slot : slot + 1]):
+                yield Fact(node.op_type, slot, formal.name, [(False, partial(given, at, slot))])
 
 
 @kind("is {}", Weight.VAGUE)
