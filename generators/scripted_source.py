@@ -42,9 +42,11 @@ class Stretches(NamedTuple):
 
 
 def _stretched(case: Case, axis: int, size: int) -> Case | None:
+    """None if it takes more room than its size is worth, which a simpler recipe's usual widths may do."""
     anchor = next((each for each in stretching.anchors(case) if each.axis == axis), None)
     candidates = stretching.stretchings(case, anchor, size) if anchor and case.settings.steps == () else ()
-    return next(filter(None, (with_step(each, stretching.STEP) for each in candidates)), None)
+    large = next(filter(None, (with_step(each, stretching.STEP) for each in candidates)), None)
+    return large if large and max(stretching.elements(large)) <= _ROOM * max(size // _SIZES[0], 1) else None
 
 
 def _taken(case: Case, twist: Twist) -> Case | None:
@@ -128,8 +130,9 @@ class ScriptedSource:
             axis, size = _LONG_BATCH.how
         else:
             large = _stretched(case, axis, size)
-        if large is None or max(elements := stretching.elements(large)) > _ROOM:
+        if large is None:
             return None
+        elements = stretching.elements(large)
         if stretches.memory and rng.random() < _HUGE_SHARE and max(elements) >= size:
             times = _HUGE // max(elements) + 1
             width = max((each.itemsize for each in tensors_of(large.feeds).values()), default=8)

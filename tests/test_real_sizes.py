@@ -10,11 +10,14 @@ from packaging.version import Version
 from support import NEW, NEW_CPU, case_of, model_of, runtime_for
 
 from ortfuzz.fuzz.examine.examiner import Examiner
+from ortfuzz.fuzz.examine.probes import kernels_of
 from ortfuzz.fuzz.harness.death import outcome_of_death
 from ortfuzz.fuzz.harness.process import Limits
 from ortfuzz.fuzz.harness.worker import LOADED_MARK
 from ortfuzz.generators import stretching
 from ortfuzz.generators.case import Case, Settings
+from ortfuzz.generators.operator_source import OperatorSource
+from ortfuzz.generators.scripted_source import ScriptedSource, Stretches
 from ortfuzz.generators.steps import with_step
 from ortfuzz.generators.switches import Switches, undrawn
 from ortfuzz.oracles.evidence import Evidence
@@ -105,3 +108,12 @@ def test_a_refusal_is_the_settings_only_if_it_names_the_key(message, seen):
     case = Case(case.model, case.feeds, Settings({"mlas.tile": "1"}))
     evidence = Evidence(case, Version("1.32.0"), {ON_HOST: Outcome(ON_HOST, Status.ERROR, True, message)})
     assert [each.kind for each in sightings(evidence, Counter())] == seen
+
+
+def test_a_simpler_recipe_of_a_stretched_case_does_not_grow_past_the_room(examiner):
+    inner = OperatorSource(kernels_of([examiner(NEW)]), [("com.microsoft", "GroupNorm")])
+    source = ScriptedSource(inner, 0, stretches=Stretches(1))
+    drawn = [recipe for index in range(60) if source.case(recipe := source.draw(1, index))]
+    simpler = [source.case(each) for recipe in drawn for each in source.simpler(recipe, other_shapes=True)]
+    sizes = [max(stretching.elements(each)) for each in simpler if each and each.settings.stretched]
+    assert sizes and max(sizes) <= 1 << 22
