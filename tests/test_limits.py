@@ -145,3 +145,14 @@ def test_a_node_without_rules_does_not_excuse_a_copy_that_ort_adds():
     case = case_of("g (float[2] x) => (float[2] y) { y = com.microsoft.Unheard(x) }")
     outcomes = [Outcome(ON_HOST, Status.ERROR, True, refusal(each)) for each in ("Unheard", "MemcpyFromHost")]
     assert [len(symptoms(Evidence(case, Version("1.32.0"), {ON_HOST: each}))) for each in outcomes] == [0, 1]
+
+
+@pytest.mark.parametrize(("operands", "findings"), [("b, s, most, r", 0), ("b, r3, most", 1)])
+def test_a_random_value_excuses_a_failure_only_if_a_rule_is_about_it(examiner, operands, findings):
+    text = """g (float[1,1,4] b, float[1,1,1] s) => (int64[?,3] y) <int64[1] most = {1}> {
+        r = RandomUniform<shape = [1], low = 0.25, high = 0.75>()  r3 = RandomUniformLike(s)
+        y = NonMaxSuppression(%s) }"""
+    evidence = examiner(NEW_CPU).evidence(case_of(text % operands))
+    planted = "Non-zero status code returned while running NonMaxSuppression node. Name:'' Status Message: planted"
+    evidence.outcomes[ON_HOST] = Outcome(ON_HOST, Status.ERROR, True, planted)
+    assert len(symptoms(evidence)) == findings

@@ -1,14 +1,17 @@
 """A drawn node whose bug is known is counted without being isolated again, and no other is."""
 
 import itertools
+from dataclasses import replace
 
+import numpy as np
 import pytest
-from support import NEW_CPU
+from support import NEW_CPU, case_of, crasher_of
 
 from ortfuzz.fuzz.campaign.plan import Plan
 from ortfuzz.fuzz.campaign.sources import source_for
 from ortfuzz.fuzz.cause.sighting import Sighting
 from ortfuzz.fuzz.investigate.investigator import KNOWN, Investigator
+from ortfuzz.generators.case import Case
 from ortfuzz.oracles.registry import symptoms
 
 
@@ -30,3 +33,31 @@ def test_a_second_sighting_is_a_repeat_only_of_its_own_cause(examiner, operator,
     assert on.harness.sessions - before < 12
     assert investigator.unexplained(second, [])
     assert Investigator([on], elsewhere).unexplained(next(sightings_of(on, elsewhere, "mismatch")), known)
+
+
+def normalized(shape, values):
+    case = case_of(f"g (float[{shape}] x) => (float[{shape}] y) {{ y = MeanVarianceNormalization<axes = [0]>(x) }}")
+    return replace(case, feeds={"x": np.float32(values)})
+
+
+def encoded(keys, fed):
+    values = [float(at) for at in range(len(keys))]
+    node = f"y = ai.onnx.ml.LabelEncoder<keys_int64s = {keys}, values_floats = {values}>(x)"
+    case = case_of(f"g (int64[1] x) => (float[1] y) {{ {node} }}")
+    case.model.opset_import[2].version = 4
+    return Case(case.model, {"x": np.int64([fed])})
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "ending"),
+    [
+        (normalized("1", [1.4]), normalized("2,2", [[0.3, 0], [-0.7, 0]]), "X is the same all along the axes"),
+        (encoded([1, 2, 1], 1), encoded([2**40, 7, 7, 2**40], 2**40), "its table has a key twice"),
+    ],
+)
+def test_a_cause_that_other_values_show_again_is_known_by_what_they_have_in_common(examiner, first, second, ending):
+    on = examiner(NEW_CPU)
+    known = crasher_of(on, first).finding
+    assert known.title.endswith(ending)
+    sighting = Sighting(second, symptoms(on.examine(second))[0])
+    assert Investigator([on]).unexplained(sighting, []) and not Investigator([on]).unexplained(sighting, [known])

@@ -19,6 +19,7 @@ from ortfuzz.fuzz.harness.process import Limits
 from ortfuzz.fuzz.harness.runtime import Runtime
 from ortfuzz.generators import workspace_keys
 from ortfuzz.generators.case import Case
+from ortfuzz.generators.steps import without_steps
 from ortfuzz.generators.value import fingerprint
 from ortfuzz.oracles import intended
 from ortfuzz.oracles.allowance import Loss
@@ -135,9 +136,13 @@ class Examiner:
         self.observe(evidence, target.baseline)
         if not symptom.optimized and symptom.kind not in (Kind.CRASH, Kind.HANG):
             # Whether the unoptimized session is at fault depends on what the others do.
-            for provider in self.runtime.providers:
-                self.observe(evidence, Target(provider, "disable"))
-            self.observe(evidence, Target(HOST, "all"))
+            others = [*(Target(each, "disable") for each in self.runtime.providers), Target(HOST, "all")]
+            if case.settings.stretched and not about_values and target.provider != HOST:
+                # The rules vouch for the large size. To run it on the host takes far longer than to be refused.
+                small = self.evidence(without_steps(case))
+                evidence.outcomes |= {each: self.observe(small, each) for each in others if each.provider == HOST}
+            for each in others:
+                self.observe(evidence, each)
         elif not self.runs_kernels(target) and not symptom.at_load:
             self.observe(evidence, ON_HOST)
         self._complete(evidence)

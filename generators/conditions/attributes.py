@@ -154,6 +154,28 @@ def rare_code(specimen: Specimen) -> Iterator[Fact]:
                 )
 
 
+@kind("has a key twice")
+def repeated_key(specimen: Specimen) -> Iterator[Fact]:
+    """In a table, whose values are listed alike. Only the last of each is kept."""
+
+    def keep(rows: list[int], node: onnx.NodeProto) -> None:
+        for name, value in attribute_values(node).items():
+            if name.startswith(("keys_", "values_")):
+                is_list = isinstance(value, list)
+                _set(
+                    name,
+                    [value[at] for at in rows] if is_list else numpy_helper.from_array(to_array(value)[rows]),
+                    node,
+                )
+
+    for at, node in enumerate(specimen.nodes):
+        for keys in (value for name, value in attribute_values(node).items() if name.startswith("keys_")):
+            items = keys if isinstance(keys, list) else to_array(keys).tolist()
+            rows = sorted({str(key): row for row, key in enumerate(items)}.values())
+            if len(rows) < len(items):
+                yield Fact(node.op_type, "", "its table", [(False, specimen.edit_node(at, partial(keep, rows)))])
+
+
 def _lists_codes(attribute: onnx.AttributeProto) -> bool:
     return attribute.name in _CODES and (attribute.HasField("t") or bool(attribute.strings))
 

@@ -27,13 +27,14 @@ from ortfuzz.generators.dtypes import (
     onnx_dtype,
 )
 from ortfuzz.generators.protos import all_graphs
+from ortfuzz.generators.signature import attribute_values
 from ortfuzz.generators.value import Array, Value
 
 _USUAL_TYPES = (FLOAT, INT64, INT32, FLOAT16, DOUBLE, UINT8, INT8)
 # The constants that optimizers look for.
 _USUAL_SCALARS = (2, 1, 0.5, 0)
 _ARITHMETIC = ("Add", "Div", "Mul", "Pow", "Sub")
-_LONG_AXIS, _MANY_AXES = 8, 5
+_LONG_AXIS, _MANY_AXES, _LEAST_SPREAD = 8, 5, 1e-20
 # Past these, an integer is lost in a double, an int32, a float and an int16. A short sum takes a few bits more.
 _INTEGER_BITS, _SPARE_BITS = (53, 31, 24, 15), 3
 _ROOM, _MOST_ELEMENTS, _MORE_VALUES = 4, 20_000, 256
@@ -140,6 +141,21 @@ def not_finite(specimen: Specimen) -> Iterator[Fact]:
                 (other, specimen.with_leaves({each.name: swapped})),
             ]
             yield fact_of(each, list(edits), what)
+
+
+@kind("is the same all along the axes")
+def no_spread(specimen: Specimen) -> Iterator[Fact]:
+    """Somewhere, or all but so, where a normalization divides by the spread. A single element has none either."""
+    for each in (each for each in specimen.operands if not each.slot and "Normalization" in each.node.op_type):
+        spec = getattr(specimen.signature(each.node), "attribute_specs", {}).get("axes")
+        array = specimen.leaves.get(each.name)
+        if spec and array is not None and array.size:
+            listed = attribute_values(each.node).get("axes", spec.default)
+            axes = tuple({axis % array.ndim for axis in listed if -array.ndim <= axis < array.ndim})
+            if (np.ptp(array.astype(np.float64), axes) < _LEAST_SPREAD).any():
+                shape = [max(size, 2) if at in axes else size for at, size in enumerate(array.shape)]
+                spread = np.resize(array, shape) + np.indices(shape)[list(axes)].sum(0) * (1 + np.abs(array).max())
+                yield fact_of(each, [(False, specimen.with_leaves({each.name: spread.astype(array.dtype)}))])
 
 
 @kind("has {part}")

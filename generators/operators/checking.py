@@ -63,6 +63,10 @@ class Given(Node):
             # An entry works out its choices as it goes. A node for which it has none is not thereby at fault.
             return
 
+    def forget(self, slots: Sequence[int]) -> None:
+        """The values of those inputs, but not their shapes."""
+        self._inputs = [e._replace(array=None) if e and at in slots else e for at, e in enumerate(self._inputs)]
+
     def sequence(self, place: Place, shapes: Sequence[Shape]) -> list[Shape]:
         operand = self.operand(place)
         if operand is None or operand.items is None:

@@ -127,6 +127,8 @@ class Inspector(Interpreter):
             yield InvalidGraph(f"{node.op_type}: {str(error).removeprefix(f'{node.op_type}: ')}")
             return
         yield from given.limits
+        if given.complete and _reads_a_random_value(node, opset, operands):
+            yield Undefined("one of its rules is about a value that is random")
         if is_orts_own(node) and not given.complete:
             yield Unevaluable(f"ortfuzz states no rules for {'this form of ' if entry_for(*key) else ''}{node.op_type}")
 
@@ -149,6 +151,17 @@ class Inspector(Interpreter):
                     self._enter(outer, attribute.g, _first_arguments(node, operands, attribute.g))
         self._dormant = was_dormant
         del self._evaluation.gaps[gaps:]
+
+
+def _reads_a_random_value(node: onnx.NodeProto, opset: int, operands: list[Held]) -> bool:
+    """The reference's draw may keep a rule that ORT's draw breaks."""
+    random = [slot for slot, each in enumerate(operands) if isinstance(each, Tensor) and each.arbitrary]
+    if not random:
+        return False
+    blind = as_given(node, opset, operands)
+    blind.forget(random)
+    blind.check()
+    return not blind.complete
 
 
 def _wired(case: Case, graph: onnx.GraphProto) -> tuple[set[str], set[str], set[str]]:

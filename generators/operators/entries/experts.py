@@ -126,6 +126,8 @@ def group_router(n: Node) -> None:
         *batch, experts = activations(n, 0, (Axes(1, each=_TOKENS, most=2), some_experts))
         tokens = math.prod(batch)
     n.limit(experts > 512, "takes at most 512 experts", "contrib_ops/cuda/bert/linear_attention_gates.cc", "cuda")
+    on_host = "contrib_ops/cpu/bert/linear_attention_gates.cc"
+    n.limit(full and experts > 512, "gives the full scores of at most 512 experts", on_host, "cpu")
     for slot in range(3):
         n.output(slot, (tokens, experts), FLOAT if slot else 0)
     n.tensor(1, (experts,), span=(-0.3, 0.3))

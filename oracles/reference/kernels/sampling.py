@@ -25,6 +25,6 @@ def _multinomial(call: Invocation, logits: Array) -> Array:
     likeliest = logits.argmax(1, keepdims=True).repeat(call.get("sample_size", 1), 1)
     samples = likeliest.astype(numpy_dtype(call.get("dtype", INT32)))
     # No test will ever see an outcome that is e^50 times less likely than another.
-    if ((logits >= logits.max(1, keepdims=True) - 50).sum(1) == 1).all() and not np.isposinf(logits).any():
+    if ((logits >= logits.max(1, keepdims=True) - 50).sum(1) == 1).all() and np.isfinite(logits.max(1)).all():
         return np.asarray(samples)
     raise Arbitrary("Multinomial is random", samples)
