@@ -8,8 +8,10 @@ from pathlib import Path, PurePosixPath
 
 from common import runtime
 
+from ortfuzz.fuzz.builds.strings import Strings
 from ortfuzz.fuzz.campaign.placement import unlisted
 from ortfuzz.fuzz.gate.names import words
+from ortfuzz.fuzz.providers.provider import Named
 from ortfuzz.generators.operators import name_of
 from ortfuzz.oracles.optimizers import RULES
 
@@ -123,6 +125,21 @@ MatMulBlockQuantizedFp4Weight - +math/matmul_block_scaled_fp4
 MatMulBlockQuantizedFp8Weight - +math/matmul_block_scaled_fp8
 LinearAttentionGate|GatedRMSNorm +bert/linear_attention_gates
 """
+# The same for WebGPU, whose files are laid out in another way.
+WEBGPU_KERNELS = r"""
+Add|Sub|Mul|Div|Pow|And|Equal|(Less|Greater)(OrEqual)? math/binary_elementwise_ops
+Abs|Neg|Floor|Ceil|Reciprocal|Sqrt|Log|Exp|Erf|Not|A?(Sin|Cos|Tan|sin|cos|tan)h? math/unary_elementwise_ops
+Clip|Elu|HardSigmoid|LeakyRelu|Relu|Sigmoid|Softplus|ThresholdedRelu math/unary_elementwise_ops
+Reduce.* reduction/reduction_ops
+(Global)?(Average|Max)Pool nn/pool
+Resize tensor/upsample
+DequantizeLinear quantization/quantize_linear
+SimplifiedLayerNormalization nn/layer_norm
+Skip(Simplified)?LayerNormalization +bert/skip_layer_norm
+BiasSplitGelu +bert/bias_split_gelu
+FusedConv nn/conv
+If controlflow/if
+"""
 
 
 def likeness(name, file):
@@ -133,7 +150,7 @@ def likeness(name, file):
 def kernel_file(name, provider, files):
     """Its row's, or else one that is named after it."""
     short, is_contrib = name.removeprefix("com.microsoft."), name.startswith("com.microsoft")
-    for pattern, *paths in map(str.split, KERNELS.strip().splitlines()):
+    for pattern, *paths in map(str.split, (WEBGPU_KERNELS if provider == "webgpu" else KERNELS).strip().splitlines()):
         path = paths[-1 if provider == "cuda" else 0]
         if re.fullmatch(pattern, short) and path != "-":
             return f"contrib_ops/{provider}/{path[1:]}.cc" if path[0] == "+" else f"core/providers/{provider}/{path}.cc"
@@ -153,8 +170,10 @@ def optimizer_file(name, files):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ort", default="gpu@1.32.0")
-    build = runtime(parser.parse_args().ort, "dry")
-    files = sorted({file.removeprefix("onnxruntime/") for file, _ in build.code_map().spans if file.endswith(".cc")})
+    build = runtime(parser.parse_args().ort, "dry", named=[Named("cuda"), Named("webgpu")])
+    paths = {file for file, _ in build.code_map().spans if file.endswith(".cc")}
+    paths |= Strings([build.provider("webgpu").library]).names(r"onnxruntime/[\w/]+/webgpu/[\w/]+\.cc")
+    files = sorted(each.removeprefix("onnxruntime/") for each in paths)
     optimizers = {*build.transformer_order, *(each for rules in RULES.values() for each in rules)} - RULES.keys()
     optimizers |= {each for names in OPTIMIZERS for each in names.split()}
     table = {name: optimizer_file(name, files) for name in sorted(optimizers)}

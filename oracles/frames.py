@@ -18,7 +18,7 @@ _IN_MESSAGE = re.compile(r"([/\\]\S+\.(?:cc|h|cu|cuh|cpp))[:(](\d+)\b")
 # The code through which every kernel and optimizer is reached.
 _GENERIC = re.compile(
     r"(include/)?onnxruntime/(python|core/(session|common|platform|framework))/"
-    r"|.*/graph/(graph|model)\.cc|.*/graph_transformer(_mgr)?\.cc"
+    r"|.*/graph/(graph|model)\.cc|.*/graph_transformer(_mgr)?\.cc|.*/providers/webgpu/\w+\.(cc|h)"
 )
 
 

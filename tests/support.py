@@ -19,7 +19,7 @@ from ortfuzz.fuzz.builds.resolve import resolve_build
 from ortfuzz.fuzz.cause.sighting import Sighting
 from ortfuzz.fuzz.harness.runtime import open_runtime
 from ortfuzz.fuzz.investigate.investigator import Investigator
-from ortfuzz.fuzz.store.reading import crasher_folders
+from ortfuzz.fuzz.store.reading import crasher_folders, read_folder
 from ortfuzz.fuzz.store.store import Store
 from ortfuzz.generators.case import Case
 from ortfuzz.generators.catalog import Catalog
@@ -135,6 +135,10 @@ def ortfuzz(*arguments, as_json=True, env=None, **options):
     return Command(
         result.returncode, json.loads(result.stdout) if as_json else {}, result.stderr + result.stdout * (not as_json)
     )
+
+
+def committed_on(provider):
+    return [e for e in read_folder(ROOT / "crashers").crashers if e.finding.symptom.target.provider == provider]
 
 
 def run_repro(runtime, folder, *flags):

@@ -3,7 +3,7 @@
 import re
 import shutil
 
-from support import NEW, ROOT, ortfuzz
+from support import NEW, ROOT, committed_on, ortfuzz
 
 from ortfuzz.fuzz.builds.resolve import resolve_build
 from ortfuzz.fuzz.cause.owners import source_of
@@ -29,18 +29,20 @@ def test_the_committed_crashers_show_and_are_in_the_index(tmp_path):
     } == not_shown
     has_blocks_of_8 = "avx2" in (here := processor(resolve_build(NEW))) and "avx512f" not in here
     emulated = {each.id for each in read_folder(store).crashers if each.record.emulated}
-    assert emulated <= {each["id"] for each in run.data["skipped"]}
-    skipped = {each["id"] for each in run.data["skipped"]} - gpu_only - emulated - MAY_SURVIVE
+    # test_providers.py replays these.
+    plugged_in = {each.id for each in committed_on("webgpu")}
+    assert emulated | plugged_in <= {each["id"] for each in run.data["skipped"]}
+    skipped = {each["id"] for each in run.data["skipped"]} - gpu_only - emulated - plugged_in - MAY_SURVIVE
     assert (run.data["fixed"], skipped) == ([], set() if has_blocks_of_8 else NEED_BLOCKS_OF_8)
     assert (run.status, run.data["damaged"]) == (0, [])
 
 
-def test_every_committed_crasher_is_minimized_and_confirmed_and_bisected_unless_that_takes_a_gpu_or_emulation():
+def test_every_committed_crasher_is_minimized_and_confirmed_and_bisected_unless_that_takes_a_device_or_emulation():
     records = {each.id: each.record for each in read_folder(ROOT / "crashers").crashers}
     assert [name for name, each in records.items() if each.cuda == "dry" or not each.minimized] == []
-    assert [
-        name for name, each in records.items() if not (each.ranges or each.found_with == "gpu" or each.emulated)
-    ] == []
+    unbisected = {name for name, e in records.items() if not (e.ranges or e.found_with == "gpu" or e.emulated)}
+    # A plugin's kernels are the same with every release.
+    assert unbisected <= {each.id for each in committed_on("webgpu")}
 
 
 def test_no_committed_crasher_is_lost_by_regrouping_or_merging(tmp_path):

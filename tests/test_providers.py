@@ -7,11 +7,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from support import NEW, NEW_CPU, case_of, folders_in, ortfuzz, saved
+from support import NEW, NEW_CPU, case_of, committed_on, folders_in, ortfuzz, saved
 
 from ortfuzz.fuzz.builds.resolve import resolve_build
 from ortfuzz.fuzz.errors import BadInput, ProviderUnavailable
+from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.fuzz.harness.runtime import open_runtime
+from ortfuzz.fuzz.investigate.recheck import shows
 from ortfuzz.fuzz.providers.provider import Named
 from ortfuzz.oracles import wgsl
 from ortfuzz.oracles.arbiter import Arbiter
@@ -38,6 +40,12 @@ def test_a_short_campaign_runs_its_cases_there_and_judges_them(webgpu, tmp_path)
     own = run.data["providers"]["webgpu"]
     assert own["operators_tested"] == own["operators_known"] == ["Add", "Tan", "Transpose"]
     assert (own["cases"], own["device"], run.data["cuda_cases"]) == (48, webgpu.device, 0)
+
+
+def test_the_committed_crashers_of_webgpu_show(webgpu):
+    crashers = committed_on("webgpu")
+    with Examiner(webgpu) as examiner:
+        assert crashers and [each.id for each in crashers if not shows(examiner, each)] == []
 
 
 def test_a_finding_names_its_adapter_and_its_script_and_crasher_bring_the_provider(webgpu, tmp_path):

@@ -57,7 +57,7 @@ def test_severity_follows_the_effect_what_real_models_have_and_the_age(bug, seve
 
 def test_the_readme_names_a_real_model_or_what_they_all_lack():
     assert "float16" in rated(met := bug_of(Kind.MISMATCH, HALF, "element_type")).exposure.model
-    assert "all that it needs occurs in" in readme(met)
+    assert "its known conditions all occur in" in readme(met)
     assert "has the case where Softmax's input is double" in readme(bug_of(Kind.MISMATCH, DOUBLE, "element_type"))
 
 

@@ -36,12 +36,14 @@ def tested_nodes(evidence: Evidence, *, failing: bool) -> list[onnx.NodeProto]:
 def placed(evidence: Evidence, nodes: list[onnx.NodeProto]) -> set[str]:
     """`provider|operator` for the tested `nodes` that are known to have run on a provider other than the host."""
     alone = len(evidence.case.model.graph.node) == 1
+    functions = {(each.domain, each.name) for each in evidence.case.model.functions}
     return {
         f"{provider}|{operator_of(node)}"
         for provider, outcome in evidence.baselines.items()
         if provider != HOST and outcome.placed and (alone or HOST not in outcome.placement)
         if outcome.outputs is not None and not outcome.evaluated_by
         for node in nodes
+        if (node.domain, node.op_type) not in functions
     }
 
 

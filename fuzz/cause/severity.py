@@ -63,7 +63,7 @@ def rated(bug: Bug) -> Rating:
     model, lack = exposure(finding, bug.case) if is_known else Exposure()
     if model:
         step -= step == medium
-        reasons.append(f"all that it needs occurs in {model}")
+        reasons.append(f"its known conditions all occur in {model}")
     if lack:
         step = max(medium, step + 1)
         reasons.append(f"no real model that was read has {lack}")
