@@ -9,6 +9,7 @@ from support import NEW_CPU, case_of, crasher_of
 
 from ortfuzz.fuzz.campaign.plan import Plan
 from ortfuzz.fuzz.campaign.sources import source_for
+from ortfuzz.fuzz.cause.likeness import refuse_alike, same_cause
 from ortfuzz.fuzz.cause.sighting import Sighting
 from ortfuzz.fuzz.investigate.investigator import KNOWN, Investigator
 from ortfuzz.generators.case import Case
@@ -61,3 +62,13 @@ def test_a_cause_that_other_values_show_again_is_known_by_what_they_have_in_comm
     assert known.title.endswith(ending)
     sighting = Sighting(second, symptoms(on.examine(second))[0])
     assert Investigator([on]).unexplained(sighting, []) and not Investigator([on]).unexplained(sighting, [known])
+
+
+def test_two_refusals_in_the_words_of_shared_code_are_two_causes_if_they_turn_on_other_operands(examiner):
+    cubic = 'g (%s[1,1,2,2] x) => (%s[?,?,?,?] y) <float[4] s = {1, 1, 2, 2}> { y = Resize<mode = "cubic">(x, "", s) }'
+    cropped = """g (float[1,2] x, float16[4] roi) => (float[?,?] y) <int64[2] n = {2, 4}> {
+        y = Resize<coordinate_transformation_mode = "tf_crop_and_resize">(x, roi, "", n) }"""
+    texts = cubic % ("int32", "int32"), cubic % ("uint8", "uint8"), cropped
+    first, alike, other = (crasher_of(examiner(NEW_CPU), case_of(each)).finding for each in texts)
+    assert refuse_alike(first, other)
+    assert (same_cause(first, alike), same_cause(first, other)) == (True, False)

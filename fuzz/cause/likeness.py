@@ -4,6 +4,7 @@ import re
 
 from ortfuzz.fuzz.cause.finding import Finding, Role
 from ortfuzz.generators.conditions import Condition
+from ortfuzz.oracles.frames import is_generic
 from ortfuzz.oracles.optimizers import code_of, is_enabler
 from ortfuzz.oracles.signatures import failing_operator, same, similar
 from ortfuzz.oracles.symptom import Effect, Symptom
@@ -112,8 +113,11 @@ def _need_the_like(first: Finding, second: Finding) -> bool:
     """Whether two refusals have no firm conditions, or in a kernel a kind in common.
 
     What only uncovers a fault has conditions that tell how it does so, and not which fault it is.
+    The words of shared code are the same whichever line of a kernel calls it, so then the part must be in common too.
     """
-    ours, theirs = ({each.kind for each in one.firm_needs} for one in (first, second))
+    files = [each.file or "" for each in first.symptom.frames]
+    is_shared = bool(files) and all(map(is_generic, files))
+    ours, theirs = ({(e.kind, e.part if is_shared else "") for e in one.firm_needs} for one in (first, second))
     uncover = _only_uncovers(first) and _only_uncovers(second) and first.symptom.at_load
     return uncover or not (ours or theirs) or (bool(ours & theirs) and (not first.optimizers or _only_uncovers(first)))
 
