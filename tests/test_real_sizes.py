@@ -21,8 +21,9 @@ from ortfuzz.generators.scripted_source import ScriptedSource, Stretches
 from ortfuzz.generators.steps import with_step
 from ortfuzz.generators.switches import Switches, undrawn
 from ortfuzz.oracles.evidence import Evidence
-from ortfuzz.oracles.outcome import ON_HOST, Outcome, Status
+from ortfuzz.oracles.outcome import ON_HOST, Outcome, Status, Verdict
 from ortfuzz.oracles.registry import sightings, symptoms
+from ortfuzz.oracles.witnesses import verdict_of
 
 ROTARY = (
     """g (float[1,1,1,2] x, float[1,1,1] c, float[1,1,1] s) => (float[1,1,1,2] y) { y = RotaryEmbedding(x, c, s) }"""
@@ -117,3 +118,12 @@ def test_a_simpler_recipe_of_a_stretched_case_does_not_grow_past_the_room(examin
     simpler = [source.case(each) for recipe in drawn for each in source.simpler(recipe, other_shapes=True)]
     sizes = [max(stretching.elements(each)) for each in simpler if each and each.settings.stretched]
     assert sizes and max(sizes) <= 1 << 22
+
+
+def test_an_axis_that_is_summed_over_is_drawn_past_65535_and_judged(examiner):
+    on = examiner(NEW_CPU)
+    source = OperatorSource(kernels_of([on]), [("", "CumSum")])
+    cases = filter(None, (source.case(source.draw(1, index)) for index in range(3000)))
+    case = next(each for each in cases if any(max(a.shape, default=0) > 65535 for a in each.feeds.values()))
+    evidence = on.examine(case)
+    assert verdict_of(evidence, evidence.outcomes[ON_HOST]) is Verdict.CLEAN

@@ -14,7 +14,9 @@ _SMALL = (0, 0, 0, *[1] * 13, *[2] * 16, *[3] * 14, *[4] * 8, *[5] * 5, 6, 6)
 # Either side of vector widths, of the tiles of matrix kernels, and of the sizes from which work is split into threads.
 _VECTORS = (7, 8, 8, 9, 10, 12, 15, 16, 16, 17, 20, 24)
 _BLOCKS = (31, 32, 33, 48, 63, 64, 65)
-_LARGE = (100, 127, 128, 129, 255, 256, 257, 513, 1023, 1024, 1025, 4097, 16385, 40000)
+# A stretched result is judged only where rows are independent. Along any other axis the reference has to pass 65,535.
+_PAST_A_GRID = 66_000
+_LARGE = (100, 127, 128, 129, 255, 256, 257, 513, 1023, 1024, 1025, 4097, 16385, _PAST_A_GRID)
 _REAL, _NARROW = (128, 256, 512), 16
 _SIZES = (*_SMALL, *_SMALL, *_VECTORS, *_VECTORS, *_BLOCKS, *_BLOCKS, *_LARGE)
 _RANK_WEIGHTS = (2, 5, 6, 5, 4, 2, 1)
@@ -49,7 +51,7 @@ def _counts(axes: Axes, fixed: int) -> tuple[int, ...]:
 
 
 def _size(choices: Choices, name: str, axis: int, size: Size, others: int, has_a_role: bool = False) -> int:
-    room = 1 << (_ROOM // max(others, 1)).bit_length()
+    room = 1 << (_ROOM // others).bit_length() if others > 2 else _PAST_A_GRID
     where = f"{name} axis {axis}"
     chosen = choices.pick("size", where, _sizes(size, axis, room, has_a_role))
     if not chosen:
