@@ -1,4 +1,7 @@
-"""Runs every repro.py in a store: it must show its bug, and pass with --disable. CUDA ones need a GPU.
+"""Runs every repro.py in a store: it must show its bug, and pass with --disable.
+
+One that was found in emulation runs there, with onnx for Arm from the folder in ARM_PACKAGES.
+Without a GPU, a CUDA one runs only if dry CUDA is known to show it.
 
 With --good, each one that a release lacks is also run on that release, where it must pass.
 """
@@ -13,9 +16,13 @@ from pathlib import Path
 
 from common import runtime
 
+from ortfuzz.fuzz.builds.emulation import emulated
+from ortfuzz.fuzz.builds.resolve import resolve_build
 from ortfuzz.fuzz.campaign.pool import cores
+from ortfuzz.fuzz.harness.runtime import open_runtime
 from ortfuzz.fuzz.providers.provider import Named
 from ortfuzz.fuzz.store.reading import read_folder
+from ortfuzz.oracles.signatures import phrases
 
 
 @cache
@@ -23,12 +30,32 @@ def release(wheels, version):
     return runtime(f"{wheels or 'cpu'}@{version}", "off")
 
 
+@cache
+def on_processor(build, name):
+    return open_runtime(emulated(resolve_build(build), name), "off")
+
+
 def run(build, crasher, *flags):
     # The build alone goes on the path, and ortfuzz does not.
-    environment = {**os.environ, **build.environment, "PYTHONPATH": os.pathsep.join(map(str, build.build.paths))}
+    paths = [*build.build.paths, *([os.environ["ARM_PACKAGES"]] if build.build.emulator else [])]
+    environment = {**os.environ, **build.environment, "PYTHONPATH": os.pathsep.join(map(str, paths))}
     library = build.provider(crasher.finding.symptom.target.provider).library
-    command = [build.build.python, crasher.path / "repro.py", *flags, *(["--library", library] if library else [])]
+    python = [*(build.build.emulator.command if build.build.emulator else ()), build.build.python]
+    command = [*python, crasher.path / "repro.py", *flags, *(["--library", library] if library else [])]
     return subprocess.run(command, env=environment, capture_output=True, text=True, errors="replace", timeout=120)
+
+
+def dry_verdict(build, crasher):
+    """Any dry run ends in an error, so it takes the bug's own words or its signal."""
+    symptom = crasher.finding.symptom
+    if crasher.record.found_with != "dry" or symptom.kind == "mismatch" or (symptom.optimized and not symptom.at_load):
+        return "needs a GPU"
+    result = run(build, crasher)
+    in_its_words = max(phrases(symptom.message), key=len).strip() in " ".join(result.stderr.split())
+    if result.returncode < 0 if symptom.kind == "crash" else result.returncode == 1 and in_its_words:
+        return "ok under dry CUDA"
+    print(f"{crasher.name}: {result.returncode} {result.stderr[-300:]!r}", flush=True)
+    return "does not show under dry CUDA"
 
 
 def main():
@@ -38,14 +65,17 @@ def main():
     parser.add_argument("--provider", help="only the crashers of this one")
     parser.add_argument("--good", action="store_true")
     args = parser.parse_args()
-    build = runtime(args.ort, named=[Named(args.provider)] if args.provider not in (None, "cpu", "cuda") else [])
+    native = runtime(args.ort, named=[Named(args.provider)] if args.provider not in (None, "cpu", "cuda") else [])
 
     def verdict(crasher):
-        symptom = crasher.finding.symptom
+        symptom, record = crasher.finding.symptom, crasher.record
+        build = on_processor(record.build, record.emulated) if record.emulated and crasher.script else native
         if not crasher.script:
             return "a variant without a script"
-        if symptom.target.provider not in build.providers or not build.provider(symptom.target.provider).runs_kernels:
+        if symptom.target.provider not in build.providers:
             return f"needs {symptom.target.provider}"
+        if not build.provider(symptom.target.provider).runs_kernels:
+            return dry_verdict(build, crasher)
         for flags in ([], ["--disable"])[: 1 + bool(crasher.finding.optimizers)]:
             try:
                 result = run(build, crasher, *flags)
