@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import replace
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from packaging.version import Version
 from support import NEW, NEW_CPU, case_of, model_of, runtime_for
@@ -127,3 +128,12 @@ def test_an_axis_that_is_summed_over_is_drawn_past_65535_and_judged(examiner):
     case = next(each for each in cases if any(max(a.shape, default=0) > 65535 for a in each.feeds.values()))
     evidence = on.examine(case)
     assert verdict_of(evidence, evidence.outcomes[ON_HOST]) is Verdict.CLEAN
+
+
+@pytest.mark.parametrize(("scales", "is_valid"), [("n", False), ("2", True)])
+def test_a_scale_is_stretched_only_with_the_axis_that_it_belongs_to(scales, is_valid):
+    text = """g (float[1,n] a, uint8[n,2] b, float[%s] s) => (float[?,?] y) {
+        y = com.microsoft.DynamicQuantizeMatMul(a, b, s) }"""
+    feeds = {"a": np.ones((1, 2), np.float32), "b": np.ones((2, 2), np.uint8), "s": np.ones(2, np.float32)}
+    case = Case(model_of(text % scales), feeds, Settings(stretched={"n": "70000"}))
+    assert stretching.stays_valid(case) is is_valid

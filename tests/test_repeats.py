@@ -9,11 +9,15 @@ from support import NEW_CPU, case_of, crasher_of
 
 from ortfuzz.fuzz.campaign.plan import Plan
 from ortfuzz.fuzz.campaign.sources import source_for
+from ortfuzz.fuzz.cause.experiment import Experiment, Trial
+from ortfuzz.fuzz.cause.finding import Finding
 from ortfuzz.fuzz.cause.likeness import refuse_alike, same_cause
 from ortfuzz.fuzz.cause.sighting import Sighting
 from ortfuzz.fuzz.investigate.investigator import KNOWN, Investigator
 from ortfuzz.generators.case import Case
+from ortfuzz.oracles.outcome import Target
 from ortfuzz.oracles.registry import symptoms
+from ortfuzz.oracles.symptom import Kind, Symptom
 
 
 def sightings_of(on, source, kind):
@@ -72,3 +76,9 @@ def test_two_refusals_in_the_words_of_shared_code_are_two_causes_if_they_turn_on
     first, alike, other = (crasher_of(examiner(NEW_CPU), case_of(each)).finding for each in texts)
     assert refuse_alike(first, other)
     assert (same_cause(first, alike), same_cause(first, other)) == (True, False)
+
+
+def test_a_trial_on_a_provider_that_the_build_lacks_proves_nothing(examiner):
+    case = normalized("1", [1.4])
+    finding = Finding(Symptom(Kind.LOAD_FAILURE, Target("cuda", "basic"), "refused"))
+    assert Experiment(examiner(NEW_CPU), case, finding)(case) == Trial()

@@ -38,8 +38,9 @@ class Experiment:
         if not (case.model.graph.output and all(holds(case) for holds in self._promises)):
             return Trial()
         answer = self._examiner.ask(case, symptom)
-        evidence, outcome = answer.evidence, answer.evidence.outcomes[symptom.target]
-        if answer.symptom:
+        # A stored crasher may be of a provider that this build lacks.
+        evidence, outcome = answer.evidence, answer.evidence.outcomes.get(symptom.target)
+        if answer.symptom or outcome is None:
             return Trial(shows=answer.symptom)
         fell_back = outcome.placement and not outcome.placed
         right = symptom.kind is not Kind.MISMATCH or verdict_of(evidence, outcome) is Verdict.CLEAN

@@ -57,6 +57,8 @@ class _Generation:
             raise Undefined(why_arbitrary(results) or "a logit is not finite")
         if logits.values.shape != (*self._ids.shape, self.vocabulary):
             raise Undefined("the decoder's logits do not fit its tokens")
+        if any(each.values.shape[1:2] != self._ids.shape[:1] for each in self._pasts):
+            raise Undefined("the decoder's state does not fit its tokens")
         return np.array(logits.values[:, -1])
 
     def steered(self, scores: Array) -> Array:

@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from ortfuzz.generators.case import InvalidGraph
 from ortfuzz.generators.dtypes import BOOL, INT64
 from ortfuzz.generators.operators.entries.moving import NUMBERS, moves
 from ortfuzz.generators.operators.entries.vocabulary import when
@@ -69,6 +70,8 @@ def _scattered(n: Node) -> tuple[Shape, bool]:
 
 
 def _distinct_along(size: int, axis: int, signed: bool, rng: Rng, shape: Shape) -> Array:
+    if shape[axis] > size:
+        raise InvalidGraph("there are too few positions for the indices to differ")
     order = rng.random((*shape[:axis], size, *shape[axis + 1 :])).argsort(axis).take(range(shape[axis]), axis)
     return np.asarray(order - size * signed * rng.integers(2, size=shape))
 

@@ -22,7 +22,7 @@ from ortfuzz.generators.operators.entries.quantization import (
 )
 from ortfuzz.generators.operators.entries.windows import convolved_shape, image_form
 from ortfuzz.generators.operators.node import Node, Undescribed
-from ortfuzz.generators.operators.shapes import Axes, Broadcast, Form, Size, drawn_as
+from ortfuzz.generators.operators.shapes import Axes, Broadcast, Form, Size, drawn_as, fits
 from ortfuzz.generators.tensor_type import Shape
 
 # No pair of products of these with uint8 values overflows 16 bits.
@@ -134,7 +134,9 @@ def qlinear_matmul(n: Node) -> None:
 
 def _float_result(n: Node, a: Shape, b: Shape, scale_slot: int, zero_slot: int, bias_slot: int) -> None:
     shape = product_shape(n, a, b)
-    scale(n, scale_slot, *_per_column(b), _ANY_BROADCAST)
+    scales = scale(n, scale_slot, *_per_column(b), _ANY_BROADCAST)
+    is_per_column = any(fits(scales, form) for form in _per_column(b))
+    n.require(is_per_column or fits(scales, Broadcast(shape)), "B's scale must broadcast with the result")
     n.output(0, shape, n.dtype(scale_slot))
     zero_point(n, zero_slot, n.dtype(1), *_per_column(b))
     n.tensor(bias_slot, b[-1:] if len(b) > 1 else (1,))
