@@ -2,6 +2,7 @@
 
 import json
 import math
+import shutil
 import socket
 import subprocess
 from dataclasses import replace
@@ -19,6 +20,7 @@ from support import (
     PADDED_MAX_POOL,
     WHERE_WITHOUT_ZERO_POINT,
     case_of,
+    committed_on,
     crasher_of,
     ortfuzz,
     runtime_for,
@@ -216,6 +218,16 @@ def test_a_fix_is_found_from_a_bad_tag_on_a_release_branch(tmp_path, repo):
     options = ("--repo", tmp_path / "repo", "--good", fix, "--bad", "release", "--build", build)
     run = ortfuzz("bisect", model, *options, env={"ORTFUZZ_CACHE": str(tmp_path / "cache")})
     assert run.data["ranges"][0]["fixed_in"] == fix
+
+
+def test_a_provider_that_this_machine_lacks_does_not_keep_the_other_crashers_from_being_bisected(examiner, tmp_path):
+    store, other = tmp_path / "store", committed_on("webgpu")[0]
+    shutil.copytree(other.path, store / "A" / other.id)
+    own = stored(store, crasher_of(examiner(NEW_CPU), case_of(INTEGER_RECIPROCAL)))
+    no_driver = {"ORTFUZZ_VULKAN": str(tmp_path), "VK_ICD_FILENAMES": str(tmp_path / "none.json")}
+    run = ortfuzz("bisect", store, "--from", "1.32.0", "--to", "1.32.0", env=no_driver)
+    assert any("WEBGPU are left as they are" in each for each in run.data["notes"])
+    assert [each.id for each in Store(store).read().crashers if each.record.ranges] == [own.id]
 
 
 def test_a_store_is_bisected_whole_and_a_later_call_asks_only_what_is_new(examiner, tmp_path):

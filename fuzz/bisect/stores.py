@@ -15,7 +15,9 @@ from ortfuzz.fuzz.bisect.probe import Probe
 from ortfuzz.fuzz.bisect.scope import Scope
 from ortfuzz.fuzz.builds.resolve import resolve_build
 from ortfuzz.fuzz.cause.bug import Record
+from ortfuzz.fuzz.errors import ProviderUnavailable
 from ortfuzz.fuzz.investigate.recheck import Recheck
+from ortfuzz.fuzz.providers.cuda import CUDA
 from ortfuzz.fuzz.store.crasher import Crasher
 from ortfuzz.fuzz.store.store import Store
 from ortfuzz.oracles.outcome import HOST, Verdict
@@ -60,9 +62,14 @@ class StoreBisection:
             if flavour != crasher.recorded_flavour:
                 self._unsaved[crasher.id] = Record(crasher.record.build)
             alike[flavour, crasher.finding.symptom.target.provider, crasher.record.emulated][crasher] = probe
-        for (flavour, *_), probes in alike.items():
+        for (flavour, provider, _), probes in alike.items():
             candidates, notes = self._scope.candidates(flavour)
-            self._ask_each(candidates, probes)
+            try:
+                self._ask_each(candidates, probes)
+            except ProviderUnavailable as error:
+                if provider in (HOST, CUDA.name):
+                    raise
+                notes = [f"{len(probes)} crashers of {provider.upper()} are left as they are: {error}"]
             self.notes += notes
 
     def _ask_each(self, candidates: Sequence[Candidate], probes: dict[Crasher, Probe]) -> None:
