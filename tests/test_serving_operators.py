@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from onnx import helper, numpy_helper
-from support import NEW, NEW_CPU
+from support import NEW, NEW_CPU, runtime_for
 
 from ortfuzz.fuzz.campaign.placement import unlisted
 from ortfuzz.generators.case import Case, InvalidGraph
@@ -218,3 +218,12 @@ def test_a_search_among_equal_logits_is_open(examiner, op):
             weight.CopyFrom(numpy_helper.from_array(np.zeros(weight.dims, np.float32), weight.name))
     assert not np.ma.is_masked(Arbiter(case).expected(("y", 0)))
     assert np.ma.is_masked(Arbiter(Case(model, case.feeds)).expected(("y", 0)))
+
+
+@pytest.mark.parametrize("build", [NEW, NEW_CPU])
+def test_each_entry_can_be_drawn_by_the_schema_of_either_wheel(build):
+    """A provider's operators are found by trying them all. The two wheels of one release differ in some schemas."""
+    kernels = unlisted(runtime_for(build))
+    source = OperatorSource(kernels, kernels.candidates())
+    drawable = {name for name in dict.fromkeys(source.menu) if source.can_draw(name, random.Random(name), 1)}
+    assert {"com.microsoft.MoEPacked", "com.microsoft.PagedAttention"} <= drawable

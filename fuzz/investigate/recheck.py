@@ -162,10 +162,12 @@ def _at_run_time(examiner: Examiner, case: Case, finding: Finding) -> Recheck | 
     """A graph that an optimizer has broken may load all the same, on a build that checks less."""
     fed, wanted = with_inputs(case), finding.symptom
     seen = [each for each in symptoms(examiner.examine(fed)) if each.target.provider == wanted.target.provider]
-    for each in seen if may_move_to_run_time(wanted) else ():
+    may_move = may_move_to_run_time(wanted)
+    for each in seen if may_move else ():
         if _is_same(examiner, fed, each, finding):
             return Recheck(Verdict.FAILS, each.message, each)
-    return next((Recheck(Verdict.UNJUDGED, each.message, each) for each in seen if each.optimized), None)
+    others = (each for each in seen if each.optimized and (may_move or each.kind is Kind.CRASH))
+    return next((Recheck(Verdict.UNJUDGED, each.message, each) for each in others), None)
 
 
 def _untestable(evidence: Evidence, wanted: Symptom) -> str:

@@ -80,7 +80,7 @@ def packed_mixture(n: Node) -> None:
     x = activations(n, 0, (Axes(1, each=Size(most=33), most=2), drawn_as(hidden)))
     n.output(0, x)
     _, experts = activations(n, 1, (math.prod(x[:-1]), Size(1, most=9)))
-    chosen = n.argument("k", *range(1, experts + 1))
+    chosen = n.argument("k", *range(1, experts + 1), present=True)
     n.require(0 < chosen <= experts, "k must be at most the experts")
     n.flag("normalize_routing_weights")
     n.mode("activation_type", "swiglu")
