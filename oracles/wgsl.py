@@ -14,7 +14,7 @@ _PROVIDER = "webgpu"
 _RANKING = ("ArgMax", "ArgMin", "TopK")
 _REMEDY = "Run the node on another provider than WebGPU."
 INDETERMINATE = "WGSL leaves the result open"
-SOURCE = "WGSL's spec: a shader may assume that no value overflows, and that none is infinite or NaN"
+SOURCE = "WGSL's spec: a shader may assume that no value overflows, and that none is infinite, NaN or subnormal"
 
 # How far a result may be off: of the first input, one unit in the last place of 1, and whether the type is float16.
 Bound = Callable[[Array, float, bool], Array | float]
@@ -89,11 +89,17 @@ ALLOWANCES = (
 
 
 def is_indeterminate(symptom: Symptom, values: Iterable[Array], *, overflowed: bool) -> bool:
-    """`values` are those that the case holds and computes. A product of two large ones may overflow in a shader."""
+    """`values` are those that the case holds and computes. A product of two large ones may overflow in a shader.
+
+    A subnormal float may be taken for zero, and so turn any comparison or quotient. Those of float16 are too common
+    to excuse a whole case, and have their allowance.
+    """
     if symptom.effect is not Effect.WRONG_VALUE or symptom.target.provider != _PROVIDER:
         return False
     for each in (each for each in values if each.dtype in (np.float16, np.float32)):
         limit = float(np.finfo(each.dtype).max)
         if not (np.abs(each) <= (limit**0.5 if overflowed else limit)).all():
+            return True
+        if each.dtype == np.float32 and ((each != 0) & (np.abs(each) < np.finfo(each.dtype).tiny)).any():
             return True
     return False

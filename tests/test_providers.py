@@ -119,6 +119,7 @@ def test_wgsl_may_rank_subnormal_values_as_zeros_and_no_others(larger, is_wrong_
     ("provider", "value", "text", "excuse"),
     [
         ("webgpu", np.inf, RELU, wgsl.INDETERMINATE),
+        ("webgpu", 1e-40, RELU, wgsl.INDETERMINATE),
         ("webgpu", 1e30, RELU, None),
         ("cuda", np.inf, RELU, None),
         (

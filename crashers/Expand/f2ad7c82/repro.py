@@ -1,0 +1,169 @@
+"""Shows one ONNX Runtime bug, with onnx, numpy and onnxruntime alone.
+
+It exits with 0 if the bug does not show, with 125 if it cannot test, and otherwise fails or dies.
+
+It also needs the package onnxruntime-ep-webgpu, unless the provider is built in. --library FILE names another.
+"""
+
+import os
+import sys
+
+
+def untested(reason):
+    print("Nothing was tested:", reason, file=sys.stderr)
+    sys.exit(125)
+
+
+# Until the test begins, an error means that a package, a file or a provider is absent or too old.
+sys.excepthook = lambda kind, error, _: untested(f"{kind.__name__}: {error}")
+os.environ.pop("ORT_LOAD_CONFIG_FROM_MODEL", None)
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ['ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER'] = '1'
+
+import numpy as np
+import onnx
+import onnxruntime as ort
+from onnx import TensorProto as T
+from onnx import helper, numpy_helper
+
+TITLE = "Expand on WEBGPU fails to run when a node is inside If and Shape's data is used elsewhere too"
+NAME, LIBRARY = 'webgpu', sys.argv[sys.argv.index("--library") + 1] if "--library" in sys.argv else None
+if not LIBRARY and 'WebGpuExecutionProvider' not in ort.get_available_providers():
+    import onnxruntime_ep_webgpu
+
+    LIBRARY = onnxruntime_ep_webgpu.get_library_path()
+if LIBRARY:
+    ort.register_execution_provider_library(NAME, LIBRARY)
+OFFERED = [each.ep_name for each in ort.get_ep_devices()] if LIBRARY else ort.get_available_providers()
+PROVIDER = next((each for each in OFFERED if each.lower() in (NAME, NAME + "executionprovider")), None)
+if PROVIDER is None:
+    untested(f"ONNX Runtime has no provider {NAME}")
+LEVEL = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+# What a release says when it is too old for this test.
+TOO_OLD = [
+    'has no attribute',
+    'incompatible function arguments',
+    'valid numpy type',
+    'Unsupported model IR version',
+    'official released onnx opset',
+    'not a registered function/op',
+    'This is an invalid model',
+    'Invalid tensor data type',
+    'NOT_IMPLEMENTED',
+    'Failed to find kernel',
+    'Provider type for',
+]
+DISABLED = [] if "--disable" in sys.argv else []
+
+node, value = helper.make_node, helper.make_tensor_value_info
+
+
+def array(dtype, shape, values):
+    return np.array(values, helper.tensor_dtype_to_np_dtype(dtype)).reshape(shape)
+
+
+model = helper.make_model(
+    helper.make_graph(
+        [
+            node('If', ['a'], ['e'], else_branch=helper.make_graph(
+                [
+                    node('Expand', ['c', 'd'], ['g']),
+                ],
+                'g',
+                inputs=[],
+                outputs=[
+                    value('g', T.BOOL, [None, None]),
+                ],
+            ), then_branch=helper.make_graph(
+                [
+                    node('Identity', ['b'], ['h']),
+                ],
+                'g',
+                inputs=[],
+                outputs=[
+                    value('h', T.BOOL, [None, None]),
+                ],
+            )),
+            node('Shape', ['c'], ['f']),
+        ],
+        'g',
+        inputs=[
+            value('a', T.BOOL, []),
+            value('b', T.BOOL, [1, 1]),
+        ],
+        outputs=[
+            value('e', T.BOOL, [None, None]),
+            value('f', T.INT64, [None]),
+        ],
+        initializer=[
+            numpy_helper.from_array(array(T.BOOL, [1, 1], [False]), 'c'),
+            numpy_helper.from_array(array(T.INT64, [1], [2]), 'd'),
+        ],
+    ),
+    opset_imports=[helper.make_opsetid('', 21)],
+    ir_version=10,
+)
+steps = [
+    {
+        'a': array(T.BOOL, [], [False]),
+        'b': array(T.BOOL, [1, 1], [False]),
+    },
+]
+
+
+def open_session(source, options, provider_options):
+    providers = [(PROVIDER, provider_options)]
+    if LIBRARY:
+        device = next(each for each in ort.get_ep_devices() if each.ep_name == PROVIDER)
+        options.add_provider_for_devices([device], provider_options)
+        providers = None
+    session = ort.InferenceSession(source, options, providers, disabled_optimizers=DISABLED, enable_fallback=0)
+    session.disable_fallback()
+    if session.get_providers()[0] != PROVIDER:
+        untested(f"ONNX Runtime fell back from {PROVIDER} to the CPU")
+    return session
+
+
+def load(level):
+    options = ort.SessionOptions()
+    options.graph_optimization_level = level
+    return open_session(model.SerializeToString(), options, {'preserveDevice': '1'})
+
+
+def run(session):
+    return dict(zip([each.name for each in session.get_outputs()], session.run(None, steps[0])))
+
+
+def start_provider():
+    """Loads a harmless model, which takes a device, a driver and libraries."""
+    x, y = (value(name, T.FLOAT, [1]) for name in "xy")
+    graph = helper.make_graph([node("Mul", ["x", "x"], ["y"])], "harmless", [x], [y])
+    harmless = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=7)
+    open_session(harmless.SerializeToString(), ort.SessionOptions(), {'preserveDevice': '1'})
+
+
+def stop_if_untested(error):
+    if any(phrase in str(error) for phrase in TOO_OLD):
+        untested(error)
+    # The bug lies beyond this, which has to work.
+    try:
+        load(ort.GraphOptimizationLevel.ORT_DISABLE_ALL)
+    except Exception as earlier:
+        untested(earlier)
+
+
+def show_bug():
+    run(load(LEVEL))
+
+
+if __name__ == "__main__":
+    start_provider()
+    print(TITLE, f"(onnxruntime {ort.__version__})", flush=True)
+    sys.excepthook = sys.__excepthook__
+    try:
+        show_bug()
+    except Exception as error:
+        if not isinstance(error, AssertionError):
+            stop_if_untested(error)
+        raise
+    print("The bug did not show.")
