@@ -20,8 +20,10 @@ _PARALLEL_ELEMENTS = 1 << 15
 _IN_PLACE_SHARE = 0.15
 # Past a CUDA grid's 65,535, and past twice that. Both are multiples of 16, and neither of 64.
 _SIZES, _LONG_LIST, _ROOM = (70_000, 70_000, 70_000, 131_088), 3000, 1 << 22
-# Kernels spread their first axis over a grid, so each operator has that stretched first.
+# Kernels spread their first axis over a grid, so each operator has that stretched first, and often.
 _LONG_BATCH = Twist(_KIND, stretching.STEP, (0, _SIZES[0]))
+# It is then in its usual form, since rare forms are mostly declined. The version and type still choose the kernel.
+_USUAL_SHARE, _KERNEL_CHOICES = 0.4, ("opset", "dtype")
 # The worker holds a tensor so many times over.
 _HUGE, _HUGE_SHARE, _COPIES = 1 << 31, 0.02, 3
 
@@ -120,17 +122,16 @@ class ScriptedSource:
         rng = random.Random(f"{recipe.pattern} {recipe.seed} stretch")
         if rng.random() >= stretches.share:
             return None
+        if not self._steering.is_stale(recipe.pattern, _LONG_BATCH) or rng.random() < _USUAL_SHARE:
+            usual = self.inner.tidied(recipe.without([e for e in recipe.twists if e.kind not in _KERNEL_CHOICES]))
+            if usual and self.case(usual.plus(_LONG_BATCH)):
+                return usual.plus(_LONG_BATCH)
         small = self.inner.tidied(recipe.without([each for each in recipe.twists if each.kind == "size"]))
         if not (small and (case := self.inner.case(small)) and (anchors := stretching.anchors(case))):
             return None
         (axis,) = (each.axis for each in rng.choices(anchors, range(len(anchors), 0, -1)))
         size = _LONG_LIST if axis == stretching.LENGTH else rng.choice(_SIZES)
-        is_due = not self._steering.is_stale(recipe.pattern, _LONG_BATCH)
-        if is_due and (large := _stretched(case, *_LONG_BATCH.how)):
-            axis, size = _LONG_BATCH.how
-        else:
-            large = _stretched(case, axis, size)
-        if large is None:
+        if (large := _stretched(case, axis, size)) is None:
             return None
         elements = stretching.elements(large)
         if stretches.memory and rng.random() < _HUGE_SHARE and max(elements) >= size:
