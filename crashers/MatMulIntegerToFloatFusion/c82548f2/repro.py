@@ -1,0 +1,130 @@
+"""Shows one ONNX Runtime bug, with onnx, numpy and onnxruntime alone.
+
+It exits with 0 if the bug does not show, with 125 if it cannot test, and otherwise fails or dies.
+
+With --disable, the blamed optimizer is switched off.
+"""
+
+import os
+import sys
+
+
+def untested(reason):
+    print("Nothing was tested:", reason, file=sys.stderr)
+    sys.exit(125)
+
+
+# Until the test begins, an error means that a package, a file or a provider is absent or too old.
+sys.excepthook = lambda kind, error, _: untested(f"{kind.__name__}: {error}")
+os.environ.pop("ORT_LOAD_CONFIG_FROM_MODEL", None)
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+import numpy as np
+import onnx
+import onnxruntime as ort
+from onnx import TensorProto as T
+from onnx import helper, numpy_helper
+
+TITLE = "MatMulIntegerToFloatFusion gives a wrong shape when Add's B is broadcast"
+PROVIDER = 'CPUExecutionProvider'
+LEVEL = ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+# What a release says when it is too old for this test.
+TOO_OLD = [
+    'has no attribute',
+    'incompatible function arguments',
+    'valid numpy type',
+]
+DISABLED = ['MatMulIntegerToFloatFusion'] if "--disable" in sys.argv else []
+
+node, value = helper.make_node, helper.make_tensor_value_info
+
+
+def array(dtype, shape, values):
+    return np.array(values, helper.tensor_dtype_to_np_dtype(dtype)).reshape(shape)
+
+
+model = helper.make_model(
+    helper.make_graph(
+        [
+            node('MatMulInteger', ['a', 'c'], ['f']),
+            node('Cast', ['f'], ['g'], to=1),
+            node('Mul', ['b', 'd'], ['h']),
+            node('Mul', ['g', 'h'], ['i']),
+            node('Add', ['i', 'e'], ['j']),
+        ],
+        'g',
+        inputs=[
+            value('a', T.UINT8, [0, 1]),
+            value('b', T.FLOAT, []),
+        ],
+        outputs=[
+            value('j', T.FLOAT, [None, None]),
+        ],
+        initializer=[
+            numpy_helper.from_array(array(T.UINT8, [1, 1], [146]), 'c'),
+            numpy_helper.from_array(array(T.FLOAT, [], [0.0625]), 'd'),
+            numpy_helper.from_array(array(T.FLOAT, [2], [-0.601, -0.666]), 'e'),
+        ],
+    ),
+    opset_imports=[helper.make_opsetid('', 17)],
+    ir_version=10,
+)
+steps = [
+    {
+        'a': array(T.UINT8, [0, 1], []),
+        'b': array(T.FLOAT, [], [1.0]),
+    },
+]
+
+
+def open_session(source, options, provider_options):
+    providers = [(PROVIDER, provider_options)]
+    session = ort.InferenceSession(source, options, providers, disabled_optimizers=DISABLED, enable_fallback=0)
+    session.disable_fallback()
+    if session.get_providers()[0] != PROVIDER:
+        untested(f"ONNX Runtime fell back from {PROVIDER} to the CPU")
+    return session
+
+
+def load(level):
+    options = ort.SessionOptions()
+    options.graph_optimization_level = level
+    return open_session(model.SerializeToString(), options, {})
+
+
+def run(session):
+    return dict(zip([each.name for each in session.get_outputs()], session.run(None, steps[0])))
+
+
+def stop_if_untested(error):
+    if any(phrase in str(error) for phrase in TOO_OLD):
+        untested(error)
+    # The bug lies beyond this, which has to work.
+    try:
+        run(load(ort.GraphOptimizationLevel.ORT_DISABLE_ALL))
+    except Exception as earlier:
+        untested(earlier)
+
+
+def show_bug():
+    actual = run(load(LEVEL))['j']
+    expected = run(load(ort.GraphOptimizationLevel.ORT_DISABLE_ALL))['j']
+    assert actual.dtype == expected.dtype, f"the type is {actual.dtype}, not {expected.dtype}"
+    assert actual is not None, "the output was never made"
+    assert actual.shape == expected.shape, f"the shape is {actual.shape}, not {expected.shape}"
+    if actual.dtype == object or actual.dtype.kind in "iu":
+        np.testing.assert_array_equal(actual, expected)
+    else:
+        np.testing.assert_allclose(actual.astype(float), expected.astype(float), rtol=0, atol=0)
+
+
+if __name__ == "__main__":
+    print(TITLE, f"(onnxruntime {ort.__version__})", flush=True)
+    sys.excepthook = sys.__excepthook__
+    try:
+        show_bug()
+    except Exception as error:
+        if not isinstance(error, AssertionError):
+            stop_if_untested(error)
+        raise
+    print("The bug did not show.")
