@@ -62,7 +62,8 @@ def rated(bug: Bug) -> Rating:
     is_known = bug.record.minimized and finding.conditions is not None and not bug.case.path
     model, lack = exposure(finding, bug.case) if is_known else Exposure()
     if model:
-        step -= step == medium
+        if step == medium:
+            step -= 1
         reasons.append(f"its known conditions all occur in {model}")
     if lack:
         step = max(medium, step + 1)

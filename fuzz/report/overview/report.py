@@ -42,7 +42,7 @@ class Report:
         return render(
             Path(__file__).with_name(f"report.{kind}.j2"),
             entries=self.entries,
-            foremost=self._foremost(),
+            find_foremost=self._foremost,
             linked=linked,
             filters=Filters(self.entries),
             source_of=source_of,

@@ -9,6 +9,7 @@ from ortfuzz.generators.operators import operator
 from ortfuzz.generators.operators.entries.heads import SCALAR
 from ortfuzz.generators.operators.entries.packed import LAYOUTS, PLAIN_TYPES, Layout
 from ortfuzz.generators.operators.entries.quantization import activations
+from ortfuzz.generators.operators.entries.vocabulary import when
 from ortfuzz.generators.operators.node import Node
 from ortfuzz.generators.operators.shapes import Axes, Size, drawn_as
 from ortfuzz.generators.tensor_type import Shape
@@ -54,7 +55,7 @@ def _weights(n: Node, slot: int, kind: int, rows: tuple[int | Size, ...], depth:
 def matmul_packed(n: Node) -> None:
     kind = _format(n, "packed_type", *_FORMATS)
     unit = max(_FORMATS[kind].elements, 32)
-    depth = n.argument("K", *(unit * count for count in (1, 2, 3, 5, 8, 17)), *[33] * (kind in PLAIN_TYPES))
+    depth = n.argument("K", *(unit * count for count in (1, 2, 3, 5, 8, 17)), *when(kind in PLAIN_TYPES, 33))
     n.limit(depth % 32, "needs K in multiples of 32", "contrib_ops/cuda/quantization/matmul_packed.cc", "cuda")
     columns = n.argument("N", 2, 1, 3, 7, 8, 9, 16, 17, 33, 64, 129, 256, 1025)
     n.require(columns > 0, "N must be positive")

@@ -5,6 +5,7 @@ import numpy as np
 from ortfuzz.generators.dtypes import FLOATS, INT8, UINT8, dtype_name, dtype_named
 from ortfuzz.generators.operators import Specials, operator
 from ortfuzz.generators.operators.entries.heads import filled_with, head_count, known, request_offsets, seldom, together
+from ortfuzz.generators.operators.entries.vocabulary import when
 from ortfuzz.generators.operators.node import Node
 from ortfuzz.generators.operators.shapes import Size, drawn_as
 from ortfuzz.generators.tensor_type import Shape
@@ -58,7 +59,7 @@ def paged_attention(n: Node) -> None:
     latent = n.mode("kv_cache_layout", "LATENT", "SEPARATE", present=seldom(n, "a latent cache", 2)) == "LATENT"
     phase = n.choose("the step", "a prompt", "a decode", "a mixed batch")
     stored = n.choose("the cache's type", *["the query's"] * 6, "int8", "int8", "float8e4m3fn", "uint8")
-    heads, kv_heads = head_groups(n, 1, *[2, 3] * (not latent))
+    heads, kv_heads = head_groups(n, 1, *when(not latent, 2, 3))
     separate = n.has(_KEY, latent or None)
     n.require(n.has(_VALUE, separate and not latent) == (separate and not latent), "a value comes with a separate key")
     n.require(n.has(_VALUE_CACHE, not latent) != latent, "only a separate layout has a value cache")
@@ -141,7 +142,7 @@ def _caches(n: Node, drawn: Shape, dtype: int, *, latent: bool) -> Shape:
         n.require(named in names, f"{side}_cache_dtype must fit the cache")
     returned = n.wants(1, seldom(n, "caches as outputs", 3))
     n.require(n.wants(2, returned and not latent) == (returned and not latent), "all caches are outputs, or none")
-    apart = returned and not n.wiring.shared >= {_KEY_CACHE, *[_VALUE_CACHE] * (not latent)}
+    apart = returned and not n.wiring.shared >= {_KEY_CACHE, *when(not latent, _VALUE_CACHE)}
     n.limit(apart, "needs each cache bound to one buffer with its output", _KERNEL, "cuda")
     for slot in (1, 2):
         n.output(slot, cache, dtype)
