@@ -40,7 +40,8 @@ def on(processor):
 
 
 @needs_qemu
-def test_an_older_x86_runs_other_kernels_and_only_those_are_drawn(examiner):
+def test_an_older_x86_runs_other_kernels_and_only_those_are_drawn(examiner, monkeypatch):
+    monkeypatch.setenv("OPENBLAS_CORETYPE", "Haswell")
     rng, case = np.random.default_rng(0), case_of(PRODUCT)
     case.feeds.update({name: rng.normal(size=each.shape).astype(np.float32) for name, each in case.feeds.items()})
     with on("sse4") as older:

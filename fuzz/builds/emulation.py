@@ -16,6 +16,8 @@ from ortfuzz.fuzz.builds.interpreters import RUNNING
 from ortfuzz.fuzz.errors import BadInput, BuildUnavailable, ProviderUnavailable
 
 NATIVE = "native"
+# With the host's choice of kernels, numpy would die on an older processor.
+_UNSET = "-U", "OPENBLAS_CORETYPE"
 
 
 class Processor(NamedTuple):
@@ -51,7 +53,7 @@ def emulated(build: Build, name: str) -> Build:
     words = f"{machine} ({extensions}), emulated"
     if machine != ARM:
         qemu = _program("qemu-x86_64", name, "apt-get install qemu-user")
-        return replace(build, emulator=Emulator(name, words, (qemu, "-cpu", model)), native=build)
+        return replace(build, emulator=Emulator(name, words, (qemu, "-cpu", model, *_UNSET)), native=build)
     native = build if build.for_arm else None
     if build.for_arm:
         build = build.for_arm()
