@@ -26,8 +26,12 @@ from ortfuzz.fuzz.campaign.driver import Shrunk
 from ortfuzz.fuzz.campaign.plan import Plan
 from ortfuzz.fuzz.cause.bug import CLEAN
 from ortfuzz.fuzz.cause.likeness import death
+from ortfuzz.fuzz.cause.sighting import Sighting
+from ortfuzz.fuzz.investigate.investigator import Investigator
 from ortfuzz.fuzz.store.history import State
 from ortfuzz.fuzz.store.store import Store
+from ortfuzz.generators.steps import with_step
+from ortfuzz.oracles.registry import symptoms
 
 SCALAR = "g (float x) => (int64[?,?] y) { a = Exp(x)  y = NonZero(a) }"
 # The catalogue has that bug under this id.
@@ -82,7 +86,7 @@ def test_a_catalogued_bug_is_shown_with_its_link_and_fails_only_without_the_cata
         "--operator",
         "NonZero",
         "--cases",
-        160,
+        480,
         "--seed",
         0,
         "--jobs",
@@ -167,3 +171,11 @@ def test_a_repro_that_reduces_to_another_bug_stays_as_it_was(examiner, pool_bug,
         pool.shrink = lambda bug, _: Shrunk(replace(bug, finding=other.finding, case=other.case), {})
         assert revising.reduce_again(pool, [old], Store(tmp_path), on_gpu=False) == 0
     assert [each.case.serialized for each in Store(tmp_path).read().all] == [pool_bug.case.serialized]
+
+
+def test_a_wrong_shape_is_the_same_bug_when_its_output_is_bound(examiner):
+    on, case = examiner(NEW_CPU), case_of("g (float x) => (int64[?,?] y) { y = NonZero(x) }")
+    bound = with_step(case, "binding")
+    refusal = next(each for each in symptoms(on.examine(bound)) if each.kind == "run-failure")
+    bug = Investigator([on]).unexplained(Sighting(bound, refusal), [])
+    assert (bug.finding.symptom.effect, bug.case.settings.steps) == ("wrong shape", ())

@@ -18,7 +18,7 @@ from ortfuzz.fuzz.errors import Interrupted
 from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.fuzz.harness.harness import ERRORS
 from ortfuzz.fuzz.investigate.description import DESCRIBED_NODES, described, record_on, with_expected
-from ortfuzz.fuzz.investigate.isolate import isolated, resized
+from ortfuzz.fuzz.investigate.isolate import isolated, resized, unbound
 from ortfuzz.fuzz.investigate.same_finding import SameFinding
 from ortfuzz.fuzz.reduce import values
 from ortfuzz.fuzz.reduce.names import anonymous
@@ -68,7 +68,7 @@ class Investigator:
 
     def unexplained(self, sighting: Sighting, causes: Sequence[Finding]) -> Bug | None:
         """The bug of a drawn case, unless one of `causes` explains it. That is tried before each dearer step."""
-        first = narrowed(self.examiner, sighting)
+        first = narrowed(self.examiner, unbound(self.examiner, sighting))
         if self._is_known_as_it_is(first, causes):
             return None
         if (bug := self._blamed(first)) is None:

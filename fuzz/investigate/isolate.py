@@ -7,13 +7,28 @@ from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.generators.case import Case
 from ortfuzz.generators.recipe import Recipe, Twist
 from ortfuzz.generators.source import Source
-from ortfuzz.oracles.symptom import Kind
+from ortfuzz.generators.steps import without_steps
+from ortfuzz.oracles.registry import symptoms
+from ortfuzz.oracles.signatures import belies_inference
+from ortfuzz.oracles.symptom import Effect, Kind
 
 # A change that matters is told from data that happens to hide a wrong result by trying other data.
 _DATA_SEEDS = 3
 # Below this, the reducer's own passes do as well as a source's sizes.
 _WORTHWHILE_BYTES = 1200
 _MAX_RESIZINGS = 12
+
+
+def unbound(examiner: Examiner, sighting: Sighting) -> Sighting:
+    """A bound output is refused if its shape is not the inferred one. Where that shape is wrong, that is the bug."""
+    case, symptom, recipe = sighting
+    if case.settings.steps and belies_inference(symptom.message):
+        plain = without_steps(case)
+        for seen in symptoms(examiner.examine(plain)):
+            if (seen.effect, seen.target) == (Effect.WRONG_SHAPE, symptom.target):
+                steps = [each for each in recipe.twists if each.where in case.settings.steps] if recipe else []
+                return Sighting(plain, seen, recipe and recipe.without(steps))
+    return sighting
 
 
 def isolated(examiner: Examiner, source: Source, sighting: Sighting) -> Sighting | None:
