@@ -20,7 +20,7 @@ class Examiners:
     """
 
     def __init__(self, plan: Plan, slot: int) -> None:
-        runtime, limits = plan.runtime, plan.limits
+        runtime, limits = plan.runtime.in_a_campaign(), plan.limits
         self.baseline = Examiner(plan.baseline, limits, slot) if plan.baseline else None
 
         def under_test(runtime: Runtime) -> Examiner:
@@ -28,7 +28,7 @@ class Examiners:
                 return Examiner(runtime, limits, slot)
             return Contrasting(runtime, limits, slot, self.baseline, is_older=not plan.seeks_fixes)
 
-        self.searching = under_test(runtime.with_shortcuts())
+        self.searching = under_test(runtime.in_a_campaign(shortcuts=True))
         self.confirming = under_test(runtime) if runtime.on_gpu else self.searching
         self.rechecking = Examiner(runtime, limits, slot, self.baseline) if self.baseline else self.confirming
         self.screen = Examiner(dry, limits) if (dry := screen_of(runtime)) else None

@@ -116,8 +116,13 @@ class Runtime:
         areas = ("mlas.", *(f"ep.{name}." for name in self.providers))
         return [key for key in self.facts["config_keys"] if key.startswith(areas) and not key.endswith(".")]
 
-    def with_shortcuts(self) -> "Runtime":
-        loaded = (replace(each, environment={**each.environment, **each.shortcuts}) for each in self.loaded)
+    def in_a_campaign(self, *, shortcuts: bool = False) -> "Runtime":
+        loaded = (
+            replace(
+                each, environment={**each.environment, **each.in_campaigns, **(each.shortcuts if shortcuts else {})}
+            )
+            for each in self.loaded
+        )
         return replace(self, loaded=tuple(loaded))
 
     def summary(self) -> str:

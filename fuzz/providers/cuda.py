@@ -11,6 +11,7 @@ from ortfuzz.fuzz.errors import ProviderUnavailable, Unavailable
 from ortfuzz.fuzz.providers import dry_cuda, gpus
 from ortfuzz.fuzz.providers.provider import Provider, library_path
 
+_QUEUES = "CUDA_DEVICE_MAX_CONNECTIONS"
 _CONVOLUTIONS = ("Conv", "ConvTranspose", "FusedConv")
 _SPATIAL = (
     *("AveragePool", "GlobalAveragePool", "MaxPool", "GlobalMaxPool", "BatchNormalization", "LRN"),
@@ -60,12 +61,14 @@ def load(build: Build, mode: str) -> Provider:
             **library_path(after=gpus.library_folders(build)),
             "ORT_ENABLE_ATTENTION_KERNEL_DEBUG_INFO": "1",
         },
+        # With two work queues and not eight, a GPU makes nearly twice as many contexts a second.
+        in_campaigns={_QUEUES: os.environ.get(_QUEUES, "2")},
         shortcuts=_kept_handles(),
         devices=gpus.gpus(),
         device_variable="CUDA_VISIBLE_DEVICES",
         # A worker's first session creates a CUDA context, and the first use of each library loads its kernels.
         start_seconds=50,
-        busy_seconds=8,
+        busy_seconds=3,
         start_bytes=4 << 30,
     )
 

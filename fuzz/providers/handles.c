@@ -83,6 +83,17 @@ POOLED("cublas", cublasCreate_v2, cublasDestroy_v2)
 POOLED("cublasLt", cublasLtCreate, cublasLtDestroy)
 POOLED("cudnn", cudnnCreate, cudnnDestroy)
 
+/* Each session asks this, and it is the only other call of a warm one that takes the lock. */
+int cudaMemGetInfo(size_t *available, size_t *total) {
+    static int (*next)(size_t *, size_t *);
+    static size_t known[2];
+    if (!next) next = real("cudart", "cudaMemGetInfo");
+    if (!is_ort(__builtin_return_address(0))) return next(available, total);
+    int error = known[1] ? 0 : next(&known[0], &known[1]);
+    *available = known[0], *total = known[1];
+    return error;
+}
+
 /* Recent releases look cuDNN up by name. The last line has to be a tail call, since RTLD_NEXT goes by the caller. */
 void *dlsym(void *restrict library, const char *restrict name) {
     void *ours = !strcmp(name, "cudnnCreate") ? (void *)cudnnCreate : !strcmp(name, "cudnnDestroy") ? (void *)cudnnDestroy : NULL;

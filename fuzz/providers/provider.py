@@ -27,8 +27,8 @@ class Provider:
 
     A worker gets `environment`, and one selector in the variable `device_variable`. It is allowed `start_seconds`,
     `start_bytes` and `busy_seconds` more, and is replaced after an error that matches `poison`. With a `library`, the
-    provider is registered from that. IO binding puts its buffers in `memory`. `shortcuts` is more environment, which
-    makes sessions cheaper. No finding is confirmed with it.
+    provider is registered from that. IO binding puts its buffers in `memory`. A campaign's workers also get the
+    environment `in_campaigns`. So do `shortcuts`, which make sessions cheaper, but no finding is confirmed with them.
 
     A repro sets `variables`, takes the library from `plugin`, and says what else it `needs`. A provider that ortfuzz
     has no file for has no `ort_name` until it is loaded.
@@ -45,6 +45,7 @@ class Provider:
     mode: str | None = None
     runs_kernels: bool = True
     environment: Mapping[str, str] = field(default_factory=dict)
+    in_campaigns: Mapping[str, str] = field(default_factory=dict)
     shortcuts: Mapping[str, str] = field(default_factory=dict)
     devices: Mapping[str, str] = field(default_factory=dict)
     device_variable: str = ""
