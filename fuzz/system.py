@@ -82,3 +82,9 @@ if sys.platform == "win32":
         limits = struct.pack("16xI124x", _KILL_ON_CLOSE)
         ctypes.windll.kernel32.SetInformationJobObject(job, _EXTENDED_LIMITS, limits, len(limits))
         return job
+
+
+def return_free_memory() -> None:
+    """glibc keeps the gaps in its heap, so a process would only ever grow to the size of its largest case."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)

@@ -10,7 +10,7 @@ from ortfuzz.generators.recipe import Recipe
 from ortfuzz.generators.source import Origin, Source, Steering
 
 # Consecutive cases of one source.
-TURN = 16
+TURN = 32
 
 T = TypeVar("T")
 U = TypeVar("U")

@@ -9,13 +9,21 @@ from ortfuzz.generators.drafting.choices import Choices
 from ortfuzz.generators.drafting.control_flow import CONSTRUCTS
 from ortfuzz.generators.drafting.growth import Grower
 from ortfuzz.generators.drafting.kernels import Kernels
-from ortfuzz.generators.drafting.scope import DECLARATIONS, Scope
+from ortfuzz.generators.drafting.scope import CONSTANT, DECLARATIONS, Scope
 from ortfuzz.generators.drafting.source import DraftingSource
 from ortfuzz.generators.operators import Key, entry_for, key_of, name_of
 
 # The default domain's opset for an operator of another.
 _USUAL_OPSET = 17
 _CONSTRUCT_WEIGHT = 12
+_OPEN_SIZES = 7
+# ORT compiles these once for each type, and each copy has many paths. They go on reaching new code the longest.
+_MANY_COPIES = frozenset(
+    """Add BitShift BitwiseAnd BitwiseOr BitwiseXor CumProd DeformConv DequantizeLinear Div Einsum Equal Expand
+    GatherBlockQuantized LabelEncoder LessOrEqual Max MaxPool MelWeightMatrix Min Mod MoE Mul OneHot PagedAttention Pow
+    QMoE QuantizeLinear ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum Resize ReverseSequence ScatterElements Sub
+    Sum TopK Unique Upsample Where""".split()
+)
 
 
 class Aim(NamedTuple):
@@ -41,7 +49,14 @@ class OperatorSource(DraftingSource):
         opset = choices.pick("opset", "opset", [*opsets[:1] * (len(opsets) // 2), *opsets])
         scope = Scope(self.kernels, opset)
         self._grower.add(scope, choices, kind, "")
-        sizes = choices.pick("declared", "sizes", DECLARATIONS[:1] * 2 + DECLARATIONS, "{} sizes")
+        # With no weight to fix them, sizes that are left open can change from one run of a session to the next.
+        can_change = choices.sizes and not any(
+            form == CONSTANT and held.operand.shape[1:] for held, _, form in scope.leaves
+        )
+        declarations = DECLARATIONS[:1] * 2 + DECLARATIONS + DECLARATIONS[-1:] * (_OPEN_SIZES if can_change else 0)
+        sizes = choices.pick("declared", "sizes", declarations, "{} sizes")
+        if sizes != DECLARATIONS[-1]:
+            choices.sizes.clear()
         case = scope.case(scope.unread(), sizes)
         variants = [option for option, ops in self._aim.variants.items() if key[1] in ops]
         option = choices.pick("backend", "option", ["", *variants], "{}") if variants else ""
@@ -55,4 +70,5 @@ def weight(kernels: Kernels, key: Key) -> int:
     assert signature
     if entry is None:
         return _CONSTRUCT_WEIGHT if name_of(key) in CONSTRUCTS else 1
-    return entry.weight or min(len(signature.inputs) + len(signature.attributes), 8) + 1
+    forms = entry.weight or min(len(signature.inputs) + len(signature.attributes), 8) + 1
+    return forms * (3 if key[1] in _MANY_COPIES else 1)

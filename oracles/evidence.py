@@ -8,6 +8,7 @@ from packaging.version import Version
 
 from ortfuzz.generators.case import Case, InvalidGraph
 from ortfuzz.generators.model_types import case_types
+from ortfuzz.generators.protos import subgraphs
 from ortfuzz.generators.validator import known_part_error
 from ortfuzz.generators.value import Feeds
 from ortfuzz.oracles import intended
@@ -88,7 +89,9 @@ class Evidence:
     def caveats_at_load(self) -> list[Caveat]:
         """The same for a load, which checks the model as a whole, and all its subgraphs."""
         by_checker = None if self.case.path else known_part_error(self.case)
-        return self._caveats(self._inspected(at_load=True)) + ([Caveat(InvalidGraph(by_checker))] if by_checker else [])
+        has_subgraphs = self.case.model.functions or any(map(subgraphs, self.case.model.graph.node))
+        inspection = self._inspected(at_load=True) if has_subgraphs else self.inspection
+        return self._caveats(inspection) + ([Caveat(InvalidGraph(by_checker))] if by_checker else [])
 
     @property
     def broken_rule(self) -> str | None:

@@ -245,8 +245,8 @@ def test_an_operator_that_onnx_lacks_does_not_hide_what_onnx_refuses(examiner):
 def test_a_run_that_names_no_source_opens_with_patterns_and_goes_on_with_kernels(examiner):
     on = examiner(NEW_CPU)
     source = source_for(Plan(on.runtime, 0), [on])
-    early, late = (sum(source.seeks_edges(source.draw(0, at + n)) for n in range(704)) for at in (0, 3200))
-    assert (early, late) == (80, 640)
+    early, late = (sum(source.seeks_edges(source.draw(0, at + n)) for n in range(1024)) for at in (0, 3200))
+    assert (early, late) == (128, 960)
 
 
 @pytest.mark.parametrize("name", ["float8e4m3fn", "float8e5m2", "float4e2m1", "int4"])

@@ -84,3 +84,19 @@ def test_a_refed_case_is_followed_up_unless_the_first_inputs_fail_likewise(exami
     examine_all(on, None, batch := fed(on, -1, -2, -3))
     left = without_repeats([(Recipe("Abs"), each) for each in batch], [*map(symptoms, batch)], tally := Tally())
     assert ([*map(len, left)], tally.discarded.total()) == (followed, len(wrong) - sum(followed))
+
+
+def test_a_model_with_open_sizes_is_fed_other_shapes_and_other_arguments(examiner):
+    on = examiner(NEW_CPU)
+    plan = Plan(on.runtime, 2, operators=("TopK",))
+    cases = [each.case for _, each in draw(plan, source_for(plan, [on]), on, Batch(range(192)), Tally())]
+    pairs = [(a.feeds, b.feeds) for a, b in pairwise(cases) if a.serialized == b.serialized]
+    assert sum(a["X"].shape != b["X"].shape for a, b in pairs) > 10
+    assert any(a["K"] != b["K"] for a, b in pairs if "K" in a)
+
+
+def test_other_shapes_get_a_dry_run_of_their_own(examiner):
+    on, case = examiner(NEW), case_of("g (float[n] x) => (float[n] y) { y = Shrink(x) }")
+    batch = [on.evidence(replace(case, feeds={"x": np.ones(size, np.float32)})) for size in (3, 0, 3)]
+    examine_all(on, None, batch)
+    assert [[seen.target.provider for seen in symptoms(each)] for each in batch] == [[], ["cuda"], []]

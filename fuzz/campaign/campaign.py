@@ -32,6 +32,7 @@ from ortfuzz.fuzz.store.crasher import Crasher
 from ortfuzz.fuzz.store.history import Entry, State
 from ortfuzz.fuzz.store.reading import Damaged
 from ortfuzz.fuzz.store.store import Store, shipped_corpus
+from ortfuzz.fuzz.system import return_free_memory
 from ortfuzz.generators.mixed_source import Rota
 
 log = logging.getLogger(__name__)
@@ -88,7 +89,7 @@ class Campaign:
         self._casebook = Casebook(plan, store, pool, self._survived)
         self._side_books: list[Casebook] = []
         self._past_the_break = Tally()
-        self._dealer = Dealer(plan, budget.cases, self.progress.next_batch)
+        self._dealer = Dealer(plan, budget.cases, self.progress.next_batch, self.progress.begun)
         self._waiting: deque[Batch] = deque()
         self._exploring: deque[Future[BatchResult]] = deque()
         self._saved_at = {"progress": time.time(), "corpus": time.time()}
@@ -291,7 +292,7 @@ class Campaign:
         # A resumed campaign starts again at the first batch that was cut short, so the checkpoint counts no further.
         self._unbroken = self._unbroken and result.complete
         if self._unbroken:
-            self.progress.next_batch += 1
+            self.progress.next_batch, self.progress.begun = self.progress.next_batch + 1, 0
         (self.progress.tally if self._unbroken else self._past_the_break).add(result.tally)
         self._learn(result)
         self._casebook.take_result(result, self.deadline)
@@ -340,6 +341,7 @@ class Campaign:
             if self._blocks:
                 add_coverage(self.store, self._blocks.coverage)
             self._saved_at["corpus"] = time.time()
+            return_free_memory()
 
     def _wind_up(self) -> None:
         for book in self._side_books:

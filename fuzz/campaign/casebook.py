@@ -25,7 +25,7 @@ from ortfuzz.fuzz.store.history import Entry, State
 from ortfuzz.fuzz.store.store import Store
 from ortfuzz.generators.recipe import Recipe
 
-_SAVE_PAUSE = 30
+_SAVE_PAUSE = 60
 _WAITING_FOR_EACH_JOB = 8
 
 

@@ -21,7 +21,7 @@ _CORPUS, _STARTING_CORPUS = "corpus.json", "corpus-at-start.json"
 
 @dataclass
 class Progress:
-    """Batches before `next_batch` are counted in `tally`.
+    """Batches before `next_batch` are counted in `tally`, and so are that one's first cases, if it is `begun`.
 
     `states` has the crashers that this campaign found to be new or regressed. `pending` has the unsaved bugs of a
     checkpoint that holds them itself, for the backlog to take over.
@@ -33,6 +33,7 @@ class Progress:
     tally: Tally = field(default_factory=Tally)
     pending: list[Recipe] = field(default_factory=list)
     states: dict[str, str] = field(default_factory=dict)
+    begun: int = 0
 
 
 def _file_name(plan: Plan) -> str:
@@ -58,13 +59,15 @@ def load_progress(store: Store, plan: Plan) -> Progress | None:
     if data is None:
         return None
     pending = [Recipe.from_json(each["recipe"]) for each in data["pending"]]
-    return Progress(
-        data["seed"], data["next_batch"], data["seconds"], Tally.from_json(data["tally"]), pending, data["states"]
-    )
+    size = data.get("batch_size", plan.batch_size if plan.runtime.on_gpu else migration.OLD_BATCH_SIZE)
+    batch, begun = divmod(data["next_batch"] * size + data.get("begun", 0), plan.batch_size)
+    tally = Tally.from_json(data["tally"])
+    return Progress(data["seed"], batch, data["seconds"], tally, pending, data["states"], begun)
 
 
 def save_progress(store: Store, plan: Plan, progress: Progress) -> None:
     data = {"format": _FORMAT, **vars(progress), "tally": progress.tally.to_json(), "pending": []}
+    data["batch_size"] = plan.batch_size
     with store.writing():
         write_atomically(store.state / _file_name(plan), json.dumps(data).encode())
 

@@ -19,14 +19,14 @@ def _planned_ahead(merged: int, *, on_gpu: bool) -> int:
 
 
 class Dealer:
-    def __init__(self, plan: Plan, cases: int | None, first: int) -> None:
-        self._plan, self._cases, self._next = plan, cases, first
+    def __init__(self, plan: Plan, cases: int | None, first: int, begun: int = 0) -> None:
+        self._plan, self._cases, self._next, self._begun = plan, cases, first, begun
 
     def deal(self, merged: int, menus: Rota[Sequence[str]], feedback: Feedback, focus: Focus | None) -> Iterator[Batch]:
         """A batch takes its kinds of case from the source whose turn it is, or from the focus. Some are mutants."""
         ahead = _planned_ahead(merged, on_gpu=self._plan.runtime.on_gpu)
         while self._next < merged + ahead and (indices := self._indices(self._next)):
-            self._next += 1
+            self._next, self._begun = self._next + 1, 0
             if not self._plan.feedback:
                 yield Batch(indices)
                 continue
@@ -38,4 +38,4 @@ class Dealer:
     def _indices(self, batch: int) -> range:
         (shard, shards), size = self._plan.shard, self._plan.batch_size
         start = (batch * shards + shard - 1) * size
-        return range(start, start + size if self._cases is None else min(start + size, self._cases))
+        return range(start + self._begun, start + size if self._cases is None else min(start + size, self._cases))

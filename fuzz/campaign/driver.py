@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import itertools
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -32,6 +33,7 @@ from ortfuzz.fuzz.harness.harness import OutOfTime
 from ortfuzz.fuzz.investigate.investigator import NOT_AGAIN, Investigator
 from ortfuzz.fuzz.investigate.recheck import Recheck, recheck, shows, shows_at_once
 from ortfuzz.fuzz.store.crasher import Crasher
+from ortfuzz.fuzz.system import return_free_memory
 from ortfuzz.generators.case import Case
 from ortfuzz.generators.mixed_source import MixedSource, Rota
 from ortfuzz.generators.recipe import Recipe
@@ -39,10 +41,11 @@ from ortfuzz.generators.refusals import why_refused
 from ortfuzz.oracles.evidence import Evidence
 from ortfuzz.oracles.outcome import HOST
 from ortfuzz.oracles.registry import sightings
-from ortfuzz.oracles.symptom import Symptom
+from ortfuzz.oracles.symptom import REFUSALS, Symptom
 
 # How long after the deadline a sighting is still looked into.
 _GRACE_SECONDS = 1
+_BATCHES_PER_TRIM = 64
 _IN_BASELINE = "the baseline build has it too"
 _MET_ON_THE_WAY = "it was met while reducing another bug, and not followed up"
 
@@ -65,7 +68,7 @@ class Driver:
             self.resources.enter_context(each)
         self._tracer: Tracer | None = None
         self._untraced = ""
-        self._known = cache(Known)
+        self._known, self._batches = cache(Known), itertools.count(1)
         # Collecting at the default pace costs a tenth of the time. A stored exception holds arrays in a cycle, though,
         # so the old generation has its turn every few thousand cases.
         gc.set_threshold(50_000, 5, 2)
@@ -99,6 +102,8 @@ class Driver:
         unsettled: dict[Evidence, Recipe] = {}
         with contextlib.suppress(Interrupted), self.examiners.impatient():
             self._explore(batch, deadline, result, unsettled)
+        if next(self._batches) % _BATCHES_PER_TRIM == 0:
+            return_free_memory()
         suspects = ((each.case, recipe) for each, recipe in unsettled.items() if went_wrong(each))
         result.cut_off = [Pending.on(self.plan.runtime, *each) for each in suspects]
         return result
@@ -186,10 +191,16 @@ class Driver:
             except OutOfTime:
                 return Shrunk(bug, Counter())
         from_screen = shrunk and shrunk.record.cuda and investigator.examiner is self.examiners.screen
-        if shrunk and from_screen and shrunk.record.minimized and self.shows(shrunk):
+        if shrunk and from_screen and shrunk.record.minimized and self._shows_on_the_gpu(shrunk):
             shrunk.record.confirm(self.plan.runtime.device)
         discarded = investigator.discarded + Counter({_MET_ON_THE_WAY: len(others)})
         return Shrunk(shrunk, discarded, cause)
+
+    def _shows_on_the_gpu(self, bug: Bug) -> bool:
+        """Of one that fresh workers have shown under dry CUDA. A refusal needs no new context for that."""
+        with self.examiner.impatient(_is_generated(bug)):
+            is_refusal = bug.finding.symptom.kind in REFUSALS and not self.examiners.baseline
+            return bool(is_refusal and shows_at_once(self.examiner, bug)) or self.shows(bug)
 
     def _is_an_old_bug_in_a_new_form(self, bug: Bug, deadline: float) -> bool:
         """A case that the baseline cannot load may owe that to a part which the bug does not need."""

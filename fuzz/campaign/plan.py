@@ -9,6 +9,7 @@ from ortfuzz.fuzz.campaign.gpu_batch import BATCH_CASES
 from ortfuzz.fuzz.errors import BadInput
 from ortfuzz.fuzz.harness.process import Limits
 from ortfuzz.fuzz.harness.runtime import Runtime
+from ortfuzz.generators.mixed_source import TURN
 from ortfuzz.generators.patterns import Pattern, all_patterns
 
 
@@ -44,7 +45,7 @@ class Plan:
     @property
     def batch_size(self) -> int:
         """On a GPU a batch shares its sessions, so it is larger."""
-        return BATCH_CASES if self.runtime.on_gpu else 16
+        return BATCH_CASES if self.runtime.on_gpu else TURN
 
     def library(self) -> dict[str, Pattern]:
         for path in self.pattern_files:

@@ -28,13 +28,13 @@ from ortfuzz.generators.source import Source
 from ortfuzz.generators.switches import Switches
 
 PATTERNS, OPERATORS, GRAPHS = "patterns", "operators", "graphs"
-# The order in which they take turns. A graph costs several times what a single node does, and two thirds of the
+# The order in which they take turns. A graph costs several times what a single node does, and three in four of the
 # operators' cases only give other inputs to the model before them.
-_TURNS = (PATTERNS, *[OPERATORS] * 4, GRAPHS, *[OPERATORS] * 5, PATTERNS, *[OPERATORS] * 10)
+_TURNS = (PATTERNS, *[OPERATORS] * 7, GRAPHS, *[OPERATORS] * 7, PATTERNS, *[OPERATORS] * 15)
 # Those that patterns get on top, where optimizers are aimed at beside something else.
-_PATTERN_TURNS = 10
+_PATTERN_TURNS = 15
 # Patterns give most of their bugs in their first cases, so a run that names no source starts with them.
-_OPENING = ((PATTERNS,) * 7 + (OPERATORS,)) * 12
+_OPENING = ((PATTERNS,) * 7 + (OPERATORS,)) * 6
 # The share of each one's cases that take a step.
 _SCRIPTED = {PATTERNS: 0.08, OPERATORS: 0.2, GRAPHS: 0.3}
 _STRETCHED = 0.06

@@ -135,6 +135,8 @@ class Examiner:
             return Answer(Verdict.CLEAN, evidence)
         self.observe(evidence, target.baseline)
         if not symptom.optimized and symptom.kind not in (Kind.CRASH, Kind.HANG):
+            if symptom.kind is Kind.MISMATCH and target == ON_HOST and self._is_right(evidence, outcome):
+                return Answer(Verdict.CLEAN, evidence)
             # Whether the unoptimized session is at fault depends on what the others do.
             others = [*(Target(each, "disable") for each in self.runtime.providers), Target(HOST, "all")]
             if case.settings.stretched and not about_values and target.provider != HOST:
@@ -206,6 +208,12 @@ class Examiner:
             if modified and level:
                 fired.add(reached)
         return [LEVELS[index] for index in sorted(fired)]
+
+    def _is_right(self, evidence: Evidence, outcome: Outcome) -> bool:
+        """By the reference alone, so that no other session could change that."""
+        if evidence.gaps or outcome.outputs is None or evidence.given or self._is_wrong(evidence, outcome):
+            return False
+        return verdict_of(evidence, outcome) is Verdict.CLEAN
 
     def _is_wrong(self, evidence: Evidence, outcome: Outcome) -> bool:
         """Judging an output may take more sessions: nudged ones, and ones in which ORT is told to be exact."""

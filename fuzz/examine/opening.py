@@ -8,6 +8,7 @@ from ortfuzz.fuzz.examine import dry_runs
 from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.fuzz.harness.harness import INFO, VERBOSE
 from ortfuzz.generators.case import Settings, at_step
+from ortfuzz.generators.value import parts
 from ortfuzz.oracles.evidence import Evidence
 from ortfuzz.oracles.outcome import HOST, Outcome, Status, Target, Verdict
 
@@ -25,13 +26,14 @@ def open_matrix(examiner: Examiner, batch: Sequence[Evidence], should_stop: Call
         for first, *refed in itertools.takewhile(lambda _: not should_stop(), _by_model(plain)):
             if refed and examiner.runs_kernels(highest):
                 suspects.update(_feed_in_turn(examiner, [first, *refed], highest))
-            for evidence in (first, *refed) if examiner.runs_kernels(highest) else [first]:
-                _try_for_all_levels(examiner, evidence, highest)
+            for evidence in (first, *refed):
+                if examiner.runs_kernels(highest) or evidence is first or _needs_a_dry_run(evidence, first, highest):
+                    _try_for_all_levels(examiner, evidence, highest)
         for evidence in plain:
             _adopt_as_baseline(examiner, evidence, highest)
         for target, (first, *refed) in itertools.product((baseline, highest), _by_model(batch)):
             for evidence in itertools.takewhile(lambda _: not should_stop(), (first, *refed)):
-                if (shared := first.outcomes.get(target)) and _needs_no_inputs(shared):
+                if (shared := first.outcomes.get(target)) and _stands_for(shared, first, evidence):
                     evidence.outcomes.setdefault(target, shared)
                 if target is baseline or not evidence.outcomes[baseline].refused:
                     examiner.observe(evidence, target)
@@ -44,9 +46,20 @@ def _by_model(batch: Sequence[Evidence]) -> list[list[Evidence]]:
     return [list(run) for _, run in runs]
 
 
-def _needs_no_inputs(outcome: Outcome) -> bool:
-    """Whether it ended at load, or is a dry session that went well and had no graph to evaluate."""
-    return outcome.refused or (outcome.status is Status.OK and outcome.outputs is None and not outcome.evaluated_by)
+def _needs_a_dry_run(refed: Evidence, first: Evidence, target: Target) -> bool:
+    """Host code reads no values of the data, but it does go by their sizes."""
+    outcome = first.outcomes.get(target)
+    return outcome is not None and outcome.placed and _shapes(refed) != _shapes(first)
+
+
+def _shapes(evidence: Evidence) -> list[tuple[int, ...]]:
+    return [each.shape for each in parts([*(evidence.case.feeds or {}).values()])]
+
+
+def _stands_for(outcome: Outcome, first: Evidence, refed: Evidence) -> bool:
+    """Whether it ended at load, or is a dry session that went well, and that other inputs would only repeat."""
+    is_dry = outcome.status is Status.OK and outcome.outputs is None and not outcome.evaluated_by
+    return outcome.refused or (is_dry and not _needs_a_dry_run(refed, first, outcome.target.baseline))
 
 
 def _feed_in_turn(examiner: Examiner, group: Sequence[Evidence], highest: Target) -> list[Evidence]:

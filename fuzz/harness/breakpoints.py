@@ -34,7 +34,8 @@ class Breakpoints:
                 before = library.text.address % mmap.PAGESIZE
                 address, offset = library.text.address - before, library.text_offset - before
                 size = -(-(library.text.end - address) // mmap.PAGESIZE) * mmap.PAGESIZE
-                image.write(np.fromfile(path, np.uint8, size, offset=offset).tobytes().ljust(size, b"\0"))
+                image.write(np.memmap(path, mode="r")[offset : offset + size].data)
+                image.truncate(image.seek(position + size))
                 parts.append((str(path), address, offset, size, position))
                 places.append(blocks.addresses - np.uint32(address) + np.uint32(position))
         self.image = {"helper": helper, "path": self._file.path, "parts": parts}

@@ -14,6 +14,7 @@ from __future__ import annotations
 
 import array
 import ctypes
+import gc
 import importlib
 import os
 import pickle
@@ -206,6 +207,8 @@ def main(mode: str, *arguments: str) -> None:
     _sibling("worker_steps")
     if library := os.environ.get(STACK_VARIABLE):
         ctypes.CDLL(library)
+    # Collecting would walk all of numpy and ORT again and again, and copy their pages in each forked worker.
+    gc.freeze()
     if mode == "fork":
         if preload := os.environ.get(PRELOAD_VARIABLE):
             _preload(*preload.split())

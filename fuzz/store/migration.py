@@ -22,6 +22,8 @@ from ortfuzz.oracles.symptom import Kind
 OLD_FOLDER = re.compile(rf".+-({'|'.join(Kind)})-(.+-)?[0-9a-f]{{8}}")
 # Beside the blocks, this held a second corpus: the recipes that had reached them.
 OLD_COVERAGE = "coverage.json"
+# Of a checkpoint that names none, unless it ran on a GPU.
+OLD_BATCH_SIZE = 16
 # Before doubts were stored, there was one.
 _OLDEST_DOUBT = "no provider or level agrees with the reference, which can be wrong too"
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import random
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -22,12 +22,16 @@ _DEFAULT = object()
 # The kinds of choice that select a kernel's code. Sizes and values are too many to try each.
 FORMS = ("dtype", "opset", "attribute")
 _DRAWS_FOR_A_FORM = 4
+_SIZES = ("size", "broadcast")
 
 
 class Choices:
     """With `rng`, they are drawn: afresh, or if `mutating`, mostly as the recipe has them. `kept` is that share.
 
-    `flavours` has the other kinds of value that each fed tensor could have had.
+    Those that are `redrawn` are drawn in any case.
+
+    `flavours` has the other kinds of value that each fed tensor could have had. `sizes` names the choices of sizes,
+    and `arguments` those of the small inputs that are fed.
     """
 
     def __init__(
@@ -37,9 +41,12 @@ class Choices:
         *,
         mutating: bool = False,
         kept: float | None = None,
+        redrawn: Collection[str] = (),
         is_stale: Callable[[str, Twist], bool] = lambda kind, twist: True,
     ) -> None:
-        self._is_stale = is_stale
+        self._is_stale, self._redrawn = is_stale, redrawn
+        self.sizes: list[str] = []
+        self.arguments: list[str] = []
         self.notes: dict[Twist, str] = {}
         self.flavours: dict[str, set[str]] = {}
         self._recipe, self._rng, self._prefix = recipe, rng, ""
@@ -75,20 +82,28 @@ class Choices:
 
     def pick(self, kind: str, name: str, choices: Sequence[T], theme: str = "", *, always: bool = False) -> T:
         """Feedback counts the `theme`, which has `{}` for the choice. With `always`, every fresh case draws it."""
-        where, is_drawn = self._prefix + name, (always and not self._chosen) or (self._mutating and kind == "dtype")
-        if where in self._made:
+        where = self._prefix + name
+        is_drawn = (always and not self._chosen) or (self._mutating and kind == "dtype")
+        is_new = where not in self._made
+        if not is_new:
             at = _position(self._made[where], choices)
-        elif self._rng and len(choices) > 1 and (self._rng.random() >= self._kept or is_drawn):
+        elif self._rng and len(choices) > 1 and self._is_drawn(self._rng, where, is_drawn):
             at = self._drawn(self._rng, kind, where, choices)
         else:
             at = _position(self._chosen[where], choices) if where in self._chosen else 0
         choice = choices[at]
-        how = _spelling(choice, at) if _spelling(choice, at) != _spelling(choices[0], 0) else _DEFAULT
-        is_new = where not in self._made
-        self._made.setdefault(where, how)
-        if is_new and how is not _DEFAULT:
-            self.notes[Twist(kind, where, how)] = theme.replace("{}", _in_words(choice)) if "{}" in theme else theme
+        if is_new:
+            if kind in _SIZES:
+                self.sizes.append(where)
+            is_default = not at or _spelling(choice, at) == _spelling(choices[0], 0)
+            how = self._made[where] = _DEFAULT if is_default else _spelling(choice, at)
+            if not is_default:
+                words = theme.replace("{}", _in_words(choice)) if "{}" in theme else theme
+                self.notes[Twist(kind, where, how)] = words
         return choice
+
+    def _is_drawn(self, rng: random.Random, where: str, always: bool) -> bool:
+        return where in self._redrawn if self._redrawn else rng.random() >= self._kept or always
 
     def _drawn(self, rng: random.Random, kind: str, where: str, choices: Sequence[Any]) -> int:
         """A form that the campaign has not tried comes first, but the default keeps its share."""
@@ -108,6 +123,14 @@ class Choices:
     def hold(self, name: str) -> None:
         """Note that a tensor's values are a part of the model."""
         self.flavours.pop(f"{self._prefix}{name} values", None)
+
+    def hold_all(self) -> None:
+        """Note that other inputs would test nothing."""
+        for each in (self.flavours, self.sizes, self.arguments):
+            each.clear()
+
+    def feed(self, name: str) -> None:
+        self.arguments.append(self._prefix + name)
 
     def rename(self, name: str, theme: str) -> None:
         """Give the last choice, if it was a twist of this name, the theme that its value calls for."""
@@ -132,11 +155,15 @@ class Choices:
 
 def _spelling(choice: Any, position: int) -> Any:
     """A list goes by its position, since its content follows the shapes around it."""
-    return choice if choice is None or isinstance(choice, int | str) else f"#{position}"
+    return choice if choice is None or isinstance(choice, (int, str)) else f"#{position}"
 
 
 def _position(how: Any, choices: Sequence[Any]) -> int:
-    return next((at for at, choice in enumerate(choices) if _spelling(choice, at) == how), 0)
+    if how is not _DEFAULT:
+        for at, choice in enumerate(choices):
+            if _spelling(choice, at) == how:
+                return at
+    return 0
 
 
 def _in_words(choice: Any) -> str:

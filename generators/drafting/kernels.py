@@ -23,6 +23,7 @@ _RAW = (
 )
 
 
+@cache
 def element(spelling: str) -> str:
     """The innermost element type of a type such as `seq(tensor(float))`."""
     return str(re.findall(r"\w+", spelling)[-1])

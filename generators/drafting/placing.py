@@ -136,4 +136,4 @@ def _probe(draft: Drafted, node: onnx.NodeProto, results: list[Held]) -> None:
     support = draft.scope.kernels.support(identity, alone)
     draft.require(support, "the build has no kernel for it")
     if support is Support.LOADS:
-        draft.choices.flavours.clear()
+        draft.choices.hold_all()

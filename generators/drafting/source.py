@@ -6,6 +6,7 @@ import re
 from abc import ABC, abstractmethod
 from collections import Counter, OrderedDict
 from collections.abc import Iterator, Sequence
+from itertools import chain, zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +19,7 @@ from ortfuzz.generators.validator import known_part_error
 from ortfuzz.generators.value import fingerprint
 
 _TRIES = 40
-_REFEEDINGS = 6
+_REFEEDINGS, _RESIZINGS, _MOST_MISSES = 8, 10, 2
 # Beyond this, other inputs cost about as much as another model does.
 _REFED_BYTES = 1 << 15
 _MUTANTS = 0.25
@@ -31,6 +32,7 @@ class Draft(NamedTuple):
     recipe: Recipe
     notes: dict[Twist, str]
     flavours: dict[str, set[str]]
+    varying: Sequence[str] = ()
 
 
 def _inputs(case: Case) -> object:
@@ -85,23 +87,38 @@ class DraftingSource(ABC):
         return draft.case if draft else None
 
     def refed(self, recipe: Recipe, rng: random.Random) -> Iterator[Recipe]:
-        """The first input, which holds the data, is changed more often than all the others."""
+        """Recipes of the same model on other inputs."""
         first = self._draft(recipe)
-        if not (first and first.flavours) or len(first.case.model.graph.node) > 1 or first.case.nbytes > _REFED_BYTES:
+        if not first or len(first.case.model.graph.node) > 1:
             return
-        left = {where: rng.sample(sorted(own), len(own)) for where, own in first.flavours.items()}
         seen = [_inputs(first.case)]
-        for _ in range(_REFEEDINGS):
-            where = rng.choice([*left][: rng.choice((1, len(left)))])
-            if left[where] and (draft := self._with_values(first, Twist("values", where, left[where].pop()))):
-                seen.append(_inputs(draft.case))
-                if seen[-1] not in seen[:-1]:
-                    self._remember(draft.recipe, draft)
-                    yield draft.recipe
+        turns = zip_longest(self._resized(first, rng), self._revalued(first, rng))
+        for draft in filter(None, chain.from_iterable(turns)):
+            seen.append(_inputs(draft.case))
+            if seen[-1] not in seen[:-1]:
+                self._remember(draft.recipe, draft)
+                yield draft.recipe
 
-    def _with_values(self, first: Draft, values: Twist) -> Draft | None:
+    def _revalued(self, first: Draft, rng: random.Random) -> Iterator[Draft | None]:
+        """The first input, which holds the data, is changed more often than all the others."""
+        left = {where: rng.sample(sorted(own), len(own)) for where, own in first.flavours.items()}
+        for _ in range(_REFEEDINGS if left and first.case.nbytes <= _REFED_BYTES else 0):
+            where = rng.choice([*left][: rng.choice((1, len(left)))])
+            if left[where]:
+                yield self._alike(first, Choices(first.recipe.plus(Twist("values", where, left[where].pop()))))
+
+    def _resized(self, first: Draft, rng: random.Random) -> Iterator[Draft | None]:
+        """With other sizes and arguments. Where that changes the model too, fewer of them are changed."""
+        varying, misses = first.varying, 0
+        for _ in range(min(_RESIZINGS, 2 * len(varying))):
+            yield (draft := self._alike(first, Choices(first.recipe, rng, redrawn={*varying, *first.flavours})))
+            if draft is None:
+                varying, misses = rng.sample(varying, -(-len(varying) // 2)), misses + 1
+                if misses == _MOST_MISSES:
+                    return
+
+    def _alike(self, first: Draft, choices: Choices) -> Draft | None:
         """None if the model changes too, as where an entry draws a scale to suit the data."""
-        choices = Choices(first.recipe.plus(values))
         with contextlib.suppress(InvalidGraph), np.errstate(over="ignore", invalid="ignore"):
             if (case := self.make(first.recipe.pattern, choices)).serialized == first.case.serialized:
                 return Draft(case, choices.recipe, choices.notes, {})
@@ -157,7 +174,7 @@ class DraftingSource(ABC):
         except InvalidGraph as error:
             self.rejected[kind, re.sub(r"\[.*|\(.*|-?\d+", "", str(error)[:120])] += choices.drawing
             return None
-        return Draft(case, choices.recipe, choices.notes, choices.flavours)
+        return Draft(case, choices.recipe, choices.notes, choices.flavours, choices.sizes + choices.arguments)
 
     def _remember(self, recipe: Recipe, draft: Draft | None) -> None:
         self._drafts[recipe] = draft

@@ -49,9 +49,11 @@ def _first_weights(n: Node, experts: int, rows: Size, width: int, span: tuple[fl
 
 @operator("com.microsoft.MoE", weight=8)
 def mixture(n: Node) -> None:
-    (_, experts), hidden = _routing(n, Size(1, most=65))
+    # CUDA takes only some sizes, which would be rare among all.
+    unit = n.choose("the sizes are multiples of", 1, 16)
+    (_, experts), hidden = _routing(n, Size(1, most=65) if unit == 1 else drawn_as(n.choose("hidden", 16, 32, 64), 1))
     fused = _activation(n, "relu", "gelu", "silu", "identity", "swiglu", "swiglu")
-    drawn = fused * n.size("the inner size", Size(1, most=65))
+    drawn = fused * n.size("the inner size", Size(1, multiple=unit, most=65))
     rows = _first_weights(n, experts, drawn_as(drawn), hidden, _WEIGHTS)
     sizes, step = (hidden, rows // fused), 4 if n.dtype(0) == FLOAT else 8
     n.limit(min(sizes) < 16, "needs hidden and inner sizes of 16 or more", "contrib_ops/cuda/moe/moe.cc", "cuda")

@@ -1,13 +1,15 @@
 """Operators on weights that are packed, several to a byte."""
 
+from functools import lru_cache
+
 import numpy as np
 from onnx import helper
 
 from ortfuzz.generators.dtypes import BFLOAT16, is_float, numpy_dtype
+from ortfuzz.generators.inference import evaluator
 from ortfuzz.generators.operators.entries.packed import LAYOUTS, PLAIN_TYPES
 from ortfuzz.generators.value import Array
 from ortfuzz.oracles.reference.kernel import Invocation, Undefined, Unevaluable, kernel
-from ortfuzz.oracles.reference.onnx_kernels import onnx_kernel
 
 # The two codebooks of bitsandbytes. The second has quantiles of the normal distribution.
 _FP4 = np.outer([1, -1], [0, 1 / 16, 8, 12, 4, 6, 2, 3]).ravel() / 12
@@ -103,7 +105,12 @@ def _gather_packed(call: Invocation, data: Array, indices: Array) -> Array:
     if kind in PLAIN_TYPES:
         values = rows.view(numpy_dtype(PLAIN_TYPES[kind]))
     else:
-        # The standard operator decodes the same GGUF formats.
-        node = helper.make_node("DequantizePacked", ["x"], ["y"], format=f"gguf:{LAYOUTS[kind].name}", shape=shape)
-        (values,) = onnx_kernel(node, 29)(call, rows)
+        values = _dequantized(LAYOUTS[kind].name, shape, rows.tobytes())
     return np.asarray(values.astype(np.float64).reshape(shape).astype(numpy_dtype(call.get("output_dtype", BFLOAT16))))
+
+
+@lru_cache(6)
+def _dequantized(layout: str, shape: tuple[int, ...], packed: bytes) -> Array:
+    """The standard operator decodes the same GGUF formats. It is slow, and nudged runs repeat the weights."""
+    node = helper.make_node("DequantizePacked", ["x"], ["y"], format=f"gguf:{layout}", shape=shape)
+    return np.asarray(evaluator(node, 29).run(None, {"x": np.frombuffer(packed, np.uint8)})[0])
