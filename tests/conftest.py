@@ -13,7 +13,7 @@ from ortfuzz.generators import inference
 from ortfuzz.generators.operators import all_entries
 from ortfuzz.oracles.reference import nodes
 
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ.update(ORT_DISABLE_TELEMETRY="1", OPENBLAS_NUM_THREADS="1")
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
 

@@ -38,6 +38,7 @@ MISJUDGED = KNOWN_BUGS.with_name("misjudged")
 VERDICTS = KNOWN_BUGS.with_name("verdicts")
 KERNEL_BUGS = KNOWN_BUGS.with_name("kernel-bugs")
 ORTFUZZ = [sys.executable, "-m", "ortfuzz.fuzz"]
+PARALLEL_COMMANDS = ("run", "replay", "triage", "reduce", "bisect")
 OLD, NEW, OLD_CPU, NEW_CPU = "gpu@1.27.0", "gpu@1.32.0", "cpu@1.27.0", "cpu@1.32.0"
 
 # Wrong in every release so far: 1/x is 0 in integers, but y/x is not.
@@ -124,8 +125,10 @@ class Command:
 
 
 def ortfuzz(*arguments, as_json=True, env=None, **options):
-    """With an `env`, even an empty one, it starts in a new interpreter."""
+    """With an `env`, even an empty one, it starts in a new interpreter. Otherwise it has one job, unless told."""
     words = [*map(str, arguments), *["--json"] * as_json]
+    if env is None and words[0] in PARALLEL_COMMANDS and "--jobs" not in words:
+        words += ["--jobs", "1"]
     if env is None and options.keys() <= {"cwd"}:
         result = run_warm(words, **options)
     else:

@@ -31,7 +31,7 @@ from support import (
 from ortfuzz.fuzz.examine.opening import open_matrix
 from ortfuzz.fuzz.store.reading import read_folder
 
-GQA = ("--generator", "gqa_rotary_block", "--cuda", "dry", "--seed", 1, "--no-catalogue")
+GQA = ("--generator", "gqa_rotary_block", "--cuda", "dry", "--seed", 1, "--no-catalogue", "--no-coverage")
 REPORTED = ("'__n < this->size()'", "sum of input arg count")
 MIXED = (
     "--ort",
@@ -43,6 +43,7 @@ MIXED = (
     "--generator",
     "where_with_scalar",
     "--no-catalogue",
+    "--no-coverage",
 )
 
 
@@ -90,7 +91,7 @@ def test_nights_on_two_releases(tmp_path):
 
 
 def test_the_newest_release_has_three_live_gqa_bugs_and_not_the_reported_ones(tmp_path):
-    run = ortfuzz("run", "--ort", NEW, *GQA, "--cases", 64, "--seed", 6, "--no-coverage", "--out", tmp_path)
+    run = ortfuzz("run", "--ort", NEW, *GQA, "--cases", 64, "--seed", 6, "--out", tmp_path)
     kinds = {each["kind"] for each in run.findings if each["optimizers"] == ["GroupQueryAttentionFusion"]}
     assert kinds >= {"crash", "load-failure", "mismatch"}
     assert reported(run.findings) == []

@@ -32,7 +32,20 @@ from ortfuzz.fuzz.store.merging import merge_stores
 from ortfuzz.fuzz.store.store import Store
 from ortfuzz.generators.editing import rename
 
-RUN = ("run", "--ort", OLD_CPU, "--generator", "padded_window", "--seed", 1, "--timeout", 3, "--jobs", 1)
+RUN = (
+    "run",
+    "--ort",
+    OLD_CPU,
+    "--generator",
+    "padded_window",
+    "--seed",
+    1,
+    "--timeout",
+    3,
+    "--jobs",
+    1,
+    "--no-coverage",
+)
 FILES = ["finding.json", "model.onnx", "inputs.npz", "repro.py", "README.md"]
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import psutil
 import pytest
 from google.protobuf import text_format
 from onnx import numpy_helper
@@ -110,16 +111,18 @@ def test_a_cuda_crasher_is_beyond_a_cpu_build():
     assert [ortfuzz("check", crasher, "--ort", build).status for build in (OLD, NEW, NEW_CPU)] == [1, 0, 125]
 
 
-def test_absent_weights_of_many_gigabytes_are_made_up(tmp_path):
+def test_absent_weights_past_protobufs_limit_are_made_up(tmp_path):
     text = WHERE_WITHOUT_ZERO_POINT.replace(
-        "(uint8[2] y) <", "(uint8[2] y, float[1,40000] e) <float[1] table = {0}, int64[1] row = {0}, "
+        "(uint8[2] y) <", "(uint8[2] y, float[1,23200] e) <float[1] table = {0}, int64[1] row = {0}, "
     )
     path = with_external(
-        tmp_path / "model", "weights.bin", (40000, 40000), text.replace("d = ", "e = Gather(table, row) d = ")
+        tmp_path / "model", "weights.bin", (23200, 23200), text.replace("d = ", "e = Gather(table, row) d = ")
     )
     run = ortfuzz("triage", path, "--ort", OLD_CPU, "--out", tmp_path / "store")
     assert (run.findings[0]["optimizers"], run.findings[0]["nodes"]) == (["WhereDummyDq"], 3)
     assert [each.name for each in path.parent.iterdir()] == ["model.onnx"]
+    with open_subject(Request(path)) as subject:
+        assert subject.limits(None, None).memory > psutil.virtual_memory().total / 2
 
 
 def test_the_same_model_in_every_form(tmp_path):
