@@ -91,7 +91,7 @@ class Catalog:
             if not (found.sealed or found.config or found.family == "carved")
             if chainable is None or name in chainable
         ]
-        self._draft = lru_cache(maxsize=1000)(self._try_draft)
+        self._draft = lru_cache(maxsize=400)(self._try_draft)
         self._chain_knob = cache(self._make_chain_knob)
 
     def draft(self, recipe: Recipe) -> Draft | None:

@@ -89,7 +89,7 @@ def _override(leaf: Leaf, default: Array, seed: int) -> Array:
         return np.asarray(default * 2).astype(default.dtype) if leaf.dtype in FLOATS else default
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=1024)
 def _declaration(name: str, dtype: int, shape: Sequence[int | str | None]) -> onnx.ValueInfoProto:
     return helper.make_tensor_value_info(name, dtype, shape)
 
@@ -98,7 +98,7 @@ def _output(name: str, tensor: TensorType, sizes: bool) -> onnx.ValueInfoProto:
     return _declaration(name, tensor.dtype, tuple(size if sizes and size >= 0 else None for size in tensor.dims))
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=1024)
 def _node_proto(node: Node, _spelling: str) -> onnx.NodeProto:
     attributes = [onnx.AttributeProto.FromString(serialized_attribute(k, v, repr(v))) for k, v in node.attributes]
     return onnx.NodeProto(

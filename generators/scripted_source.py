@@ -18,6 +18,8 @@ SCRIPT_KINDS = (_KIND, _SWITCH)
 # ORT splits only large work among threads, so the larger a case, the likelier it takes them.
 _PARALLEL_ELEMENTS = 1 << 15
 _IN_PLACE_SHARE = 0.15
+# A case with steps cannot share a session, which is what makes a GPU fast.
+_GPU_SCALE = 0.25
 # Past a CUDA grid's 65,535, and past twice that. Both are multiples of 16, and neither of 64.
 _SIZES, _LONG_LIST, _ROOM = (70_000, 70_000, 70_000, 131_088), 3000, 1 << 22
 # Kernels spread their first axis over a grid, so each operator has that stretched first, and often.
@@ -68,8 +70,8 @@ class ScriptedSource:
         switches: Switches | None = None,
     ) -> None:
         self._stretches, self._switches = stretches, switches
-        self.inner, self.menu, self._share, self._names = inner, inner.menu, share, steps_for(gpu=gpu)
-        self._steering = Steering()
+        self.inner, self.menu, self._names = inner, inner.menu, steps_for(gpu=gpu)
+        self._steering, self._share, self._scale = Steering(), share, _GPU_SCALE if gpu else 1
 
     def steer(self, steering: Steering) -> None:
         self._steering = steering
@@ -152,13 +154,13 @@ class ScriptedSource:
             return large
         if self._switches and (switched := self._switched(recipe, self._switches)):
             return switched
-        chosen = rng.random() < self._share
+        chosen = rng.random() < self._scale * self._share
         case = self.inner.case(recipe) if chosen or self.seeks_edges(recipe) else None
         # A case with settings of its own is about those.
         if case is None or case.settings != Settings():
             return recipe
         elements = max([len(case.serialized) // 4, *(array.size for array in tensors_of(case.feeds).values())])
-        names = ["threads"] if rng.random() < elements / _PARALLEL_ELEMENTS else []
+        names = ["threads"] if rng.random() < self._scale * elements / _PARALLEL_ELEMENTS else []
         # Few cases have state, so those that do take this step often.
         if "in_place" in self._names and rng.random() < _IN_PLACE_SHARE:
             names.append("in_place")

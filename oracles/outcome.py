@@ -108,6 +108,11 @@ class Outcome:
     declined: str = ""
     over_memory: bool = False
     in_brief_run: bool = False
+    spoilt_device: bool = False
+
+    @property
+    def lost_worker(self) -> bool:
+        return self.spoilt_device or self.status in (Status.CRASH, Status.HANG)
 
     @property
     def refused(self) -> bool:

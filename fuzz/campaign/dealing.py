@@ -15,7 +15,7 @@ def _planned_ahead(merged: int, *, on_gpu: bool) -> int:
 
     On a GPU one batch can take a minute, and the other drivers must not run out of work meanwhile.
     """
-    return 320 if on_gpu else min(24 + merged // 4, 160)
+    return 320 if on_gpu else min(12 + merged // 4, 160)
 
 
 class Dealer:

@@ -45,7 +45,7 @@ from ortfuzz.oracles.symptom import REFUSALS, Symptom
 
 # How long after the deadline a sighting is still looked into.
 _GRACE_SECONDS = 1
-_BATCHES_PER_TRIM = 64
+_BATCHES_PER_TRIM = 96
 _IN_BASELINE = "the baseline build has it too"
 _MET_ON_THE_WAY = "it was met while reducing another bug, and not followed up"
 
@@ -69,8 +69,7 @@ class Driver:
         self._tracer: Tracer | None = None
         self._untraced = ""
         self._known, self._batches = cache(Known), itertools.count(1)
-        # Collecting at the default pace costs a tenth of the time. A stored exception holds arrays in a cycle, though,
-        # so the old generation has its turn every few thousand cases.
+        # Collecting at the default pace costs a tenth of the time.
         gc.set_threshold(50_000, 5, 2)
 
     def close(self) -> None:
@@ -103,6 +102,8 @@ class Driver:
         with contextlib.suppress(Interrupted), self.examiners.impatient():
             self._explore(batch, deadline, result, unsettled)
         if next(self._batches) % _BATCHES_PER_TRIM == 0:
+            # A stored exception holds arrays in a cycle. Python would wait for the heap to grow by a quarter.
+            gc.collect()
             return_free_memory()
         suspects = ((each.case, recipe) for each, recipe in unsettled.items() if went_wrong(each))
         result.cut_off = [Pending.on(self.plan.runtime, *each) for each in suspects]

@@ -11,7 +11,7 @@ from ortfuzz.generators.drafting.choices import FORMS
 from ortfuzz.generators.recipe import Recipe, Twist
 
 FORMAT = 2
-_PARENTS_PER_PATTERN = 80
+_PARENTS_PER_PATTERN = 48
 _MAX_PARENT_TWISTS = 5
 
 

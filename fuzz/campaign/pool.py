@@ -1,6 +1,7 @@
 """Runs a campaign's drivers in local processes."""
 
 import contextlib
+import gc
 import multiprocessing
 import os
 import signal
@@ -99,6 +100,8 @@ def _start(kind: type[Driver], plan: Plan, jobs: int, slots: Any) -> None:
         # A driver and its worker take turns. On one core, neither waits for another core to wake up.
         os.environ[CORES_VARIABLE] = " ".join(map(str, os.sched_getaffinity(0)))
         os.sched_setaffinity(0, [sorted(os.sched_getaffinity(0))[slot]])
+    # Collecting what it has inherited would only copy those pages.
+    gc.freeze()
     _driver = kind(plan, slot)
 
 

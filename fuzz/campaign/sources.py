@@ -106,16 +106,13 @@ def source_for(plan: Plan, examiners: Sequence[Examiner]) -> MixedSource:
             "grown model": _seeds_of(catalog(users)),
         }
         sources[GRAPHS] = GraphSource(kernels, seeds, keys)
-    # A case with steps cannot share a session, which is what makes a GPU fast.
     gpu = plan.runtime.on_gpu
     switches = Switches(plan.runtime.switches, plan.switches)
     stretches = {
         OPERATORS: Stretches(_STRETCHED / (4 if plan.runtime.build.emulator else 1), plan.limits.memory if gpu else 0)
     }
     scripted: dict[str, Source] = {
-        name: ScriptedSource(
-            source, _SCRIPTED[name] * (0.25 if gpu else 1), gpu=gpu, stretches=stretches.get(name), switches=switches
-        )
+        name: ScriptedSource(source, _SCRIPTED[name], gpu=gpu, stretches=stretches.get(name), switches=switches)
         for name, source in sources.items()
     }
     return MixedSource(rota.mapped(scripted.__getitem__))

@@ -14,11 +14,11 @@ from ortfuzz.generators.conditions import KINDS, Condition, Specimen
 from ortfuzz.generators.conditions.condition import Datum, Weight
 from ortfuzz.generators.conditions.operands import roomier, with_more_rows
 from ortfuzz.oracles.signatures import belies_inference
-from ortfuzz.oracles.symptom import Effect, Kind
+from ortfuzz.oracles.symptom import Effect
 
 _MOST_CONDITIONS, _MOST_NODES = 4, 60
-# Each try at a hang, or at a crash on a GPU, costs seconds.
-_TRIES, _TRIES_IF_SLOW = 200, 6
+# A try that hangs, or that costs a GPU's worker, takes seconds. It counts as many.
+_TRIES, _TRIES_FOR_A_SLOW_ONE = 200, 34
 
 
 class Needed(NamedTuple):
@@ -36,11 +36,10 @@ def studied(examiner: Examiner, case: Case, finding: Finding) -> tuple[Finding, 
 
 
 def _conditions_of(examiner: Examiner, case: Case, finding: Finding) -> list[Needed]:
-    specimen, kind = specimen_of(examiner, case), finding.symptom.kind
+    specimen = specimen_of(examiner, case)
     if len(specimen.nodes) > _MOST_NODES:
         return []
-    slow = kind is Kind.HANG or (kind is Kind.CRASH and examiner.runtime.on_gpu)
-    search = _Search(specimen, finding, Experiment(examiner, case, finding), _TRIES_IF_SLOW if slow else _TRIES)
+    search = _Search(specimen, finding, Experiment(examiner, case, finding))
     idle = _idle(finding)
     # Capture goes wrong for any model with state, so what the model is like says nothing.
     own = [Condition("step", "", "in_place")] if "in_place" in case.settings.steps and not finding.kernel else None
@@ -71,10 +70,10 @@ def _candidates(specimen: Specimen, weight: Weight) -> Iterator[Condition]:
 class _Search:
     """Without an `unproved` condition the optimizer does not fire at all. A rare one counts if no other does."""
 
-    def __init__(self, specimen: Specimen, finding: Finding, experiment: Experiment, tries: int) -> None:
+    def __init__(self, specimen: Specimen, finding: Finding, experiment: Experiment) -> None:
         self.found: list[Needed] = []
         self.unproved: list[Needed] = []
-        self._specimen, self._experiment, self._tries = specimen, experiment, iter(range(tries))
+        self._specimen, self._experiment, self._tries = specimen, experiment, 0
         self._is_wrong_value = finding.symptom.effect is Effect.WRONG_VALUE
 
     def wants(self, weight: Weight) -> bool:
@@ -115,13 +114,17 @@ class _Search:
                 changed = specimen.of(case)
                 if value in failing or not all(each.condition.holds(changed) for each in self.found):
                     continue
-                if next(self._tries, None) is None:
+                if not self._may_try():
                     return
                 trial = self._experiment(case)
                 if trial.passes and condition.weight <= Weight.BROAD and (unlucky := self._on_more_rows(changed)):
                     trial = unlucky
                 untold.extend([] if trial.passes or trial.shows else [value])
                 yield value, case, trial
+
+    def _may_try(self) -> bool:
+        self._tries += 1
+        return self._tries + _TRIES_FOR_A_SLOW_ONE * self._experiment.slow_tries <= _TRIES
 
     def _on_more_rows(self, passing: Specimen) -> Trial | None:
         """A reduced case has few values, and any change may just move them off the one that goes wrong."""
@@ -130,5 +133,5 @@ class _Search:
 
     @cached_property
     def _roomier(self) -> Specimen | None:
-        cases = (case for case in roomier(self._specimen) if next(self._tries, None) and self._experiment(case).shows)
+        cases = (case for case in roomier(self._specimen) if self._may_try() and self._experiment(case).shows)
         return next((self._specimen.of(case) for case in cases), None)

@@ -32,6 +32,13 @@ class Experiment:
 
     def __init__(self, examiner: Examiner, case: Case, finding: Finding) -> None:
         self._examiner, self._finding, self._promises = examiner, finding, static_promises(case)
+        self._lost_before = examiner.harness.workers_lost
+
+    @property
+    def slow_tries(self) -> int:
+        """Those so far that have hung, or cost a worker on a GPU."""
+        is_slow = self._examiner.runtime.on_gpu or self._finding.symptom.kind is Kind.HANG
+        return self._examiner.harness.workers_lost - self._lost_before if is_slow else 0
 
     def __call__(self, case: Case) -> Trial:
         symptom = self._finding.symptom

@@ -109,8 +109,8 @@ class Examiner:
         evidence = case if isinstance(case, Evidence) else self.evidence(case)
         for provider in self.runtime.providers:
             baseline = self.observe(evidence, Target(provider, "disable"))
-            # A worker that dies on a GPU takes seconds to replace.
-            died = provider != HOST and self.runtime.on_gpu and baseline.status not in (Status.OK, Status.ERROR)
+            # A worker that is lost on a GPU takes seconds to replace.
+            died = provider != HOST and self.runtime.on_gpu and baseline.lost_worker
             if (baseline.refused or died) and not every_level:
                 continue
             highest = self.observe(evidence, Target(provider, "all", disabled))

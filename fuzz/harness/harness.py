@@ -190,10 +190,10 @@ class Harness:
         outcome = partial(Outcome, target, log=log, placement=placement, optimized=saved, blocks=blocks)
         if "error" not in reply:
             return outcome(Status.OK, True, outputs=_outputs(reply["outputs"], into))
-        if reply["lost"] or (provider.poison and provider.poison.search(reply["error"])):
+        if spoilt := bool(reply["lost"] or (provider.poison and provider.poison.search(reply["error"]))):
             self.workers_lost += 1
             process.replace()
-        return outcome(Status.ERROR, loaded, reply["error"].strip())
+        return outcome(Status.ERROR, loaded, reply["error"].strip(), spoilt_device=spoilt)
 
     def cost(self, case: Case, target: Target, *, profile: bool = False) -> Cost | Outcome:
         """Of a load and of its first run, unless it fails. Memory counts only above the worker's earlier peak."""

@@ -19,7 +19,7 @@ from ortfuzz.oracles.evidence import Evidence
 from ortfuzz.oracles.grid import grid
 from ortfuzz.oracles.likeness import same_symptom
 from ortfuzz.oracles.registry import symptoms
-from ortfuzz.oracles.symptom import Kind, Symptom
+from ortfuzz.oracles.symptom import Symptom
 from ortfuzz.oracles.witnesses import expected_value
 
 # Above this, a model is slow to load, and is not described.
@@ -39,8 +39,10 @@ def described(examiner: Examiner, reduction: Reduction, first: Bug, confirming: 
     """The shrunk case is confirmed and blamed afresh. None if it does not show in fresh workers."""
     case, symptom = reduction.case, first.finding.symptom
     record = replace(first.record, minimized=reduction.complete, notes=list(reduction.notes))
+    lost = confirming.harness.workers_lost
     record.reproduced = list(reproductions(confirming, case, symptom))
-    evidence = examiner.examine(case, every_level=not (examiner.runtime.on_gpu and symptom.kind is Kind.CRASH))
+    costs_contexts = examiner.runtime.on_gpu and confirming.harness.workers_lost > lost
+    evidence = examiner.examine(case, every_level=not costs_contexts)
     alike = (each for each in symptoms(evidence) if same_symptom(each, symptom))
     # Without words of its own, a symptom on another provider may have another cause.
     seen = next((each for each in alike if each.words or each.target.provider == symptom.target.provider), None)

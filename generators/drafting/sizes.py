@@ -24,7 +24,7 @@ _RANK_WEIGHTS = (2, 5, 6, 5, 4, 2, 1)
 _ROOM = 1 << 16
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=2048)
 def _sizes(size: Size, position: int, room: int, has_a_role: bool) -> tuple[int, ...]:
     """The default comes first, and differs between neighbouring axes."""
     floor = max(size.low, size.least)
