@@ -140,6 +140,9 @@ def start_provider():
 def stop_if_untested(error):
     if any(phrase in str(error) for phrase in TOO_OLD):
         untested(error)
+    # After such a fault, no session can use the device again.
+    if "CUDA failure 7" in str(error):
+        return
     # The bug lies beyond this, which has to work.
     try:
         load(ort.GraphOptimizationLevel.ORT_DISABLE_ALL)

@@ -23,7 +23,7 @@ import onnxruntime as ort
 from onnx import TensorProto as T
 from onnx import helper, numpy_helper
 
-TITLE = 'MoE on CUDA fails to run when input has an axis of size 17, 18 or 20'
+TITLE = 'MoE on CUDA fails to run when input has an axis of size 17, 18 or 20: CUDA failure 716: misaligned address'
 PROVIDER = 'CUDAExecutionProvider'
 LEVEL = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
 # What a release says when it is too old for this test.
@@ -183,6 +183,9 @@ def start_provider():
 def stop_if_untested(error):
     if any(phrase in str(error) for phrase in TOO_OLD):
         untested(error)
+    # After such a fault, no session can use the device again.
+    if "CUDA failure 7" in str(error):
+        return
     # The bug lies beyond this, which has to work.
     try:
         load(ort.GraphOptimizationLevel.ORT_DISABLE_ALL)
