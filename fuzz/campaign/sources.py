@@ -34,7 +34,7 @@ _TURNS = (PATTERNS, *[OPERATORS] * 7, GRAPHS, *[OPERATORS] * 7, PATTERNS, *[OPER
 # Those that patterns get on top, where optimizers are aimed at beside something else.
 _PATTERN_TURNS = 15
 # Patterns give most of their bugs in their first cases, so a run that names no source starts with them.
-_OPENING = ((PATTERNS,) * 7 + (OPERATORS,)) * 6
+_OPENING = ((PATTERNS,) * 7 + (OPERATORS,)) * 4
 # The share of each one's cases that take a step.
 _SCRIPTED = {PATTERNS: 0.08, OPERATORS: 0.2, GRAPHS: 0.3}
 _STRETCHED = 0.06

@@ -135,8 +135,8 @@ class Examiner:
             return Answer(Verdict.CLEAN, evidence)
         self.observe(evidence, target.baseline)
         if not symptom.optimized and symptom.kind not in (Kind.CRASH, Kind.HANG):
-            if symptom.kind is Kind.MISMATCH and target == ON_HOST and self._is_right(evidence, outcome):
-                return Answer(Verdict.CLEAN, evidence)
+            if target == ON_HOST and (answer := self._by_the_host_alone(evidence, symptom)) is not None:
+                return answer
             # Whether the unoptimized session is at fault depends on what the others do.
             others = [*(Target(each, "disable") for each in self.runtime.providers), Target(HOST, "all")]
             if case.settings.stretched and not about_values and target.provider != HOST:
@@ -147,10 +147,23 @@ class Examiner:
                 self.observe(evidence, each)
         elif not self.runs_kernels(target) and not symptom.at_load:
             self.observe(evidence, ON_HOST)
+        return self._answer(evidence, symptom, target)
+
+    def _by_the_host_alone(self, evidence: Evidence, symptom: Symptom) -> Answer | None:
+        """Other sessions could only remove a doubt, unless they have to stand in for the reference."""
+        is_a_mismatch = symptom.kind is Kind.MISMATCH
+        if evidence.given or (is_a_mismatch and evidence.gaps):
+            return None
+        answer = self._answer(evidence, symptom, ON_HOST)
+        is_right = is_a_mismatch and verdict_of(evidence, evidence.outcomes[ON_HOST]) is Verdict.CLEAN
+        return answer if is_right or (answer.symptom and not answer.symptom.doubt) else None
+
+    def _answer(self, evidence: Evidence, symptom: Symptom, target: Target) -> Answer:
         self._complete(evidence)
+        outputs = evidence.outcomes[target].outputs or ()
         for seen in symptoms(evidence):
             # With an optimizer disabled, another output may still be wrong for a reason of its own.
-            elsewhere = disabled and seen.output != symptom.output and symptom.output in (outcome.outputs or ())
+            elsewhere = target.disabled and seen.output != symptom.output and symptom.output in outputs
             if seen.target.provider == target.provider and same_symptom(seen, symptom) and not elsewhere:
                 return Answer(Verdict.FAILS, evidence, replace(seen, target=replace(seen.target, disabled=())))
         return Answer(Verdict.CLEAN if evidence.baselines[target.provider].loaded else Verdict.UNSUPPORTED, evidence)
@@ -208,12 +221,6 @@ class Examiner:
             if modified and level:
                 fired.add(reached)
         return [LEVELS[index] for index in sorted(fired)]
-
-    def _is_right(self, evidence: Evidence, outcome: Outcome) -> bool:
-        """By the reference alone, so that no other session could change that."""
-        if evidence.gaps or outcome.outputs is None or evidence.given or self._is_wrong(evidence, outcome):
-            return False
-        return verdict_of(evidence, outcome) is Verdict.CLEAN
 
     def _is_wrong(self, evidence: Evidence, outcome: Outcome) -> bool:
         """Judging an output may take more sessions: nudged ones, and ones in which ORT is told to be exact."""
