@@ -36,7 +36,7 @@ class _Table(NamedTuple):
 
 @cache
 def _table() -> _Table:
-    """benchmarks/real_facts.py writes it."""
+    """tools/real_facts.py writes it."""
     data = json.loads(TABLE.read_bytes())
     facts: dict[tuple[Datum, ...], dict[Datum, int]] = {}
     for *aspect, value, models in map(frozen, data["facts"]):

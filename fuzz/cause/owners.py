@@ -11,7 +11,7 @@ from ortfuzz.oracles.frames import Frame, is_generic
 
 @cache
 def _files() -> dict[str, str]:
-    """benchmarks/owners.py writes them."""
+    """tools/owners.py writes them."""
     return dict(json.loads(Path(__file__).with_name("owners.json").read_bytes()))
 
 

@@ -1,6 +1,6 @@
 """Tells from the name of a file in ORT's tree which operators or optimizers run it.
 
-`kernel_files.json` has the operators that were measured to run each kernel file. benchmarks/source_files.py writes it.
+`kernel_files.json` has the operators that were measured to run each kernel file. tools/source_files.py writes it.
 """
 
 import json

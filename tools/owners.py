@@ -6,11 +6,11 @@ import re
 from difflib import SequenceMatcher
 from pathlib import Path, PurePosixPath
 
-from common import runtime
-
+from ortfuzz.fuzz.builds.resolve import resolve_build
 from ortfuzz.fuzz.builds.strings import Strings
 from ortfuzz.fuzz.campaign.placement import unlisted
 from ortfuzz.fuzz.gate.names import words
+from ortfuzz.fuzz.harness.runtime import open_runtime
 from ortfuzz.fuzz.providers.provider import Named
 from ortfuzz.generators.operators import name_of
 from ortfuzz.oracles.optimizers import RULES
@@ -170,7 +170,7 @@ def optimizer_file(name, files):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ort", default="gpu@1.32.0")
-    build = runtime(parser.parse_args().ort, "dry", named=[Named("cuda"), Named("webgpu")])
+    build = open_runtime(resolve_build(parser.parse_args().ort), "dry", named=[Named("cuda"), Named("webgpu")])
     paths = {file for file, _ in build.code_map().spans if file.endswith(".cc")}
     paths |= Strings([build.provider("webgpu").library]).names(r"onnxruntime/[\w/]+/webgpu/[\w/]+\.cc")
     files = sorted(each.removeprefix("onnxruntime/") for each in paths)

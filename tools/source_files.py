@@ -7,8 +7,8 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 import numpy as np
-from common import runtime
 
+from ortfuzz.fuzz.builds.resolve import resolve_build
 from ortfuzz.fuzz.campaign.placement import unlisted
 from ortfuzz.fuzz.examine import dry_runs
 from ortfuzz.fuzz.examine.dry_results import saved_graph
@@ -17,6 +17,7 @@ from ortfuzz.fuzz.examine.probes import kernels_of
 from ortfuzz.fuzz.harness.breakpoints import Breakpoints
 from ortfuzz.fuzz.harness.canary import canary
 from ortfuzz.fuzz.harness.harness import VERBOSE
+from ortfuzz.fuzz.harness.runtime import open_runtime
 from ortfuzz.generators.drafting.control_flow import CONSTRUCTS
 from ortfuzz.generators.operator_source import OperatorSource
 from ortfuzz.oracles.outcome import Target
@@ -39,7 +40,7 @@ def main():
     parser.add_argument("--ort", default="gpu@1.32.0")
     parser.add_argument("--cases", type=int, default=12, help="for each operator")
     args = parser.parse_args()
-    build = runtime(args.ort, "dry")
+    build = open_runtime(resolve_build(args.ort), "dry")
     code, users = build.code_map(), defaultdict(Counter)
     files = np.repeat([file for file, _ in code.spans], [count for _, count in code.spans]).astype(object)
     sought, breakpoints = code.in_files(lambda file: file.startswith(KERNELS)), Breakpoints(code)
