@@ -88,6 +88,7 @@ class Outcome:
     `blocks` are those of ORT's code at which it met a breakpoint. `dry_run` says how far its kernels' host code
     ran, if only that did, and `declined` has ORT's words if that code does not support the case.
 
+    After an error with a `spoilt_device`, the worker was replaced.
     A worker that was killed at its cap is `over_memory`. One that died `in_brief_run` was at a stretched size which,
     by its time at a smaller one, takes a fraction of a second.
     """

@@ -97,14 +97,14 @@ class Driver:
 
     def explore(self, batch: Batch, deadline: float) -> BatchResult:
         """Whatever ends it early, the result has each case that went wrong and was not looked into."""
-        result = BatchResult(complete=False, untraced=self.start_tracing() if batch.traced else "")
-        unsettled: dict[Evidence, Recipe] = {}
-        with contextlib.suppress(Interrupted), self.examiners.impatient():
-            self._explore(batch, deadline, result, unsettled)
         if next(self._batches) % _BATCHES_PER_TRIM == 0:
             # A stored exception holds arrays in a cycle. Python would wait for the heap to grow by a quarter.
             gc.collect()
             return_free_memory()
+        result = BatchResult(complete=False, untraced=self.start_tracing() if batch.traced else "")
+        unsettled: dict[Evidence, Recipe] = {}
+        with contextlib.suppress(Interrupted), self.examiners.impatient():
+            self._explore(batch, deadline, result, unsettled)
         suspects = ((each.case, recipe) for each, recipe in unsettled.items() if went_wrong(each))
         result.cut_off = [Pending.on(self.plan.runtime, *each) for each in suspects]
         return result

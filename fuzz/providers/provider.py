@@ -28,7 +28,7 @@ class Provider:
     A worker gets `environment`, and one selector in the variable `device_variable`. It is allowed `start_seconds`,
     `start_bytes` and `busy_seconds` more, and is replaced after an error that matches `poison`. With a `library`, the
     provider is registered from that. IO binding puts its buffers in `memory`. A campaign's workers also get the
-    environment `in_campaigns`. So do `shortcuts`, which make sessions cheaper, but no finding is confirmed with them.
+    environment `in_campaigns`. So do `shortcuts`, which make sessions cheaper. No finding rests on those alone.
 
     A repro sets `variables`, takes the library from `plugin`, and says what else it `needs`. A provider that ortfuzz
     has no file for has no `ort_name` until it is loaded.

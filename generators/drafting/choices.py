@@ -28,7 +28,7 @@ _SIZES = ("size", "broadcast")
 class Choices:
     """With `rng`, they are drawn: afresh, or if `mutating`, mostly as the recipe has them. `kept` is that share.
 
-    Those that are `redrawn` are drawn in any case.
+    If some are named as `redrawn`, those alone are drawn.
 
     `flavours` has the other kinds of value that each fed tensor could have had. `sizes` names the choices of sizes,
     and `arguments` those of the small inputs that are fed.
