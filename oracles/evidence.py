@@ -17,7 +17,7 @@ from ortfuzz.oracles.judgement import Judgement
 from ortfuzz.oracles.lineage import part_behind
 from ortfuzz.oracles.outcome import HOST, Outcome, Status, Target
 from ortfuzz.oracles.reference.inspection import Caveat, Inspector, Signatures
-from ortfuzz.oracles.reference.kernel import Undefined, Unevaluable
+from ortfuzz.oracles.reference.kernel import Undefined, Unevaluable, kept
 
 
 @dataclass(eq=False)
@@ -50,7 +50,7 @@ class Evidence:
         try:
             return Arbiter(self.case, intended.window_extra(self.version))
         except (Unevaluable, InvalidGraph) as error:
-            return error
+            return kept(error)
 
     @property
     def arbiter(self) -> Arbiter | None:
@@ -105,7 +105,7 @@ class Evidence:
         try:
             return Inspector(self.case, intended.window_extra(self.version), self.signatures, at_load=at_load)
         except (Unevaluable, InvalidGraph) as error:
-            return error
+            return kept(error)
 
     def _caveats(self, inspection: Inspector | Exception) -> list[Caveat]:
         """Given outputs show that the case has results, where the reference lacks an operator."""

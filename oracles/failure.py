@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 from ortfuzz.oracles import doubt
 from ortfuzz.oracles.evidence import Evidence
@@ -27,9 +28,8 @@ def failures(evidence: Evidence) -> Iterator[Symptom]:
 def symptom_of(failed: Outcome) -> Symptom:
     refusal = Kind.RUN_FAILURE if failed.loaded else Kind.LOAD_FAILURE
     kind = {Status.CRASH: Kind.CRASH, Status.HANG: Kind.HANG}.get(failed.status, refusal)
-    return Symptom(
-        kind, failed.target, failed.message, at_load=not failed.loaded, stack=failed.stack, report=failed.report
-    )
+    symptom = partial(Symptom, kind, failed.target, failed.message, at_load=not failed.loaded)
+    return symptom(stack=failed.stack, report=failed.report, fatal=failed.lost_worker)
 
 
 def is_worse(optimized: Outcome, baseline: Outcome) -> bool:

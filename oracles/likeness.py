@@ -29,3 +29,8 @@ def same_damage(first: Symptom, second: Symptom) -> bool:
 def may_move_to_run_time(symptom: Symptom) -> bool:
     """A broken graph that one release refuses to load, another may load and then fail on."""
     return symptom.at_load and (is_shape_conflict(symptom.message) or loses_value(symptom.message))
+
+
+def gist(symptom: Symptom) -> object:
+    """What stays the same when one model fails likewise on other inputs."""
+    return symptom.target, symptom.output, symptom.effect, symptom.signature

@@ -46,7 +46,7 @@ class Symptom:
     """The first of its `witnesses` convicts, and another may second that. `part` is the output's tensor that is wrong.
 
     `doubt` is the reason, if there is one, why it may be no bug. `stack` and `report` are its outcome's.
-    Where the case has lost a user's names, `named` is the message that had them.
+    Where the case has lost a user's names, `named` is the message that had them. A `fatal` one cost a worker.
     """
 
     kind: Kind
@@ -62,6 +62,7 @@ class Symptom:
     stack: tuple[Frame, ...] = field(default=(), compare=False)
     report: str = field(default="", compare=False)
     named: str = field(default="", compare=False)
+    fatal: bool = field(default=False, compare=False)
 
     @property
     def frames(self) -> tuple[Frame, ...]:

@@ -95,8 +95,33 @@ def test_a_model_with_open_sizes_is_fed_other_shapes_and_other_arguments(examine
     assert any(a["K"] != b["K"] for a, b in pairs if "K" in a)
 
 
-def test_other_shapes_get_a_dry_run_of_their_own(examiner):
+def test_other_shapes_get_a_dry_run_too(examiner):
     on, case = examiner(NEW), case_of("g (float[n] x) => (float[n] y) { y = Shrink(x) }")
     batch = [on.evidence(replace(case, feeds={"x": np.ones(size, np.float32)})) for size in (3, 0, 3)]
     examine_all(on, None, batch)
     assert [[seen.target.provider for seen in symptoms(each)] for each in batch] == [[], ["cuda"], []]
+
+
+def test_other_shapes_that_end_alike_share_one_dry_session(examiner):
+    on, case = examiner(NEW), case_of("g (float[n] x) => (float[n] y) { y = Abs(x) }")
+    batch = [on.evidence(replace(case, feeds={"x": np.ones(size, np.float32)})) for size in (3, 5, 7)]
+    before = on.harness.sessions
+    examine_all(on, None, batch)
+    assert (on.harness.sessions - before, {each.device.dry_run for each in batch}) == (2, {"the end"})
+
+
+@pytest.mark.parametrize("first", [2, 9])
+def test_other_arguments_of_the_same_shape_reach_the_host_code_of_a_dry_kernel(examiner, first):
+    on = examiner(NEW)
+    case = case_of("g (float[4] x, int64[1] k) => (float[?] v, int64[?] i) { v, i = TopK(x, k) }")
+    feeds = [{"x": np.arange(4, dtype=np.float32), "k": np.array([k])} for k in (first, 9, 3)]
+    examine_all(on, None, batch := [on.evidence(replace(case, feeds=each)) for each in feeds])
+    assert [each.device.dry_run == "a failure" for each in batch] == [first == 9, True, False]
+
+
+def test_a_dry_crash_on_later_inputs_is_laid_on_that_case(examiner):
+    on = examiner(NEW)
+    case = case_of("g (float[n, m] x, float[m] b) => (float[n, m] y) { y = com.microsoft.BiasDropout(x, b) }")
+    feeds = [{"x": np.ones((2, m), np.float32), "b": np.ones(m, np.float32)} for m in (3, 0, 5)]
+    examine_all(on, None, batch := [on.evidence(replace(case, feeds=each)) for each in feeds])
+    assert [each.device.lost_worker for each in batch] == [False, True, False]

@@ -17,7 +17,7 @@ from ortfuzz.fuzz.campaign.pool import Pool
 from ortfuzz.fuzz.cause.bug import Bug
 from ortfuzz.fuzz.cause.finding import Finding, id_of
 from ortfuzz.fuzz.cause.known import is_near
-from ortfuzz.fuzz.cause.likeness import effects_agree, same_cause
+from ortfuzz.fuzz.cause.likeness import adds_nothing, effects_agree
 from ortfuzz.fuzz.errors import Interrupted
 from ortfuzz.fuzz.investigate.investigator import KNOWN
 from ortfuzz.fuzz.store.crasher import Crasher
@@ -130,7 +130,7 @@ class Casebook:
         if cause:
             self.discarded[KNOWN] += 1
             self._explained_by(cause)
-        if bug and not (cause and _adds_nothing(bug.finding, cause.finding)):
+        if bug and not (cause and adds_nothing(bug.finding, cause.finding)):
             self._file(replace(bug, cause=cause.id) if cause else bug)
         if lead.kept:
             self._settled.append(lead.kept)
@@ -173,7 +173,3 @@ class Casebook:
         saved = self._store.add(placed, to_report=to_report) if placed else []
         self._groups.update((each.id, leader.id) for each, (leader, _) in zip(crashers, saved, strict=True))
         return saved
-
-
-def _adds_nothing(finding: Finding, cause: Finding) -> bool:
-    return same_cause(cause, finding) and finding.origin in (None, cause.origin)

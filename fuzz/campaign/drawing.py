@@ -15,6 +15,7 @@ from ortfuzz.generators.mixed_source import TURN, MixedSource
 from ortfuzz.generators.recipe import Recipe
 from ortfuzz.generators.source import Steering
 from ortfuzz.oracles.evidence import Evidence
+from ortfuzz.oracles.likeness import gist
 from ortfuzz.oracles.symptom import Symptom
 
 # A user's own pattern may never be sound, as when the reference lacks its operators.
@@ -47,10 +48,6 @@ def without_repeats(
     drawn: Sequence[tuple[Recipe, Evidence]], sighted: Sequence[list[Symptom]], tally: Tally
 ) -> Iterator[list[Symptom]]:
     """Each case's symptoms, less those that a refed case has in common with the one that it was made from."""
-
-    def gist(symptom: Symptom) -> object:
-        return symptom.target, symptom.output, symptom.effect, symptom.signature
-
     firsts: dict[tuple[int, bytes], list[Symptom]] = {}
     for (recipe, evidence), seen in zip(drawn, sighted, strict=True):
         first = firsts.setdefault((recipe.seed, evidence.case.serialized), seen)

@@ -26,6 +26,7 @@ from ortfuzz.fuzz.campaign.tracing import Tracer
 from ortfuzz.fuzz.cause.bug import Bug, Setup
 from ortfuzz.fuzz.cause.finding import Finding
 from ortfuzz.fuzz.cause.known import Known, with_inputs
+from ortfuzz.fuzz.cause.likeness import adds_nothing
 from ortfuzz.fuzz.cause.sighting import Sighting
 from ortfuzz.fuzz.errors import Interrupted, Unavailable
 from ortfuzz.fuzz.examine.examiner import Examiner
@@ -176,12 +177,18 @@ class Driver:
 
             known, among = self._known(investigator.examiner), [*own.values(), *shipped]
 
+            @cache
             def cause_of(bug: Bug) -> Crasher | None:
                 with investigator.examiner.harness.until(_after(deadline + _GRACE_SECONDS)):
                     cause = known.cause_of(bug, among)
                     investigator.other_causes = list(known.near(bug, among).values())
                     return cause and replace(cause.bare(), finding=known.as_here(cause) or cause.finding)
 
+            def is_a_repeat(bug: Bug) -> bool:
+                cause = cause_of(bug) if bug.record.minimized else None
+                return cause is not None and adds_nothing(bug.finding, cause.finding)
+
+            investigator.is_a_repeat = is_a_repeat
             try:
                 cause = cause_of(bug)
                 shrunk = None if cause else investigator.shrink(bug)
@@ -192,7 +199,13 @@ class Driver:
             except OutOfTime:
                 return Shrunk(bug, Counter())
         from_screen = shrunk and shrunk.record.cuda and investigator.examiner is self.examiners.screen
-        if shrunk and from_screen and shrunk.record.minimized and self._shows_on_the_gpu(shrunk):
+        if (
+            shrunk
+            and from_screen
+            and shrunk.record.minimized
+            and not is_a_repeat(shrunk)
+            and self._shows_on_the_gpu(shrunk)
+        ):
             shrunk.record.confirm(self.plan.runtime.device)
         discarded = investigator.discarded + Counter({_MET_ON_THE_WAY: len(others)})
         return Shrunk(shrunk, discarded, cause)
@@ -255,7 +268,9 @@ class Driver:
         quicker = self.examiners.quicker
         if quicker and quicker.ask(case, symptom):
             return Investigator([quicker], self.source, confirming=quicker)
-        return Investigator([self.examiner], self.source, confirming=self.examiners.confirming)
+        # The searching worker has loaded kernels for seconds, and a fatal case would cost it those at every try.
+        examiner = self.examiners.confirming if symptom.fatal else self.examiner
+        return Investigator([examiner], self.source, confirming=self.examiners.confirming)
 
     def _follow_up(self, evidence: Evidence, sighting: Sighting, batch: Batch, result: BatchResult) -> None:
         contrast = self.examiners.contrast

@@ -12,6 +12,7 @@ from ortfuzz.fuzz.examine.opening import open_matrix
 from ortfuzz.fuzz.harness.runtime import Runtime, open_runtime
 from ortfuzz.fuzz.providers.cuda import CUDA
 from ortfuzz.oracles.evidence import Evidence
+from ortfuzz.oracles.likeness import gist
 from ortfuzz.oracles.outcome import Outcome, Status, Target
 from ortfuzz.oracles.registry import symptoms
 
@@ -73,7 +74,10 @@ def _run_alone(examiner: Examiner, evidence: Evidence, dry: Sessions) -> None:
 def _screen_and_share(
     examiner: Examiner, screen: Examiner, batch: Sequence[Evidence], suspects: set[Evidence]
 ) -> list[Screened]:
-    """Returns the cases that still need GPU sessions of their own. Those that looked wrong are added to `suspects`."""
+    """Returns the cases that still need GPU sessions of their own. Those that looked wrong are added to `suspects`.
+
+    One that only repeats its model's first symptoms on other inputs is not followed up, and so needs none.
+    """
     alone, sharing = list[Screened](), list[Screened]()
     for evidence in batch:
         if not symptoms(screen.examine(evidence)) and evidence.device and evidence.device.placed:
@@ -84,9 +88,12 @@ def _screen_and_share(
             shares = gpu_batch.can_share_a_session(evidence.case) and all(e.status is Status.OK for e in dry.values())
             (sharing if shares else alone).append((evidence, dry))
     _share(examiner, sharing)
+    firsts: dict[bytes, set[object]] = {}
     for evidence, dry in sharing:
         ran = dry.keys() <= evidence.outcomes.keys()
-        if ran and symptoms(evidence):
+        seen = {*map(gist, symptoms(evidence))} if ran else set()
+        first = firsts.setdefault(evidence.case.serialized, seen)
+        if seen and (seen is first or seen - first):
             suspects.add(evidence)
         if not ran or evidence in suspects:
             evidence.forget(CUDA.name)

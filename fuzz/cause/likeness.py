@@ -136,3 +136,7 @@ def same_cause(first: Finding, second: Finding) -> bool:
             each.admits(theirs[each].failing[0]) and theirs[each].admits(each.failing[0]) for each in ours
         )
     return not (ours or theirs) and bool(first.outline.digest) and first.outline == second.outline
+
+
+def adds_nothing(finding: Finding, cause: Finding) -> bool:
+    return same_cause(cause, finding) and finding.origin in (None, cause.origin)

@@ -1,11 +1,14 @@
 """Runs the host half of a provider's kernels, on stand-in libraries. Only a failure counts, and never a value."""
 
 import re
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
 from ortfuzz.fuzz.harness.harness import VERBOSE, Harness
+from ortfuzz.fuzz.harness.worker import ENDS_ALIKE, LATER_RUNS
 from ortfuzz.generators import stretching, workspace_keys
+from ortfuzz.generators.case import Settings
 from ortfuzz.generators.steps import steps_taken, without_steps
 from ortfuzz.oracles import logs
 from ortfuzz.oracles.declarations import is_unsupported
@@ -25,6 +28,21 @@ def with_own_limit(outcome: Outcome) -> Outcome:
     return replace(outcome, message=_NO_WEIGHT) if outcome.refused and _NOT_KEPT in outcome.log else outcome
 
 
+def in_turn(harness: Harness, group: Sequence[Evidence], target: Target) -> tuple[Outcome, list[Evidence]]:
+    """The session of the first of some cases that share a model, and those that end as it does."""
+    first, *refed = group
+    if first.case.settings != Settings():
+        return session(harness, first, target, VERBOSE), [first]
+    outcome = harness.session(first.case, target, severity=VERBOSE, then=[each.case for each in refed])
+    log, went_on, later = outcome.log.partition(LATER_RUNS)
+    if went_on and outcome.lost_worker:
+        return session(harness, first, target, VERBOSE), [first]
+    load = partial(harness.session, first.case, target, severity=VERBOSE, run=False)
+    alike = [refed[int(number)] for number in re.findall(rf"{ENDS_ALIKE} (\d+)", later)]
+    outcome = _read(replace(outcome, log=log), None, load)
+    return outcome, [first, *(alike if outcome.placed else refed)]
+
+
 def session(harness: Harness, evidence: Evidence, target: Target, severity: int, *, save: bool = False) -> Outcome:
     """A run that had to stop, or that failed with no node on the provider, gives the outcome of the load."""
     case, baseline = evidence.case, evidence.outcomes.get(target.baseline)
@@ -40,7 +58,11 @@ def session(harness: Harness, evidence: Evidence, target: Target, severity: int,
     if steps and session(harness, replace(evidence, case=without_steps(case)), target, severity).dry_run in _SHORT:
         # What a kernel will not do at the small size says nothing of the large one.
         return attempt(run=False)
-    outcome = attempt()
+    return _read(attempt(), baseline, partial(attempt, run=False))
+
+
+def _read(outcome: Outcome, baseline: Outcome | None, load: Callable[[], Outcome]) -> Outcome:
+    target = outcome.target
     if not outcome.loaded:
         return outcome
     placed, stop = baseline or target.provider in logs.placement(outcome.log), _STOP.search(outcome.log)
@@ -55,5 +77,5 @@ def session(harness: Harness, evidence: Evidence, target: Target, severity: int,
     reached = stop[1] if stop and not ended else THE_END
     where = reached if placed else ""
     if outcome.status not in (Status.OK, Status.ERROR):
-        outcome = attempt(run=False)
+        outcome = load()
     return replace(outcome, status=Status.OK, message="", outputs=None, dry_run=where) if outcome.loaded else outcome

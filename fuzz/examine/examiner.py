@@ -62,6 +62,11 @@ def _is_alike(optimized: Outcome, baseline: Outcome) -> bool:
     return ours == theirs
 
 
+def _dies_alike(lower: Outcome, highest: Outcome) -> bool:
+    """Then the levels between the two would only cost a worker each."""
+    return bool(lower.stack) and (lower.stack, lower.fired) == (highest.stack, highest.fired)
+
+
 class Examiner:
     """Owns one warm worker. With an `older` build's examiner, what works there unoptimized must work here too."""
 
@@ -120,7 +125,9 @@ class Examiner:
             elif not every_level and _is_alike(highest, baseline):
                 between = self.levels_that_fired(highest)
             for level in between:
-                self.observe(evidence, Target(provider, level, disabled))
+                outcome = self.observe(evidence, Target(provider, level, disabled), may_die=highest.lost_worker)
+                if outcome.lost_worker and not every_level and _dies_alike(outcome, highest):
+                    break
         self._complete(evidence)
         return evidence
 
@@ -130,7 +137,8 @@ class Examiner:
         if target.provider not in self.runtime.providers or target.level not in self.runtime.levels:
             return Answer(Verdict.UNSUPPORTED, evidence)
         about_values = symptom.kind in (Kind.MISMATCH, Kind.WORKSPACE)
-        outcome = self.observe(evidence, target, run=not symptom.at_load or symptom.rests_on == Witness.WITHOUT_STEPS)
+        run = not symptom.at_load or symptom.rests_on == Witness.WITHOUT_STEPS
+        outcome = self.observe(evidence, target, run=run, may_die=symptom.fatal)
         if outcome.status is Status.OK and not about_values and (symptom.at_load or outcome.outputs is not None):
             return Answer(Verdict.CLEAN, evidence)
         self.observe(evidence, target.baseline)
@@ -175,22 +183,26 @@ class Examiner:
         """The passes that changed the graph, of those that run at every level and cannot be disabled."""
         return [name for name in outcome.fired if self._ranks.get(name) == 0]
 
-    def observe(self, evidence: Evidence, target: Target, *, run: bool = True) -> Outcome:
+    def observe(self, evidence: Evidence, target: Target, *, run: bool = True, may_die: bool = False) -> Outcome:
         """The outcome on one target, from a new session unless the evidence has it."""
         if target not in evidence.outcomes:
             case, severity = evidence.case, severity_for(target)
             if self.runs_kernels(target) or not run or case.feeds is None or case.path:
                 outcome = self.harness.session(case, target, run=run and self.runs_kernels(target), severity=severity)
             else:
-                outcome = self._evaluated(evidence, target, severity)
+                outcome = self._evaluated(evidence, target, severity, may_die=may_die)
             evidence.outcomes[target] = dry_runs.with_own_limit(outcome)
         return evidence.outcomes[target]
 
-    def _evaluated(self, evidence: Evidence, target: Target, severity: int) -> Outcome:
+    def _evaluated(self, evidence: Evidence, target: Target, severity: int, *, may_die: bool) -> Outcome:
         """Where kernels do not run, their host code does. A graph that was changed is saved and evaluated."""
         load = partial(dry_runs.session, self.harness, evidence, target, severity)
         if not target.optimized and not self.needs_evaluating(plain := load()):
             return plain
+        if may_die and target.optimized:
+            self.observe(evidence, target.baseline)
+            if (plain := load()).lost_worker:
+                return plain
         outcome = load(save=True)
         if outcome.status is not Status.OK:
             if target.optimized and outcome.dry_run:

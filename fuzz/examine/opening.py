@@ -26,9 +26,7 @@ def open_matrix(examiner: Examiner, batch: Sequence[Evidence], should_stop: Call
         for first, *refed in itertools.takewhile(lambda _: not should_stop(), _by_model(plain)):
             if refed and examiner.runs_kernels(highest):
                 suspects.update(_feed_in_turn(examiner, [first, *refed], highest))
-            for evidence in (first, *refed):
-                if examiner.runs_kernels(highest) or evidence is first or _needs_a_dry_run(evidence, first, highest):
-                    _try_for_all_levels(examiner, evidence, highest)
+            _try_for_all_levels(examiner, [first, *refed], highest)
         for evidence in plain:
             _adopt_as_baseline(examiner, evidence, highest)
         for target, (first, *refed) in itertools.product((baseline, highest), _by_model(batch)):
@@ -47,13 +45,16 @@ def _by_model(batch: Sequence[Evidence]) -> list[list[Evidence]]:
 
 
 def _needs_a_dry_run(refed: Evidence, first: Evidence, target: Target) -> bool:
-    """Host code reads no values of the data, but it does go by their sizes."""
+    """Host code goes by sizes and by arguments such as axes, and reads no other values."""
     outcome = first.outcomes.get(target)
-    return outcome is not None and outcome.placed and _shapes(refed) != _shapes(first)
+    return outcome is not None and outcome.placed and _for_host_code(refed) != _for_host_code(first)
 
 
-def _shapes(evidence: Evidence) -> list[tuple[int, ...]]:
-    return [each.shape for each in parts([*(evidence.case.feeds or {}).values()])]
+def _for_host_code(evidence: Evidence) -> list[object]:
+    feeds = parts([*(evidence.case.feeds or {}).values()])
+    return [
+        (each.shape, at and each.ndim < 2 and each.dtype == "int64" and each.tolist()) for at, each in enumerate(feeds)
+    ]
 
 
 def _stands_for(outcome: Outcome, first: Evidence, refed: Evidence) -> bool:
@@ -84,22 +85,25 @@ def _feed_in_turn(examiner: Examiner, group: Sequence[Evidence], highest: Target
     return suspects
 
 
-def _try_for_all_levels(examiner: Examiner, evidence: Evidence, highest: Target) -> None:
+def _try_for_all_levels(examiner: Examiner, group: list[Evidence], highest: Target) -> None:
     """A device's session needs a longer log for that, which is worth it where the host's optimizers did nothing."""
-    on_host = evidence.outcomes.get(Target(HOST, "all"))
-    if highest.provider == HOST or highest in evidence.outcomes:
-        examiner.observe(evidence, highest)
-    elif on_host is None or _is_unoptimized(examiner, on_host):
+    left, on_host = [e for e in group if highest not in e.outcomes], group[0].outcomes.get(Target(HOST, "all"))
+    while left and highest.provider == HOST:
+        examiner.observe(left.pop(0), highest)
+    while left and (on_host is None or _is_unoptimized(examiner, on_host)):
         if examiner.runs_kernels(highest):
-            outcome = examiner.harness.session(evidence.case, highest, severity=VERBOSE)
+            outcome, alike = examiner.harness.session(left[0].case, highest, severity=VERBOSE), left[:1]
         else:
-            outcome = dry_runs.session(examiner.harness, evidence, highest, VERBOSE)
+            outcome, alike = dry_runs.in_turn(examiner.harness, left, highest)
         if (
-            outcome.status is Status.OK
-            and _is_unoptimized(examiner, outcome)
-            and not examiner.needs_evaluating(outcome)
+            outcome.status is not Status.OK
+            or not _is_unoptimized(examiner, outcome)
+            or examiner.needs_evaluating(outcome)
         ):
+            return
+        for evidence in alike:
             evidence.outcomes[highest] = outcome
+            left.remove(evidence)
 
 
 def _adopt_as_baseline(examiner: Examiner, evidence: Evidence, highest: Target) -> None:

@@ -56,6 +56,8 @@ class Breakpoints:
     def met_in(self, reply: Mapping[str, Any]) -> frozenset[int]:
         if "untraced" in reply:
             raise Unavailable(f"ORT's code cannot be made writable: {reply['untraced']}")
+        if not reply["hits"]:
+            return frozenset()
         # A stray write may have reached the worker's list.
         hits = np.frombuffer(reply["hits"], np.uint32)
         blocks = np.searchsorted(self._places, hits) % len(self._places)

@@ -31,6 +31,8 @@ from typing import IO, Any
 LOADED_MARK = "ortfuzz: the session loaded"
 # These stand around a stretched run that a smaller size has shown to be brief.
 BRIEF_RUN_BEGINS, BRIEF_RUN_ENDS = "ortfuzz: a brief run begins", "ortfuzz: the brief run ends"
+# A dry session's runs on other inputs follow the first mark. The second has the number of one that ends as the first.
+LATER_RUNS, ENDS_ALIKE = "ortfuzz: later runs begin", "ortfuzz: it ends alike in run"
 # Tells stand-in libraries that the model has loaded.
 _RUNNING = "ORTFUZZ_RUNNING"
 STACK_VARIABLE = "ORTFUZZ_STACK_LIBRARY"
@@ -205,6 +207,7 @@ def main(mode: str, *arguments: str) -> None:
 
     ort = onnxruntime
     _sibling("worker_steps")
+    _sibling("worker_coverage")
     if library := os.environ.get(STACK_VARIABLE):
         ctypes.CDLL(library)
     # Collecting would walk all of numpy and ORT again and again, and copy their pages in each forked worker.

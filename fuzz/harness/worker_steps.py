@@ -14,7 +14,7 @@ import numpy as np
 import onnxruntime as ort
 
 from . import worker_memory, worker_stretch
-from .worker import EXTERNAL_DATA
+from .worker import ENDS_ALIKE, EXTERNAL_DATA, LATER_RUNS, mark
 from .worker_session import NATIVE, Script, load, run, run_in_place
 
 _QUIET = 3
@@ -84,6 +84,8 @@ class _Steps:
             return [
                 run(self.session, worker_stretch.stretched(self.request["script"][0][1], plan["axes"], plan["size"]))
             ]
+        if len(self.request["script"]) > 1 and not self.request["runs_kernels"]:
+            return self._dry_runs([feeds for _, feeds in self.request["script"]])
         with open(path, "wb") if path else contextlib.nullcontext() as file:
             script = Script(self.session, self.request["device"], file)
             for action, *arguments in self.request["script"]:
@@ -94,6 +96,20 @@ class _Steps:
         self.feeds, self.plain = script.feeds, script.results[0]
         later = (results for method in methods for results in method())
         return [next((results for results in later if results != self.plain), self.plain)]
+
+    def _dry_runs(self, feeds: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        """Each ends in an error, unless the provider has no part in it. The first one's is the session's."""
+        try:
+            return [run(self.session, feeds[0])]
+        except Exception as first:
+            mark(LATER_RUNS)
+            for number, later in enumerate(feeds[1:]):
+                try:
+                    run(self.session, later)
+                except Exception as error:
+                    if str(error) == str(first):
+                        mark(f"{ENDS_ALIKE} {number}")
+            raise
 
     def do_again(self) -> Iterator[dict[str, Any]]:
         for _ in range(_MORE_RUNS):

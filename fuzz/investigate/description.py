@@ -7,7 +7,6 @@ import onnx
 from ortfuzz.fuzz.cause.blame import blame, is_expanded
 from ortfuzz.fuzz.cause.bug import Bug, Record
 from ortfuzz.fuzz.cause.conditions import studied
-from ortfuzz.fuzz.cause.confirm import reproductions
 from ortfuzz.fuzz.cause.outline import outline
 from ortfuzz.fuzz.examine.dry_results import saved_graph
 from ortfuzz.fuzz.examine.examiner import Examiner
@@ -35,18 +34,17 @@ def record_on(examiner: Examiner, symptom: Symptom, record: Record) -> Record:
     return replace(record, build=runtime.name, cuda=provider.mode, device=provider.device, system=system(build))
 
 
-def described(examiner: Examiner, reduction: Reduction, first: Bug, confirming: Examiner) -> Bug | None:
-    """The shrunk case is confirmed and blamed afresh. None if it does not show in fresh workers."""
+def described(examiner: Examiner, reduction: Reduction, first: Bug) -> Bug | None:
+    """The shrunk case is blamed afresh. None if it does not show."""
     case, symptom = reduction.case, first.finding.symptom
     record = replace(first.record, minimized=reduction.complete, notes=list(reduction.notes))
-    lost = confirming.harness.workers_lost
-    record.reproduced = list(reproductions(confirming, case, symptom))
-    costs_contexts = examiner.runtime.on_gpu and confirming.harness.workers_lost > lost
-    evidence = examiner.examine(case, every_level=not costs_contexts)
+    evidence = examiner.examine(case, every_level=not examiner.runtime.on_gpu)
+    if not any(each.lost_worker for each in evidence.outcomes.values()):
+        examiner.examine(evidence, every_level=True)
     alike = (each for each in symptoms(evidence) if same_symptom(each, symptom))
     # Without words of its own, a symptom on another provider may have another cause.
     seen = next((each for each in alike if each.words or each.target.provider == symptom.target.provider), None)
-    if not record.reproduced[0] or seen is None:
+    if seen is None:
         return None
     finding = replace(blame(examiner, case, seen), outline=outline(case.model))
     if first.finding.culprit in finding.optimizers:

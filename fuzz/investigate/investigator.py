@@ -46,6 +46,7 @@ class Investigator:
     `on_progress` hears of each smaller case, and `on_other` of the different symptoms that are met on the way.
     `on_known` hears of each cause with the finding that it explains.
     Where fresh workers are dear, they are those of a `confirming` examiner, and the others stay warm.
+    None are spent on a shrunk bug that `is_a_repeat`, and so will not be saved.
     """
 
     examiners: Sequence[Examiner]
@@ -57,6 +58,7 @@ class Investigator:
     on_known: Callable[[Finding, Finding], None] = lambda cause, finding: None
     other_causes: Sequence[Finding] = ()
     confirming: Examiner | None = None
+    is_a_repeat: Callable[[Bug], bool] = lambda bug: False
 
     @property
     def examiner(self) -> Examiner:
@@ -163,7 +165,7 @@ class Investigator:
                 reduction = self._reduced(bug, private, fresh_workers, improved)
                 redrawn = self._undescribed(bug, reduction) if private else None
                 if node_count(reduction.case) <= DESCRIBED_NODES:
-                    shrunk = described(self.examiner, reduction, bug, self._afresh)
+                    shrunk = self._reproduced(described(self.examiner, reduction, bug))
                 else:
                     # A reduction that was stopped early has left a large model. It has passed every test already.
                     shrunk = redrawn if private else _unfinished(bug, reduction.case, reduction.notes)
@@ -173,6 +175,13 @@ class Investigator:
             return self._unreduced(bug, private)
         except Interrupted:
             return redrawn or _unfinished(bug, anonymous(best), [_INTERRUPTED] if private else [])
+
+    def _reproduced(self, bug: Bug | None) -> Bug | None:
+        """None if it does not show in fresh workers."""
+        if bug is None or self.is_a_repeat(bug):
+            return bug
+        bug.record.reproduced = list(reproductions(self._afresh, bug.case, bug.finding.symptom))
+        return bug if bug.record.reproduced[0] else None
 
     def _prepared(self, bug: Bug) -> Bug:
         """Smaller by what its source knows, and without its names, which ORT's messages would repeat."""

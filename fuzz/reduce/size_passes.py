@@ -63,7 +63,9 @@ def least_stretch(problem: Problem) -> None:
 
 
 def _smaller(size: int) -> list[int]:
-    return sorted({each for each in (1, 2, 8, 16, 32, size // 2, size - 1) if 0 < each < size})
+    """A step is repeated while it works, so a long axis needs some between halving and taking one off."""
+    steps = (size - size // 8, size - size // 64) if size > 32 else ()
+    return sorted({each for each in (1, 2, 8, 16, 32, size // 2, *steps, size - 1) if 0 < each < size})
 
 
 def _only(tied: frozenset[Axis], smaller: int, axis: Axis, size: int) -> int:

@@ -88,7 +88,7 @@ class Body:
     """A subgraph under construction. `inputs` are its formal ones."""
 
     def __init__(self, site: Site, name: str, inputs: Sequence[Held]) -> None:
-        self._site, self._name, self._first_leaf = site, name, len(site.scope.root.leaves)
+        self._site, self._name, self._first_leaf = site, name, len(site.scope.leaves)
         self.scope = site.scope.inner()
         self.inputs = [_like(each, self.scope.name(f"{site.stem}{name}_in{at}")) for at, each in enumerate(inputs)]
         self.scope.pool += self.inputs
@@ -115,7 +115,7 @@ class Body:
         return helper.make_graph(self.scope.nodes, self._name, inputs, results, self._own_weights())
 
     def _own_weights(self) -> list[onnx.TensorProto]:
-        leaves = self.scope.root.leaves
+        leaves = self.scope.leaves
         own = [at for at in range(self._first_leaf, len(leaves)) if leaves[at].form == CONSTANT]
         if not own or not self._site.flag(f"{self._name} holds its weights"):
             return []
@@ -221,9 +221,7 @@ def _call(site: Site) -> None:
     arguments = list(dict.fromkeys(name for node in nodes for name in reads(node) if name not in own))
     scope.opsets[_DOMAIN] = 1
     imports, name = [helper.make_opsetid(*item) for item in scope.opsets.items()], scope.name(f"{site.stem}f")
-    scope.root.functions.append(
-        helper.make_function(_DOMAIN, name, arguments, [e.name for e in results], nodes, imports)
-    )
+    scope.functions.append(helper.make_function(_DOMAIN, name, arguments, [e.name for e in results], nodes, imports))
     for _ in range(1 + site.flag("it is called twice")):
         site.emit(name, arguments, results, domain=_DOMAIN)
 

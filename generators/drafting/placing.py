@@ -130,9 +130,16 @@ def _probe(draft: Drafted, node: onnx.NodeProto, results: list[Held]) -> None:
 
     # The body that ORT expands an operator into follows its attributes and slots.
     expands = has_body(draft.op, draft.domain, draft.opset)
-    body = (str(node.attribute), *map(bool, node.input), *map(bool, node.output)) if expands else ()
+    body = (draft.opset, str(node.attribute), *map(bool, node.input), *map(bool, node.output)) if expands else ()
     types = tuple(each.type for each in (*draft.inputs.values(), *results))
-    identity = node.domain, node.op_type, draft.opset, tuple(draft.inputs), types, body
+    identity = (
+        node.domain,
+        node.op_type,
+        draft.signature.since,
+        *sorted(draft.types.bound.items()),
+        frozenset(types),
+        body,
+    )
     support = draft.scope.kernels.support(identity, alone)
     draft.require(support, "the build has no kernel for it")
     if support is Support.LOADS:

@@ -70,20 +70,19 @@ def tensor_held(name: str, dtype: int, shape: Sequence[int]) -> Held:
 
 
 class Scope:
-    """A main graph, or with `outer` a subgraph. Leaves and opsets belong to the main graph.
+    """A main graph, or with `outer` a subgraph. Leaves, functions and opsets belong to the main graph.
 
     If it is `free`, a new node reads the values in `pool` where they fit.
     """
 
     def __init__(self, kernels: Kernels, opset: int, *, free: bool = False, outer: Scope | None = None) -> None:
         self.kernels, self.free = kernels, free
-        self.root: Scope = outer.root if outer else self
         self.opsets: dict[str, int] = outer.opsets if outer else {"": opset}
         self.pool: list[Held] = list(outer.pool) if outer else []
         self.nodes: list[onnx.NodeProto] = []
         self.computed: list[Held] = []
-        self.leaves: list[Leaf] = []
-        self.functions: list[onnx.FunctionProto] = []
+        self.leaves: list[Leaf] = outer.leaves if outer else []
+        self.functions: list[onnx.FunctionProto] = outer.functions if outer else []
         self.names: list[str] = outer.names if outer else []
 
     def inner(self) -> Scope:
@@ -101,7 +100,7 @@ class Scope:
         if operand.items == ():
             operand = operand._replace(dtype=dtype_named(element(spelling)))
         held = Held(self.name(name), spelling, operand)
-        self.root.leaves.append(Leaf(held, value, form))
+        self.leaves.append(Leaf(held, value, form))
         self.pool += [held] * shared
         return held
 
@@ -123,7 +122,7 @@ class Scope:
     @contextmanager
     def attempt(self, choices: Choices) -> Iterator[None]:
         """If what is drawn inside is invalid, the graph and the choices are as they were before."""
-        lists = [self.nodes, self.computed, self.pool, self.names, self.root.leaves, self.root.functions]
+        lists = [self.nodes, self.computed, self.pool, self.names, self.leaves, self.functions]
         lengths, opsets, made = list(map(len, lists)), dict(self.opsets), choices.made  # type: ignore[arg-type]
         try:
             yield
@@ -153,5 +152,5 @@ class Scope:
     def model(self, graph: onnx.GraphProto) -> onnx.ModelProto:
         opsets = [helper.make_opsetid(*item) for item in self.opsets.items()]
         return onnx.ModelProto(
-            ir_version=ir_version(self.opsets[""]), opset_import=opsets, graph=graph, functions=self.root.functions
+            ir_version=ir_version(self.opsets[""]), opset_import=opsets, graph=graph, functions=self.functions
         )

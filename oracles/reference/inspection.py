@@ -16,7 +16,7 @@ from ortfuzz.generators.schema_rules import check_against
 from ortfuzz.generators.signature import Signature, is_orts_own
 from ortfuzz.generators.tensor_type import Shape
 from ortfuzz.oracles.reference.interpreter import Interpreter
-from ortfuzz.oracles.reference.kernel import Undefined, Unevaluable
+from ortfuzz.oracles.reference.kernel import Undefined, Unevaluable, kept
 from ortfuzz.oracles.reference.nodes import as_given
 from ortfuzz.oracles.reference.tensor import Held, Tensor
 
@@ -96,7 +96,7 @@ class Inspector(Interpreter):
         try:
             results = super()._results(node, operands, outer)
         except InvalidGraph as error:
-            gaps.append(error.with_traceback(None))
+            gaps.append(kept(error))
             results = [Unevaluable(str(error))] * len(node.output)
         if self._at_load:
             self._enter_the_idle(node, operands, outer)

@@ -20,7 +20,7 @@ from ortfuzz.generators.tensor_type import TensorType
 from ortfuzz.generators.value import Array, mapped
 from ortfuzz.oracles.reference import control_flow, searches
 from ortfuzz.oracles.reference.exactness import inexact_reads
-from ortfuzz.oracles.reference.kernel import Undefined, Unevaluable
+from ortfuzz.oracles.reference.kernel import Undefined, Unevaluable, kept
 from ortfuzz.oracles.reference.kernels import gqa
 from ortfuzz.oracles.reference.nodes import Disturbance, broken_rule, evaluate_node, function_body
 from ortfuzz.oracles.reference.tensor import Held, Tensor, depending, tensors_in, why_arbitrary, why_wholly_arbitrary
@@ -144,7 +144,7 @@ class Interpreter:
                 return depending(results, arbitrary)
             return depending(self._node(node, operands), why_wholly_arbitrary(operands))
         except Unevaluable as gap:
-            self._evaluation.gaps.append(Undefined(arbitrary) if arbitrary else gap.with_traceback(None))
+            self._evaluation.gaps.append(Undefined(arbitrary) if arbitrary else kept(gap))
             return self._evaluation.gaps[-1:] * len(node.output)
 
     def _enter(self, outer: Mapping[str, Held], graph: onnx.GraphProto, arguments: Sequence[Held]) -> list[Held]:

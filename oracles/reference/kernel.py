@@ -3,12 +3,14 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 import ml_dtypes
 import numpy as np
 
 from ortfuzz.generators.value import Array
+
+E = TypeVar("E", bound=Exception)
 
 _LAST_BITS = 2.0**-20
 # The share of a result that the rounding of many steps may add up to. It is the tolerance of ONNX's own tests.
@@ -28,6 +30,12 @@ class Arbitrary(Exception):
 
     def __init__(self, reason: str, *results: Array) -> None:
         self.reason, self.results = reason, results
+
+
+def kept(error: E) -> E:
+    """Without its frames and causes, which would hold on to a whole batch of cases."""
+    error.__cause__ = error.__context__ = None
+    return error.with_traceback(None)
 
 
 @dataclass(frozen=True)

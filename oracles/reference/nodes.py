@@ -19,7 +19,7 @@ from ortfuzz.generators.signature import attribute_values, schema
 from ortfuzz.generators.tensor_type import TensorType
 from ortfuzz.generators.value import Array, mapped
 from ortfuzz.oracles.reference import kernels
-from ortfuzz.oracles.reference.kernel import KERNELS, Arbitrary, Invocation, Kernel, Unevaluable
+from ortfuzz.oracles.reference.kernel import KERNELS, Arbitrary, Invocation, Kernel, Unevaluable, kept
 from ortfuzz.oracles.reference.onnx_kernels import onnx_kernel
 from ortfuzz.oracles.reference.open_elements import followed
 from ortfuzz.oracles.reference.specials import left_open
@@ -92,7 +92,7 @@ def broken_rule(node: onnx.NodeProto, opset: int, held: list[Held]) -> InvalidGr
     try:
         as_given(node, opset, held).check()
     except InvalidGraph as error:
-        return error.with_traceback(None)
+        return kept(error)
     return None
 
 
