@@ -131,7 +131,7 @@ def trials_of(crasher, version):
         if record.found_with == "dry" and symptom.at_load and (own := trial("under dry CUDA, at load", bug, "")):
             yield own._replace(control=False, dry=True, release=f"gpu@{version}")
         if test.style == "session" and record.grid.get(HOST, {}).get(symptom.target.level) == "ok":
-            on_host = changed(bug, target=replace(symptom.target, provider=HOST))
+            on_host = changed(bug, target=symptom.target._replace(provider=HOST))
             yield trial("control: another provider's bug, on the CPU", on_host, "_host")
         return
     if record.emulated:

@@ -97,6 +97,7 @@ class Arbiter:
         self.evaluation = self._interpreter.evaluate()
         self._expected, self._case, self._config = _flat(self.evaluation), case, case.settings.config
         self._active: dict[tuple[str, ...], tuple[Allowance, ...]] = {}
+        self._plainly_right: dict[Part, Array] = {}
         self._spreads: dict[tuple[Allowance, ...], list[dict[Part, Array]]] = {}
 
     @cached_property
@@ -174,6 +175,8 @@ class Arbiter:
         return worst([each for each in judgements if each.witness] or [Judgement(Verdict.UNJUDGED)])
 
     def _judge(self, part: Part, actual: Array, fired: tuple[str, ...], baseline: Array | None) -> Judgement:
+        if self._plainly_right.get(part) is actual:
+            return RIGHT
         expected, dtype, arbitrary, _ = self._expected[part]
         if arbitrary:
             return Judgement(Verdict.UNJUDGED, arbitrary, witness=None)
@@ -183,9 +186,12 @@ class Arbiter:
         left_open = _open(self._expected[part])
         if left_open.size and left_open.all():
             return _OPEN
-        error, most = distance(actual, expected), _most_unexplained(dtype, magnitude(expected[~left_open]))
-        floor = np.minimum(last_bits(dtype, scales(expected, left_open)), most)
+        error, floor, most = distance(actual, expected), np.zeros(()), 0.0
+        if error.any():
+            most = _most_unexplained(dtype, magnitude(expected[~left_open]))
+            floor = np.minimum(last_bits(dtype, scales(expected, left_open)), most)
         if (error <= floor).all() or (self._undefined[part] | (error <= floor)).all():
+            self._plainly_right[part] = actual
             return RIGHT
         undefined = self._undefined[part] | (self._any_number[part] & np.isfinite(error))
         if undefined.all():

@@ -20,6 +20,7 @@ BASELINE_FACTOR = 4.0
 _UNSTABLE_SHARE = 0.25
 # A difference between two sessions of this share is no rounding, whatever nudging does.
 GROSS_SHARE = 0.01
+_WORST_FIRST = tuple(Verdict)
 _DWARFING = 256.0
 
 
@@ -140,7 +141,7 @@ def unless_gross(judgement: Judgement, actual: Array, baseline: Array, ignored: 
 
 def worst(judgements: Iterable[Judgement]) -> Judgement:
     def order(each: Judgement) -> tuple[int, bool, float]:
-        return list(Verdict).index(each.verdict), not each.intended, -each.error if each.intended else 0.0
+        return _WORST_FIRST.index(each.verdict), not each.intended, -each.error if each.intended else 0.0
 
     return min(judgements, key=order, default=RIGHT)
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
+from typing import NamedTuple
 
 from ortfuzz.generators.value import Feeds
 from ortfuzz.oracles.frames import Frame
@@ -24,8 +25,7 @@ LEVELS = tuple(LEVEL_NAMES)
 NO_BLOCKS = frozenset[int]()
 
 
-@dataclass(frozen=True)
-class Target:
+class Target(NamedTuple):
     """A provider at one of `LEVELS`, with some optimizers switched off."""
 
     provider: str

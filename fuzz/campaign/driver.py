@@ -46,7 +46,7 @@ from ortfuzz.oracles.symptom import REFUSALS, Symptom
 
 # How long after the deadline a sighting is still looked into.
 _GRACE_SECONDS = 1
-_BATCHES_PER_TRIM = 96
+_BATCHES_PER_TRIM, _BATCHES_PER_COLLECTION = 16, 192
 _IN_BASELINE = "the baseline build has it too"
 _MET_ON_THE_WAY = "it was met while reducing another bug, and not followed up"
 
@@ -98,9 +98,10 @@ class Driver:
 
     def explore(self, batch: Batch, deadline: float) -> BatchResult:
         """Whatever ends it early, the result has each case that went wrong and was not looked into."""
-        if next(self._batches) % _BATCHES_PER_TRIM == 0:
-            # A stored exception holds arrays in a cycle. Python would wait for the heap to grow by a quarter.
+        if (count := next(self._batches)) % _BATCHES_PER_COLLECTION == 0:
+            # Python would wait for the heap to grow by a quarter.
             gc.collect()
+        if count % _BATCHES_PER_TRIM == 0:
             return_free_memory()
         result = BatchResult(complete=False, untraced=self.start_tracing() if batch.traced else "")
         unsettled: dict[Evidence, Recipe] = {}

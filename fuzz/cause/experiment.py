@@ -1,6 +1,5 @@
 """Tries whether a changed case still shows a finding's symptom."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 from ortfuzz.fuzz.cause.finding import Finding
@@ -61,5 +60,5 @@ class Experiment:
         culprit, harness = self._finding.culprit, self._examiner.harness
         if set(hosts(culprit)).isdisjoint(outcome.fired) or hosts(culprit) == [culprit]:
             return culprit in outcome.fired
-        targets = outcome.target, replace(outcome.target, disabled=(culprit,))
+        targets = outcome.target, outcome.target._replace(disabled=(culprit,))
         return len({harness.session(case, each, run=False, save=True).optimized for each in targets}) > 1

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import cached_property
 from typing import NamedTuple
 
 from ortfuzz.fuzz.cause import titles
@@ -84,7 +85,7 @@ class Finding:
     def kernel(self) -> str | None:
         return self.piece.name or None if self.piece.role in (Role.KERNEL, Role.CONTROL_FLOW) else None
 
-    @property
+    @cached_property
     def place(self) -> tuple[str, ...]:
         """An optimizer serves every provider. Each has its own kernels."""
         if self.optimizers:

@@ -43,7 +43,7 @@ class Contrasting(Examiner):
         other, target, case = self._other, symptom.target, ours.case
         if target.provider not in other.runtime.providers:
             return bool(self.older)
-        target = target if target.level in other.runtime.levels else replace(target, level="all")
+        target = target if target.level in other.runtime.levels else target._replace(level="all")
         theirs = other.observe(other.evidence(case), target, run=not symptom.at_load)
         if theirs.refused and TOO_NEW.search(theirs.message):
             # A bug that the last opset has too did not come with the new one.

@@ -133,7 +133,7 @@ class Examiner:
 
     def ask(self, case: Case, symptom: Symptom, disabled: tuple[str, ...] = ()) -> Answer:
         """Try only the sessions that bear on the symptom, the likeliest to say no first."""
-        evidence, target = self.evidence(case), replace(symptom.target, disabled=disabled)
+        evidence, target = self.evidence(case), symptom.target._replace(disabled=disabled)
         if target.provider not in self.runtime.providers or target.level not in self.runtime.levels:
             return Answer(Verdict.UNSUPPORTED, evidence)
         about_values = symptom.kind in (Kind.MISMATCH, Kind.WORKSPACE)
@@ -173,7 +173,7 @@ class Examiner:
             # With an optimizer disabled, another output may still be wrong for a reason of its own.
             elsewhere = target.disabled and seen.output != symptom.output and symptom.output in outputs
             if seen.target.provider == target.provider and same_symptom(seen, symptom) and not elsewhere:
-                return Answer(Verdict.FAILS, evidence, replace(seen, target=replace(seen.target, disabled=())))
+                return Answer(Verdict.FAILS, evidence, replace(seen, target=seen.target._replace(disabled=())))
         return Answer(Verdict.CLEAN if evidence.baselines[target.provider].loaded else Verdict.UNSUPPORTED, evidence)
 
     def runs_kernels(self, target: Target) -> bool:
@@ -277,7 +277,7 @@ class Examiner:
         # An allowance so wide that it proves nothing excuses its own optimizers alone. The rest must be right.
         vague = [name for name, each in judgements.items() if each.intended and each.verdict is Verdict.UNJUDGED]
         if vague and (lossy := tuple(name for name in intended.lossy(outcome.fired) if name not in target.disabled)):
-            adopt(vague, case, replace(target, disabled=target.disabled + lossy), (Verdict.CLEAN,))
+            adopt(vague, case, target._replace(disabled=target.disabled + lossy), (Verdict.CLEAN,))
 
     def _complete(self, evidence: Evidence) -> None:
         """Run the extra sessions that some oracles need."""

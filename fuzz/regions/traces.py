@@ -74,7 +74,7 @@ class Tracer:
         kept = unchanged_values(self._graph, rewritten) if target.optimized else set()
         if outcome.outputs is not None:
             is_turned = target.level in _TURNING and _LAYOUT_PASS in outcome.fired
-            plain = self.trace(replace(target, level="extended"), config=config) if is_turned else None
+            plain = self.trace(target._replace(level="extended"), config=config) if is_turned else None
             own = layouts.lineages(saved.model.graph)
             return Trace(outcome, self._exposed(saved, outcome, plain), kept, lineages=own)
         if baseline is None or baseline.values is None:

@@ -166,7 +166,7 @@ class Triage:
             if is_shape_conflict(symptom.message) and self._examiner.harness.session(case, ON_HOST).outputs is None:
                 self._investigator.discarded["a part's guessed shapes conflict"] += 1
             elif bug := self._investigator.locate(
-                Sighting(case, replace(symptom, target=replace(symptom.target, disabled=())))
+                Sighting(case, replace(symptom, target=symptom.target._replace(disabled=())))
             ):
                 self._save(bug, self.side_bugs)
 

@@ -6,11 +6,12 @@ import copy
 import random
 import zlib
 from collections.abc import Callable, Collection, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from ortfuzz.generators.recipe import Recipe, Twist
+from ortfuzz.generators.value import Array
 
 T = TypeVar("T")
 
@@ -25,13 +26,21 @@ _DRAWS_FOR_A_FORM = 4
 _SIZES = ("size", "broadcast")
 
 
+class Redraw(NamedTuple):
+    """How the values of one `input` are drawn, by choices whose names start with `prefix`."""
+
+    input: str
+    prefix: str
+    values: Callable[[Choices], Array]
+
+
 class Choices:
     """With `rng`, they are drawn: afresh, or if `mutating`, mostly as the recipe has them. `kept` is that share.
 
     If some are named as `redrawn`, those alone are drawn.
 
-    `flavours` has the other kinds of value that each fed tensor could have had. `sizes` names the choices of sizes,
-    and `arguments` those of the small inputs that are fed.
+    `flavours` has the other kinds of value that each fed tensor could have had, and `redraws` gives it those.
+    `sizes` names the choices of sizes, and `arguments` those of the small inputs that are fed.
     """
 
     def __init__(
@@ -49,6 +58,7 @@ class Choices:
         self.arguments: list[str] = []
         self.notes: dict[Twist, str] = {}
         self.flavours: dict[str, set[str]] = {}
+        self.redraws: dict[str, Redraw] = {}
         self._recipe, self._rng, self._prefix = recipe, rng, ""
         # A name that is asked for again gets the same answer, since a recipe holds only one.
         self._made: dict[str, Any] = {}
@@ -119,6 +129,9 @@ class Choices:
         chosen = self.pick("values", f"{name} values", menu, "{}")
         self.flavours[f"{self._prefix}{name} values"] = {*menu} - {chosen}
         return chosen
+
+    def may_redraw(self, name: str, fed_as: str, values: Callable[[Choices], Array]) -> None:
+        self.redraws[f"{self._prefix}{name} values"] = Redraw(fed_as, self._prefix, values)
 
     def hold(self, name: str) -> None:
         """Note that a tensor's values are a part of the model."""

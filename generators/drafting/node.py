@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -201,10 +202,13 @@ class Drafted(Node):
         entry = entry_for(self.domain, self.op)
         open_anyway = entry is not None and entry.specials in (Specials.OPEN, Specials.SPREAD)
         plainer = min(slot, len(self.signature.inputs) - 2 + open_anyway, 3) if slot else 0
-        data = drawn_data(self.choices, label, dtype_named(element(spelling)), shape, wanted, max(plainer, 0))
+        dtype = dtype_named(element(spelling))
+        data = partial(drawn_data, name=label, dtype=dtype, shape=shape, wanted=wanted, plainer=max(plainer, 0))
         # A constant weight is packed when the session is made, and so takes other code than one that is fed.
         forms = [CONSTANT] if wanted.constant else [FED, CONSTANT] if slot else [*[FED] * 7, CONSTANT]
-        return self._leaf(slot, spelling, data, forms, shared=any_values)
+        operand = self._leaf(slot, spelling, data(self.choices), forms, shared=any_values)
+        self.choices.may_redraw(label, self.inputs[slot].name, data)
+        return operand
 
     def _attribute(self, name: str, choices: Sequence[Any], present: bool | None) -> Any:
         spec = self.signature.attribute_specs[name]

@@ -5,14 +5,15 @@ import random
 import re
 from abc import ABC, abstractmethod
 from collections import Counter, OrderedDict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import chain, zip_longest
 from typing import NamedTuple
 
 import numpy as np
 
 from ortfuzz.generators.case import Case, InvalidGraph
-from ortfuzz.generators.drafting.choices import Choices
+from ortfuzz.generators.drafting.choices import Choices, Redraw
 from ortfuzz.generators.recipe import Recipe, Twist
 from ortfuzz.generators.source import Origin, Steering
 from ortfuzz.generators.validator import known_part_error
@@ -22,6 +23,8 @@ _TRIES = 40
 _REFEEDINGS, _RESIZINGS, _MOST_MISSES = 8, 10, 2
 # Beyond this, other inputs cost about as much as another model does.
 _REFED_BYTES = 1 << 15
+# The kind of twist that gives one input other values, and leaves the rest of the case as it was drawn.
+_REDRAWN = "redrawn"
 _MUTANTS = 0.25
 _REMEMBERED = 160
 _SMALLER_SIZES = (1, 4, 8, 16, 17, 32, 64, 128, 256, 1024)
@@ -33,10 +36,23 @@ class Draft(NamedTuple):
     notes: dict[Twist, str]
     flavours: dict[str, set[str]]
     varying: Sequence[str] = ()
+    redraws: Mapping[str, Redraw] = {}
 
 
 def _inputs(case: Case) -> object:
     return fingerprint([*(case.feeds or {}).values()])
+
+
+def _redrawn(first: Draft, twist: Twist) -> Draft:
+    """Without that input, as in a simpler recipe, it stays as it is."""
+    redraw, feeds = first.redraws.get(twist.where), first.case.feeds or {}
+    if redraw is None or redraw.input not in feeds:
+        return first
+    choices = Choices(first.recipe._replace(twists=(twist,)))
+    with np.errstate(over="ignore", invalid="ignore"):
+        case = replace(first.case, feeds={**feeds, redraw.input: redraw.values(choices.within(redraw.prefix))})
+    notes = {each: words for each, words in first.notes.items() if each.where != twist.where}
+    return Draft(case, first.recipe.plus(twist), notes | choices.notes, {})
 
 
 class DraftingSource(ABC):
@@ -104,7 +120,9 @@ class DraftingSource(ABC):
         left = {where: rng.sample(sorted(own), len(own)) for where, own in first.flavours.items()}
         for _ in range(_REFEEDINGS if left and first.case.nbytes <= _REFED_BYTES else 0):
             where = rng.choice([*left][: rng.choice((1, len(left)))])
-            if left[where]:
+            if left[where] and where in first.redraws:
+                yield _redrawn(first, Twist(_REDRAWN, where, left[where].pop()))
+            elif left[where]:
                 yield self._alike(first, Choices(first.recipe.plus(Twist("values", where, left[where].pop()))))
 
     def _resized(self, first: Draft, rng: random.Random) -> Iterator[Draft | None]:
@@ -158,7 +176,12 @@ class DraftingSource(ABC):
         return True
 
     def _draft(self, recipe: Recipe) -> Draft | None:
-        if recipe not in self._drafts:
+        if recipe in self._drafts:
+            return self._drafts[recipe]
+        if twist := next((each for each in recipe.twists if each.kind == _REDRAWN), None):
+            first = self._draft(recipe.without([twist]))
+            self._remember(recipe, first and _redrawn(first, twist))
+        else:
             self._remember(recipe, self._made(recipe.pattern, Choices(recipe)))
         return self._drafts[recipe]
 
@@ -174,7 +197,8 @@ class DraftingSource(ABC):
         except InvalidGraph as error:
             self.rejected[kind, re.sub(r"\[.*|\(.*|-?\d+", "", str(error)[:120])] += choices.drawing
             return None
-        return Draft(case, choices.recipe, choices.notes, choices.flavours, choices.sizes + choices.arguments)
+        varying = choices.sizes + choices.arguments
+        return Draft(case, choices.recipe, choices.notes, choices.flavours, varying, choices.redraws)
 
     def _remember(self, recipe: Recipe, draft: Draft | None) -> None:
         self._drafts[recipe] = draft
