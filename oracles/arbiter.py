@@ -175,7 +175,7 @@ class Arbiter:
         return worst([each for each in judgements if each.witness] or [Judgement(Verdict.UNJUDGED)])
 
     def _judge(self, part: Part, actual: Array, fired: tuple[str, ...], baseline: Array | None) -> Judgement:
-        if self._plainly_right.get(part) is actual:
+        if self._plainly_right.get(part) is actual and not actual.flags.writeable:
             return RIGHT
         expected, dtype, arbitrary, _ = self._expected[part]
         if arbitrary:

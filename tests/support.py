@@ -1,14 +1,17 @@
 """Builds, small models and the command line, for the tests."""
 
+import contextlib
 import json
 import os
 import subprocess
 import sys
+import time
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
 import onnx.parser
+import psutil
 from packaging.version import Version
 from warm_command import run_warm
 
@@ -174,3 +177,17 @@ def hostile(crasher):
     origin = Origin(("../" + HOSTILE,), (HOSTILE,))
     finding = replace(crasher.finding, symptom=symptom, conditions=conditions, origin=origin)
     return replace(crasher, case=case, finding=finding)
+
+
+def survivors(processes):
+    """Those that go on for ten seconds. A zombie has ended, however long the system takes to collect it."""
+
+    def is_alive(process):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+        return False
+
+    deadline = time.monotonic() + 10
+    while (alive := [*filter(is_alive, processes)]) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return alive

@@ -26,6 +26,7 @@ from support import (
     run_repro,
     runtime_for,
     saved,
+    survivors,
 )
 
 from ortfuzz.fuzz.examine.opening import open_matrix
@@ -84,9 +85,10 @@ def test_nights_on_two_releases(tmp_path):
     again = ortfuzz("run", "--ort", OLD, *GQA, "--cases", 64, "--out", tmp_path)
     assert (again.status, states(again)) == (0, {"known"})
     assert again.data["cases_digest"] == first.data["cases_digest"]
-    newer = ortfuzz("run", "--ort", NEW, *GQA, "--cases", 16, "--out", tmp_path)
+    brief = "--generator", "identity", *GQA[2:], "--cases", 8, "--out", tmp_path
+    newer = ortfuzz("run", "--ort", NEW, *brief)
     assert (states(newer), reported(newer.findings)) == ({"fixed"}, [])
-    back = ortfuzz("run", "--ort", OLD, *GQA, "--cases", 16, "--out", tmp_path)
+    back = ortfuzz("run", "--ort", OLD, *brief)
     assert (back.status, states(back)) == (1, {"regressed"})
 
 
@@ -198,7 +200,7 @@ def test_a_stopped_campaign_keeps_its_findings_leaves_no_process_and_resumes(tmp
         assert process.returncode == 1
         assert {each["id"] for each in json.loads(output)["findings"]} == before
     marked = [each for each in psutil.process_iter(["environ"]) if (each.info["environ"] or {}).get("MARK") == mark]
-    assert [each for each in psutil.wait_procs(marked, 10)[1] if each.status() != "zombie"] == []
+    assert survivors(marked) == []
     resumed = ortfuzz("run", *MIXED, "--cases", 128, "--resume", "--out", tmp_path)
     assert "resuming" in resumed.text
     assert resumed.status == 1

@@ -1,5 +1,6 @@
 """Damage, kills and signals are never read as news, and outputs go where they are pointed."""
 
+import contextlib
 import os
 import shutil
 import signal
@@ -25,6 +26,7 @@ from support import (
     ortfuzz,
     runtime_for,
     saved,
+    survivors,
 )
 
 from ortfuzz.fuzz.store import reading
@@ -147,6 +149,13 @@ def test_what_was_saved_before_a_kill_fails_the_next_run_alone(tmp_path, followi
     ]
 
 
+def is_a_busy_worker(process):
+    """One that was forked, and so has spent no time on imports."""
+    with contextlib.suppress(psutil.Error):
+        return "fork" in process.parent().cmdline() and sum(process.cpu_times()[:2]) > 0.2
+    return False
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=lambda each: each.name)
 @pytest.mark.parametrize("command", ["check", "triage", "bisect", "run"])
 def test_a_signal_stops_a_command_in_the_middle_of_a_session_and_leaves_no_file(tmp_path, command, number):
@@ -155,15 +164,14 @@ def test_a_signal_stops_a_command_in_the_middle_of_a_session_and_leaves_no_file(
     given = ("--time", 600) if command == "run" else (saved(tmp_path / "m.onnx", ENDLESS), "--timeout", 600)
     out = ("--out", tmp_path / "store") * (command in ("run", "triage"))
     process = started(command, *given, *out, "--ort", NEW_CPU, env={**os.environ, "TMPDIR": str(scratch)})
-    while not psutil.Process(process.pid).children():
-        time.sleep(0.05)
-    time.sleep(2)
-    family = psutil.Process(process.pid).children(recursive=True)
+    while not any(map(is_a_busy_worker, family := psutil.Process(process.pid).children(recursive=True))):
+        assert process.poll() is None
+        time.sleep(0.1)
     process.send_signal(number)
     assert "Traceback" not in process.communicate(timeout=30)[1]
     assert process.returncode in (0, 1, 2)
     assert [*scratch.iterdir(), *tmp_path.rglob(".partial-*")] == []
-    assert [each for each in psutil.wait_procs(family, 10)[1] if each.status() != "zombie"] == []
+    assert survivors(family) == []
 
 
 def test_a_report_goes_through_a_link_and_into_a_pipe_and_keeps_its_mode(store, tmp_path):

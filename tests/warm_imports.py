@@ -5,6 +5,8 @@ import os
 
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
+import onnx.reference.ops  # noqa: F401
+
 from ortfuzz.fuzz.cli.commands import application
 from ortfuzz.fuzz.store.store import shipped_records
 from ortfuzz.generators.operators import all_entries

@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import importlib
 import multiprocessing
 import os
 import signal
@@ -55,6 +56,8 @@ class LocalPool:
 
     def _open(self) -> None:
         context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+        # Every driver needs it, and forked ones then share it.
+        importlib.import_module("onnx.reference.ops")
         arguments = self._kind, self._plan, self.jobs, context.Value("i", 0)
         self._executor = ProcessPoolExecutor(self.jobs, context, _start, arguments)
         # The processes fork at the first call. That has to come before a progress display starts its thread.

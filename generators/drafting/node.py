@@ -233,7 +233,7 @@ class Drafted(Node):
         array = np.array(choice, numpy_dtype(dtype_named(element(spelling))))
         computable = self.scope.free and array.dtype == np.int64 and array.ndim < 2 and 0 < array.size <= 8
         self._leaf(slot, spelling, array, [CONSTANT, FED, *["computed from shapes"] * 3 * computable])
-        if len(choices) > 1 and self.scope.leaves[-1].form == FED:
+        if len(choices) > 1 and any(each.form == FED and each.held is self.inputs[slot] for each in self.scope.leaves):
             self.choices.feed(label)
         return array if isinstance(choice, np.ndarray) else array.ravel().tolist() if array.ndim else array.item()
 

@@ -79,7 +79,7 @@ def max_roi_pool(n: Node) -> None:
         return np.hstack([rng.integers(x[0], size=(shape[0], 1)), boxes(rng, shape)])
 
     n.tensor("rois", (_COUNT, 5), data=rois)
-    n.require(all(0 <= image < x[0] for image in n.content("rois")[:, 0]), "each region must name an image")
+    n.require(all(0 <= float(image) < x[0] for image in n.content("rois")[:, 0]), "each region must name an image")
 
 
 @operator("com.microsoft.CropAndResize", exact=(1,), weight=6)
