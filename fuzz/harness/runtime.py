@@ -142,8 +142,8 @@ class Runtime:
         for provider in self.loaded:
             if provider.devices:
                 environment[provider.device_variable] = list(provider.devices)[slot % len(provider.devices)]
-            # A real device does not survive a fork. A forked worker also inherits the code that qemu has translated.
-            if not provider.runs_kernels or self.loaded == (provider,):
+            # A forked worker also inherits the code that qemu has translated.
+            if not provider.runs_kernels or self.build.emulator:
                 environment[PRELOAD_VARIABLE] = f"{provider.ort_name} {canary().serialized.hex()}"
             limits = Limits(limits.seconds + provider.start_seconds, limits.memory + provider.start_bytes)
         slow = [(canary(), Target(each.name, "disable")) for each in self.loaded if each.devices and not wrapper]
