@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import gc
 import platform
 import shlex
 import signal
@@ -82,6 +83,11 @@ if sys.platform == "win32":
         limits = struct.pack("16xI124x", _KILL_ON_CLOSE)
         ctypes.windll.kernel32.SetInformationJobObject(job, _EXTENDED_LIMITS, limits, len(limits))
         return job
+
+
+def collect_seldom() -> None:
+    """Collecting garbage at the default pace costs a tenth of the time."""
+    gc.set_threshold(50_000, 5, 2)
 
 
 def return_free_memory() -> None:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from ortfuzz.generators.builder import Builder, Knob, Value
@@ -92,7 +92,7 @@ class Catalog:
             if chainable is None or name in chainable
         ]
         self._draft = lru_cache(maxsize=400)(self._try_draft)
-        self._chain_knob = cache(self._make_chain_knob)
+        self._chain_knob = lru_cache(32)(self._make_chain_knob)
 
     def draft(self, recipe: Recipe) -> Draft | None:
         """None if the graph would be invalid. A twist whose site is gone is left out of the draft."""

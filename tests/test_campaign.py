@@ -330,7 +330,7 @@ runpy.run_module("ortfuzz.fuzz", run_name="__main__")
 @pytest.mark.parametrize("task", ["menus", "recheck", "explore"])
 def test_a_campaign_goes_on_when_a_driver_dies_and_counts_that(task, tmp_path):
     options = "--ort", NEW_CPU, "--operator", "Relu", "--cases", 400, "--jobs", 2, "--out", tmp_path / "out", "--json"
-    command = sys.executable, "-c", DYING_ONCE, task, tmp_path / "died", "run", *options
+    command = sys.executable, "-c", DYING_ONCE, task, tmp_path / "died", "run", *options, "--no-catalogue"
     run = subprocess.run([*map(str, command)], capture_output=True, timeout=120)
     data = json.loads(run.stdout)
     assert (run.returncode, data["internal_errors"]) == (0, 1) and data["cases"] > 100

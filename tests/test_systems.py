@@ -85,7 +85,7 @@ def test_a_killed_command_leaves_no_worker_even_if_that_is_busy(tmp_path):
 
 
 def test_a_killed_run_leaves_nothing_running_and_resumes(tmp_path):
-    command = "run", "--cases", 96, "--seed", 1, "--operator", "Relu", "--jobs", 1, "--resume"
+    command = "run", "--cases", 96, "--seed", 1, "--operator", "Relu", "--jobs", 1, "--resume", "--no-catalogue"
 
     def saved_cases():
         saved = (json.loads(each.read_bytes()) for each in tmp_path.glob("crashers/.state/campaign-*.json"))

@@ -34,7 +34,7 @@ from ortfuzz.fuzz.harness.harness import OutOfTime
 from ortfuzz.fuzz.investigate.investigator import NOT_AGAIN, Investigator
 from ortfuzz.fuzz.investigate.recheck import Recheck, recheck, shows, shows_at_once
 from ortfuzz.fuzz.store.crasher import Crasher
-from ortfuzz.fuzz.system import return_free_memory
+from ortfuzz.fuzz.system import collect_seldom, return_free_memory
 from ortfuzz.generators.case import Case
 from ortfuzz.generators.mixed_source import MixedSource, Rota
 from ortfuzz.generators.recipe import Recipe
@@ -70,8 +70,7 @@ class Driver:
         self._tracer: Tracer | None = None
         self._untraced = ""
         self._known, self._batches = cache(Known), itertools.count(1)
-        # Collecting at the default pace costs a tenth of the time.
-        gc.set_threshold(50_000, 5, 2)
+        collect_seldom()
 
     def close(self) -> None:
         self.resources.close()

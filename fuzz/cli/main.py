@@ -9,12 +9,13 @@ import typer
 from ortfuzz.fuzz.cli.commands import application
 from ortfuzz.fuzz.cli.signals import interrupt_on_signals
 from ortfuzz.fuzz.errors import Interrupted, OrtfuzzError
-from ortfuzz.fuzz.system import end_children
+from ortfuzz.fuzz.system import collect_seldom, end_children
 
 
 def main() -> None:
     # Tiny arrays gain nothing from threads, and a campaign has a process on every core already.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    collect_seldom()
     interrupt_on_signals()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
