@@ -1,6 +1,7 @@
 """`ortfuzz run`, end to end."""
 
 import json
+import multiprocessing
 import os
 import signal
 import subprocess
@@ -29,6 +30,8 @@ from support import (
     survivors,
 )
 
+from ortfuzz.fuzz.campaign.plan import Plan
+from ortfuzz.fuzz.campaign.pool import LocalPool, closing
 from ortfuzz.fuzz.examine.opening import open_matrix
 from ortfuzz.fuzz.store.reading import read_folder
 
@@ -334,3 +337,12 @@ def test_a_campaign_goes_on_when_a_driver_dies_and_counts_that(task, tmp_path):
     run = subprocess.run([*map(str, command)], capture_output=True, timeout=120)
     data = json.loads(run.stdout)
     assert (run.returncode, data["internal_errors"]) == (0, 1) and data["cases"] > 100
+
+
+def test_a_driver_that_is_asked_to_stop_ends_by_itself():
+    """Later Pythons wait for that before a broken pool can be replaced."""
+    with closing(LocalPool(Plan(runtime_for(NEW_CPU), 0), 1)) as pool:
+        pool.submit("close").result()
+        (driver,) = (each for each in multiprocessing.active_children() if each.name.startswith("ForkProcess"))
+        driver.terminate()
+        assert survivors([psutil.Process(driver.pid)]) == []

@@ -116,6 +116,9 @@ def _exit_with_parent() -> None:
 
 def _stop(*_: object) -> None:
     global _driver
+    # From Python 3.12, an executor that has lost a process takes no call until the others have ended.
+    (timer := threading.Timer(_ENDING_SECONDS, os._exit, [1])).daemon = True
+    timer.start()
     _driver, was_running = None, _driver and _in_task.locked()
     if was_running:
         raise Interrupted

@@ -238,7 +238,8 @@ class Drafted(Node):
         return array if isinstance(choice, np.ndarray) else array.ravel().tolist() if array.ndim else array.item()
 
     def _tensors(self, label: str, spelling: str, shapes: Sequence[Shape]) -> list[Value]:
-        self.require(sum(map(math.prod, shapes)) <= MAX_ELEMENTS, "tensors must be small")
+        is_sized = all(size >= 0 for shape in shapes for size in shape)
+        self.require(is_sized and sum(map(math.prod, shapes)) <= MAX_ELEMENTS, "tensors must be small")
         dtype = dtype_named(element(spelling))
         return [drawn_data(self.choices, f"{label} {at}", dtype, shape, _ANY) for at, shape in enumerate(shapes)]
 
