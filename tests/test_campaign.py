@@ -1,13 +1,13 @@
 """`ortfuzz run`, end to end."""
 
 import json
-import multiprocessing
 import os
 import signal
 import subprocess
 import sys
 import time
 import uuid
+from concurrent.futures import BrokenExecutor
 from pathlib import Path
 
 import psutil
@@ -30,6 +30,7 @@ from support import (
     survivors,
 )
 
+from ortfuzz.fuzz.campaign.driver import Driver
 from ortfuzz.fuzz.campaign.plan import Plan
 from ortfuzz.fuzz.campaign.pool import LocalPool, closing
 from ortfuzz.fuzz.examine.opening import open_matrix
@@ -339,10 +340,25 @@ def test_a_campaign_goes_on_when_a_driver_dies_and_counts_that(task, tmp_path):
     assert (run.returncode, data["internal_errors"]) == (0, 1) and data["cases"] > 100
 
 
-def test_a_driver_that_is_asked_to_stop_ends_by_itself():
-    """Later Pythons wait for that before a broken pool can be replaced."""
-    with closing(LocalPool(Plan(runtime_for(NEW_CPU), 0), 1)) as pool:
-        pool.submit("close").result()
-        (driver,) = (each for each in multiprocessing.active_children() if each.name.startswith("ForkProcess"))
-        driver.terminate()
-        assert survivors([psutil.Process(driver.pid)]) == []
+class Mortal(Driver):
+    def die(self):
+        os._exit(9)
+
+    def wait_for(self, path):
+        while not path.exists():
+            time.sleep(0.01)
+        return os.getpid()
+
+
+def test_a_drivers_death_costs_no_other_task_and_it_is_replaced(tmp_path):
+    with closing(LocalPool(Plan(runtime_for(NEW_CPU), 0), 2, Mortal)) as pool:
+        waiting = pool.submit("wait_for", tmp_path / "go")
+        assert isinstance(pool.submit("die").exception(), BrokenExecutor)
+        replacement = pool.submit("wait_for", tmp_path).result()
+        (tmp_path / "go").touch()
+        assert waiting.result() != replacement
+
+
+def test_drivers_that_keep_dying_end_the_run():
+    with closing(LocalPool(Plan(runtime_for(NEW_CPU), 0), 1, Mortal)) as pool:
+        assert "keep dying" in str([pool.submit("die").exception() for _ in range(10)][-1])

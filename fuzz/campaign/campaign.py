@@ -85,7 +85,6 @@ class Campaign:
         self._untraced: set[str] = set()
         self._menus: Rota[Sequence[str]] = Rota(())
         self._unbroken = True
-        self._last_death: BrokenExecutor | None = None
         self._casebook = Casebook(plan, store, pool, self._survived)
         self._side_books: list[Casebook] = []
         self._past_the_break = Tally()
@@ -160,15 +159,12 @@ class Campaign:
         while True:
             try:
                 return step()
-            except BrokenExecutor as error:
-                self._count_death(error)
+            except BrokenExecutor:
+                self._count_death()
 
-    def _count_death(self, error: BrokenExecutor) -> None:
-        # All the tasks that were under way have the same error.
-        if error is not self._last_death:
-            self._last_death = error
-            self.progress.tally.counts["internal errors"] += 1
-            log.warning("a driver process died, so the cases that were under way are skipped")
+    def _count_death(self) -> None:
+        self.progress.tally.counts["internal errors"] += 1
+        log.warning("a driver process died, so the cases that it had are skipped")
 
     def _get_ready(self) -> None:
         menus = self.pool.submit("menus")
@@ -246,7 +242,7 @@ class Campaign:
     def _submit(self) -> bool:
         """Keep every driver busy. Returns whether anything is still under way."""
         running = sum(not future.done() for future in self._exploring)
-        most = 0 if self._casebook.is_full else self.pool.jobs + 1 + self.pool.jobs // 4
+        most = self._casebook.spare_drivers if self._casebook.is_full else self.pool.jobs + 1 + self.pool.jobs // 4
         while self._waiting and running < most and time.time() < self.deadline:
             batch = replace(self._waiting.popleft(), known=self._casebook.causes, traced=bool(self._blocks))
             self._exploring.append(self.explore(batch))
@@ -277,8 +273,8 @@ class Campaign:
             return future.result()
         except OrtfuzzError:
             raise
-        except BrokenExecutor as error:
-            self._count_death(error)
+        except BrokenExecutor:
+            self._count_death()
             return None
         except Exception as error:
             self.progress.tally.counts["internal errors"] += 1

@@ -26,7 +26,7 @@ from ortfuzz.fuzz.store.store import Store
 from ortfuzz.generators.recipe import Recipe
 
 _SAVE_PAUSE = 60
-_WAITING_FOR_EACH_JOB = 8
+_WAITING_FOR_EACH_JOB, _MOST_FOR_EACH_JOB = 8, 24
 
 
 class _Lead(NamedTuple):
@@ -62,6 +62,12 @@ class Casebook:
     @property
     def is_full(self) -> bool:
         return len(self._waiting) > _WAITING_FOR_EACH_JOB * self._pool.jobs
+
+    @property
+    def spare_drivers(self) -> int:
+        """Those that it has no work for, as when the bugs that wait are all at one place. None if too many wait."""
+        is_swamped = len(self._waiting) > _MOST_FOR_EACH_JOB * self._pool.jobs
+        return 0 if is_swamped else self._pool.jobs - len(self.under_way)
 
     def know(self, crashers: Sequence[Crasher]) -> None:
         """Each is tried on this build before it explains anything."""

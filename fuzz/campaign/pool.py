@@ -5,12 +5,13 @@ import gc
 import importlib
 import multiprocessing
 import os
+import queue
 import signal
 import sys
 import threading
 import warnings
 from collections.abc import Iterator
-from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from typing import Any, Protocol
 
@@ -21,7 +22,7 @@ from ortfuzz.fuzz.harness.harness import CORES_VARIABLE
 
 _driver: Driver | None = None
 _in_task = threading.Lock()
-_ENDING_SECONDS, _MOST_RESTARTS = 3, 8
+_ENDING_SECONDS, _RESTARTS_FOR_EACH_JOB = 3, 8
 
 
 class Pool(Protocol):
@@ -50,55 +51,73 @@ def cores() -> int:
 
 
 class LocalPool:
+    """Each driver has an executor of its own, since one that loses a process fails all its tasks."""
+
     def __init__(self, plan: Plan, jobs: int, kind: type[Driver] = Driver) -> None:
         self.jobs, self._plan, self._kind, self._restarts = jobs, plan, kind, 0
-        self._open()
-
-    def _open(self) -> None:
-        context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
         # Every driver needs it, and forked ones then share it.
         importlib.import_module("onnx.reference.ops")
-        arguments = self._kind, self._plan, self.jobs, context.Value("i", 0)
-        self._executor = ProcessPoolExecutor(self.jobs, context, _start, arguments)
-        # The processes fork at the first call. That has to come before a progress display starts its thread.
+        self._executors = [self._started(slot) for slot in range(jobs)]
+        self._idle: queue.SimpleQueue[int] = queue.SimpleQueue()
+        for slot in range(jobs):
+            self._idle.put(slot)
+        self._callers, self._restarting = ThreadPoolExecutor(jobs), threading.Lock()
+
+    def _started(self, slot: int) -> ProcessPoolExecutor:
+        context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+        executor = ProcessPoolExecutor(1, context, _start, (self._kind, self._plan, self.jobs, slot))
+        # The process forks at the first call. That has to come before a progress display starts its thread.
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-            self._executor.submit(int)
+            executor.submit(int)
+        return executor
 
     def submit(self, method: str, *arguments: Any) -> Future[Any]:
-        """onnx's own checker can take a driver down. Then the tasks under way are lost, and all start afresh."""
+        """If its driver dies, as of a fault in onnx's own checker, that task alone is lost."""
+        return self._callers.submit(self._on_an_idle_driver, method, *arguments)
+
+    def _on_an_idle_driver(self, method: str, *arguments: Any) -> Any:
+        slot = self._idle.get()
         try:
-            return self._executor.submit(_call, method, *arguments)
-        except BrokenProcessPool as error:
+            try:
+                future = self._executors[slot].submit(_call, method, *arguments)
+            except BrokenProcessPool:
+                future = self._restarted(slot).submit(_call, method, *arguments)
+            return future.result()
+        finally:
+            self._idle.put(slot)
+
+    def _restarted(self, slot: int) -> ProcessPoolExecutor:
+        with self._restarting:
             self._restarts += 1
-            if self._restarts > _MOST_RESTARTS:
+            if self._restarts > _RESTARTS_FOR_EACH_JOB * self.jobs:
                 raise OrtfuzzError(
                     "driver processes keep dying, perhaps for memory. What was found is saved; --resume goes on"
-                ) from error
-        self.close()
-        self._open()
-        return self.submit(method, *arguments)
+                )
+            self._executors[slot] = self._started(slot)
+            return self._executors[slot]
 
     def close(self) -> None:
-        # A driver that is killed while it sends a result would leave the executor waiting for the rest.
-        drivers = multiprocessing.active_children()
-        for driver in drivers:
+        self._callers.shutdown(wait=False, cancel_futures=True)
+        # A driver that is killed while it sends a result would leave its executor waiting for the rest.
+        for driver in multiprocessing.active_children():
             driver.terminate()
-        ending = threading.Thread(target=self._executor.shutdown, kwargs={"cancel_futures": True}, daemon=True)
+        ending = threading.Thread(target=self._shut_down, daemon=True)
         ending.start()
         ending.join(_ENDING_SECONDS)
-        # Once one has died, nobody reads the others' results, and they would wait for ever to send them.
-        for driver in drivers:
+        for driver in multiprocessing.active_children():
             driver.kill()
 
+    def _shut_down(self) -> None:
+        for executor in (self._callers, *self._executors):
+            executor.shutdown()
 
-def _start(kind: type[Driver], plan: Plan, jobs: int, slots: Any) -> None:
+
+def _start(kind: type[Driver], plan: Plan, jobs: int, slot: int) -> None:
     global _driver
     # Ctrl-C may reach the whole process group. The campaign alone answers it.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, _stop)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
-    with slots.get_lock():
-        slot, slots.value = slots.value, slots.value + 1
     if sys.platform == "linux" and jobs == cores():
         # A driver and its worker take turns. On one core, neither waits for another core to wake up.
         os.environ[CORES_VARIABLE] = " ".join(map(str, os.sched_getaffinity(0)))
@@ -116,9 +135,6 @@ def _exit_with_parent() -> None:
 
 def _stop(*_: object) -> None:
     global _driver
-    # From Python 3.12, an executor that has lost a process takes no call until the others have ended.
-    (timer := threading.Timer(_ENDING_SECONDS, os._exit, [1])).daemon = True
-    timer.start()
     _driver, was_running = None, _driver and _in_task.locked()
     if was_running:
         raise Interrupted
