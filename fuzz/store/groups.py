@@ -55,16 +55,16 @@ def marked(leaders: Mapping[Crasher, Crasher]) -> Leaders:
     """A crasher follows its mark with its variants, and a variant follows its own alone."""
     by_id = {each.id: each for each in leaders}
     marks = {each: by_id[each.record.same_as] for each in leaders if each.record.same_as in by_id}
+    return {each: _leader_of(each, leaders, marks) for each in leaders}
 
-    def leader_of(crasher: Crasher) -> Crasher:
-        trail = [crasher]
-        while (following := marks.get(trail[-1], leaders[trail[-1]])) not in trail:
-            trail.append(following)
-        circle = [each for each in trail[trail.index(following) :] if each in marks]
-        if not circle:
-            return following
-        # Marks that lead round in a circle say the same with one fewer.
-        del marks[min(circle, key=lambda each: (leaders[each] is not each, each.id))]
-        return leader_of(crasher)
 
-    return {each: leader_of(each) for each in leaders}
+def _leader_of(crasher: Crasher, leaders: Mapping[Crasher, Crasher], marks: dict[Crasher, Crasher]) -> Crasher:
+    trail = [crasher]
+    while (following := marks.get(trail[-1], leaders[trail[-1]])) not in trail:
+        trail.append(following)
+    circle = [each for each in trail[trail.index(following) :] if each in marks]
+    if not circle:
+        return following
+    # Marks that lead round in a circle say the same with one fewer.
+    del marks[min(circle, key=lambda each: (leaders[each] is not each, each.id))]
+    return _leader_of(crasher, leaders, marks)
