@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+import pickle
 import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
@@ -14,7 +16,7 @@ import onnx
 from ortfuzz.generators.known_options import TABLES
 from ortfuzz.generators.script import STEP_NAMES, Bind, Pass, Run, Step
 from ortfuzz.generators.value import Array as Array  # Users' patterns import it from here.
-from ortfuzz.generators.value import Feeds, Value, parts
+from ortfuzz.generators.value import Feeds, Value, fingerprint, parts
 
 _STEP = re.compile(r"(.*)@step(\d+)", re.DOTALL)
 _LARGE_BYTES = 1 << 24
@@ -124,6 +126,13 @@ class Case:
             if len(content) > _LARGE_BYTES:
                 _last_large[:] = self.model, content
         return bytes(content)
+
+    @cached_property
+    def digest(self) -> bytes:
+        """Equal for two cases only if no trial can tell them apart."""
+        feeds = fingerprint(list((self.feeds or {}).values()))
+        rest = pickle.dumps((repr(self.settings), feeds, bool(self.expected), self.path))
+        return hashlib.sha256(self.serialized + rest).digest()
 
     @property
     def nbytes(self) -> int:

@@ -32,6 +32,7 @@ class Experiment:
     def __init__(self, examiner: Examiner, case: Case, finding: Finding) -> None:
         self._examiner, self._finding, self._promises = examiner, finding, static_promises(case)
         self._lost_before = examiner.harness.workers_lost
+        self._tried: dict[bytes, Trial] = {}
 
     @property
     def slow_tries(self) -> int:
@@ -40,6 +41,12 @@ class Experiment:
         return self._examiner.harness.workers_lost - self._lost_before if is_slow else 0
 
     def __call__(self, case: Case) -> Trial:
+        """Several edits may lead to one case, which is tried once."""
+        if case.digest not in self._tried:
+            self._tried[case.digest] = self._trial(case)
+        return self._tried[case.digest]
+
+    def _trial(self, case: Case) -> Trial:
         symptom = self._finding.symptom
         if not (case.model.graph.output and all(holds(case) for holds in self._promises)):
             return Trial()

@@ -38,14 +38,18 @@ def isolated(examiner: Examiner, source: Source, sighting: Sighting) -> Sighting
     is_exact = not (sighting.recipe and source.seeks_edges(sighting.recipe))
     seeds = _DATA_SEEDS if symptom.kind is Kind.MISMATCH and is_exact else 1
     needed: list[set[Twist]] = []
+    passing: set[bytes] = set()
 
     def showing(recipe: Recipe) -> Sighting | None:
         for each in (recipe._replace(seed=recipe.seed + more) for more in range(seeds)):
             if (case := source.case(each)) is None:
                 return None
+            if case.digest in passing:
+                continue
             answer = examiner.ask(case, symptom)
             if answer.symptom and (answer.evidence.sound or not was_sound):
                 return Sighting(case, answer.symptom, source.tidied(each))
+            passing.add(case.digest)
         return None
 
     def simplified(recipe: Recipe) -> Sighting | None:

@@ -1,10 +1,8 @@
 """The state of a reduction: the best case so far, and the test that a smaller one has to pass."""
 
-import hashlib
 import itertools
 import math
 import operator
-import pickle
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from multiprocessing.pool import ThreadPool
@@ -12,7 +10,7 @@ from multiprocessing.pool import ThreadPool
 from ortfuzz.fuzz.reduce.values import Values
 from ortfuzz.generators.case import Case, InvalidGraph
 from ortfuzz.generators.protos import all_nodes
-from ortfuzz.generators.value import fingerprint, parts
+from ortfuzz.generators.value import parts
 
 Test = Callable[[Case], bool]
 Edit = Callable[[], Case | None]
@@ -75,20 +73,20 @@ class Problem:
         """
         candidates = self._candidates(edits, any_size)
         while batch := list(itertools.islice(candidates, len(self._tests))):
-            cases = [case for _, case, _ in batch]
+            cases = [case for _, case in batch]
             if len(batch) == 1:
                 verdicts = [self._tests[0](cases[0])]
             else:
                 # Unlike an executor, this pool does not wait for its threads after Ctrl-C.
                 with ThreadPool(len(batch)) as pool:
                     verdicts = pool.starmap(operator.call, zip(self._tests, cases, strict=False))
-            for (position, case, digest), passed in zip(batch, verdicts, strict=True):
+            for (position, case), passed in zip(batch, verdicts, strict=True):
                 if passed:
                     self.best, self.size = case, size(case)
                     self._values = self._values if same_values else None
                     self._on_progress(case)
                     return position
-                self._rejected.add(digest)
+                self._rejected.add(case.digest)
         return None
 
     def exhaust(self, edits: Callable[[Case], Iterable[Edit]]) -> None:
@@ -97,7 +95,7 @@ class Problem:
         while (position := self.first_of(itertools.islice(edits(self.best), start, None))) is not None:
             start += position
 
-    def _candidates(self, edits: Iterable[Edit], any_size: bool) -> Iterator[tuple[int, Case, bytes]]:
+    def _candidates(self, edits: Iterable[Edit], any_size: bool) -> Iterator[tuple[int, Case]]:
         for position, edit in enumerate(edits):
             if self._should_stop():
                 raise OutOfTime
@@ -105,9 +103,6 @@ class Problem:
                 case = edit()
             except InvalidGraph:
                 continue
-            if case is not None and case.model.graph.output and (any_size or size(case) < self.size):
-                feeds = fingerprint(list((case.feeds or {}).values()))
-                rest = pickle.dumps((repr(case.settings), feeds, bool(case.expected)))
-                digest = hashlib.sha256(case.serialized + rest).digest()
-                if digest not in self._rejected:
-                    yield position, case, digest
+            is_smaller = case is not None and case.model.graph.output and (any_size or size(case) < self.size)
+            if case and is_smaller and case.digest not in self._rejected:
+                yield position, case

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 from ortfuzz.generators.case import Case, InvalidGraph
 from ortfuzz.generators.conditions.specimen import Operand, Specimen
-from ortfuzz.generators.value import fingerprint
 
 # A number, a string, None, or a tuple of these. An aspect that is only there or not is True, and False once undone.
 Datum = Any
@@ -163,7 +162,7 @@ class Condition:
                 case = edits[0]() if edits else None
             except InvalidGraph:
                 return None
-            if case is None or _content(case) == _content(specimen.case):
+            if case is None or case.digest == specimen.case.digest:
                 return None
             specimen = specimen.of(case)
         return None
@@ -174,10 +173,6 @@ class Condition:
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Condition:
         return cls(KINDS[data["kind"]].name, *(frozen(data[key]) for key in list(cls.__dataclass_fields__)[1:]))
-
-
-def _content(case: Case) -> object:
-    return case.serialized, case.settings, fingerprint([*(case.feeds or {}).values()])
 
 
 def frozen(value: Any) -> Datum:
