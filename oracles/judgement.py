@@ -77,7 +77,9 @@ def distance(a: Array, b: Array) -> Array:
     if a.dtype == object:
         return np.where(a == b, 0.0, np.inf)
     if a.dtype.itemsize == 8 and a.dtype.kind in "iu" and a.dtype == b.dtype:
-        return np.asarray(np.subtract(*(each(a, b).astype(np.uint64) for each in (np.maximum, np.minimum))), np.float64)
+        larger, smaller = np.maximum(a, b).astype(np.uint64), np.minimum(a, b).astype(np.uint64)
+        # The difference is meant to wrap, and for scalars the operator would warn of that.
+        return np.asarray(np.subtract(larger, smaller), np.float64)
     with np.errstate(all="ignore"):
         a, b = a.astype(np.float64), b.astype(np.float64)
         gap = np.asarray(np.abs(a - b))

@@ -65,7 +65,7 @@ class Casebook:
 
     @property
     def spare_drivers(self) -> int:
-        """Those that it has no work for, as when the bugs that wait are all at one place. None if too many wait."""
+        """Those that it has no work for, as when the bugs that wait are all at one place. It is 0 if too many wait."""
         is_swamped = len(self._waiting) > _MOST_FOR_EACH_JOB * self._pool.jobs
         return 0 if is_swamped else self._pool.jobs - len(self.under_way)
 

@@ -199,13 +199,8 @@ class Driver:
             except OutOfTime:
                 return Shrunk(bug, Counter())
         from_screen = shrunk and shrunk.record.cuda and investigator.examiner is self.examiners.screen
-        if (
-            shrunk
-            and from_screen
-            and shrunk.record.minimized
-            and not is_a_repeat(shrunk)
-            and self._shows_on_the_gpu(shrunk)
-        ):
+        will_be_saved = shrunk and shrunk.record.minimized and not is_a_repeat(shrunk)
+        if shrunk and from_screen and will_be_saved and self._shows_on_the_gpu(shrunk):
             shrunk.record.confirm(self.plan.runtime.device)
         discarded = investigator.discarded + Counter({_MET_ON_THE_WAY: len(others)})
         return Shrunk(shrunk, discarded, cause)

@@ -13,6 +13,7 @@ from ortfuzz.fuzz.builds.compiler import compiled
 from ortfuzz.fuzz.errors import Unavailable
 from ortfuzz.fuzz.harness.scratch import ScratchFile
 from ortfuzz.generators.value import Array
+from ortfuzz.oracles.outcome import NO_BLOCKS
 
 _BREAKPOINT = 0xCC
 
@@ -57,7 +58,7 @@ class Breakpoints:
         if "untraced" in reply:
             raise Unavailable(f"ORT's code cannot be made writable: {reply['untraced']}")
         if not reply["hits"]:
-            return frozenset()
+            return NO_BLOCKS
         # A stray write may have reached the worker's list.
         hits = np.frombuffer(reply["hits"], np.uint32)
         blocks = np.searchsorted(self._places, hits) % len(self._places)

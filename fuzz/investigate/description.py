@@ -39,7 +39,7 @@ def described(examiner: Examiner, reduction: Reduction, first: Bug) -> Bug | Non
     case, symptom = reduction.case, first.finding.symptom
     record = replace(first.record, minimized=reduction.complete, notes=list(reduction.notes))
     evidence = examiner.examine(case, every_level=not examiner.runtime.on_gpu)
-    if not any(each.lost_worker for each in evidence.outcomes.values()):
+    if examiner.runtime.on_gpu and not any(each.lost_worker for each in evidence.outcomes.values()):
         examiner.examine(evidence, every_level=True)
     alike = (each for each in symptoms(evidence) if same_symptom(each, symptom))
     # Without words of its own, a symptom on another provider may have another cause.
