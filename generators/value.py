@@ -39,7 +39,8 @@ def mapped(value: Any, change: Callable[[Any], Any]) -> Any:
 def fingerprint(value: Value) -> list[tuple[Any, ...]]:
     """Equal for two values only if they are the same bit for bit."""
     return [
-        (each.dtype, each.shape, each.tolist() if each.dtype == object else each.tobytes()) for each in parts(value)
+        (each.dtype, each.shape, each.ravel().tolist() if each.dtype == object else each.tobytes())
+        for each in parts(value)
     ]
 
 

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from onnx import TensorProto
 from packaging.version import Version
 from support import NEW, NEW_CPU, case_of, model_of, runtime_for
 
@@ -16,8 +17,10 @@ from ortfuzz.fuzz.harness.death import outcome_of_death
 from ortfuzz.fuzz.harness.process import Limits
 from ortfuzz.fuzz.harness.worker import LOADED_MARK
 from ortfuzz.generators import stretching
-from ortfuzz.generators.case import Case, Settings
+from ortfuzz.generators.case import Case, InvalidGraph, Settings
 from ortfuzz.generators.operator_source import OperatorSource
+from ortfuzz.generators.operators.checking import Given
+from ortfuzz.generators.operators.node import Operand
 from ortfuzz.generators.scripted_source import ScriptedSource, Stretches
 from ortfuzz.generators.steps import with_step
 from ortfuzz.generators.switches import Switches, undrawn
@@ -137,3 +140,9 @@ def test_a_scale_is_stretched_only_with_the_axis_that_it_belongs_to(scales, is_v
     feeds = {"a": np.ones((1, 2), np.float32), "b": np.ones((2, 2), np.uint8), "s": np.ones(2, np.float32)}
     case = Case(model_of(text % scales), feeds, Settings(stretched={"n": "70000"}))
     assert stretching.stays_valid(case) is is_valid
+
+
+def test_the_check_of_a_huge_node_draws_nothing_of_that_size():
+    huge = Operand(TensorProto.FLOAT, (1, 1 << 50), None)
+    with pytest.raises(InvalidGraph, match="a coefficient for each"):
+        Given("LinearRegressor", "ai.onnx.ml", 1, {"coefficients": [1.0]}, [huge], [True]).check()

@@ -71,9 +71,9 @@ def within(array: Array, bits: int) -> Array:
     """Integers beyond the bound are brought just within it. They keep their signs and low bits, and so stay apart."""
     if bits >= 8 * array.itemsize - (array.dtype.kind == "i"):
         return array
-    half, values = 1 << bits - 1, array.astype(object)
-    tamed = np.where(values < 0, -1, 1) * (half + abs(values) % half)
-    return np.where(abs(values) >= 2 * half, tamed, values).astype(array.dtype)
+    half, sizes = 1 << bits - 1, np.abs(array).view(f"u{array.itemsize}")
+    tamed = (half + sizes % half).astype(array.dtype)
+    return np.where(sizes < 2 * half, array, np.where(array < 0, np.negative(tamed), tamed))
 
 
 def _common_integers(array: Array) -> Iterator[Replacement]:

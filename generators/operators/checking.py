@@ -37,6 +37,8 @@ def static_operand(tensor: TensorType | None) -> Operand | None:
 class Given(Node):
     """`complete` says whether the whole entry was applied."""
 
+    is_drawn = False
+
     def __init__(
         self,
         op: str,

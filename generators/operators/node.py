@@ -85,6 +85,8 @@ class Node(ABC):
     Wherever `present` is taken, it settles whether an optional input, output or attribute is drawn.
     """
 
+    is_drawn = True
+
     def __init__(self, op: str, domain: str, opset: int, signature: Signature | None) -> None:
         self.op, self.domain, self.opset, self.signature = op, domain, opset, signature
         self.results: dict[int, Operand] = {}

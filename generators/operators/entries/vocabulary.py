@@ -25,7 +25,8 @@ def some_of(n: Node, name: str, pool: Sequence[Any], count: int, *, repeats: boo
 
 
 def floats(n: Node, name: str, count: int, low: float = -1.0, high: float = 1.0) -> list[float]:
-    return [float(each) for each in n.rng(name).uniform(low, high, count).round(3)]
+    """A node that is checked has its own, and the count that its shapes call for may be billions."""
+    return [float(each) for each in n.rng(name).uniform(low, high, count if n.is_drawn else 1).round(3)]
 
 
 def one_of(n: Node, chosen: str, **choices: Any) -> Any:

@@ -15,11 +15,10 @@ from ortfuzz.oracles.reference.tensor import Tensor
 
 # Approximations of a sigmoid or a tanh are good to the last bit of 1, and not to that of a result near 0.
 ACTIVATION_ERROR = 2e-7
-_erf = np.vectorize(math.erf, otypes=[np.float64])
 
 
 def erf(x: Array) -> Array:
-    return np.asarray(_erf(x))
+    return np.fromiter(map(math.erf, np.ravel(x).astype(np.float64).data), np.float64).reshape(np.shape(x))
 
 
 def sigmoid(x: Array) -> Array:
