@@ -43,6 +43,7 @@ KERNEL_BUGS = KNOWN_BUGS.with_name("kernel-bugs")
 ORTFUZZ = [sys.executable, "-m", "ortfuzz.fuzz"]
 PARALLEL_COMMANDS = ("run", "replay", "triage", "reduce", "bisect")
 OLD, NEW, OLD_CPU, NEW_CPU = "gpu@1.27.0", "gpu@1.32.0", "cpu@1.27.0", "cpu@1.32.0"
+GPU_BUILD = os.environ.get("ORTFUZZ_GPU_BUILD", NEW)
 
 # Wrong in every release so far: 1/x is 0 in integers, but y/x is not.
 INTEGER_RECIPROCAL = """g (int32[2] y) => (int32[2] z) <int32 one = {1}, int32[2] two = {2, 2}, int32[2] nine = {9, 9}> {

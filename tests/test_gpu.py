@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 from support import (
+    GPU_BUILD,
     HARMLESS,
-    NEW,
     case_of,
     catalog_for,
     crasher_of,
@@ -35,12 +35,10 @@ from ortfuzz.oracles.registry import symptoms
 from ortfuzz.oracles.symptom import Kind, Symptom
 from ortfuzz.oracles.witnesses import verdict_of
 
-BUILD = os.environ.get("ORTFUZZ_GPU_BUILD", NEW)
-
 
 @pytest.mark.parametrize("cuda", ["dry", pytest.param("gpu", marks=pytest.mark.gpu)])
 def test_a_batch_gives_each_case_its_own_outputs_and_ejects_one_that_fails(examiner, cuda):
-    catalog, on = catalog_for(examiner(BUILD, "dry")), examiner(BUILD, cuda)
+    catalog, on = catalog_for(examiner(GPU_BUILD, "dry")), examiner(GPU_BUILD, cuda)
     cases = [catalog.case(Recipe(name, seed=seed)) for name in ("gqa", "rms_norm", "conv_add") for seed in range(3)]
     cases[1] = type(cases[1])(cases[1].model, {**cases[1].feeds, "total": cases[1].feeds["total"] * -1})
     outcomes = run_together(on.harness, cases, Target("cuda" if cuda == "gpu" else "cpu", "disable"))
@@ -52,7 +50,7 @@ def test_a_batch_gives_each_case_its_own_outputs_and_ejects_one_that_fails(exami
 
 
 def test_aligned_batches_need_few_sessions_and_together_cover_the_backends(examiner):
-    on = examiner(BUILD, "dry")
+    on = examiner(GPU_BUILD, "dry")
     catalog, backends = catalog_for(on), set()
     drawn = [recipe("gqa").plus(Twist("opset", "opset", n)) for n in range(13, 23) if n != 17] + [recipe("rms_norm")]
     for batch in range(4):
@@ -66,7 +64,7 @@ def test_aligned_batches_need_few_sessions_and_together_cover_the_backends(exami
 
 
 def test_cases_with_different_backends_never_share_a_session(examiner):
-    on = examiner(BUILD, "dry")
+    on = examiner(GPU_BUILD, "dry")
     drawn = [recipe("gqa"), *(recipe("gqa").plus(Twist("backend", "", name)) for name in ("math", "flash", "math"))]
     cases = list(map(catalog_for(on).case, drawn))
     before = on.harness.sessions
@@ -87,9 +85,9 @@ def test_cases_with_different_backends_never_share_a_session(examiner):
     ],
 )
 def test_each_backend_decodes_correctly_with_a_shared_cache(examiner, backend, logged):
-    on = examiner(BUILD, "gpu")
+    on = examiner(GPU_BUILD, "gpu")
     evidence = on.examine(
-        catalog_for(examiner(BUILD, "dry")).case(recipe("gqa_decode", the_backend=backend, the_number_of_runs=4))
+        catalog_for(examiner(GPU_BUILD, "dry")).case(recipe("gqa_decode", the_backend=backend, the_number_of_runs=4))
     )
     assert logged in attention_backends(evidence.baselines["cuda"].log)
     assert verdict_of(evidence, evidence.outcomes[Target("cuda", "disable")]) is Verdict.CLEAN
@@ -98,13 +96,13 @@ def test_each_backend_decodes_correctly_with_a_shared_cache(examiner, backend, l
 
 @pytest.mark.gpu
 def test_check_on_a_gpu_confirms_a_dry_crasher_and_its_script_shows_it(examiner, tmp_path):
-    dry = examiner(BUILD, "dry")
+    dry = examiner(GPU_BUILD, "dry")
     crasher = stored(
         tmp_path, crasher_of(dry, catalog_for(dry).case(recipe("gqa_rotary_block", there_is_no_past=True)))
     )
     assert crasher.record.cuda == "dry"
-    assert ortfuzz("check", crasher.path, "--ort", BUILD, "--cuda", "gpu").status == 1
-    runtime = examiner(BUILD, "gpu").runtime
+    assert ortfuzz("check", crasher.path, "--ort", GPU_BUILD, "--cuda", "gpu").status == 1
+    runtime = examiner(GPU_BUILD, "gpu").runtime
     record = load_crasher(crasher.path).record
     assert (record.cuda, record.device, record.shows_dry) == ("gpu", runtime.device, True)
     assert [run_repro(runtime, crasher.path, *flags).returncode for flags in ([], ["--disable"])] == [-11, 0]
@@ -113,7 +111,7 @@ def test_check_on_a_gpu_confirms_a_dry_crasher_and_its_script_shows_it(examiner,
 @pytest.mark.gpu
 @pytest.mark.parametrize("step", ["poison", "captured"])
 def test_a_step_on_the_device_leaves_a_harmless_model_right_in_the_worker_and_in_a_script(examiner, tmp_path, step):
-    on, case, target = examiner(BUILD, "gpu"), with_step(case_of(HARMLESS), step), Target("cuda", "disable")
+    on, case, target = examiner(GPU_BUILD, "gpu"), with_step(case_of(HARMLESS), step), Target("cuda", "disable")
     evidence = on.examine(case)
     assert verdict_of(evidence, evidence.outcomes[target]) is Verdict.CLEAN
     finding = Finding(Symptom(Kind.MISMATCH, target, "none", output="y"), piece=Piece(Role.KERNEL, "Relu"))
@@ -123,7 +121,7 @@ def test_a_step_on_the_device_leaves_a_harmless_model_right_in_the_worker_and_in
 
 @pytest.mark.gpu
 def test_a_model_that_cannot_be_captured_is_no_finding(examiner):
-    on, case = examiner(BUILD, "gpu"), case_of("g (float[4] x) => (int64[1,n] y) { y = NonZero(x) }")
+    on, case = examiner(GPU_BUILD, "gpu"), case_of("g (float[4] x) => (int64[1,n] y) { y = NonZero(x) }")
     evidence = on.examine(with_step(case, "captured"))
     assert "CUDA graph is not supported" in evidence.device.message
     assert symptoms(evidence) == []
@@ -133,7 +131,7 @@ def test_a_model_that_cannot_be_captured_is_no_finding(examiner):
 @pytest.mark.gpu
 @pytest.mark.skipif(not find_sanitizer(), reason="compute-sanitizer is not installed")
 def test_a_harmless_model_is_clean_under_the_sanitizer(tmp_path):
-    check = ortfuzz("check", saved(tmp_path / "m.onnx", HARMLESS), "--ort", BUILD, "--cuda", "gpu", "--sanitize")
+    check = ortfuzz("check", saved(tmp_path / "m.onnx", HARMLESS), "--ort", GPU_BUILD, "--cuda", "gpu", "--sanitize")
     assert check.status == 0
     assert "compute-sanitizer found no error" in check.text
 
@@ -142,7 +140,7 @@ def test_a_harmless_model_is_clean_under_the_sanitizer(tmp_path):
 def test_coverage_sees_the_host_code_of_a_cuda_kernel(tmp_path):
     def reached(cuda):
         options = ("--operator", "Tile", "--source", "cuda/tensor/tile", "--cases", 32, "--seed", 0, "--jobs", 1)
-        run = ortfuzz("run", "--ort", BUILD, "--cuda", cuda, *options, "--out", tmp_path / cuda)
+        run = ortfuzz("run", "--ort", GPU_BUILD, "--cuda", cuda, *options, "--out", tmp_path / cuda)
         return run.data["source_files"]["onnxruntime/core/providers/cuda/tensor/tile.cc"]["blocks_reached"]
 
     # A dry run takes the same host code, up to the launch.
@@ -152,7 +150,7 @@ def test_coverage_sees_the_host_code_of_a_cuda_kernel(tmp_path):
 @pytest.mark.gpu
 def test_the_stand_ins_refuse_what_the_real_libraries_do(examiner):
     def answers(cuda):
-        environment = {**os.environ, **examiner(BUILD, cuda).runtime.environment}
+        environment = {**os.environ, **examiner(GPU_BUILD, cuda).runtime.environment}
         command = [sys.executable, Path(__file__).with_name("stand_in_probe.py")]
         printed = subprocess.run(command, env=environment, capture_output=True, check=True).stdout
         return json.loads(printed[printed.rindex(b"{") :])
@@ -166,5 +164,5 @@ def test_the_stand_ins_refuse_what_the_real_libraries_do(examiner):
 def test_a_librarys_refusal_of_a_valid_model_is_a_finding(tmp_path):
     text = """g (float[70000,2] x) => (float[70000,2] y) <float[2] one = {1, 1}, float[2] zero = {0, 0}> {
         y = BatchNormalization(x, one, zero, zero, one) }"""
-    run = ortfuzz("check", saved(tmp_path / "m.onnx", text), "--ort", BUILD, "--cuda", "gpu")
+    run = ortfuzz("check", saved(tmp_path / "m.onnx", text), "--ort", GPU_BUILD, "--cuda", "gpu")
     assert (run.status, "CUDNN_STATUS_NOT_SUPPORTED" in run.findings[0]["message"]) == (1, True)

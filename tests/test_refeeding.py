@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
-from support import NEW, NEW_CPU, case_of
+from support import GPU_BUILD, NEW, NEW_CPU, case_of
 
 from ortfuzz.fuzz.campaign.batch import Batch
 from ortfuzz.fuzz.campaign.drawing import draw, without_repeats
@@ -84,6 +84,15 @@ def test_a_refed_case_is_followed_up_unless_the_first_inputs_fail_likewise(exami
     examine_all(on, None, batch := fed(on, -1, -2, -3))
     left = without_repeats([(Recipe("Abs"), each) for each in batch], [*map(symptoms, batch)], tally := Tally())
     assert ([*map(len, left)], tally.discarded.total()) == (followed, len(wrong) - sum(followed))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("wrong", "followed"), [({1, 2, 3}, [1, 0, 0]), ({2, 3}, [0, 1, 1]), ({3}, [0, 0, 1])])
+def test_a_fault_in_a_shared_gpu_session_is_followed_up_likewise(examiner, monkeypatch, wrong, followed):
+    spoil(monkeypatch, on := examiner(GPU_BUILD, "gpu"), lambda run, y: y in wrong)
+    examine_all(on, examiner(GPU_BUILD, "dry"), batch := fed(on, -1, -2, -3))
+    left = without_repeats([(Recipe("Abs"), each) for each in batch], [*map(symptoms, batch)], Tally())
+    assert [[seen.target.provider for seen in each] for each in left] == [["cuda"] * count for count in followed]
 
 
 def test_a_model_with_open_sizes_is_fed_other_shapes_and_other_arguments(examiner):

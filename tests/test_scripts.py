@@ -11,6 +11,7 @@ import onnx
 import pytest
 from support import (
     ENDLESS,
+    GPU_BUILD,
     HARMLESS,
     KNOWN_BUGS,
     NEW,
@@ -50,7 +51,6 @@ from ortfuzz.oracles.symptom import Kind, Symptom
 
 OLDEST, OLDER = "cpu@1.20.1", "cpu@1.23.2"
 KERNEL_BUGS = KNOWN_BUGS.with_name("kernel-bugs")
-GPU_BUILD = os.environ.get("ORTFUZZ_GPU_BUILD", NEW)
 POISON = np.frombuffer(b"\x7b" * 4, np.float32)[0]
 
 # Up to 1.23, an output that is an input is a view of the caller's array.
