@@ -7,7 +7,6 @@ import platform
 import shlex
 import signal
 import struct
-import subprocess
 import sys
 import threading
 from functools import cache
@@ -66,11 +65,11 @@ def end_children(pid: int | None = None) -> None:
                 child.kill()
 
 
-def bind_to_us(child: "subprocess.Popen[bytes]") -> None:
-    """Have Windows end it when we end, however that comes. Elsewhere a worker notices by itself."""
+def bind_to_us(pid: int) -> None:
+    """Have Windows end it and its later children when we end, however that comes. Elsewhere a worker notices."""
     if sys.platform == "win32":
         kernel = ctypes.windll.kernel32
-        process = kernel.OpenProcess(_MAY_ASSIGN, False, child.pid)
+        process = kernel.OpenProcess(_MAY_ASSIGN, False, pid)
         kernel.AssignProcessToJobObject(_job(), process)
         kernel.CloseHandle(process)
 

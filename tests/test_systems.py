@@ -28,6 +28,19 @@ ENVIRONMENT = {
 COMMAND = [*PYTHON, "-m", "ortfuzz.fuzz"]
 ENDLESS = """<ir_version: 9, opset_import: ["": 17]> g (float[1] x) => (float[1] y) <int64 n = {999999999999}> {
     y = Loop<body = b (int64 i, bool c, float[1] a) => (bool d, float[1] e) { d = Identity(c)  e = Sin(a) }>(n, "", x) }"""
+KILLED_AFTER_A_START = """
+import os, subprocess, sys
+subprocess.Popen([sys.executable, "-c", "import time; time.sleep(150)"])
+open("started", "w").close()
+os.kill(os.getpid(), 9)
+"""
+PRINTING_PATTERN = """
+from ortfuzz.generators.patterns import pattern
+print("this is no JSON", flush=True)
+@pattern()
+def mine(g):
+    return g.Relu(g.input("x", 2))
+"""
 
 pytestmark = [
     pytest.mark.skipif(system.IS_LINUX_X86 and not WINE.is_dir(), reason="run .ci/wine first"),
@@ -84,8 +97,20 @@ def test_a_killed_command_leaves_no_worker_even_if_that_is_busy(tmp_path):
     wait_until(lambda: not working_in(tmp_path))
 
 
+@pytest.mark.skipif(not system.IS_LINUX_X86 and sys.platform != "win32", reason="only Windows has jobs")
+def test_on_windows_a_child_is_bound_from_its_start(tmp_path):
+    """A command can be killed after it has started a worker, and before it has done anything else."""
+    (tmp_path / "mine.py").write_text(KILLED_AFTER_A_START)
+    with started(tmp_path, "run", "--patterns", "mine.py") as process:
+        process.wait()
+    assert (tmp_path / "started").exists()
+    wait_until(lambda: not working_in(tmp_path))
+
+
 def test_a_killed_run_leaves_nothing_running_and_resumes(tmp_path):
+    (tmp_path / "mine.py").write_text(PRINTING_PATTERN)
     command = "run", "--cases", 96, "--seed", 1, "--operator", "Relu", "--jobs", 1, "--resume", "--no-catalogue"
+    command += "--patterns", "mine.py"
 
     def saved_cases():
         saved = (json.loads(each.read_bytes()) for each in tmp_path.glob("crashers/.state/campaign-*.json"))

@@ -9,7 +9,7 @@ import typer
 from ortfuzz.fuzz.cli.commands import application
 from ortfuzz.fuzz.cli.signals import interrupt_on_signals
 from ortfuzz.fuzz.errors import Interrupted, OrtfuzzError
-from ortfuzz.fuzz.system import collect_seldom, end_children
+from ortfuzz.fuzz.system import bind_to_us, collect_seldom, end_children
 
 
 def main() -> None:
@@ -17,6 +17,8 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     collect_seldom()
     interrupt_on_signals()
+    # A child that is bound only after its start would outlive a kill that came between the two.
+    bind_to_us(os.getpid())
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

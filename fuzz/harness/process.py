@@ -148,7 +148,7 @@ class WorkerProcess:
         command = [*python, worker.__file__, *arguments, *map(str, self._build.paths)]
         self._server = subprocess.Popen(command, stderr=self._log, env=self._environment, **options)
         self._pid = self._server.pid
-        system.bind_to_us(self._server)
+        system.bind_to_us(self._pid)
         return self._server
 
     def _spawn(self) -> tuple[IO[bytes], IO[bytes]]:
