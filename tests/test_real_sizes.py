@@ -146,3 +146,13 @@ def test_the_check_of_a_huge_node_draws_nothing_of_that_size():
     huge = Operand(TensorProto.FLOAT, (1, 1 << 50), None)
     with pytest.raises(InvalidGraph, match="a coefficient for each"):
         Given("LinearRegressor", "ai.onnx.ml", 1, {"coefficients": [1.0]}, [huge], [True]).check()
+
+
+def test_the_check_of_a_huge_cache_draws_no_layout_for_it():
+    query, cache, indices = (1, 1, 8), (1, 1, 1 << 40, 8), [(1, 2), (1, 1), (), (1,)]
+    inputs = [Operand(TensorProto.FLOAT, each, None) for each in (query, query, query, cache, cache)]
+    inputs += [Operand(TensorProto.INT32, each, None) for each in indices]
+    attributes = {"num_heads": 1, "kv_num_heads": 1, "sparse_block_size": 16}
+    given = Given("SparseAttention", "com.microsoft", 1, attributes, inputs, [True] * 3)
+    given.check()
+    assert given.complete

@@ -43,7 +43,8 @@ def sparse_attention(n: Node) -> None:
     n.limit(apart, words, "contrib_ops/cpu/sparse/sparse_attention.cc", "cpu")
     # With a smaller block, the kernel is not even made.
     n.limit(apart and block >= 64, words, "contrib_ops/cuda/sparse/sparse_attention.cc", "cuda")
-    rows, columns = block_layouts(n.rng("layouts"), n.choose("layouts", 1, heads), -(-cache[2] // block))
+    blocks = -(-cache[2] // block) if n.is_drawn else 1
+    rows, columns = block_layouts(n.rng("layouts"), n.choose("layouts", 1, heads), blocks)
     layouts, starts = n.tensor(5, (drawn_as(len(rows), 1), drawn_as(rows.shape[1], 2)), data=filled_with(rows))
     n.require(heads % layouts == 0, "the layouts must go round the heads")
     n.tensor(6, (layouts, drawn_as(columns.shape[1])), within=(-1, starts - 2), data=filled_with(columns))
