@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-import pickle
+import json
 import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
@@ -130,9 +130,12 @@ class Case:
     @cached_property
     def digest(self) -> bytes:
         """Equal for two cases only if no trial can tell them apart."""
-        feeds = fingerprint(list((self.feeds or {}).values()))
-        rest = pickle.dumps((repr(self.settings), feeds, bool(self.expected), self.path))
-        return hashlib.sha256(self.serialized + rest).digest()
+        digest = hashlib.sha256(self.serialized)
+        digest.update(ascii((self.settings, self.feeds and [*self.feeds], bool(self.expected), self.path)).encode())
+        for dtype, shape, content in fingerprint(list((self.feeds or {}).values())):
+            digest.update(f"{dtype.type} {shape}".encode())
+            digest.update(json.dumps(content, default=repr).encode() if dtype.hasobject else content)
+        return digest.digest()
 
     @property
     def nbytes(self) -> int:

@@ -4,11 +4,10 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
-import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from ortfuzz.generators.value import Array
+from ortfuzz.generators.value import Array, strings
 
 # The lowest that has 4-bit types, and that every release since 1.18 loads.
 IR_VERSION = 10
@@ -91,7 +90,7 @@ def fed_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
 def to_array(tensor: onnx.TensorProto) -> Array:
     """onnx's own function drops the NULs at the end of a string."""
     if tensor.data_type == onnx.TensorProto.STRING:
-        return np.array([each.decode() for each in tensor.string_data], object).reshape(tuple(tensor.dims))
+        return strings((each.decode() for each in tensor.string_data), tuple(tensor.dims))
     return numpy_helper.to_array(tensor)
 
 

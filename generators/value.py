@@ -1,6 +1,6 @@
 """A value of any ONNX type: a tensor, a sequence, a map or an optional."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -34,6 +34,12 @@ def mapped(value: Any, change: Callable[[Any], Any]) -> Any:
     if isinstance(value, list):
         return [mapped(item, change) for item in value]
     return value if value is None or isinstance(value, dict) else change(value)
+
+
+def strings(texts: Iterable[str], shape: tuple[int, ...]) -> Array:
+    """A tensor in which equal strings are one object. Python's heap keeps the gaps that many objects leave."""
+    seen: dict[str, str] = {}
+    return np.array([seen.setdefault(each, each) for each in texts], object).reshape(shape)
 
 
 def fingerprint(value: Value) -> list[tuple[Any, ...]]:

@@ -60,13 +60,19 @@ def _content(array: Any, file: IO[bytes] | None) -> bytes | int:
     return offset
 
 
+def _texts(array: Any) -> list[str]:
+    """Equal strings become one object, which a pickle holds once. Python's heap never quite recovers from many."""
+    seen: dict[str, str] = {}
+    return [seen.setdefault(each, each) for each in array.flat]
+
+
 def _from_numpy(value: Any, file: IO[bytes] | None = None) -> Any:
     if isinstance(value, list):
         return [_from_numpy(item, file) for item in value]
     if not isinstance(value, np.ndarray):
         return value
     dtype = next(number for number, (_, code) in NATIVE.items() if value.dtype == code)
-    return dtype, value.shape, value.ravel().tolist() if dtype == STRING else _content(value, file)
+    return dtype, value.shape, _texts(value) if dtype == STRING else _content(value, file)
 
 
 def from_ort_value(value: Any) -> Any:

@@ -7,7 +7,7 @@ import ml_dtypes
 import numpy as np
 
 from ortfuzz.generators.dtypes import integer_range, is_float, numpy_dtype
-from ortfuzz.generators.value import Array
+from ortfuzz.generators.value import Array, strings
 from ortfuzz.oracles.reference.kernel import Arbitrary, Invocation, Undefined, kernel, open_where
 
 DType = np.dtype[Any]
@@ -82,7 +82,7 @@ def _parsed(texts: Array, dtype: DType) -> Array:
 def _spelled(x: Array) -> Array:
     if x.dtype == object:
         return x
-    texts = np.array([str(each) for each in x.ravel().tolist()], object).reshape(x.shape)
+    texts = strings(map(str, x.ravel().tolist()), x.shape)
     if x.size and not _is_integer(x.dtype):
         raise Arbitrary("the spec does not fix how floats and booleans are spelled", texts)
     return texts

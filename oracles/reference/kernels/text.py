@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ortfuzz.generators.case import InvalidGraph
-from ortfuzz.generators.value import Array
+from ortfuzz.generators.value import Array, strings
 from ortfuzz.oracles.reference.kernel import Arbitrary, Invocation, Undefined, kernel
 from ortfuzz.oracles.reference.kernels.regexes import compiled, longest_match
 
@@ -23,12 +23,13 @@ def _texts(x: Array) -> list[str]:
 
 def _table(rows: Sequence[Sequence[str]], shape: Sequence[int], padding: str) -> Array:
     width = max(map(len, rows), default=0)
-    return np.array([[*row, *[padding] * (width - len(row))] for row in rows], object).reshape(*shape, width)
+    return strings((each for row in rows for each in (*row, *[padding] * (width - len(row)))), (*shape, width))
 
 
 @kernel("StringConcat")
 def _concatenation(call: Invocation, x: Array, y: Array) -> Array:
-    return np.asarray(np.add(x, y), object)
+    joined = np.asarray(np.add(x, y), object)
+    return strings(joined.flat, joined.shape)
 
 
 @kernel("StringSplit")
@@ -65,7 +66,7 @@ def _normalizer(call: Invocation, x: Array) -> Array:
     key, change = _CASES["LOWER" if folds else "NONE"], _CASES[action]
     stopped = set(map(key, stopwords))
     kept = [change(text) for text in texts if key(text) not in stopped] or [""]
-    result, locale = np.array(kept, object).reshape(*x.shape[:-1], -1), call.get("locale") or "en_US.UTF-8"
+    result, locale = strings(kept, (*x.shape[:-1], -1)), call.get("locale") or "en_US.UTF-8"
     letters = {*"".join([*texts, *stopwords])}
     if "utf" not in locale.lower() and not "".join(letters).isascii():
         raise Undefined("the locale may lack these characters")
