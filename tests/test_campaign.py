@@ -1,8 +1,6 @@
 """`ortfuzz run`, end to end."""
 
 import json
-import math
-import multiprocessing
 import os
 import signal
 import subprocess
@@ -32,7 +30,6 @@ from support import (
     survivors,
 )
 
-from ortfuzz.fuzz.campaign.batch import Batch
 from ortfuzz.fuzz.campaign.driver import Driver
 from ortfuzz.fuzz.campaign.plan import Plan
 from ortfuzz.fuzz.campaign.pool import LocalPool, closing
@@ -360,42 +357,6 @@ def test_a_drivers_death_costs_no_other_task_and_it_is_replaced(tmp_path):
         replacement = pool.submit("wait_for", tmp_path).result()
         (tmp_path / "go").touch()
         assert waiting.result() != replacement
-
-
-def test_a_driver_that_has_done_its_share_is_replaced_and_no_case_changes(monkeypatch):
-    monkeypatch.setattr("ortfuzz.fuzz.campaign.pool._TASKS_PER_DRIVER", 2)
-    plan, digests, drivers = Plan(runtime_for(NEW_CPU), 0, operators=("Relu",)), [], []
-    with closing(LocalPool(plan, 1)) as pool:
-        for _ in range(3):
-            digests.append(pool.submit("explore", Batch(range(8)), math.inf).result().tally.digest)
-            drivers += multiprocessing.active_children()
-    assert [each == drivers[0] for each in drivers] == [True, True, False]
-    assert drivers[0].exitcode == 0
-    assert digests[0] and set(digests) == {digests[0]}
-
-
-RENEWING = """
-from ortfuzz.fuzz.campaign import pool
-from ortfuzz.fuzz.cli.main import main
-pool._TASKS_PER_DRIVER = 3
-main()
-"""
-
-
-def test_a_later_driver_has_the_users_patterns_and_keeps_their_prints_out_of_the_result(tmp_path):
-    (tmp_path / "mine.py").write_text(
-        "from ortfuzz.generators.patterns import pattern\n"
-        "print('loading mine')\n"
-        "@pattern()\n"
-        "def mine(g):\n"
-        "    return g.Relu(g.input('x', 2))\n"
-    )
-    own = "--patterns", tmp_path / "mine.py", "--generator", "mine", "--cases", 64, "--seed", 0, "--no-catalogue"
-    command = sys.executable, "-c", RENEWING, "run", "--ort", NEW_CPU, *own, "--jobs", 1, "--out", tmp_path, "--json"
-    run = subprocess.run([*map(str, command)], capture_output=True, text=True, timeout=120)
-    data = json.loads(run.stdout)
-    assert (data["cases"], data["internal_errors"]) == (64, 0)
-    assert run.stderr.count("loading mine") > 1
 
 
 def test_drivers_that_keep_dying_end_the_run():

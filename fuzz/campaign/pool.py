@@ -23,8 +23,6 @@ from ortfuzz.fuzz.harness.harness import CORES_VARIABLE
 _driver: Driver | None = None
 _in_task = threading.Lock()
 _ENDING_SECONDS, _RESTARTS_FOR_EACH_JOB = 3, 8
-# Python's heap keeps the gaps that each large case leaves, so a driver is replaced after about ten minutes' work.
-_TASKS_PER_DRIVER = 3000
 
 
 class Pool(Protocol):
@@ -59,14 +57,14 @@ class LocalPool:
         self.jobs, self._plan, self._kind, self._restarts = jobs, plan, kind, 0
         # Every driver needs it, and forked ones then share it.
         importlib.import_module("onnx.reference.ops")
-        self._executors, self._tasks = [self._started(slot) for slot in range(jobs)], [0] * jobs
+        self._executors = [self._started(slot) for slot in range(jobs)]
         self._idle: queue.SimpleQueue[int] = queue.SimpleQueue()
         for slot in range(jobs):
             self._idle.put(slot)
         self._callers, self._restarting = ThreadPoolExecutor(jobs), threading.Lock()
 
-    def _started(self, slot: int, *, forked: bool = sys.platform == "linux") -> ProcessPoolExecutor:
-        context = multiprocessing.get_context("fork" if forked else "spawn")
+    def _started(self, slot: int) -> ProcessPoolExecutor:
+        context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
         executor = ProcessPoolExecutor(1, context, _start, (self._kind, self._plan, self.jobs, slot))
         # The process forks at the first call. That has to come before a progress display starts its thread.
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
@@ -80,9 +78,6 @@ class LocalPool:
     def _on_an_idle_driver(self, method: str, *arguments: Any) -> Any:
         slot = self._idle.get()
         try:
-            if self._tasks[slot] == _TASKS_PER_DRIVER:
-                self._renew(slot)
-            self._tasks[slot] += 1
             try:
                 future = self._executors[slot].submit(_call, method, *arguments)
             except BrokenProcessPool:
@@ -90,12 +85,6 @@ class LocalPool:
             return future.result()
         finally:
             self._idle.put(slot)
-
-    def _renew(self, slot: int) -> None:
-        """A fork would now bring along all that the campaign holds."""
-        with contextlib.suppress(BrokenProcessPool), self._executors[slot] as old:
-            old.submit(_call, "close")
-        self._executors[slot], self._tasks[slot] = self._started(slot, forked=False), 0
 
     def _restarted(self, slot: int) -> ProcessPoolExecutor:
         with self._restarting:
