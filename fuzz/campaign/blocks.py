@@ -57,8 +57,8 @@ class Blocks:
 def with_coverage(plan: Plan) -> Plan:
     """The plan with coverage, if the build's blocks can be found. That fills the cache before the budget starts."""
     try:
-        code = plan.runtime.code_map()
         helper_library()
+        code = plan.runtime.code_map()
     except Unavailable as error:
         go_without(plan, str(error))
         return plan

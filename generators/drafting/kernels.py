@@ -16,6 +16,7 @@ from ortfuzz.generators.signature import Signature, standard_signature
 FLOAT, HALF = "tensor(float)", "tensor(float16)"
 # ORT promises nothing for older ones.
 OLDEST_OPSET = 7
+_MOST_PROBES = 1 << 14
 _NATIVE = "float int64 int32 uint8 int8 double float16 bool string int16 uint16 uint32 uint64".split()
 # These reach ORT as raw memory, which it takes for plain tensors alone.
 _RAW = (
@@ -126,8 +127,10 @@ class Kernels:
         return Bindings(signature, [each.types for each in serving])
 
     def support(self, identity: object, alone: Callable[[], onnx.ModelProto]) -> Support:
-        """A long run meets very many identities, so only their hashes are kept."""
+        """A long run meets very many identities, so only their hashes are kept, and not for ever."""
         if (key := hash(identity)) not in self._probed:
+            if len(self._probed) == _MOST_PROBES:
+                self._probed.clear()
             self._probed[key] = self._probe(alone())
         return self._probed[key]
 
