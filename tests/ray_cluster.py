@@ -11,10 +11,11 @@ from pathlib import Path
 from ray.cluster_utils import Cluster
 
 store, *command = sys.argv[1:]
-cluster = Cluster(
-    initialize_head=True, head_node_args={"num_cpus": 1, "include_dashboard": False, "object_store_memory": 100 << 20}
-)
-doomed = cluster.add_node(num_cpus=1, object_store_memory=100 << 20)
+node = {"num_cpus": 1, "object_store_memory": 100 << 20}
+# By default Ray takes 15 s to give a node up.
+quick = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 200}
+cluster = Cluster(initialize_head=True, head_node_args={**node, "include_dashboard": False, "_system_config": quick})
+doomed = cluster.add_node(**node)
 try:
     process = subprocess.Popen([*command, "--ray", cluster.address])
     while process.poll() is None and not any(Path(store).glob("[!.]*/[!.]*/finding.json")):

@@ -168,12 +168,12 @@ def test_pytest_treats_open_bugs_as_strict_expected_failures(examiner, tmp_path,
     stored(tmp_path, crasher_of(examiner(OLD_CPU), case_of(INTEGER_RECIPROCAL)))
     folder = stored(tmp_path, crasher).path
 
-    def summary(build):
-        command = [sys.executable, "-m", "pytest", "-q", "-n", "2", f"--ort={build}", "."]
+    def summary(build, *options):
+        command = [sys.executable, "-m", "pytest", "-q", *options, f"--ort={build}", "."]
         return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout.splitlines()[-1]
 
     assert summary(OLD_CPU).startswith("2 xfailed")
-    assert summary(NEW_CPU).startswith("1 failed, 1 xfailed")
+    assert summary(NEW_CPU, "-n", "2").startswith("1 failed, 1 xfailed")
     ortfuzz("bisect", folder, "--from", "1.31.1", "--to", "1.32.0")
     assert summary(NEW_CPU).startswith("1 passed, 1 xfailed")
 

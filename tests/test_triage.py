@@ -113,7 +113,7 @@ def test_a_cuda_crasher_is_beyond_a_cpu_build():
 
 def test_absent_weights_past_protobufs_limit_are_made_up(tmp_path):
     text = WHERE_WITHOUT_ZERO_POINT.replace(
-        "(uint8[2] y) <", "(uint8[2] y, float[1,23200] e) <float[1] table = {0}, int64[1] row = {0}, "
+        ") => (uint8[2] y) <", ", int64[1] row) => (uint8[2] y, float[1,23200] e) <float[1] table = {0}, "
     )
     path = with_external(
         tmp_path / "model", "weights.bin", (23200, 23200), text.replace("d = ", "e = Gather(table, row) d = ")
