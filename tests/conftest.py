@@ -1,8 +1,10 @@
 """Fixtures on real ORT releases, which are fetched once into ortfuzz's own cache."""
 
+import contextlib
 import os
 from functools import cache
 
+import psutil
 import pytest
 from hypothesis import settings
 from support import KNOWN_BUGS, runtime_for
@@ -16,6 +18,36 @@ from ortfuzz.oracles.reference import nodes
 os.environ.update(ORT_DISABLE_TELEMETRY="1", OPENBLAS_NUM_THREADS="1")
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
+
+
+CORES = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
+
+
+def run_on(cores):
+    """Has this process and all that it has started keep to those."""
+    for process in (psutil.Process(), *psutil.Process().children(recursive=True)):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.cpu_affinity(cores)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_core():
+    """Under xdist. A test and its workers take turns, and on one core none waits for another core to wake up."""
+    worker = os.environ.get("PYTEST_XDIST_WORKER")
+    own = [CORES[int(worker.removeprefix("gw")) % len(CORES)]] if CORES and worker else None
+    if own:
+        run_on(own)
+    return own
+
+
+@pytest.fixture
+def all_cores(own_core):
+    """For a test whose processes or threads have to run at the same time."""
+    if own_core:
+        run_on(CORES)
+    yield
+    if own_core:
+        run_on(own_core)
 
 
 def pytest_runtest_setup(item):

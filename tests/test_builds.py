@@ -58,6 +58,7 @@ def test_a_release_from_before_numpy_2_brings_its_own_numpy():
     assert runtime_for("cpu@1.17.3").version == "1.17.3"
 
 
+@pytest.mark.usefixtures("all_cores")
 def test_two_processes_fetch_one_release_at_once(cache):
     with ThreadPoolExecutor() as pool:
         runs = list(pool.map(lambda _: ortfuzz("builds", "fetch", NEW_CPU), range(2)))

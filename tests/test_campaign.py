@@ -103,6 +103,7 @@ def test_the_newest_release_has_three_live_gqa_bugs_and_not_the_reported_ones(tm
     assert reported(run.findings) == []
 
 
+@pytest.mark.usefixtures("all_cores")
 def test_jobs_change_nothing_and_every_script_shows_its_bug(tmp_path):
     one, three = (
         ortfuzz("run", *MIXED, "--cases", 96, "--jobs", jobs, "--out", tmp_path / str(jobs), env={}) for jobs in (1, 3)
@@ -145,6 +146,7 @@ def test_a_campaign_finds_a_hang_and_its_script_ends(tmp_path):
     assert run_repro(runtime_for(OLD_CPU), Path(hang["path"])).returncode not in (0, 2, 125)
 
 
+@pytest.mark.usefixtures("all_cores")
 def test_a_repeat_that_feedback_steers_tries_the_same_cases_with_other_jobs(tmp_path):
     options = (
         "--ort",
@@ -193,6 +195,7 @@ def started(store, mark):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda each: each.name)
+@pytest.mark.usefixtures("all_cores")
 def test_a_stopped_campaign_keeps_its_findings_leaves_no_process_and_resumes(tmp_path, number):
     mark = uuid.uuid4().hex
     process = started(tmp_path, mark)
@@ -212,6 +215,7 @@ def test_a_stopped_campaign_keeps_its_findings_leaves_no_process_and_resumes(tmp
     assert all(each.record.minimized for each in read_folder(tmp_path).crashers)
 
 
+@pytest.mark.usefixtures("all_cores")
 def test_two_runs_share_a_store(tmp_path):
     command = [*ORTFUZZ, "run", *map(str, MIXED), "--cases", "64", "--out", tmp_path, "--json"]
     processes = [subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) for _ in range(2)]
@@ -332,6 +336,7 @@ runpy.run_module("ortfuzz.fuzz", run_name="__main__")
 
 
 @pytest.mark.parametrize("task", ["menus", "recheck", "explore"])
+@pytest.mark.usefixtures("all_cores")
 def test_a_campaign_goes_on_when_a_driver_dies_and_counts_that(task, tmp_path):
     options = "--ort", NEW_CPU, "--operator", "Relu", "--cases", 400, "--jobs", 2, "--out", tmp_path / "out", "--json"
     command = sys.executable, "-c", DYING_ONCE, task, tmp_path / "died", "run", *options, "--no-catalogue"
@@ -350,6 +355,7 @@ class Mortal(Driver):
         return os.getpid()
 
 
+@pytest.mark.usefixtures("all_cores")
 def test_a_drivers_death_costs_no_other_task_and_it_is_replaced(tmp_path):
     with closing(LocalPool(Plan(runtime_for(NEW_CPU), 0), 2, Mortal)) as pool:
         waiting = pool.submit("wait_for", tmp_path / "go")

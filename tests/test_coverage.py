@@ -120,6 +120,7 @@ def night(tmp_path_factory):
 
 
 @pytest.mark.xdist_group("coverage")
+@pytest.mark.usefixtures("all_cores")
 def test_jobs_change_neither_the_cases_nor_the_corpus(night, tmp_path):
     store, one = night
     three = ortfuzz(

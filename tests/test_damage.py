@@ -133,6 +133,7 @@ def started(*arguments, **options):
 @pytest.mark.parametrize(
     "following", [("--cases", 8, "--resume"), ("--cases", 8, "--generator", "identity")], ids=["resumed", "another"]
 )
+@pytest.mark.usefixtures("all_cores")
 def test_what_was_saved_before_a_kill_fails_the_next_run_alone(tmp_path, following):
     process = started(*RUN, "--time", 600, "--out", tmp_path)
     while not any(tmp_path.glob("[!.]*/*/finding.json")):
@@ -158,6 +159,7 @@ def is_a_busy_worker(process):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=lambda each: each.name)
 @pytest.mark.parametrize("command", ["check", "triage", "bisect", "run"])
+@pytest.mark.usefixtures("all_cores")
 def test_a_signal_stops_a_command_in_the_middle_of_a_session_and_leaves_no_file(tmp_path, command, number):
     """The session would take ten minutes, so ending at all is the proof."""
     (scratch := tmp_path / "tmp").mkdir()

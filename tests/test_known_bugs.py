@@ -78,6 +78,7 @@ def test_no_group_holds_two_bugs_that_were_fixed_in_different_releases(examiner,
 
 
 @pytest.mark.parametrize("build", ["cpu@1.23.2", NEW_CPU])
+@pytest.mark.usefixtures("all_cores")
 def test_each_kernel_bug_gets_its_verdict_and_operator(examiner, build):
     if not KERNEL_BUGS.is_dir():
         pytest.skip(f"the folder of kernel bugs, {KERNEL_BUGS}, is absent")

@@ -27,6 +27,7 @@ def loopback_only():
     )
 
 
+@pytest.mark.usefixtures("all_cores")
 def test_a_cluster_that_loses_a_node_covers_the_same_cases(tmp_path):
     local = ortfuzz(*OPTIONS, "--out", tmp_path / "local")
     # Unless this file names a provider, Ray asks the clouds' metadata addresses, even with usage statistics off.

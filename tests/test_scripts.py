@@ -192,6 +192,7 @@ def test_a_kernel_that_keeps_state_gives_a_later_result(examiner, tmp_path, monk
 
 
 @pytest.mark.skipif(os.cpu_count() < 2, reason="a race needs two cores")
+@pytest.mark.usefixtures("all_cores")
 def test_threads_lose_updates_that_one_thread_does_not(examiner):
     model = model_of("""g (float[1,8] x, int64[n,1] i, float[n,8] u) => (float[1,8] y) {
         y = ScatterND<reduction = "add">(x, i, u) }""")
