@@ -1,6 +1,7 @@
 """Fixtures on real ORT releases, which are fetched once into ortfuzz's own cache."""
 
 import contextlib
+import gc
 import os
 from functools import cache
 
@@ -11,6 +12,7 @@ from support import KNOWN_BUGS, runtime_for
 
 from ortfuzz.fuzz.examine.examiner import Examiner
 from ortfuzz.fuzz.providers.gpus import gpus
+from ortfuzz.fuzz.system import collect_seldom
 from ortfuzz.generators import inference
 from ortfuzz.generators.operators import all_entries
 from ortfuzz.oracles.reference import nodes
@@ -18,6 +20,7 @@ from ortfuzz.oracles.reference import nodes
 os.environ.update(ORT_DISABLE_TELEMETRY="1", OPENBLAS_NUM_THREADS="1")
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
+collect_seldom()
 
 
 CORES = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
@@ -48,6 +51,11 @@ def all_cores(own_core):
     yield
     if own_core:
         run_on(own_core)
+
+
+def pytest_collection_finish():
+    """The tests and what they import stay to the end, so no collection of garbage need walk them."""
+    gc.freeze()
 
 
 def pytest_runtest_setup(item):

@@ -1,5 +1,6 @@
 """The entry point: it runs a command, and turns whatever happens into an exit status."""
 
+import gc
 import io
 import os
 import sys
@@ -37,6 +38,8 @@ def main() -> None:
 
             traceback.print_exc()
         status = 2
+    # On its way out Python would collect all that was imported, which takes a quarter of a second.
+    gc.freeze()
     sys.exit(status or 0)
 
 
