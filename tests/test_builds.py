@@ -6,7 +6,6 @@ import subprocess
 import sys
 import threading
 import time
-import venv
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -32,10 +31,11 @@ def cache(tmp_path, monkeypatch):
 
 
 def test_a_wheel_a_folder_and_an_interpreter_are_builds(cache, tmp_path):
-    folder = runtime_for(NEW_CPU).build.package.parent
-    venv.create(tmp_path / "env", symlinks=True)
+    build = runtime_for(NEW_CPU).build
+    folder = build.package.parent
+    subprocess.run([build.python, "-m", "venv", "--without-pip", tmp_path / "env"], check=True)
     site = next(tmp_path.glob("env/lib/*/site-packages"))
-    (site / "ort.pth").write_text(f"{folder}\n{np.__path__[0]}/..\n")
+    (site / "ort.pth").write_text("\n".join(map(str, (*build.paths, f"{np.__path__[0]}/.."))))
     for spec in (wheel_of(NEW_CPU), folder, folder / "onnxruntime", tmp_path / "env/bin/python"):
         assert open_runtime(resolve_build(str(spec))).name == NEW_CPU
 

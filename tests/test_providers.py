@@ -2,7 +2,6 @@
 
 import json
 import subprocess
-import sys
 from dataclasses import replace
 
 import numpy as np
@@ -60,8 +59,9 @@ def test_a_finding_names_its_adapter_and_its_script_and_crasher_bring_the_provid
     assert "--provider webgpu was not given" in skipped["detail"]
 
     plugin = webgpu.provider("webgpu").library.parent.parent
-    environment = {**webgpu.environment, "PYTHONPATH": f"{webgpu.build.package.parent}:{plugin}"}
-    script = subprocess.run([sys.executable, "repro.py"], cwd=folder, env=environment, capture_output=True, text=True)
+    environment = {**webgpu.environment, "PYTHONPATH": ":".join(map(str, (*webgpu.build.paths, plugin)))}
+    command = [webgpu.build.python, "repro.py"]
+    script = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
     assert (script.returncode, "Invalid dispatch group size" in script.stderr + script.stdout) == (1, True)
 
 

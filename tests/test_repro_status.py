@@ -67,7 +67,8 @@ ort.InferenceSession.run = fail
 def test_a_fault_that_spoils_the_device_is_the_bug_though_nothing_loads_after_it(bug, tmp_path):
     symptom = replace(bug.finding.symptom, kind=Kind.RUN_FAILURE, at_load=False, message="CUDA failure 700")
     script = stored(tmp_path, replace(bug, finding=replace(bug.finding, symptom=symptom))).path / "repro.py"
-    paths = os.pathsep.join(map(str, runtime_for(NEW_CPU).build.paths))
-    command = [sys.executable, "-c", f"{SPOILING}\nimport runpy; runpy.run_path({str(script)!r}, run_name='__main__')"]
+    build = runtime_for(NEW_CPU).build
+    paths = os.pathsep.join(map(str, build.paths))
+    command = [build.python, "-c", f"{SPOILING}\nimport runpy; runpy.run_path({str(script)!r}, run_name='__main__')"]
     run = subprocess.run(command, env={**os.environ, "PYTHONPATH": paths}, capture_output=True, text=True)
     assert (run.returncode, "CUDA failure 700" in run.stderr) == (1, True)
