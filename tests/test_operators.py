@@ -20,6 +20,7 @@ from ortfuzz.generators import operators
 from ortfuzz.generators.case import Case, InvalidGraph
 from ortfuzz.generators.drafting.choices import Choices
 from ortfuzz.generators.drafting.growth import Grower
+from ortfuzz.generators.drafting.kernels import Kernels, Support
 from ortfuzz.generators.drafting.sizes import drawn_shape
 from ortfuzz.generators.drafting.splicing import spliced
 from ortfuzz.generators.model_types import case_types
@@ -260,3 +261,11 @@ def test_a_seed_that_is_older_than_the_entries_is_not_grown(examiner):
     seed = case_of("g (float[2] x) => (float[2] y) { y = Identity(x) }", opset=4)
     with pytest.raises(InvalidGraph, match="older than the entries"):
         spliced(seed, kernels, Grower(kernels), Choices(Recipe("grown model"), random.Random(0)))
+
+
+def test_a_probe_is_made_once_and_again_after_very_many_others(examiner):
+    probed = []
+    kernels = Kernels(examiner(NEW_CPU).runtime.capabilities, lambda model: probed.append(model) or Support.RUNS)
+    for identity in (0, 0, *range(1, 20_000), 0):
+        assert kernels.support(identity, lambda identity=identity: identity) is Support.RUNS
+    assert probed == [*range(20_000), 0]
