@@ -13,7 +13,6 @@ from ortfuzz.fuzz.campaign.tally import Tally
 from ortfuzz.fuzz.campaign.tracing import Trace
 from ortfuzz.fuzz.cause.bug import Bug
 from ortfuzz.fuzz.cause.finding import Finding
-from ortfuzz.generators.recipe import Recipe
 
 T = TypeVar("T")
 
@@ -42,12 +41,13 @@ class Batch:
     """Cases to try, with the causes that the campaign knows so far. Those spare work, and change no case.
 
     `kinds`, `parents` and `tried` steer the sources. With `traced`, its blocks are wanted.
+    Hundreds of batches wait at a time, so `parents` are recipes as text.
     """
 
     indices: range
     known: Parcel[Finding] = field(default_factory=Parcel)
     kinds: Sequence[str] = ()
-    parents: Sequence[Recipe] = ()
+    parents: Sequence[str] = ()
     tried: bytes = b""
     traced: bool = False
 

@@ -28,10 +28,9 @@ def draw(
 ) -> list[tuple[Recipe, Evidence]]:
     """A model is followed by a few cases that give it other inputs, since they can share its sessions."""
     tried, drawn, refed = BitSet(1, batch.tried), [], iter(list[Recipe]())
+    parents = [Recipe.from_text(text) for text in batch.parents]
     source.steer(
-        Steering(
-            batch.parents, lambda name, twist: not plan.feedback or tried_feature(name, twist) in tried, batch.kinds
-        )
+        Steering(parents, lambda name, twist: not plan.feedback or tried_feature(name, twist) in tried, batch.kinds)
     )
     for index in batch.indices:
         again = (_if_telling(source, examiner, recipe) for recipe in (refed if index % TURN else ()))

@@ -85,9 +85,9 @@ class Feedback:
         else:
             parents[feature(recipe) % len(parents)] = recipe.to_text()
 
-    def sample(self, menu: Sequence[str], count: int, rng: random.Random) -> list[Recipe]:
+    def sample(self, menu: Sequence[str], count: int, rng: random.Random) -> list[str]:
         kinds = (kind for kind in rng.choices(menu, k=count) if kind in self.parents)
-        return [Recipe.from_text(rng.choice(self.parents[kind])) for kind in kinds]
+        return [rng.choice(self.parents[kind]) for kind in kinds]
 
     def to_json(self) -> dict[str, Any]:
         return {"format": FORMAT, "parents": self.parents, "tried": _pack(self.tried), "reached": _pack(self._reached)}
