@@ -67,10 +67,12 @@ class Signature:
 
 @cache
 def schema(op: str, domain: str, opset: int) -> onnx.defs.OpSchema | None:
+    """onnx makes a copy for each call. The opsets that have one version of an operator share it."""
     try:
-        return onnx.defs.get_schema(op, opset, domain)
+        found = onnx.defs.get_schema(op, opset, domain)
     except onnx.defs.SchemaError:
         return None
+    return found if found.since_version == opset else schema(op, domain, found.since_version)
 
 
 def is_orts_own(node: onnx.NodeProto) -> bool:
@@ -84,11 +86,13 @@ def has_body(op: str, domain: str, opset: int) -> bool:
     return bool(found and (found.has_function or found.has_context_dependent_function))
 
 
-@cache
 def standard_signature(op: str, domain: str, opset: int) -> Signature | None:
-    found: Any = schema(op, domain, opset)
-    if found is None:
-        return None
+    found = schema(op, domain, opset)
+    return _signature_of(found) if found else None
+
+
+@cache
+def _signature_of(found: Any) -> Signature:
     inputs, outputs = (
         tuple(Slot(each.name, each.type_str, each.option.name) for each in side)
         for side in (found.inputs, found.outputs)
