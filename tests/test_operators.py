@@ -28,6 +28,7 @@ from ortfuzz.generators.operator_source import OperatorSource
 from ortfuzz.generators.operators.shapes import Axes, Broadcast, Size, fits
 from ortfuzz.generators.protos import all_nodes
 from ortfuzz.generators.recipe import Recipe
+from ortfuzz.generators.signature import standard_signature
 from ortfuzz.generators.value import fingerprint
 from ortfuzz.oracles.arbiter import Arbiter
 from ortfuzz.oracles.assessment import assess
@@ -269,3 +270,9 @@ def test_a_probe_is_made_once_and_again_after_very_many_others(examiner):
     for identity in (0, 0, *range(1, 20_000), 0):
         assert kernels.support(identity, lambda identity=identity: identity) is Support.RUNS
     assert probed == [*range(20_000), 0]
+
+
+def test_opsets_share_the_signature_of_one_version_and_no_other():
+    signatures = [standard_signature("Relu", "", opset) for opset in (6, 12, 13, 14, 21)]
+    assert [each.since for each in signatures] == [6, 6, 13, 14, 14]
+    assert len(set(map(id, signatures))) == 3
