@@ -16,6 +16,10 @@ from ortfuzz.fuzz.system import bind_to_us, collect_seldom, end_children
 def main() -> None:
     # Tiny arrays gain nothing from threads, and a campaign has a process on every core already.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    command = [word for word in sys.argv[1:] if not word.startswith("-")][:1]
+    if command == ["run"]:
+        # The huge pages that numpy wants for a large array outlast it, and fill the gaps that the heap has given back.
+        os.environ.setdefault("NUMPY_MADVISE_HUGEPAGE", "0")
     collect_seldom()
     interrupt_on_signals()
     # A child that is bound only after its start would outlive a kill that came between the two.
@@ -23,7 +27,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        status = application([word for word in sys.argv[1:] if not word.startswith("-")][:1])(standalone_mode=False)
+        status = application(command)(standalone_mode=False)
     except OrtfuzzError as error:
         status = _fail(str(error))
     except (Interrupted, typer.Abort):
