@@ -7,6 +7,9 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
 from support import NEW, NEW_CPU, OLD_CPU, PADDED_MAX_POOL, case_of, catalog_for, crasher_of, explained, stored
 
 from ortfuzz.fuzz.cause.experiment import specimen_of
@@ -14,6 +17,7 @@ from ortfuzz.fuzz.cause.explaining import explain
 from ortfuzz.fuzz.examine.probes import kernels_of
 from ortfuzz.generators.case import Case
 from ortfuzz.generators.conditions import KINDS, Condition
+from ortfuzz.generators.conditions.values import within
 from ortfuzz.generators.dtypes import FLOAT
 from ortfuzz.generators.operator_source import OperatorSource
 from ortfuzz.generators.pattern_source import PatternSource
@@ -200,3 +204,13 @@ def test_undoing_one_fact_keeps_the_inner_shapes_declared_and_true(examiner):
         Condition("element_type", "Neg", 0, ("float16",), ("float",)).undo(specimen_of(examiner(NEW_CPU), case))
     )
     assert [TensorType.from_proto(each.type)[:2] for each in undone["float"].model.graph.value_info] == [(FLOAT, (2,))]
+
+
+@given(st.sampled_from("i1 i2 i4 i8 u1 u2 u4 u8".split()).flatmap(lambda dtype: arrays(dtype, 6)))
+def test_integers_brought_within_a_bound_keep_their_signs_and_low_bits(array):
+    for bits in range(1, 8 * array.itemsize - (array.dtype.kind == "i")):
+        tamed, half = within(array, bits), 1 << bits - 1
+        assert tamed.dtype == array.dtype
+        for old, new in zip(array.tolist(), tamed.tolist(), strict=True):
+            assert new == old if abs(old) < 2 * half else half <= abs(new) < 2 * half
+            assert (new < 0, abs(new) % half) == (old < 0, abs(old) % half)
